@@ -1,0 +1,21 @@
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+add_compile_definitions(_GNU_SOURCE)
+# Without contraction a fused chain rounds exactly as its ops do one by one.
+add_compile_options(-ffp-contract=off -Wall -Wextra)
+
+if(COHORT_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# The stricter checks that the library and the command must pass.
+function(cohort_strict target)
+  target_compile_options(${target} PRIVATE -Wpedantic -Wshadow -Wstrict-prototypes
+                         -Wmissing-prototypes -Wformat=2 -Wvla -Wundef
+                         $<$<BOOL:${COHORT_WERROR}>:-Werror>)
+endfunction()

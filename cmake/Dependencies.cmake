@@ -1,0 +1,21 @@
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(PkgConfig REQUIRED)
+
+add_library(cohort_dependencies INTERFACE)
+target_link_libraries(cohort_dependencies INTERFACE Threads::Threads OpenMP::OpenMP_C m)
+
+# Links the pkg-config module, or stops with the Debian package that has it.
+function(cohort_require module package)
+  string(MAKE_C_IDENTIFIER "${module}" name)
+  pkg_check_modules(${name} QUIET IMPORTED_TARGET GLOBAL ${module})
+  if(NOT ${name}_FOUND)
+    message(FATAL_ERROR "cohort needs ${module}: install ${package}")
+  endif()
+  target_link_libraries(cohort_dependencies INTERFACE PkgConfig::${name})
+endfunction()
+
+cohort_require(zlib zlib1g-dev)
+cohort_require(json-c libjson-c-dev)
+cohort_require(libzip libzip-dev)
+cohort_require(hdf5 libhdf5-dev)

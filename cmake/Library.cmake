@@ -1,0 +1,47 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.c)
+set(simd_sources ${sources})
+list(FILTER simd_sources INCLUDE REGEX "\\.simd\\.c$")
+list(FILTER sources EXCLUDE REGEX "\\.simd\\.c$")
+
+set(objects)
+function(cohort_objects target)
+  add_library(${target} OBJECT ${ARGN})
+  target_include_directories(${target} PRIVATE include src)
+  target_link_libraries(${target} PRIVATE cohort_dependencies)
+  set_target_properties(${target} PROPERTIES C_VISIBILITY_PRESET hidden)
+  cohort_strict(${target})
+  set(objects ${objects} $<TARGET_OBJECTS:${target}> PARENT_SCOPE)
+endfunction()
+
+cohort_objects(cohort_portable ${sources})
+
+# Each *.simd.c file is built once per instruction set; see src/backend/cpu/kernels/simd.h.
+set(instruction_sets baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND instruction_sets avx2 avx512)
+endif()
+set(avx2_flags -mavx2 -mfma)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl
+                 -mprefer-vector-width=512)
+if(simd_sources)
+  foreach(isa IN LISTS instruction_sets)
+    cohort_objects(cohort_${isa} ${simd_sources})
+    target_compile_definitions(cohort_${isa} PRIVATE SIMD_ISA=${isa})
+    # The two -fno flags change no value. They let sqrt and comparisons vectorize.
+    target_compile_options(cohort_${isa} PRIVATE ${${isa}_flags} -fno-math-errno
+                           -fno-trapping-math)
+  endforeach()
+endif()
+
+add_library(cohort SHARED ${objects})
+add_library(cohort::cohort ALIAS cohort)
+target_include_directories(cohort PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(cohort PRIVATE cohort_dependencies)
+set_target_properties(cohort PROPERTIES VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# The same code with its internal symbols in reach: for the tests, and for a command that is one
+# file.
+add_library(cohort_internal STATIC ${objects})
+target_include_directories(cohort_internal PUBLIC include)
+target_link_libraries(cohort_internal PUBLIC cohort_dependencies)

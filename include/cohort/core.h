@@ -1,0 +1,117 @@
+/* What every other header builds on: errors, scopes, named options and run-wide settings. */
+#ifndef COHORT_CORE_H
+#define COHORT_CORE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define COH_VERSION "0.1.0"
+
+#define COH_API __attribute__((visibility("default")))
+#define COH_PRINTF(text, first) __attribute__((format(printf, text, first)))
+
+#ifdef __cplusplus
+#define COH_BEGIN_DECLS extern "C" {
+#define COH_END_DECLS }
+#else
+#define COH_BEGIN_DECLS
+#define COH_END_DECLS
+#endif
+
+COH_BEGIN_DECLS
+
+/* The version of the library that is linked, which may be newer than COH_VERSION. */
+COH_API const char *coh_version(void);
+
+/* Errors travel. A failed call returns a status, a NULL object or an invalid tensor, and a call
+ * that is given such a value fails in turn. The thread keeps its first error until it is cleared,
+ * so a whole formula or model needs one check. */
+typedef enum coh_status {
+    COH_OK = 0,
+    COH_END,               /* the data has run out; this is no error and leaves no message */
+    COH_ERROR_ARGUMENT,    /* a call's argument is wrong, or the call comes at the wrong time */
+    COH_ERROR_SHAPE,       /* shapes or element types do not fit together */
+    COH_ERROR_DATA,        /* a file or a value in the data is wrong */
+    COH_ERROR_IO,          /* a file cannot be read or written */
+    COH_ERROR_MEMORY,      /* the job does not fit the memory */
+    COH_ERROR_NUMERIC,     /* the loss is no longer finite */
+    COH_ERROR_UNSUPPORTED, /* valid, but beyond this version or this build */
+} coh_status;
+
+COH_API coh_status coh_error_status(void);
+/* Empty when there is no error. Valid until the thread's error is cleared. */
+COH_API const char *coh_error_message(void);
+COH_API void coh_error_clear(void);
+/* Raises an error, as a callback does to fail the call that runs it. Returns `status`. */
+COH_API coh_status coh_fail(coh_status status, const char *format, ...) COH_PRINTF(2, 3);
+
+/* Scopes own every handle. Whatever a thread makes after coh_scope_begin is released by
+ * coh_scope_end, unless something else still holds it: containers retain their parts, and no call
+ * consumes an argument. Ending a scope ends those inside it. What is made outside any scope lives
+ * until its thread ends. */
+typedef struct coh_scope {
+    size_t mark;
+} coh_scope;
+
+COH_API coh_scope coh_scope_begin(void);
+COH_API void coh_scope_end(coh_scope scope);
+
+/* Lets a model, dataset or other object outlive its scope, until a matching release on any thread.
+ * Both accept NULL. coh_keep and coh_release in tensor.h take objects and tensors alike. */
+COH_API void *coh_object_keep(void *object);
+COH_API void coh_object_release(void *object);
+
+/* The settings below belong to the calling thread, so two threads can train apart. */
+
+/* Sets how many threads share the arithmetic. 0, the default, means the cores that the process may
+ * use. The count never changes a result. */
+COH_API coh_status coh_set_threads(int threads);
+COH_API int coh_threads(void);
+
+/* Seeds the models and shuffles that are made afterwards. The default is 0. */
+COH_API void coh_set_seed(uint64_t seed);
+COH_API uint64_t coh_seed(void);
+
+/* The vector code in use: "avx512", "avx2" or "baseline". The environment variable COHORT_ISA
+ * forces one; if the CPU cannot run it, this is NULL and computing fails. */
+COH_API const char *coh_instruction_set(void);
+
+COH_END_DECLS
+
+/* Options are named. In C, a macro such as coh_conv(x, w, .padding = COH_SAME) fills a struct over
+ * its defaults and calls coh_conv_with. C++ and other languages do the same by hand:
+ *
+ *     coh_window_options options;
+ *     coh_window_defaults(&options, sizeof options);
+ *     options.padding = COH_SAME;
+ *     coh_conv_with(x, w, &options);
+ *
+ * NULL options are the defaults. A struct carries its size, so later versions can add fields. */
+#ifndef __cplusplus
+#define COH_OPTIONS(type, ...) (&(type){.size = sizeof(type), __VA_ARGS__})
+
+#define COH_PRAGMA(text) _Pragma(#text)
+#ifdef __clang__
+#define COH_ALLOW_OVERRIDES COH_PRAGMA(clang diagnostic ignored "-Winitializer-overrides")
+#else
+#define COH_ALLOW_OVERRIDES COH_PRAGMA(GCC diagnostic ignored "-Woverride-init")
+#endif
+
+/* Evaluates a call with COH_OPTIONS in it, without the warnings that overriding a default draws. */
+/* clang-format off */
+#define COH_CALL(...)                                                   \
+    __extension__({                                                     \
+        COH_PRAGMA(GCC diagnostic push)                                 \
+        COH_ALLOW_OVERRIDES                                             \
+        COH_PRAGMA(GCC diagnostic ignored "-Wmissing-braces")           \
+        COH_PRAGMA(GCC diagnostic ignored "-Wmissing-field-initializers") \
+        COH_PRAGMA(GCC diagnostic ignored "-Wshadow")                   \
+        __auto_type coh_result_ = __VA_ARGS__;                          \
+        COH_PRAGMA(GCC diagnostic pop)                                  \
+        coh_result_;                                                    \
+    })
+/* clang-format on */
+#endif
+
+#endif

@@ -1,0 +1,31 @@
+/* What all CPU kernels share. A kernel knows dense row-major arrays and nothing of graphs. It
+ * allocates nothing, and its bits never depend on the thread count or on a buffer's alignment. */
+#ifndef COHORT_CPU_KERNEL_H
+#define COHORT_CPU_KERNEL_H
+
+#include "backend/cpu/kernels/isa.h"
+
+typedef struct kernel_context {
+    isa set;
+    int threads;
+    /* Aligned to 64 bytes, with arbitrary contents, and as large as the kernel's *_scratch function
+     * asks for the same problem and context. That function does not read this field. */
+    void *scratch;
+} kernel_context;
+
+/* Where a float32 result goes. A kernel hands each element over exactly once, as runs of
+ * consecutive elements that are still in cache, from any thread and in any order. The back end
+ * applies the elementwise ops that follow (bias, activation, optimizer) and stores what is needed,
+ * so a raw product or gradient never exists whole. A call costs about as much as 200 elements do,
+ * so runs should be long. */
+typedef struct sink {
+    void (*take)(void *context, int thread, const float *values, int64_t first, int64_t count);
+    void *context;
+} sink;
+
+static inline void sink_emit(const sink *to, int thread, const float *values, int64_t first,
+                             int64_t count) {
+    to->take(to->context, thread, values, first, count);
+}
+
+#endif

@@ -1,0 +1,80 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+/* A fixed buffer, so that running out of memory can be reported too. */
+enum { MESSAGE_SIZE = 4096 };
+
+static _Thread_local struct {
+    coh_status status;
+    uint64_t failures; /* every failure counts, also one whose message is dropped */
+    uint64_t first;    /* the number of the failure that the message describes */
+    char message[MESSAGE_SIZE];
+} current;
+
+coh_status coh_error_status(void) {
+    return current.status;
+}
+
+const char *coh_error_message(void) {
+    return current.message;
+}
+
+void coh_error_clear(void) {
+    current.status = COH_OK;
+    current.message[0] = '\0';
+}
+
+coh_status coh_fail(coh_status status, const char *format, ...) {
+    if (status == COH_OK || status == COH_END)
+        status = COH_ERROR_ARGUMENT;
+    current.failures++;
+    if (current.status == COH_OK) {
+        current.status = status;
+        current.first = current.failures;
+        va_list arguments;
+        va_start(arguments, format);
+        vsnprintf(current.message, MESSAGE_SIZE, format, arguments);
+        va_end(arguments);
+    }
+    return status;
+}
+
+coh_status error_invalid(const char *what) {
+    coh_fail(COH_ERROR_ARGUMENT, "%s is NULL or invalid", what);
+    return current.status;
+}
+
+error_mark error_mark_now(void) {
+    return (error_mark){current.failures};
+}
+
+coh_status error_since(error_mark mark) {
+    return current.failures > mark.failures ? current.status : COH_OK;
+}
+
+static bool message_is_newer(error_mark mark) {
+    return current.status != COH_OK && current.first > mark.failures;
+}
+
+void error_add_context(error_mark mark, const char *format, ...) {
+    if (!message_is_newer(mark))
+        return;
+    char joined[MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(joined, MESSAGE_SIZE / 2, format, arguments);
+    va_end(arguments);
+    const size_t used = strlen(joined);
+    snprintf(joined + used, MESSAGE_SIZE - used, ": %.*s", (int)(MESSAGE_SIZE - used - 3),
+             current.message);
+    memcpy(current.message, joined, strlen(joined) + 1);
+}
+
+void error_rewind(error_mark mark) {
+    if (message_is_newer(mark))
+        coh_error_clear();
+    current.failures = mark.failures;
+}

@@ -1,0 +1,37 @@
+/* Helpers around coh_fail. Internal functions report as public ones do: a status, or NULL. */
+#ifndef COHORT_BASE_ERROR_H
+#define COHORT_BASE_ERROR_H
+
+#include <cohort/core.h>
+
+#define TRY(call)                   \
+    do {                            \
+        coh_status tried_ = (call); \
+        if (tried_ != COH_OK)       \
+            return tried_;          \
+    } while (0)
+
+/* Fails because the argument `what` is NULL or invalid. As a rule an earlier call made it so, and
+ * that call's message and status stay. Never returns COH_OK. */
+coh_status error_invalid(const char *what);
+
+/* The status to return after a callee gave NULL or an invalid tensor. Never COH_OK. */
+static inline coh_status error_pending(void) {
+    const coh_status status = coh_error_status();
+    return status == COH_OK ? COH_ERROR_ARGUMENT : status;
+}
+
+/* An older error may still be pending, so code that asks "did this part fail?" takes a mark. */
+typedef struct error_mark {
+    uint64_t failures;
+} error_mark;
+
+error_mark error_mark_now(void);
+/* COH_OK unless a call has failed since the mark. */
+coh_status error_since(error_mark mark);
+/* Puts "context: " in front of the message, if that was raised since the mark. */
+void error_add_context(error_mark mark, const char *format, ...) COH_PRINTF(2, 3);
+/* Forgets what was raised since the mark. */
+void error_rewind(error_mark mark);
+
+#endif

@@ -1,0 +1,19 @@
+/* What the machine, and the container around the process, allow. */
+#ifndef COHORT_BASE_MACHINE_H
+#define COHORT_BASE_MACHINE_H
+
+#include <stddef.h>
+
+typedef struct machine_memory {
+    size_t total, available; /* bytes, with swap; SIZE_MAX where unknown */
+} machine_memory;
+
+machine_memory machine_memory_now(void);
+
+/* The CPU quota of the process's control group in whole cores, or INT_MAX. */
+int machine_core_quota(void);
+
+/* Seconds on a clock that never goes back. */
+double machine_seconds(void);
+
+#endif

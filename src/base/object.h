@@ -1,0 +1,27 @@
+/* Reference counts, and the scopes that hold the references which the public API hands out. */
+#ifndef COHORT_BASE_OBJECT_H
+#define COHORT_BASE_OBJECT_H
+
+#include <cohort/core.h>
+
+#include <stdatomic.h>
+
+/* The first member of every struct that users get a handle to. */
+typedef struct object {
+    atomic_size_t references;
+    void (*destroy)(void *self); /* releases the parts, not the struct itself; may be NULL */
+} object;
+
+/* A zeroed object with one reference, which the caller owns: see coh_object_release. */
+void *object_new(size_t size, void (*destroy)(void *self));
+
+/* Hands the caller's reference to the innermost scope, and returns the object. NULL passes through.
+ * If the scope cannot grow, the object is released and the result is NULL. */
+void *scope_adopt(void *self);
+
+/* True if someone besides the caller holds the object. */
+static inline bool object_is_shared(const void *self) {
+    return atomic_load(&((const object *)self)->references) > 1;
+}
+
+#endif

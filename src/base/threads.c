@@ -1,0 +1,109 @@
+#include "base/threads.h"
+
+#include "base/integers.h"
+#include "base/machine.h"
+
+#include <cohort/core.h>
+
+#include <omp.h>
+#include <stdatomic.h>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+
+enum { FLUSH_BITS = 0x8040 }; /* flush-to-zero and denormals-are-zero */
+
+static uint64_t float_mode(void) {
+    return _mm_getcsr();
+}
+
+void denormals_restore(uint64_t mode) {
+    _mm_setcsr((unsigned)mode);
+}
+#elif defined(__aarch64__)
+enum { FLUSH_BITS = 1 << 24 };
+
+static uint64_t float_mode(void) {
+    uint64_t mode = 0;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+
+void denormals_restore(uint64_t mode) {
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode));
+}
+#else
+enum { FLUSH_BITS = 0 };
+
+static uint64_t float_mode(void) {
+    return 0;
+}
+
+void denormals_restore(uint64_t mode) {
+    (void)mode;
+}
+#endif
+
+uint64_t denormals_flush(void) {
+    const uint64_t mode = float_mode();
+    denormals_restore(mode | FLUSH_BITS);
+    return mode;
+}
+
+static _Thread_local int chosen_threads;
+
+coh_status coh_set_threads(int threads) {
+    if (threads < 0 || threads > MAX_THREADS)
+        return coh_fail(COH_ERROR_ARGUMENT, "the thread count must be 0 to %d, not %d", MAX_THREADS,
+                        threads);
+    chosen_threads = threads;
+    return COH_OK;
+}
+
+int coh_threads(void) {
+    static atomic_int quota;
+    if (chosen_threads)
+        return chosen_threads;
+    if (!quota)
+        quota = (int)min64(machine_core_quota(), MAX_THREADS);
+    return (int)min64(omp_get_max_threads(), quota);
+}
+
+typedef struct share {
+    _Alignas(64) _Atomic int64_t next; /* a cache line each */
+    int64_t end;
+} share;
+
+enum { MAX_SHARES = 64 };
+
+void parallel_for(int threads, int64_t blocks, block_function run, void *context) {
+    if (threads <= 1 || blocks <= 1) {
+        for (int64_t block = 0; block < blocks; block++)
+            run(context, block, 0);
+        return;
+    }
+    share shares[MAX_SHARES];
+    const int count = (int)min64(min64(threads, blocks), MAX_SHARES);
+    for (int i = 0; i < count; i++) {
+        atomic_init(&shares[i].next, blocks * i / count);
+        shares[i].end = blocks * (i + 1) / count;
+    }
+    const uint64_t mode = float_mode();
+    /* Always the whole team: OpenMP ends and restarts threads when a team's size changes. */
+#pragma omp parallel num_threads(threads)
+    {
+        const int thread = omp_get_thread_num();
+        const uint64_t own_mode = float_mode();
+        denormals_restore(mode);
+        for (int i = 0; i < count; i++) {
+            share *from = &shares[(thread + i) % count];
+            while (atomic_load_explicit(&from->next, memory_order_relaxed) < from->end) {
+                const int64_t block =
+                    atomic_fetch_add_explicit(&from->next, 1, memory_order_relaxed);
+                if (block < from->end)
+                    run(context, block, thread);
+            }
+        }
+        denormals_restore(own_mode);
+    }
+}

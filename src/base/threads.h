@@ -1,0 +1,23 @@
+/* The one way in which work is shared among threads. */
+#ifndef COHORT_BASE_THREADS_H
+#define COHORT_BASE_THREADS_H
+
+#include <stdint.h>
+
+enum { MAX_THREADS = 1024 };
+
+/* `thread` is below the count given to parallel_for, and picks that thread's scratch memory. */
+typedef void (*block_function)(void *context, int64_t block, int thread);
+
+/* Runs every block once and returns when all are done. Each thread starts on its own consecutive
+ * share, which keeps its data in its cache from step to step, and then helps the others. Which
+ * thread gets a block varies, so it must not affect a result. With one thread or one block, the
+ * blocks run in order on the caller. Workers take on the caller's denormal mode meanwhile. */
+void parallel_for(int threads, int64_t blocks, block_function run, void *context);
+
+/* Makes this thread treat denormal floats as zero, which are otherwise very slow. Returns the mode
+ * to restore. */
+uint64_t denormals_flush(void);
+void denormals_restore(uint64_t mode);
+
+#endif

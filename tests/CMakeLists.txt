@@ -1,0 +1,17 @@
+pkg_check_modules(cmocka QUIET IMPORTED_TARGET cmocka)
+if(NOT cmocka_FOUND)
+  message(FATAL_ERROR "The tests need libcmocka-dev; -DCOHORT_TESTS=OFF builds without them")
+endif()
+
+# Each AREA/test_NAME.c is the cmocka program AREA_NAME, linked with its folder's other sources.
+file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+foreach(program IN LISTS programs)
+  get_filename_component(area ${program} DIRECTORY)
+  string(REGEX REPLACE "/test_(.*)\\.c$" "_\\1" name ${program})
+  file(GLOB helpers CONFIGURE_DEPENDS ${area}/*.c)
+  list(FILTER helpers EXCLUDE REGEX "/test_[^/]*$")
+  add_executable(${name} ${program} ${helpers})
+  target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${name} PRIVATE cohort_internal PkgConfig::cmocka)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()
