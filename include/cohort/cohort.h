@@ -1,0 +1,13 @@
+/* cohort: distributed neural-network training for C. This header includes all the others. */
+#ifndef COHORT_COHORT_H
+#define COHORT_COHORT_H
+
+#include <cohort/core.h>
+#include <cohort/function.h>
+#include <cohort/ops.h>
+#include <cohort/random.h>
+#include <cohort/strategy.h>
+#include <cohort/tape.h>
+#include <cohort/tensor.h>
+
+#endif

@@ -1,0 +1,142 @@
+/* Tensors and variables. */
+#ifndef COHORT_TENSOR_H
+#define COHORT_TENSOR_H
+
+#include <cohort/core.h>
+
+#include <stdio.h>
+
+COH_BEGIN_DECLS
+
+typedef enum coh_dtype {
+    COH_NO_DTYPE = 0, /* that of an invalid tensor, or an option that is not set */
+    COH_FLOAT32,
+    COH_INT32,
+    COH_INT64,
+    COH_UINT8,
+    COH_BOOL, /* one byte, 0 or 1 */
+} coh_dtype;
+
+COH_API const char *coh_dtype_name(coh_dtype dtype);
+COH_API size_t coh_dtype_size(coh_dtype dtype);
+
+#define COH_MAX_RANK 8
+
+/* The extent of the batch axis while a function is traced: the replica's row count, which is known
+ * only when it runs and may be zero. An extent of k * COH_BATCH is k times as long. */
+#define COH_BATCH (-1)
+
+/* Elements lie in row-major order. */
+typedef struct coh_shape {
+    int rank;
+    int64_t dims[COH_MAX_RANK];
+} coh_shape;
+
+/* What a tensor is, apart from its values. */
+typedef struct coh_spec {
+    coh_dtype dtype;
+    coh_shape shape;
+} coh_spec;
+
+/* A handle to an array whose values never change, or to a variable. The zero handle is invalid, and
+ * so is one whose tensor has been released: using it is an error, not a crash. */
+typedef struct coh_tensor {
+    uint64_t id;
+} coh_tensor;
+
+/* Copies `data`. */
+COH_API coh_tensor coh_tensor_from(coh_dtype dtype, coh_shape shape, const void *data);
+COH_API coh_tensor coh_floats(coh_shape shape, const float *data);
+COH_API coh_tensor coh_ints(coh_shape shape, const int32_t *data);
+/* Uses `data` in place, and never writes to it. It must stay unchanged until the library calls
+ * `release(user)`, which it also does if this call fails. `release` may be NULL. */
+COH_API coh_tensor coh_tensor_wrap(coh_dtype dtype, coh_shape shape, const void *data,
+                                   void (*release)(void *user), void *user);
+/* A float32 scalar. In an op with an integer tensor, a whole number takes that tensor's type. */
+COH_API coh_tensor coh_scalar(double value);
+
+/* Raises no error. */
+COH_API bool coh_is_valid(coh_tensor x);
+COH_API coh_dtype coh_dtype_of(coh_tensor x);
+COH_API coh_shape coh_shape_of(coh_tensor x);
+COH_API int coh_rank(coh_tensor x);
+/* Here and in all ops, a negative axis counts from the end. */
+COH_API int64_t coh_dim(coh_tensor x, int axis);
+/* The number of elements; a multiple of COH_BATCH if there is a batch axis. */
+COH_API int64_t coh_size(coh_tensor x);
+
+/* The elements, for as long as the tensor lives, or until a variable is next assigned. Values
+ * cannot be read while a function is being traced. */
+COH_API const void *coh_data(coh_tensor x);
+/* The value of a tensor with one element; NaN on failure. */
+COH_API double coh_item(coh_tensor x);
+
+/* Values, shape and type as text, long axes abridged. The scope owns the string. */
+COH_API const char *coh_format(coh_tensor x);
+/* The same, with a newline. */
+COH_API coh_status coh_print(FILE *stream, coh_tensor x);
+
+COH_API coh_tensor coh_tensor_keep(coh_tensor x);
+COH_API void coh_tensor_release(coh_tensor x);
+/* Ends a scope, but hands `result` to the scope around it. */
+COH_API coh_tensor coh_scope_return(coh_scope scope, coh_tensor result);
+
+/* Variables. An op that is given one reads its value at that moment. Replicas share one copy. */
+
+typedef struct coh_variable_options {
+    size_t size;
+    const char *name; /* for messages and files */
+} coh_variable_options;
+COH_API void coh_variable_defaults(coh_variable_options *options, size_t size);
+
+/* A traced function may make variables the first time it is traced, from an initial value that does
+ * not depend on its arguments. */
+COH_API coh_tensor coh_variable_with(coh_tensor initial, const coh_variable_options *options);
+COH_API bool coh_is_variable(coh_tensor x);
+COH_API const char *coh_variable_name(coh_tensor variable);
+/* The present value, which later assignments leave alone. */
+COH_API coh_tensor coh_read(coh_tensor variable);
+/* The value must have the variable's type and shape, and be the same on all replicas. */
+COH_API coh_status coh_assign(coh_tensor variable, coh_tensor value);
+COH_API coh_status coh_assign_add(coh_tensor variable, coh_tensor change);
+COH_API coh_status coh_assign_sub(coh_tensor variable, coh_tensor change);
+
+COH_END_DECLS
+
+/* COH_SHAPE(2, 3) is a shape. coh_keep(x) lets a tensor or object outlive its scope, until a
+ * matching coh_release(x). */
+#ifdef __cplusplus
+template <typename... Dims> inline coh_shape coh_make_shape(Dims... dims) {
+    return coh_shape{static_cast<int>(sizeof...(dims)), {static_cast<int64_t>(dims)...}};
+}
+#define COH_SHAPE(...) coh_make_shape(__VA_ARGS__)
+#define COH_SCALAR_SHAPE coh_shape()
+
+inline coh_tensor coh_keep(coh_tensor x) {
+    return coh_tensor_keep(x);
+}
+template <typename Object> inline Object *coh_keep(Object *object) {
+    return static_cast<Object *>(coh_object_keep(object));
+}
+inline void coh_release(coh_tensor x) {
+    coh_tensor_release(x);
+}
+inline void coh_release(void *object) {
+    coh_object_release(object);
+}
+#else
+#define COH_COUNT(type, ...) (int)(sizeof((type[]){__VA_ARGS__}) / sizeof(type))
+#define COH_SHAPE(...) ((coh_shape){COH_COUNT(int64_t, __VA_ARGS__), {__VA_ARGS__}})
+#define COH_SCALAR_SHAPE ((coh_shape){0, {0}})
+
+#define coh_keep(x) _Generic((x), coh_tensor : coh_tensor_keep, default : coh_object_keep)(x)
+#define coh_release(x) \
+    _Generic((x), coh_tensor : coh_tensor_release, default : coh_object_release)(x)
+
+/* coh_variable(initial, .name = "w") */
+#define coh_variable(...) COH_VARIABLE_(__VA_ARGS__, )
+#define COH_VARIABLE_(initial, ...) \
+    COH_CALL(coh_variable_with(initial, COH_OPTIONS(coh_variable_options, __VA_ARGS__)))
+#endif
+
+#endif

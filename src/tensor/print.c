@@ -1,0 +1,91 @@
+#include "base/error.h"
+#include "base/memory.h"
+#include "tensor/tensor.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Past this many elements, a long axis shows only its ends. */
+enum { ABRIDGE_ABOVE = 1000, EDGE_ITEMS = 3 };
+
+static void write_axis(FILE *out, const tensor *x, int axis, int64_t first, int indent) {
+    const coh_shape *shape = &x->spec.shape;
+    if (axis == shape->rank) {
+        fputs(describe_element(x->spec.dtype, x->storage->data, first).text, out);
+        return;
+    }
+    const int64_t extent = shape->dims[axis], step = shape_span(shape, axis + 1, shape->rank);
+    const bool abridge = shape_count(shape) > ABRIDGE_ABOVE && extent > INT64_C(2) * EDGE_ITEMS;
+    fputc('[', out);
+    for (int64_t i = 0; i < extent && shape_count(shape); i++) {
+        if (i && axis + 1 == shape->rank)
+            fputs(", ", out);
+        else if (i)
+            fprintf(out, ",\n%*s", indent + axis + 1, "");
+        if (abridge && i == EDGE_ITEMS) {
+            fputs("...", out);
+            i = extent - EDGE_ITEMS - 1;
+        } else {
+            write_axis(out, x, axis + 1, first + i * step, indent);
+        }
+    }
+    fputc(']', out);
+}
+
+static void write_values(FILE *out, const tensor *x, int indent) {
+    write_axis(out, x, 0, 0, indent);
+    fprintf(out, " %s", describe_spec(&x->spec).text);
+}
+
+static coh_status write_tensor(FILE *out, const tensor *x) {
+    if (x->kind == TENSOR_TRACED) {
+        fprintf(out, "traced %s", describe_spec(&x->spec).text);
+    } else if (x->kind != TENSOR_PER_REPLICA) {
+        write_values(out, x, 0);
+    } else {
+        for (int replica = 0; replica < x->replicas; replica++) {
+            const tensor *part = tensor_replica_part(x, replica);
+            if (!part)
+                return error_pending();
+            fputs(replica ? "\n" : "", out);
+            write_values(out, part, fprintf(out, "replica %d: ", replica));
+        }
+    }
+    return COH_OK;
+}
+
+coh_status coh_print(FILE *stream, coh_tensor x) {
+    const tensor *self = tensor_get(x);
+    if (!self || !stream)
+        return error_invalid("the stream");
+    const coh_scope scope = coh_scope_begin();
+    const coh_status status = write_tensor(stream, self);
+    coh_scope_end(scope);
+    if (status == COH_OK && fputc('\n', stream) == EOF)
+        return coh_fail(COH_ERROR_IO, "cannot print a tensor: %s", strerror(errno));
+    return status;
+}
+
+typedef struct owned_text {
+    object base;
+    char *text;
+    size_t length;
+} owned_text;
+
+static void destroy_text(void *self) {
+    free(((owned_text *)self)->text);
+}
+
+const char *coh_format(coh_tensor x) {
+    const tensor *self = tensor_get(x);
+    owned_text *result = self ? scope_adopt(object_new(sizeof *result, destroy_text)) : NULL;
+    if (!result)
+        return "invalid tensor";
+    FILE *out = open_memstream(&result->text, &result->length);
+    const bool written = out && write_tensor(out, self) == COH_OK;
+    if (out && fclose(out) == 0 && written)
+        return result->text;
+    coh_fail(COH_ERROR_MEMORY, "out of memory while formatting a tensor");
+    return "invalid tensor";
+}

@@ -1,0 +1,26 @@
+/* The memory behind tensors, which several may share. */
+#ifndef COHORT_TENSOR_STORAGE_H
+#define COHORT_TENSOR_STORAGE_H
+
+#include "base/object.h"
+
+typedef struct storage {
+    object base;
+    void *data;
+    size_t bytes;
+    void (*release)(void *user); /* set if the memory is someone else's */
+    void *user;
+} storage;
+
+/* Both give a reference that the caller owns. New memory is not zeroed. */
+storage *storage_new(size_t bytes);
+storage *storage_borrow(const void *data, size_t bytes, void (*release)(void *user), void *user);
+/* A read-only part of `whole`, which it retains. */
+storage *storage_view(storage *whole, size_t offset, size_t bytes);
+
+/* True if writing to it would surprise nobody but the caller. */
+static inline bool storage_is_writable(const storage *self) {
+    return !self->release && !object_is_shared(self);
+}
+
+#endif

@@ -1,0 +1,62 @@
+/* What a coh_tensor handle stands for. */
+#ifndef COHORT_TENSOR_TENSOR_H
+#define COHORT_TENSOR_TENSOR_H
+
+#include "tensor/dtype.h"
+#include "tensor/shape.h"
+#include "tensor/storage.h"
+
+#define INVALID_TENSOR ((coh_tensor){0})
+
+typedef enum tensor_kind {
+    TENSOR_PLAIN,       /* values that never change */
+    TENSOR_VARIABLE,    /* an assignment gives it other storage, or writes to unshared storage */
+    TENSOR_PER_REPLICA, /* each replica's dense array, one after the other */
+    TENSOR_TRACED,      /* a node of the graph that is being recorded; it has no storage */
+} tensor_kind;
+
+typedef struct tensor {
+    object base;
+    coh_tensor handle;
+    tensor_kind kind;
+    coh_spec spec;
+    storage *storage;
+
+    bool is_literal; /* from coh_scalar, so it may take another operand's type */
+    double literal;
+
+    char *name; /* of a variable */
+
+    int replicas;  /* of a per-replica tensor, */
+    int64_t *rows; /* and each one's row count if the shape has a batch axis */
+
+    uint64_t trace; /* of a traced tensor: which recording, */
+    int node;       /* and which of its nodes */
+} tensor;
+
+/* NULL, with an error, for an invalid or released handle. */
+tensor *tensor_get(coh_tensor handle);
+
+static inline coh_tensor tensor_handle(const tensor *self) {
+    return self ? self->handle : INVALID_TENSOR;
+}
+
+/* The makers give a tensor that the current scope owns, or NULL. */
+
+/* A plain tensor for the caller to fill through storage->data. */
+tensor *tensor_new(coh_dtype dtype, const coh_shape *shape);
+/* Retains `values`, which is NULL for a traced tensor. */
+tensor *tensor_over(tensor_kind kind, const coh_spec *spec, storage *values);
+/* Retains `values` and copies `rows`, which may be NULL if the shape has no batch axis. */
+tensor *tensor_per_replica(const coh_spec *spec, storage *values, int replicas,
+                           const int64_t *rows);
+/* One replica's part of a per-replica tensor, as a plain one. */
+tensor *tensor_replica_part(const tensor *whole, int replica);
+
+/* The shape of a tensor's values as one array. Fails for a traced tensor or several replicas. */
+coh_status tensor_readable_shape(const tensor *self, coh_shape *shape);
+
+/* While this thread traces, variables have no present value to read. */
+void tensor_set_tracing(bool tracing);
+
+#endif
