@@ -3,6 +3,8 @@
 #define COHORT_COHORT_H
 
 #include <cohort/core.h>
+#include <cohort/dataset.h>
+#include <cohort/files.h>
 #include <cohort/function.h>
 #include <cohort/ops.h>
 #include <cohort/random.h>

@@ -1,0 +1,37 @@
+/* Bytes to be read once from start to end: a file, a gzipped file or a member of an archive. */
+#ifndef COHORT_FORMATS_READER_H
+#define COHORT_FORMATS_READER_H
+
+#include <cohort/core.h>
+
+/* Deflate cannot shrink data by more than this factor. */
+enum { DEFLATE_MAX_RATIO = 1032 };
+
+typedef struct reader reader;
+
+/* The first member of each kind of reader. */
+struct reader {
+    /* Sets `got` to less than `size` only at the end. */
+    coh_status (*read)(reader *self, void *to, size_t size, size_t *got);
+    void (*close)(reader *self); /* releases the parts, not the struct itself */
+    char *name;                  /* for messages */
+    uint64_t offset;             /* of the next byte, after decompression */
+    uint64_t limit;              /* there are no more bytes than this */
+    bool limit_is_size;
+};
+
+/* Decompresses the file if it is gzipped. */
+reader *reader_open(const char *path);
+/* Accepts NULL. */
+void reader_close(reader *self);
+
+/* Reads up to `size` bytes. */
+coh_status reader_some(reader *self, void *to, size_t size, size_t *got);
+/* Reads exactly `size` bytes, which `what` names if they are not all there. */
+coh_status reader_exact(reader *self, void *to, size_t size, const char *what);
+/* Fails if `size` more bytes cannot be there, so that no memory is taken for a false size. */
+coh_status reader_expect(const reader *self, uint64_t size, const char *what);
+/* Fails unless all has been read. Only this verifies a checksum. */
+coh_status reader_finish(reader *self);
+
+#endif
