@@ -14,4 +14,7 @@ foreach(program IN LISTS programs)
   target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PRIVATE cohort_internal PkgConfig::cmocka)
   add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
+
+add_subdirectory(keras)

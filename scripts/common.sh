@@ -1,0 +1,73 @@
+# shellcheck shell=bash
+# What the scripts share. Sourcing this file moves to the top of the checkout.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit 1
+
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+fashion_mnist=${FASHION_MNIST_DIR:-/usr/share/datasets/fashion-mnist}
+# shellcheck disable=SC2034 # for the scripts that source this file
+build_packages=(gcc libc6-dev make cmake pkg-config libdnnl-dev zlib1g-dev libjson-c-dev libzip-dev
+    libhdf5-dev)
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+    printf '%s: %s\n' "$0" "$*" >&2
+    exit 1
+}
+
+has_command() { command -v "$1" >/dev/null; }
+has_header() { "${CC:-cc}" -E -include "$1" -x c /dev/null >/dev/null 2>&1; }
+has_module() { pkg-config --exists "$1" 2>/dev/null; }
+
+# Whether the machine has what a Debian package would bring, wherever it came from.
+has_package() {
+    case $1 in
+    gcc) has_command "${CC:-cc}" ;;
+    libc6-dev) has_header stdio.h ;;
+    libdnnl-dev) has_header dnnl.h ;;
+    zlib1g-dev) has_module zlib ;;
+    libjson-c-dev) has_module json-c ;;
+    libzip-dev) has_module libzip ;;
+    libhdf5-dev) has_module hdf5 ;;
+    libcmocka-dev) has_module cmocka ;;
+    dataset-fashion-mnist) [[ -d $fashion_mnist ]] ;;
+    python3-numpy) /usr/bin/python3 -c 'import numpy' 2>/dev/null ;;
+    python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
+    lib*) [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]] ;;
+    *) has_command "$1" ;;
+    esac
+}
+
+# Installs those of the named Debian packages that the machine lacks. On other systems, lists them.
+need_packages() {
+    local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q)
+    for package; do
+        has_package "$package" || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+
+    if [[ ! -e /etc/debian_version ]] || ! has_command apt-get; then
+        die "install what Debian calls: ${missing[*]}"
+    fi
+    if ((EUID != 0)); then
+        has_command sudo || die "as root, run: apt-get update && apt-get install ${missing[*]}"
+        apt=(sudo "${apt[@]}")
+    fi
+    say "Installing with apt-get: ${missing[*]}"
+    local install=("${apt[@]}" install -y --no-install-recommends "${missing[@]}")
+    # The package lists of a fresh machine are empty, and those of an old one name files that are gone.
+    if apt-get --simulate install "${missing[@]}" >/dev/null 2>&1 && "${install[@]}" >&2; then
+        return 0
+    fi
+    say "Updating the package lists"
+    "${apt[@]}" update >&2 || say "Some lists could not be updated; going on with the others"
+    "${install[@]}" >&2 || die "could not install: ${missing[*]}"
+}
+
+# Configures and builds the folder $1. The other arguments are CMake's.
+build_folder() {
+    say "Building in $1/"
+    cmake -S . -B "$@" --log-level=WARNING >&2
+    cmake --build "$1" --parallel "$jobs" >&2
+}
