@@ -6,10 +6,14 @@
 #include <cohort/dataset.h>
 #include <cohort/files.h>
 #include <cohort/function.h>
+#include <cohort/loss.h>
+#include <cohort/metric.h>
 #include <cohort/ops.h>
+#include <cohort/optimizer.h>
 #include <cohort/random.h>
 #include <cohort/strategy.h>
 #include <cohort/tape.h>
 #include <cohort/tensor.h>
+#include <cohort/train.h>
 
 #endif

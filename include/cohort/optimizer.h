@@ -1,0 +1,185 @@
+/* Optimizers and learning-rate schedules, with Keras's options, defaults and arithmetic. */
+#ifndef COHORT_OPTIMIZER_H
+#define COHORT_OPTIMIZER_H
+
+#include <cohort/tensor.h>
+
+COH_BEGIN_DECLS
+
+/* A schedule gives the learning rate for each update, counting from 0. */
+typedef struct coh_schedule coh_schedule;
+
+typedef struct coh_decay_options {
+    size_t size;
+    bool staircase; /* decays once every `decay_steps`, not gradually */
+} coh_decay_options;
+COH_API void coh_decay_defaults(coh_decay_options *options, size_t size);
+/* initial_rate * decay_rate ^ (step / decay_steps) */
+COH_API coh_schedule *coh_exponential_decay_with(double initial_rate, int64_t decay_steps,
+                                                 double decay_rate,
+                                                 const coh_decay_options *options);
+/* initial_rate / (1 + decay_rate * step / decay_steps) */
+COH_API coh_schedule *coh_inverse_time_decay_with(double initial_rate, int64_t decay_steps,
+                                                  double decay_rate,
+                                                  const coh_decay_options *options);
+
+typedef struct coh_polynomial_decay_options {
+    size_t size;
+    double end_learning_rate, power;
+    bool cycle;
+} coh_polynomial_decay_options;
+#define COH_POLYNOMIAL_DECAY_DEFAULTS .end_learning_rate = 1e-4, .power = 1
+COH_API void coh_polynomial_decay_defaults(coh_polynomial_decay_options *options, size_t size);
+COH_API coh_schedule *coh_polynomial_decay_with(double initial_rate, int64_t decay_steps,
+                                                const coh_polynomial_decay_options *options);
+
+typedef struct coh_cosine_decay_options {
+    size_t size;
+    double alpha;         /* the final rate, as a fraction of the peak */
+    double warmup_target; /* the peak, reached after `warmup_steps`; negative for no warm-up */
+    int64_t warmup_steps;
+} coh_cosine_decay_options;
+#define COH_COSINE_DECAY_DEFAULTS .warmup_target = -1
+COH_API void coh_cosine_decay_defaults(coh_cosine_decay_options *options, size_t size);
+COH_API coh_schedule *coh_cosine_decay_with(double initial_rate, int64_t decay_steps,
+                                            const coh_cosine_decay_options *options);
+
+typedef struct coh_cosine_decay_restarts_options {
+    size_t size;
+    double t_mul, m_mul; /* each period's length and peak, relative to the one before */
+    double alpha;
+} coh_cosine_decay_restarts_options;
+#define COH_COSINE_DECAY_RESTARTS_DEFAULTS .t_mul = 2, .m_mul = 1
+COH_API void coh_cosine_decay_restarts_defaults(coh_cosine_decay_restarts_options *options,
+                                                size_t size);
+COH_API coh_schedule *
+coh_cosine_decay_restarts_with(double initial_rate, int64_t first_decay_steps,
+                               const coh_cosine_decay_restarts_options *options);
+
+/* values[i] up to and including step boundaries[i], and values[count] after the last. */
+COH_API coh_schedule *coh_piecewise_constant_decay(const int64_t *boundaries, const double *values,
+                                                   int count);
+
+/* A schedule of your own, written in ops: both `step` and the result are float32 scalars. It is
+ * traced, and cannot be saved. `user` must outlive the schedule. */
+typedef coh_tensor (*coh_schedule_function)(coh_tensor step, void *user);
+COH_API coh_schedule *coh_custom_schedule(coh_schedule_function function, void *user);
+
+/* The rate for a scalar step of any type. */
+COH_API coh_tensor coh_schedule_call(const coh_schedule *schedule, coh_tensor step);
+
+typedef struct coh_optimizer coh_optimizer;
+
+/* The options that all optimizers start with. Zero turns a feature off. A `schedule` takes the
+ * place of `learning_rate`. One kind of clipping may be chosen, and it acts on the sum of the
+ * replicas' gradients. With `use_ema`, fit ends by giving the weights their moving averages. */
+#define COH_OPTIMIZER_FIELDS                     \
+    size_t size;                                 \
+    double learning_rate;                        \
+    coh_schedule *schedule;                      \
+    double weight_decay;                         \
+    double clipnorm, clipvalue, global_clipnorm; \
+    int64_t gradient_accumulation_steps;         \
+    bool use_ema;                                \
+    double ema_momentum;                         \
+    int64_t ema_overwrite_frequency
+
+typedef struct coh_sgd_options {
+    COH_OPTIMIZER_FIELDS;
+    double momentum;
+    bool nesterov;
+} coh_sgd_options;
+#define COH_SGD_DEFAULTS .learning_rate = 0.01, .ema_momentum = 0.99
+COH_API void coh_sgd_defaults(coh_sgd_options *options, size_t size);
+COH_API coh_optimizer *coh_sgd_with(const coh_sgd_options *options);
+
+typedef struct coh_adam_options {
+    COH_OPTIMIZER_FIELDS;
+    double beta_1, beta_2, epsilon;
+    bool amsgrad;
+} coh_adam_options;
+#define COH_ADAM_DEFAULTS \
+    .learning_rate = 0.001, .ema_momentum = 0.99, .beta_1 = 0.9, .beta_2 = 0.999, .epsilon = 1e-7
+COH_API void coh_adam_defaults(coh_adam_options *options, size_t size);
+COH_API coh_optimizer *coh_adam_with(const coh_adam_options *options);
+
+typedef coh_adam_options coh_adamw_options;
+#define COH_ADAMW_DEFAULTS COH_ADAM_DEFAULTS, .weight_decay = 0.004
+COH_API void coh_adamw_defaults(coh_adamw_options *options, size_t size);
+COH_API coh_optimizer *coh_adamw_with(const coh_adamw_options *options);
+
+typedef struct coh_rmsprop_options {
+    COH_OPTIMIZER_FIELDS;
+    double rho, momentum, epsilon;
+    bool centered;
+} coh_rmsprop_options;
+#define COH_RMSPROP_DEFAULTS \
+    .learning_rate = 0.001, .ema_momentum = 0.99, .rho = 0.9, .epsilon = 1e-7
+COH_API void coh_rmsprop_defaults(coh_rmsprop_options *options, size_t size);
+COH_API coh_optimizer *coh_rmsprop_with(const coh_rmsprop_options *options);
+
+typedef struct coh_adagrad_options {
+    COH_OPTIMIZER_FIELDS;
+    double initial_accumulator_value, epsilon;
+} coh_adagrad_options;
+#define COH_ADAGRAD_DEFAULTS \
+    .learning_rate = 0.001, .ema_momentum = 0.99, .initial_accumulator_value = 0.1, .epsilon = 1e-7
+COH_API void coh_adagrad_defaults(coh_adagrad_options *options, size_t size);
+COH_API coh_optimizer *coh_adagrad_with(const coh_adagrad_options *options);
+
+/* An optimizer with its defaults, by Keras's name in any case: "adam", "SGD". */
+COH_API coh_optimizer *coh_optimizer_named(const char *name);
+/* The names that it takes, for help and suggestions; NULL past the last. */
+COH_API const char *coh_optimizer_name_at(int index);
+COH_API const char *coh_optimizer_name(const coh_optimizer *optimizer);
+
+/* Sums each gradient over the replicas and updates its variable. Call it inside the step. The first
+ * call fixes which variables the optimizer serves; later ones may give some of them. */
+COH_API coh_status coh_apply_gradients(coh_optimizer *optimizer, const coh_tensor *gradients,
+                                       const coh_tensor *variables, int count);
+/* Fixes the variables and makes their state beforehand. */
+COH_API coh_status coh_optimizer_build(coh_optimizer *optimizer, const coh_tensor *variables,
+                                       int count);
+/* Gives the variables their moving averages, if the optimizer keeps those. */
+COH_API coh_status coh_optimizer_finalize(coh_optimizer *optimizer);
+
+/* The rate of the next update; NaN on failure. */
+COH_API double coh_optimizer_learning_rate(const coh_optimizer *optimizer);
+/* Changing the rate traces nothing anew. A schedule is dropped, which fit notices but a function
+ * that you have traced yourself does not. */
+COH_API coh_status coh_optimizer_set_learning_rate(coh_optimizer *optimizer, double rate);
+/* How many updates it has made; -1 on failure. */
+COH_API int64_t coh_optimizer_iterations(const coh_optimizer *optimizer);
+
+/* Its whole state, in the order of Keras's `optimizer.variables`. */
+COH_API int coh_optimizer_variable_count(const coh_optimizer *optimizer);
+COH_API coh_tensor coh_optimizer_variable(const coh_optimizer *optimizer, int index);
+
+COH_END_DECLS
+
+#ifndef __cplusplus
+/* coh_adam(), coh_sgd(.learning_rate = 0.1, .momentum = 0.9) */
+#define coh_sgd(...) COH_OPTIMIZER_(sgd, COH_SGD_DEFAULTS, __VA_ARGS__)
+#define coh_adam(...) COH_OPTIMIZER_(adam, COH_ADAM_DEFAULTS, __VA_ARGS__)
+#define coh_adamw(...) COH_OPTIMIZER_(adamw, COH_ADAMW_DEFAULTS, __VA_ARGS__)
+#define coh_rmsprop(...) COH_OPTIMIZER_(rmsprop, COH_RMSPROP_DEFAULTS, __VA_ARGS__)
+#define coh_adagrad(...) COH_OPTIMIZER_(adagrad, COH_ADAGRAD_DEFAULTS, __VA_ARGS__)
+#define COH_OPTIMIZER_(name, ...) \
+    COH_CALL(coh_##name##_with(COH_OPTIONS(coh_##name##_options, __VA_ARGS__)))
+
+/* coh_exponential_decay(0.1, 1000, 0.5, .staircase = true), coh_cosine_decay(0.1, 1000) */
+#define coh_exponential_decay(...) COH_DECAY_(coh_exponential_decay_with, __VA_ARGS__, )
+#define coh_inverse_time_decay(...) COH_DECAY_(coh_inverse_time_decay_with, __VA_ARGS__, )
+#define coh_polynomial_decay(...) \
+    COH_SCHEDULE_(polynomial_decay, COH_POLYNOMIAL_DECAY, __VA_ARGS__, )
+#define coh_cosine_decay(...) COH_SCHEDULE_(cosine_decay, COH_COSINE_DECAY, __VA_ARGS__, )
+#define coh_cosine_decay_restarts(...) \
+    COH_SCHEDULE_(cosine_decay_restarts, COH_COSINE_DECAY_RESTARTS, __VA_ARGS__, )
+#define COH_DECAY_(make, rate, steps, decay, ...) \
+    COH_CALL(make(rate, steps, decay, COH_OPTIONS(coh_decay_options, __VA_ARGS__)))
+#define COH_SCHEDULE_(name, NAME, rate, steps, ...) \
+    COH_CALL(coh_##name##_with(rate, steps,         \
+                               COH_OPTIONS(coh_##name##_options, NAME##_DEFAULTS, __VA_ARGS__)))
+#endif
+
+#endif
