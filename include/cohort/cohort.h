@@ -6,8 +6,12 @@
 #include <cohort/dataset.h>
 #include <cohort/files.h>
 #include <cohort/function.h>
+#include <cohort/layer.h>
+#include <cohort/layers.h>
 #include <cohort/loss.h>
 #include <cohort/metric.h>
+#include <cohort/model.h>
+#include <cohort/notice.h>
 #include <cohort/ops.h>
 #include <cohort/optimizer.h>
 #include <cohort/random.h>

@@ -1,0 +1,175 @@
+/* What all layers share: activations, initializers, penalties and weights. Also layers of your own.
+ * The built-in ones are in layers.h. */
+#ifndef COHORT_LAYER_H
+#define COHORT_LAYER_H
+
+#include <cohort/ops.h>
+
+COH_BEGIN_DECLS
+
+/* A layer gets its weights when the first model that holds it is made. */
+typedef struct coh_layer coh_layer;
+
+/* Keras's None: an extent that may differ from call to call. */
+#define COH_ANY (-1)
+
+/* Keras's activations, with their default parameters. Those over an axis use the last. */
+typedef enum coh_activation {
+    COH_LINEAR,
+    COH_RELU,
+    COH_SIGMOID,
+    COH_SOFTMAX,
+    COH_TANH,
+    COH_CELU,
+    COH_ELU,
+    COH_EXPONENTIAL,
+    COH_GELU,
+    COH_GLU,
+    COH_HARD_SHRINK,
+    COH_HARD_SIGMOID,
+    COH_HARD_SILU,
+    COH_HARD_TANH,
+    COH_LEAKY_RELU,
+    COH_LOG_SIGMOID,
+    COH_LOG_SOFTMAX,
+    COH_MISH,
+    COH_RELU6,
+    COH_SELU,
+    COH_SILU,
+    COH_SOFT_SHRINK,
+    COH_SOFTPLUS,
+    COH_SOFTSIGN,
+    COH_SPARSE_PLUS,
+    COH_SPARSE_SIGMOID,
+    COH_SPARSEMAX,
+    COH_SQUAREPLUS,
+    COH_TANH_SHRINK,
+} coh_activation;
+
+COH_API coh_tensor coh_activate(coh_activation activation, coh_tensor x);
+
+typedef enum coh_initializer_kind {
+    COH_DEFAULT_INITIALIZER, /* the one that Keras uses for the weight */
+    COH_ZEROS,
+    COH_ONES,
+    COH_CONSTANT,
+    COH_RANDOM_UNIFORM,
+    COH_RANDOM_NORMAL,
+    COH_TRUNCATED_NORMAL,
+    COH_GLOROT_UNIFORM,
+    COH_GLOROT_NORMAL,
+    COH_HE_UNIFORM,
+    COH_HE_NORMAL,
+    COH_LECUN_UNIFORM,
+    COH_LECUN_NORMAL,
+    COH_VARIANCE_SCALING,
+    COH_ORTHOGONAL,
+    COH_IDENTITY,
+} coh_initializer_kind;
+
+typedef enum coh_fan { COH_FAN_IN, COH_FAN_OUT, COH_FAN_AVERAGE } coh_fan;
+
+/* .kernel_initializer = COH_HE_NORMAL, or {COH_RANDOM_NORMAL, .stddev = 0.02}. A spread of zero
+ * means Keras's default; COH_CONSTANT gives values with no spread. */
+typedef struct coh_initializer {
+    coh_initializer_kind kind;
+    double value;          /* constant */
+    double minval, maxval; /* uniform; -0.05 and 0.05 if both are zero */
+    double mean, stddev;   /* normal and truncated normal; stddev 0.05 */
+    double gain;           /* orthogonal and identity; 1 */
+    double scale;          /* variance scaling, as are the next two; 1 */
+    coh_fan mode;
+    coh_initializer_kind distribution; /* COH_TRUNCATED_NORMAL, or either COH_RANDOM_ kind */
+    int64_t seed; /* unless zero, it alone decides the values, wherever the weight is */
+} coh_initializer;
+
+/* The penalty l1 * sum(|x|) + l2 * sum(x^2): .kernel_regularizer.l2 = 1e-4 */
+typedef struct coh_regularizer {
+    double l1, l2;
+} coh_regularizer;
+
+/* The options of every layer. Without a name, a layer is named after its class and its place in the
+ * model: "dense", "dense_1". `trainable` is true by default. */
+#define COH_LAYER_OPTIONS \
+    const char *name;     \
+    bool trainable;       \
+    coh_regularizer activity_regularizer
+
+COH_API const char *coh_layer_name(const coh_layer *layer);
+/* Keras's name for its kind, such as "Conv2D". */
+COH_API const char *coh_layer_class(const coh_layer *layer);
+COH_API bool coh_layer_is_trainable(const coh_layer *layer);
+/* Also sets the layers inside it. Compile a model again after changing any of its layers. */
+COH_API coh_status coh_layer_set_trainable(coh_layer *layer, bool trainable);
+
+/* Variables, which live as long as what holds them. The scope owns the array. */
+typedef struct coh_weights {
+    int count;
+    const coh_tensor *items;
+} coh_weights;
+
+/* In Keras's order, with those of the layers inside it. */
+COH_API coh_weights coh_layer_weights(coh_layer *layer);
+
+/* A layer of your own is made of ops, so it has gradients and runs on every back end. */
+
+/* One call of a layer. It lasts as long as the callback that receives it. */
+typedef struct coh_context coh_context;
+
+typedef struct coh_custom_layer_options {
+    size_t size;
+    /* Sets every output. It also runs traced, to find the outputs' shapes. */
+    void (*call)(coh_context *context, const coh_tensor *inputs, coh_tensor *outputs, void *user);
+    /* Adds the weights, once. An input's batch axis is COH_BATCH. May be NULL. */
+    coh_status (*build)(coh_layer *layer, const coh_spec *inputs, void *user);
+    int inputs, outputs; /* how many; 1 by default */
+    void *user;
+    void (*release)(void *user); /* called when the layer is released, or cannot be made */
+    COH_LAYER_OPTIONS;
+} coh_custom_layer_options;
+#define COH_CUSTOM_LAYER_DEFAULTS .trainable = true, .inputs = 1, .outputs = 1
+COH_API void coh_custom_layer_defaults(coh_custom_layer_options *options, size_t size);
+COH_API coh_layer *coh_custom_layer_with(const coh_custom_layer_options *options);
+
+typedef struct coh_weight_options {
+    size_t size;
+    coh_initializer initializer; /* COH_GLOROT_UNIFORM by default */
+    coh_regularizer regularizer;
+    bool trainable; /* true by default */
+} coh_weight_options;
+#define COH_WEIGHT_DEFAULTS .trainable = true
+COH_API void coh_weight_defaults(coh_weight_options *options, size_t size);
+
+/* For `build`: adds a float32 weight. */
+COH_API coh_status coh_layer_add_weight_with(coh_layer *layer, const char *name, coh_shape shape,
+                                             const coh_weight_options *options);
+
+/* The variable that the layer added under this name. */
+COH_API coh_tensor coh_context_weight(const coh_context *context, const char *name);
+COH_API bool coh_context_is_training(const coh_context *context);
+/* A key for random.h. Each request, layer and call of the model gets another. */
+COH_API coh_tensor coh_context_random_key(coh_context *context);
+/* Adds the mean of `losses`, whose first axis is the batch, to the model's penalty. */
+COH_API coh_status coh_context_add_loss(coh_context *context, coh_tensor losses);
+
+COH_END_DECLS
+
+#ifndef __cplusplus
+/* Options over `defaults`, where arguments without a name fill the first fields. */
+#define COH_OPTIONS_OVER(type, defaults, ...) (&(type){defaults, .size = sizeof(type), __VA_ARGS__})
+#define COH_LAYER_DEFAULTS .trainable = true
+
+/* coh_custom_layer(call, .build = build, .user = &settings) */
+#define coh_custom_layer(...)       \
+    COH_CALL(coh_custom_layer_with( \
+        COH_OPTIONS_OVER(coh_custom_layer_options, COH_CUSTOM_LAYER_DEFAULTS, __VA_ARGS__)))
+
+/* coh_layer_add_weight(layer, "gain", COH_SHAPE(8), .initializer = COH_ONES) */
+#define coh_layer_add_weight(...) COH_ADD_WEIGHT_(__VA_ARGS__, )
+#define COH_ADD_WEIGHT_(layer, name, shape, ...) \
+    COH_CALL(coh_layer_add_weight_with(          \
+        layer, name, shape,                      \
+        COH_OPTIONS_OVER(coh_weight_options, COH_WEIGHT_DEFAULTS, __VA_ARGS__)))
+#endif
+
+#endif

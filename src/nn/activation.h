@@ -1,0 +1,16 @@
+/* A layer's activation: one of coh_activation, or in a file also a layer such as LeakyReLU(0.1). */
+#ifndef COHORT_NN_ACTIVATION_H
+#define COHORT_NN_ACTIVATION_H
+
+#include "nn/layer.h"
+
+/* False for a name that Keras's activations do not have. */
+bool activation_named(const char *name, coh_activation *activation);
+
+void activation_map(coh_layer *self, config *c, const char *key, coh_activation *activation);
+/* For `build`: checks the value, and builds an activation that is a layer for this input. */
+coh_status activation_build(coh_layer *self, coh_activation activation, const coh_spec *input);
+/* Also remembers the logits of a softmax or sigmoid, in case the result is a model's output. */
+coh_tensor activation_apply(coh_context *context, coh_activation activation, coh_tensor x);
+
+#endif

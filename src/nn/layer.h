@@ -1,0 +1,130 @@
+/* The inside of a layer. A new kind is a layer_class beside its code, and a row in layer_table.c.
+ */
+#ifndef COHORT_NN_LAYER_H
+#define COHORT_NN_LAYER_H
+
+#include "base/object.h"
+#include "base/options.h"
+#include "nn/config.h"
+
+#include <cohort/layer.h>
+
+/* Functions that a class does not need may be NULL, except `call`. */
+typedef struct layer_class {
+    const char *name;   /* Keras's */
+    const char *module; /* only for an op node: "keras.src.ops.numpy" */
+    int variant;        /* tells apart classes that share their functions */
+
+    /* Of self->options: a public option struct, a struct that starts with one, or a private one. */
+    size_t size;
+    const void *defaults; /* what a loaded layer's options start as; NULL for zeros */
+
+    /* The names of its arguments in Keras's call(), ending with NULL. By default "inputs" alone.
+     * A file that passes any other is refused, except `training` and null. */
+    const char *const *parameters;
+    int min_inputs, max_inputs; /* tensors that it can be applied to in C; 1 by default */
+    bool takes_list;            /* they form one argument, rather than one each */
+    bool float_inputs;          /* casts every input to float32 before the call */
+
+    /* Maps the options onto the config, apart from those of all layers. */
+    void (*map)(coh_layer *self, config *c);
+    /* Checks the options and fills in those left out, for a layer from C or from a file. */
+    coh_status (*prepare)(coh_layer *self);
+    /* Adds the keyword arguments with which Keras calls a layer that was applied in C. */
+    coh_status (*keywords)(const coh_layer *self, json_object *kwargs);
+    /* Adds weights and builds sublayers, once. Open extents are COH_ANY. */
+    coh_status (*build)(coh_layer *self, const coh_spec *inputs, int count);
+    /* Sets every output, from ops; errors travel. It must not change the layer. */
+    void (*call)(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
+                 coh_tensor *outputs);
+    /* Releases what the options own. */
+    void (*destroy)(coh_layer *self);
+} layer_class;
+
+typedef struct layer_weight {
+    char *name;
+    coh_tensor variable;
+    coh_initializer initializer;
+    coh_regularizer regularizer;
+    unsigned input_axes, output_axes; /* bit sets that give the fans; zero for the usual ones */
+    bool trainable;
+    bool in_use; /* loaded, or seen by the user, so never drawn again */
+} layer_weight;
+
+typedef struct sublayer {
+    char *name; /* a group in the weights file, such as "query_dense"; in a model, the layer's */
+    coh_layer *layer;
+} sublayer;
+
+struct coh_layer {
+    object base;
+    const layer_class *type;
+    void *options;
+    char *name;
+    bool is_named; /* by the user or a file, rather than after its place */
+    bool trainable, is_built;
+    int outputs; /* 1, unless `prepare` or `build` changes it */
+    coh_regularizer activity_regularizer;
+    json_object *policy;        /* the dtype policy that it was loaded with, to write back */
+    LIST(layer_weight) weights; /* in the order of Keras's file */
+    LIST(sublayer) sublayers;   /* in the order of Keras's list of weights */
+    LIST(coh_tensor) constants;
+};
+
+/* One call of a whole model. */
+typedef struct model_run model_run;
+
+struct coh_context {
+    model_run *run;
+    const coh_layer *layer;
+    bool training;
+    const coh_tensor *inputs;
+    int input_count;
+    json_object *arguments; /* see arguments.h; NULL for a sublayer */
+    uint64_t stream, draws; /* this call's place in the model, and the keys that it has taken */
+};
+
+/* A layer with a copy of the first `size` bytes of its options, prepared; the scope owns it. */
+coh_layer *layer_new(const layer_class *type, const void *options, size_t size, const char *name,
+                     bool trainable, coh_regularizer activity_regularizer);
+
+/* Defines the public coh_NAME_with for a class whose options are coh_OPTIONS_options, after
+ * DEFINE_OPTIONS(OPTIONS, ...). */
+#define DEFINE_LAYER(function, options, type)                                    \
+    coh_layer *coh_##function##_with(const coh_##options##_options *given) {     \
+        const coh_##options##_options full = options##_options(given);           \
+        return layer_new(&(type), &full, sizeof full, full.name, full.trainable, \
+                         full.activity_regularizer);                             \
+    }                                                                            \
+    _Static_assert(sizeof(coh_##options##_options) > 0, "the options exist")
+
+/* For `prepare` and `build`. */
+
+/* Appends to self->weights. Its values come later, when the model is drawn or loaded. */
+coh_status layer_add_weight(coh_layer *self, const char *name, coh_shape shape,
+                            coh_initializer initializer, coh_regularizer regularizer);
+/* The same for one that training does not change by gradients. */
+coh_status layer_add_state(coh_layer *self, const char *name, coh_spec spec,
+                           coh_initializer initializer);
+/* Retains `inner`, and freezes it if self is frozen. The owner's `build` calls layer_build. */
+coh_status layer_add_sublayer(coh_layer *self, const char *name, coh_layer *inner);
+/* Keeps a tensor of the options for as long as the layer lives. */
+coh_status layer_hold(coh_layer *self, coh_tensor constant);
+/* Does nothing the second time. */
+coh_status layer_build(coh_layer *self, const coh_spec *inputs, int count);
+/* An input's extent along an axis; fails if there is no such axis or it is open. */
+coh_status layer_fixed_extent(const coh_spec *input, int axis, int64_t *extent);
+/* Fails unless the input has this rank, with the batch axis. */
+coh_status layer_expect_rank(const coh_shape *input, int rank);
+
+/* For `call`. See also coh_context_random_key, and activation.h. */
+
+static inline coh_tensor layer_variable(const coh_layer *self, size_t index) {
+    return self->weights.items[index].variable;
+}
+/* Like coh_context_random_key, for a layer with a `seed` option, which may be zero. */
+coh_tensor layer_random_key(coh_context *context, int64_t seed);
+coh_status layer_call_sublayer(coh_context *context, const coh_layer *inner,
+                               const coh_tensor *inputs, int count, coh_tensor *outputs);
+
+#endif

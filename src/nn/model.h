@@ -1,0 +1,24 @@
+/* What training needs of a model beyond its public calls. */
+#ifndef COHORT_NN_MODEL_H
+#define COHORT_NN_MODEL_H
+
+#include <cohort/model.h>
+#include <cohort/strategy.h>
+
+/* The strategy that was current when the model was made; the model holds it. */
+coh_strategy *model_strategy(const coh_model *model);
+
+/* The object that compiling left, or NULL. It must not retain the model, which retains it. */
+void *model_compiled(const coh_model *model);
+void model_set_compiled(coh_model *model, void *compiled);
+
+/* Random state: the seed, and an int64 scalar variable that counts the calls which drew. */
+uint64_t model_seed(const coh_model *model);
+coh_tensor model_random_counter(const coh_model *model);
+
+/* What coh_logits.activation will be for an output, outside training. */
+coh_activation model_output_activation(const coh_model *model, int index);
+/* True if Keras sees the outputs as a dict, whose keys are then their names, in sorted order. */
+bool model_outputs_are_keyed(const coh_model *model);
+
+#endif
