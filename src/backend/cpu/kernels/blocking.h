@@ -1,0 +1,128 @@
+/* How kernels divide their scratch memory and their work. */
+#ifndef COHORT_CPU_BLOCKING_H
+#define COHORT_CPU_BLOCKING_H
+
+#include "backend/cpu/kernels/kernel.h"
+#include "base/integers.h"
+#include "tensor/window.h"
+
+enum { CACHE_LINE = 64, LINE_FLOATS = CACHE_LINE / sizeof(float) };
+
+/* Hands out consecutive parts of the scratch memory. Without a base it only adds up their sizes,
+ * so one function both measures a kernel's need and lays it out. */
+typedef struct arena {
+    char *base;
+    size_t used;
+} arena;
+
+static inline arena arena_of(const kernel_context *context, const sink *result) {
+    return (arena){result ? context->scratch : NULL, 0};
+}
+
+/* An array of which each thread has its own. */
+typedef struct per_thread {
+    char *base;
+    size_t stride;
+} per_thread;
+
+static inline per_thread arena_per_thread(arena *from, int threads, int64_t count, size_t size) {
+    const per_thread part = {from->base ? from->base + from->used : NULL,
+                             (size_t)round_up(count * (int64_t)size, CACHE_LINE)};
+    from->used += part.stride * (size_t)threads;
+    return part;
+}
+
+static inline void *arena_take(arena *from, int64_t count, size_t size) {
+    return arena_per_thread(from, 1, count, size).base;
+}
+
+static inline void *of_thread(per_thread part, int thread) {
+    return part.base + part.stride * (size_t)thread;
+}
+
+/* Waking other threads costs about as much as this many multiply-adds. */
+enum { HAND_OFF_WORK = 100000 };
+
+static inline int threads_worth(int threads, int64_t work) {
+    return work < 2 * (int64_t)HAND_OFF_WORK ? 1 : threads;
+}
+
+/* The block size, a multiple of `unit`, that cuts an extent most evenly into blocks of about
+ * `limit` at most. */
+static inline int64_t even_block(int64_t extent, int64_t limit, int64_t unit) {
+    const int64_t blocks = ceil_div(extent, max64(limit, 1));
+    return round_up(blocks ? ceil_div(extent, blocks) : 1, unit);
+}
+
+typedef struct span {
+    int64_t first, count;
+} span;
+
+static inline int64_t span_end(span range) {
+    return range.first + range.count;
+}
+
+static inline span span_of_block(int64_t index, int64_t block, int64_t extent) {
+    return (span){index * block, min64(block, extent - index * block)};
+}
+
+/* The part of [first, end) that lies within `bounds`. */
+static inline span span_clip(int64_t first, int64_t end, span bounds) {
+    first = min64(max64(first, bounds.first), span_end(bounds));
+    return (span){first, max64(min64(end, span_end(bounds)) - first, 0)};
+}
+
+/* How many input positions `outputs` neighbouring windows stretch over. */
+static inline int64_t window_reach(const window_axis *axis, int64_t outputs) {
+    return (outputs - 1) * axis->stride + (axis->taps - 1) * axis->dilation + 1;
+}
+
+/* The output positions whose windows stretch over any of these input positions. */
+static inline span windows_over(const window_axis *axis, span inputs) {
+    const int64_t lowest = inputs.first + axis->padding - window_reach(axis, 1) + 1;
+    return span_clip(ceil_div(max64(lowest, 0), axis->stride),
+                     ceil_div(max64(span_end(inputs) + axis->padding, 0), axis->stride),
+                     (span){0, axis->output});
+}
+
+/* Consecutive pixels that form a box: whole images, whole rows of one, or part of one row. */
+typedef struct patch {
+    span images, rows, columns;
+} patch;
+
+static inline int64_t patch_pixels(const patch *box) {
+    return box->images.count * box->rows.count * box->columns.count;
+}
+
+typedef struct patch_grid {
+    int64_t images, height, width;
+    patch largest;
+    int64_t count;
+} patch_grid;
+
+/* Cuts images into patches of at most `pixels` pixels. */
+static inline patch_grid patch_grid_of(int64_t images, int64_t height, int64_t width,
+                                       int64_t pixels) {
+    const patch largest = {{0, even_block(images, pixels / (height * width), 1)},
+                           {0, even_block(height, pixels / width, 1)},
+                           {0, even_block(width, pixels, 1)}};
+    return (patch_grid){images, height, width, largest,
+                        ceil_div(images, largest.images.count) *
+                            ceil_div(height, largest.rows.count) *
+                            ceil_div(width, largest.columns.count)};
+}
+
+static inline patch patch_at(const patch_grid *grid, int64_t index) {
+    const patch *size = &grid->largest;
+    const int64_t across = ceil_div(grid->width, size->columns.count);
+    const int64_t down = ceil_div(grid->height, size->rows.count);
+    return (patch){span_of_block(index / across / down, size->images.count, grid->images),
+                   span_of_block(index / across % down, size->rows.count, grid->height),
+                   span_of_block(index % across, size->columns.count, grid->width)};
+}
+
+static inline int64_t patch_first_pixel(const patch_grid *grid, const patch *box) {
+    return (box->images.first * grid->height + box->rows.first) * grid->width + box->columns.first;
+}
+
+#endif

@@ -1,0 +1,175 @@
+/* The input's gradient, for any geometry. Each output pixel's gradient times the transposed filter
+ * gives a term for every tap and channel of its window, and the terms are added where they fall.
+ * So strides waste no arithmetic. A task owns a patch of the input. */
+#include "backend/cpu/kernels/conv_methods.h"
+#include "backend/cpu/kernels/tile.h"
+#include "base/threads.h"
+
+#include <string.h>
+
+enum { BATCH_PIXELS = 12 * TILE_ROWS };
+
+typedef struct job {
+    const conv_problem *problem;
+    const float *gradient, *filter;
+    const sink *result;
+    patch_grid grid;
+    /* A depthwise task sums for each output channel, and folds those of a group at the end. */
+    int64_t sum_channels;
+    int64_t group_floats;
+    float *packed; /* each group's filter, transposed */
+    int64_t *channel_at;
+    per_thread sums, terms;
+} job;
+
+/* Output pixels that wait to be multiplied together. */
+typedef struct batch {
+    int64_t count;
+    int64_t gradient_at[BATCH_PIXELS];
+    struct corner {
+        int64_t image, y, x; /* of the window, within the patch */
+    } corners[BATCH_PIXELS];
+} batch;
+
+static void pack_filter(void *context, int64_t group, int thread) {
+    (void)thread;
+    const job *j = context;
+    const conv_problem *p = j->problem;
+    const int64_t depth = p->out_channels / p->groups;
+    panels_pack(j->packed + group * j->group_floats, j->filter + group * depth, p->out_channels,
+                true, depth, conv_depth(p));
+}
+
+SPECIALIZED void add_products(float *to, const float *a, const float *b, int64_t count) {
+    for (int64_t i = 0; i < count; i += LANES) {
+        const int64_t lanes = count - i;
+        const vec sum = vec_fma(vec_load_some(a + i, lanes), vec_load_some(b + i, lanes),
+                                vec_load_some(to + i, lanes));
+        vec_store_some(to + i, sum, lanes);
+    }
+}
+
+/* Adds a window's [taps, channels] terms, times `factors` if given, to the pixels in the patch. */
+SPECIALIZED void scatter(const job *j, const patch *box, struct corner corner, float *sums,
+                         const float *terms, const float *factors, int64_t channels) {
+    const window_axis *down = &j->problem->window.height, *across = &j->problem->window.width;
+    for (int64_t i = 0, y = corner.y; i < down->taps; i++, y += down->dilation) {
+        if (y < 0 || y >= box->rows.count)
+            continue;
+        float *row =
+            sums + (corner.image * box->rows.count + y) * box->columns.count * j->sum_channels;
+        for (int64_t t = 0, x = corner.x; t < across->taps; t++, x += across->dilation) {
+            if (x < 0 || x >= box->columns.count)
+                continue;
+            float *to = row + x * j->sum_channels;
+            const float *from = terms + (i * across->taps + t) * channels;
+            if (factors)
+                add_products(to, from, factors, channels);
+            else if (channels >= LANES)
+                floats_add(to, from, channels);
+            else
+                for (int64_t c = 0; c < channels; c++)
+                    to[c] += from[c];
+        }
+    }
+}
+
+static void add_batch(const job *j, const patch *box, const batch *pixels, int thread) {
+    const conv_problem *p = j->problem;
+    float *sums = of_thread(j->sums, thread);
+    if (conv_is_depthwise(p)) {
+        for (int64_t i = 0; i < pixels->count; i++)
+            scatter(j, box, pixels->corners[i], sums, j->filter,
+                    j->gradient + pixels->gradient_at[i], p->out_channels);
+        return;
+    }
+    const int64_t channels = p->in_channels / p->groups;
+    product part = {.rows = pixels->count,
+                    .columns = round_up(conv_depth(p), LANES),
+                    .depth = p->out_channels / p->groups,
+                    .row_at = pixels->gradient_at,
+                    .depth_at = j->channel_at,
+                    .c = of_thread(j->terms, thread)};
+    part.c_stride = part.columns;
+    for (int64_t group = 0; group < p->groups; group++) {
+        part.a = j->gradient + group * part.depth;
+        part.b = panels_packed(j->packed + group * j->group_floats, part.depth, part.columns);
+        multiply(&part);
+        for (int64_t i = 0; i < pixels->count; i++)
+            scatter(j, box, pixels->corners[i], sums + group * channels, part.c + i * part.c_stride,
+                    NULL, channels);
+    }
+}
+
+static void fold(float *sums, int64_t count, int64_t repeats) {
+    for (int64_t i = 0; i < count; i++) {
+        float total = sums[i * repeats];
+        for (int64_t repeat = 1; repeat < repeats; repeat++)
+            total += sums[i * repeats + repeat];
+        sums[i] = total;
+    }
+}
+
+static void run_patch(void *context, int64_t index, int thread) {
+    const job *j = context;
+    const conv_problem *p = j->problem;
+    const window_axis *down = &p->window.height, *across = &p->window.width;
+    const patch box = patch_at(&j->grid, index);
+    const span rows = windows_over(down, box.rows), columns = windows_over(across, box.columns);
+    float *sums = of_thread(j->sums, thread);
+    memset(sums, 0, (size_t)(patch_pixels(&box) * j->sum_channels) * sizeof(float));
+    batch pixels = {0};
+    for (int64_t image = 0; image < box.images.count; image++)
+        for (int64_t y = rows.first; y < span_end(rows); y++)
+            for (int64_t x = columns.first; x < span_end(columns); x++) {
+                if (pixels.count == BATCH_PIXELS) {
+                    add_batch(j, &box, &pixels, thread);
+                    pixels.count = 0;
+                }
+                const int64_t pixel =
+                    ((box.images.first + image) * down->output + y) * across->output + x;
+                pixels.gradient_at[pixels.count] = pixel * p->out_channels;
+                pixels.corners[pixels.count++] =
+                    (struct corner){image, y * down->stride - down->padding - box.rows.first,
+                                    x * across->stride - across->padding - box.columns.first};
+            }
+    add_batch(j, &box, &pixels, thread);
+    const int64_t count = patch_pixels(&box) * p->in_channels;
+    if (j->sum_channels > p->in_channels)
+        fold(sums, count, j->sum_channels / p->in_channels);
+    sink_emit(j->result, thread, sums, patch_first_pixel(&j->grid, &box) * p->in_channels, count);
+}
+
+size_t conv_direct_input_grad(const kernel_context *context, const conv_problem *problem,
+                              const float *a, const float *b, const sink *result) {
+    const window_axis *down = &problem->window.height, *across = &problem->window.width;
+    const int threads = threads_worth(context->threads, conv_work(problem));
+    const bool depthwise = conv_is_depthwise(problem);
+    const int64_t depth = problem->out_channels / problem->groups;
+    const int64_t packed_groups = depthwise ? 0 : problem->groups;
+    job j = {.problem = problem,
+             .gradient = a,
+             .filter = b,
+             .result = result,
+             .sum_channels = depthwise ? problem->out_channels : problem->in_channels,
+             .group_floats = panels_packed_floats(depth, conv_depth(problem))};
+    /* Windows that straddle two patches are multiplied twice, so patches are tall beside that. */
+    const int64_t overlap = depthwise ? 0 : window_reach(down, 1) - down->stride;
+    const int64_t filling = depthwise ? 0 : 2 * down->stride * across->stride * BATCH_PIXELS;
+    const int64_t pixels = max64(max64(8192 / j.sum_channels, filling),
+                                 min64(16 * overlap, down->input) * across->input);
+    j.grid = patch_grid_of(problem->images, down->input, across->input, pixels);
+    arena memory = arena_of(context, result);
+    j.packed = arena_take(&memory, packed_groups * j.group_floats, sizeof(float));
+    j.channel_at = arena_take(&memory, depth, sizeof(int64_t));
+    j.sums = arena_per_thread(&memory, threads, patch_pixels(&j.grid.largest) * j.sum_channels,
+                              sizeof(float));
+    j.terms = arena_per_thread(&memory, threads,
+                               BATCH_PIXELS * round_up(conv_depth(problem), LANES), sizeof(float));
+    if (result) {
+        fill_offsets(j.channel_at, depth, 1);
+        parallel_for(threads, packed_groups, pack_filter, &j);
+        parallel_for(threads, j.grid.count, run_patch, &j);
+    }
+    return memory.used;
+}

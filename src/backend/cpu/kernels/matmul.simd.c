@@ -1,0 +1,250 @@
+/* A task is one block of one result, summed over all of k or over one slice of it. */
+#include "backend/cpu/kernels/builds.h"
+#include "backend/cpu/kernels/partial_sums.h"
+#include "backend/cpu/kernels/replica_tree.h"
+#include "backend/cpu/kernels/tile.h"
+#include "base/threads.h"
+
+enum {
+    MAX_ROWS = 40 * TILE_ROWS,
+    STEP_DEPTH = 256,         /* the terms of a and b that are copied at a time */
+    KEPT_FLOATS = 128 * 1024, /* the most of b that stays packed from task to task */
+    HOT_FLOATS = 12 * 1024,   /* a block of results that reaches the sink from a near cache */
+};
+
+typedef enum b_access { B_IN_PLACE, B_PACKED_BY_STEP, B_KEPT_PACKED } b_access;
+
+typedef struct job {
+    matmul_problem problem; /* always with shares */
+    const float *a, *b;
+    const sink *result;
+    int threads;
+    int64_t slice_depth, slices; /* no slices unless some share is deeper than one */
+    int64_t rows, columns;       /* of a block */
+    int64_t row_blocks, column_blocks;
+    bool copy_a;
+    b_access b_access;
+    int64_t row_at[MAX_ROWS], depth_at[STEP_DEPTH];
+    int64_t a_copy_stride;
+    per_thread a_copy, b_packed, b_kept, stack;
+    float *partials; /* [slices, batch, m, n] */
+} job;
+
+typedef struct task {
+    int thread;
+    const float *a, *b; /* this product's */
+    span rows, columns;
+    panels whole_b; /* unless it is packed by step */
+} task;
+
+static const float *a_of_step(const job *j, const task *t, span depth) {
+    const matmul_problem *p = &j->problem;
+    const span outer = p->transpose_a ? depth : t->rows, inner = p->transpose_a ? t->rows : depth;
+    const int64_t stride = p->transpose_a ? p->m : p->k;
+    const float *from = t->a + outer.first * stride + inner.first;
+    if (!j->copy_a)
+        return from;
+    float *copy = of_thread(j->a_copy, t->thread);
+    for (int64_t i = 0; i < outer.count; i++)
+        floats_copy(copy + i * j->a_copy_stride, from + i * stride, inner.count);
+    return copy;
+}
+
+static panels pack_b(const job *j, const task *t, span depth) {
+    const matmul_problem *p = &j->problem;
+    const float *from = p->transpose_b ? t->b + t->columns.first * p->k + depth.first
+                                       : t->b + depth.first * p->n + t->columns.first;
+    return panels_pack(of_thread(j->b_packed, t->thread), from, p->transpose_b ? p->k : p->n,
+                       p->transpose_b, depth.count, t->columns.count);
+}
+
+/* A thread's consecutive tasks mostly share their columns of b, which `key` names. */
+static panels whole_b(const job *j, const task *t, int64_t key) {
+    if (j->b_access != B_KEPT_PACKED)
+        return panels_in_place(t->b + t->columns.first, j->problem.n);
+    int64_t *kept = of_thread(j->b_kept, t->thread);
+    if (*kept == key)
+        return panels_packed(of_thread(j->b_packed, t->thread), j->problem.k, t->columns.count);
+    *kept = key;
+    return pack_b(j, t, (span){0, j->problem.k});
+}
+
+static void sum_over(const job *j, const task *t, span depth, float *c, int64_t c_stride,
+                     int joins) {
+    product p = {.rows = t->rows.count,
+                 .columns = t->columns.count,
+                 .row_at = j->row_at,
+                 .depth_at = j->depth_at,
+                 .c = c,
+                 .c_stride = c_stride,
+                 .stack_stride = j->rows * j->columns};
+    int64_t k = depth.first;
+    do {
+        const span step = span_clip(k, k + STEP_DEPTH, depth);
+        p.depth = step.count;
+        p.a = a_of_step(j, t, step);
+        p.b = t->whole_b;
+        if (j->b_access == B_PACKED_BY_STEP)
+            p.b = pack_b(j, t, step);
+        else
+            p.b.values += k * p.b.stride;
+        p.accumulate = k > depth.first;
+        k += STEP_DEPTH;
+        p.joins = k >= span_end(depth) ? joins : 0;
+        multiply(&p);
+    } while (k < span_end(depth));
+}
+
+static span slice_at(const job *j, int64_t slice) {
+    span share = {0, 0};
+    for (int i = 0;; i++) {
+        share = (span){span_end(share), j->problem.shares[i]};
+        const int64_t slices = slices_of_share(share.count, j->slice_depth);
+        if (slice < slices) {
+            const int64_t first = share.first + slice * j->slice_depth;
+            return span_clip(first, first + j->slice_depth, share);
+        }
+        slice -= slices;
+    }
+}
+
+static void run_task(void *context, int64_t index, int thread) {
+    const job *j = context;
+    const matmul_problem *p = &j->problem;
+    const int64_t strip = index / j->row_blocks, matrix = strip / j->column_blocks;
+    const int64_t item = matrix % p->batch;
+    task t = {.thread = thread,
+              .a = j->a + item * p->m * p->k,
+              .b = j->b + item * p->k * p->n,
+              .rows = span_of_block(index % j->row_blocks, j->rows, p->m),
+              .columns = span_of_block(strip % j->column_blocks, j->columns, p->n)};
+    t.whole_b = whole_b(j, &t, strip);
+    const int64_t first = (matrix * p->m + t.rows.first) * p->n + t.columns.first;
+    if (j->slices) {
+        sum_over(j, &t, slice_at(j, matrix / p->batch), j->partials + first, p->n, 0);
+        return;
+    }
+    float *stack = of_thread(j->stack, thread);
+    const int64_t width = t.columns.count;
+    span share = {0, 0};
+    for (int i = 0, level = 0; i < p->share_count; i++) {
+        const int joins = replica_tree_joins(i, p->share_count);
+        share = (span){span_end(share), p->shares[i]};
+        sum_over(j, &t, share, stack + level * j->rows * j->columns, width, joins);
+        level += 1 - joins;
+    }
+    const int64_t run_rows = width == p->n ? t.rows.count : 1;
+    for (int64_t row = 0; row < t.rows.count; row += run_rows)
+        sink_emit(j->result, thread, stack + row * width, first + row * p->n, run_rows * width);
+}
+
+/* This alone decides bits, so it must not depend on threads, nor on m unless a is transposed.
+ * Slices are deep enough for their results to be small beside the operands. */
+static void choose_slices(job *j) {
+    const matmul_problem *p = &j->problem;
+    const int64_t side = p->transpose_a ? min64(p->m, p->n) : p->n;
+    j->slice_depth = round_up(max64(16 * side, 2048), STEP_DEPTH);
+    j->slices = 0;
+    for (int i = 0; i < p->share_count; i++)
+        j->slices += slices_of_share(p->shares[i], j->slice_depth);
+    if (j->slices == p->share_count)
+        j->slices = 0;
+}
+
+static void choose_blocks(job *j) {
+    const matmul_problem *p = &j->problem;
+    const int64_t matrices = p->batch * max64(j->slices, 1);
+    const int64_t wanted = ceil_div(j->threads, matrices);
+    j->columns = even_block(p->n, 512, PANEL);
+    const bool can_keep = !j->slices && p->k * j->columns <= KEPT_FLOATS;
+    if (!can_keep)
+        j->columns = even_block(p->n, 256, PANEL);
+    j->rows = even_block(
+        p->m, can_keep ? min64(max64(HOT_FLOATS / j->columns, 48), MAX_ROWS) : MAX_ROWS, TILE_ROWS);
+    /* Every thread should get a block, and the same number if there are few. */
+    for (;;) {
+        j->row_blocks = ceil_div(p->m, j->rows);
+        j->column_blocks = ceil_div(p->n, j->columns);
+        const int64_t blocks = j->row_blocks * j->column_blocks;
+        if (blocks % wanted == 0 || blocks >= 4 * wanted)
+            break;
+        if (j->columns > PANEL && (j->columns > 2 * j->rows || j->rows <= 2 * TILE_ROWS))
+            j->columns = even_block(p->n, j->columns - PANEL, PANEL);
+        else if (j->rows > 2 * TILE_ROWS)
+            j->rows = even_block(p->m, j->rows - TILE_ROWS, TILE_ROWS);
+        else
+            break;
+    }
+    const bool b_readable = !p->transpose_b && p->n % LANES == 0;
+    if (b_readable && (p->n <= 2 * PANEL || p->m <= 2 * TILE_ROWS))
+        j->b_access = B_IN_PLACE;
+    else
+        j->b_access = can_keep && j->row_blocks > 1 ? B_KEPT_PACKED : B_PACKED_BY_STEP;
+}
+
+/* Lines of a that are far apart, or a multiple of 1 KiB apart, evict each other from the caches.
+ * A copy pays if several panels then read it. */
+static void choose_a_layout(job *j) {
+    const matmul_problem *p = &j->problem;
+    int64_t stride = p->transpose_a ? p->m : p->k;
+    j->copy_a = j->columns > 2 * PANEL &&
+                (p->transpose_a ? stride > 1024 || stride % 128 == 0 : stride % 512 == 0);
+    j->a_copy_stride = round_up(p->transpose_a ? j->rows : STEP_DEPTH, LINE_FLOATS) | LINE_FLOATS;
+    if (j->copy_a)
+        stride = j->a_copy_stride;
+    fill_offsets(j->row_at, j->rows, p->transpose_a ? 1 : stride);
+    fill_offsets(j->depth_at, min64(p->k, STEP_DEPTH), p->transpose_a ? stride : 1);
+}
+
+static void lay_out(job *j, arena *memory) {
+    const matmul_problem *p = &j->problem;
+    const int64_t a_lines = p->transpose_a ? min64(p->k, STEP_DEPTH) : j->rows;
+    const int64_t b_depth = j->b_access == B_IN_PLACE      ? 0
+                            : j->b_access == B_KEPT_PACKED ? p->k
+                                                           : min64(p->k, STEP_DEPTH);
+    const int64_t levels = j->slices ? 0 : 32 - __builtin_clz((unsigned)p->share_count);
+    j->a_copy = arena_per_thread(memory, j->threads, j->copy_a ? a_lines * j->a_copy_stride : 0,
+                                 sizeof(float));
+    j->b_packed = arena_per_thread(memory, j->threads, panels_packed_floats(b_depth, j->columns),
+                                   sizeof(float));
+    j->b_kept = arena_per_thread(memory, j->threads, 1, sizeof(int64_t));
+    j->stack = arena_per_thread(memory, j->threads, levels * j->rows * j->columns, sizeof(float));
+    j->partials = arena_take(memory, j->slices * p->batch * p->m * p->n, sizeof(float));
+}
+
+size_t SIMD_NAME(matmul)(const kernel_context *context, const matmul_problem *problem,
+                         const float *a, const float *b, const sink *result) {
+    const int64_t size = problem->batch * problem->m * problem->n;
+    if (size == 0)
+        return 0;
+    job j; /* not zeroed: its tables are large beside a small product */
+    j.problem = *problem;
+    j.a = a;
+    j.b = b;
+    j.result = result;
+    if (!problem->shares || problem->share_count == 0) {
+        j.problem.shares = &problem->k;
+        j.problem.share_count = 1;
+    }
+    /* The sink's work on an element counts as a few terms more. */
+    j.threads = threads_worth(context->threads, size * (problem->k + 8));
+    choose_slices(&j);
+    choose_blocks(&j);
+    choose_a_layout(&j);
+    arena memory = arena_of(context, result);
+    lay_out(&j, &memory);
+    if (!result)
+        return memory.used;
+
+    if (j.b_access == B_KEPT_PACKED)
+        for (int thread = 0; thread < j.threads; thread++)
+            *(int64_t *)of_thread(j.b_kept, thread) = -1;
+    const int64_t matrices = problem->batch * max64(j.slices, 1);
+    parallel_for(j.threads, matrices * j.column_blocks * j.row_blocks, run_task, &j);
+    if (j.slices) {
+        const partial_sums sums = {j.partials, size, j.slice_depth, j.problem.shares,
+                                   j.problem.share_count};
+        partial_sums_emit(j.threads, &sums, result);
+    }
+    return memory.used;
+}

@@ -1,0 +1,197 @@
+/* A task owns a patch of the result and visits every window that touches it, in row-major order.
+ * Vectors run along the channels. */
+#include "backend/cpu/kernels/blocking.h"
+#include "backend/cpu/kernels/builds.h"
+#include "backend/cpu/kernels/vector.h"
+#include "base/threads.h"
+
+#include <string.h>
+
+typedef struct job {
+    const pool_problem *problem;
+    pool_pass pass;
+    const float *a, *b;
+    const sink *result;
+    patch_grid grid;
+    per_thread values;
+} job;
+
+/* One window, without its padding. */
+typedef struct site {
+    int64_t height, width;
+    int64_t pixel_stride, row_stride;
+    int64_t input, output; /* offsets of its first input pixel and of its output pixel */
+    /* For gradients: the part that lies in the patch, counted from the window's corner. */
+    span rows, columns;
+    float *to; /* the output pixel, or the first pixel of that part */
+    int64_t to_row_stride;
+} site;
+
+static bool is_gradient(pool_pass pass) {
+    return pass == POOL_MAX_GRAD || pass == POOL_AVERAGE_GRAD;
+}
+
+typedef struct winner {
+    vec value, picked;
+    vec_mask place; /* in row-major order */
+} winner;
+
+SPECIALIZED winner find_winner(const site *s, const float *a, const float *b, int64_t lanes) {
+    winner best = {vec_load_some(a, lanes), b ? vec_load_some(b, lanes) : (vec){0}, {0}};
+    for (int64_t y = 0; y < s->height; y++)
+        for (int64_t x = y == 0; x < s->width; x++) {
+            const int64_t at = y * s->row_stride + x * s->pixel_stride;
+            const vec value = vec_load_some(a + at, lanes);
+            const vec_mask is_number =
+                best.value == best.value; /* NOLINT(misc-redundant-expression) */
+            const vec_mask wins = ~(value <= best.value) & is_number;
+            best.value = vec_select(wins, value, best.value);
+            best.place = (wins & (int32_t)(y * s->width + x)) | (~wins & best.place);
+            if (b)
+                best.picked = vec_select(wins, vec_load_some(b + at, lanes), best.picked);
+        }
+    return best;
+}
+
+SPECIALIZED vec window_sum(const site *s, const float *a, int64_t lanes) {
+    vec sum = {0};
+    for (int64_t y = 0; y < s->height; y++)
+        for (int64_t x = 0; x < s->width; x++)
+            sum += vec_load_some(a + y * s->row_stride + x * s->pixel_stride, lanes);
+    return sum;
+}
+
+/* Adds the gradient to every place of the window, or only to the winners'. */
+SPECIALIZED void spread(const site *s, float *to, vec gradient, const vec_mask *winners,
+                        int64_t lanes) {
+    for (int64_t y = 0; y < s->rows.count; y++)
+        for (int64_t x = 0; x < s->columns.count; x++) {
+            const int32_t place = (int32_t)((s->rows.first + y) * s->width + s->columns.first + x);
+            const vec term = winners ? vec_select(*winners == place, gradient, (vec){0}) : gradient;
+            float *sum = to + y * s->to_row_stride + x * s->pixel_stride;
+            vec_store_some(sum, vec_load_some(sum, lanes) + term, lanes);
+        }
+}
+
+SPECIALIZED void pool_vector(const float *a, const float *b, pool_pass pass, const site *s,
+                             int64_t channel, int64_t lanes) {
+    const int64_t input = s->input + channel, output = s->output + channel;
+    const float size = (float)(s->height * s->width);
+    float *to = s->to + channel;
+    switch (pass) {
+    case POOL_MAX:
+        vec_store_some(to, find_winner(s, a + input, NULL, lanes).value, lanes);
+        break;
+    case POOL_MAX_PICK:
+        vec_store_some(to, find_winner(s, a + input, b + input, lanes).picked, lanes);
+        break;
+    case POOL_MAX_GRAD: {
+        const vec_mask winners = find_winner(s, a + input, NULL, lanes).place;
+        spread(s, to, vec_load_some(b + output, lanes), &winners, lanes);
+        break;
+    }
+    case POOL_AVERAGE:
+        vec_store_some(to, window_sum(s, a + input, lanes) / size, lanes);
+        break;
+    case POOL_AVERAGE_GRAD:
+        spread(s, to, vec_load_some(a + output, lanes) / size, NULL, lanes);
+        break;
+    }
+}
+
+SPECIALIZED void pool_window(const job *j, pool_pass pass, site s) {
+    const float *a = j->a, *b = j->b;
+    int64_t channel = 0;
+    for (; channel + LANES <= s.pixel_stride; channel += LANES)
+        pool_vector(a, b, pass, &s, channel, LANES);
+    if (channel < s.pixel_stride)
+        pool_vector(a, b, pass, &s, channel, s.pixel_stride - channel);
+}
+
+/* The commonest window gets a copy of the code with its loops unrolled. */
+SPECIALIZED void pool_site(const job *j, pool_pass pass, site s) {
+    if (s.height == 2 && s.width == 2 && s.rows.count == 2 && s.columns.count == 2) {
+        s.height = s.width = 2;
+        s.rows = s.columns = (span){0, 2};
+        pool_window(j, pass, s);
+    } else {
+        pool_window(j, pass, s);
+    }
+}
+
+static inline span inputs_of(const window_axis *axis, int64_t output) {
+    const int64_t first = output * axis->stride - axis->padding;
+    return span_clip(first, first + axis->taps, (span){0, axis->input});
+}
+
+SPECIALIZED void pool_patch(const job *j, pool_pass pass, const patch *box, float *values) {
+    const window_axis down = j->problem->window.height, across = j->problem->window.width;
+    const int64_t channels = j->problem->channels;
+    const bool gradient = is_gradient(pass);
+    const span rows = gradient ? windows_over(&down, box->rows) : box->rows;
+    const span columns = gradient ? windows_over(&across, box->columns) : box->columns;
+    site s = {.pixel_stride = channels,
+              .row_stride = across.input * channels,
+              .to_row_stride = box->columns.count * channels};
+    for (int64_t image = box->images.first; image < span_end(box->images); image++) {
+        for (int64_t y = rows.first; y < span_end(rows); y++) {
+            const span ys = inputs_of(&down, y);
+            const span to_ys =
+                gradient ? span_clip(ys.first, span_end(ys), box->rows) : (span){y, ys.count};
+            for (int64_t x = columns.first; x < span_end(columns); x++) {
+                const span xs = inputs_of(&across, x);
+                const span to_xs = gradient ? span_clip(xs.first, span_end(xs), box->columns)
+                                            : (span){x, xs.count};
+                s.height = ys.count;
+                s.width = xs.count;
+                s.input = ((image * down.input + ys.first) * across.input + xs.first) * channels;
+                s.output = ((image * down.output + y) * across.output + x) * channels;
+                s.rows = (span){to_ys.first - ys.first, to_ys.count};
+                s.columns = (span){to_xs.first - xs.first, to_xs.count};
+                s.to = values + (to_ys.first - box->rows.first) * s.to_row_stride +
+                       (to_xs.first - box->columns.first) * channels;
+                pool_site(j, pass, s);
+            }
+        }
+        values += box->rows.count * s.to_row_stride;
+    }
+}
+
+static void run_patch(void *context, int64_t index, int thread) {
+    const job *j = context;
+    const patch box = patch_at(&j->grid, index);
+    const int64_t channels = j->problem->channels, count = patch_pixels(&box) * channels;
+    float *values = of_thread(j->values, thread);
+    if (is_gradient(j->pass))
+        memset(values, 0, (size_t)count * sizeof(float));
+    if (j->pass == POOL_MAX)
+        pool_patch(j, POOL_MAX, &box, values);
+    else if (j->pass == POOL_MAX_GRAD)
+        pool_patch(j, POOL_MAX_GRAD, &box, values);
+    else
+        pool_patch(j, j->pass, &box, values);
+    sink_emit(j->result, thread, values, patch_first_pixel(&j->grid, &box) * channels, count);
+}
+
+size_t SIMD_NAME(pool)(const kernel_context *context, const pool_problem *problem, pool_pass pass,
+                       const float *a, const float *b, const sink *result) {
+    const window_axis *down = &problem->window.height, *across = &problem->window.width;
+    const int64_t height = is_gradient(pass) ? down->input : down->output;
+    const int64_t width = is_gradient(pass) ? across->input : across->output;
+    const int64_t channels = problem->channels;
+    if (problem->images * height * width * channels == 0)
+        return 0;
+    const int threads = threads_worth(context->threads,
+                                      8 * problem->images * down->input * across->input * channels);
+    job j = {.problem = problem, .pass = pass, .a = a, .b = b, .result = result};
+    /* Windows that straddle two patches of a gradient are searched twice. */
+    const int64_t least_rows = is_gradient(pass) ? min64(4 * down->taps, height) : 0;
+    j.grid =
+        patch_grid_of(problem->images, height, width, max64(4096 / channels, least_rows * width));
+    arena memory = arena_of(context, result);
+    j.values =
+        arena_per_thread(&memory, threads, patch_pixels(&j.grid.largest) * channels, sizeof(float));
+    if (result)
+        parallel_for(threads, j.grid.count, run_patch, &j);
+    return memory.used;
+}

@@ -1,0 +1,75 @@
+/* The one inner product that matrix products, convolutions and Winograd's method share. */
+#ifndef COHORT_CPU_TILE_H
+#define COHORT_CPU_TILE_H
+
+#include "backend/cpu/kernels/blocking.h"
+#include "backend/cpu/kernels/vector.h"
+
+enum {
+    /* A tile of the result stays in registers: TILE_ROWS rows of one panel. */
+    TILE_ROWS = 6,
+    PANEL_VECTORS = VECTOR_REGISTERS / 8,
+    PANEL = PANEL_VECTORS * LANES,
+    /* The terms that a tile adds up at a time, few enough for a panel to stay in the L1 cache. */
+    TILE_DEPTH = PANEL > 16 ? 128 : 256,
+};
+
+/* A matrix read in panels of PANEL columns: (k, j) is at
+ * values[j / PANEL * panel_stride + k * stride + j % PANEL]. Rows are read in whole vectors. */
+typedef struct panels {
+    const float *values;
+    int64_t stride, panel_stride;
+} panels;
+
+/* A row-major matrix as it lies. */
+static inline panels panels_in_place(const float *values, int64_t stride) {
+    return (panels){values, stride, PANEL};
+}
+
+/* The layout in which each panel is contiguous. */
+static inline panels panels_packed(const float *values, int64_t depth, int64_t columns) {
+    const int64_t stride = min64(round_up(columns, LANES), PANEL);
+    return (panels){values, stride, depth * stride};
+}
+
+static inline int64_t panels_packed_floats(int64_t depth, int64_t columns) {
+    return ceil_div(columns, PANEL) * panels_packed(NULL, depth, columns).panel_stride;
+}
+
+static inline int64_t panels_offset(const panels *matrix, int64_t k, int64_t column) {
+    return column / PANEL * matrix->panel_stride + k * matrix->stride + column % PANEL;
+}
+
+/* Packs a matrix whose (k, j) is from[k * stride + j], or from[j * stride + k] if transposed. */
+#define panels_pack SIMD_NAME(panels_pack)
+panels panels_pack(float *to, const float *from, int64_t stride, bool transposed, int64_t depth,
+                   int64_t columns);
+
+/* c(i, j) is the sum over k of a[row_at[i] + depth_at[k]] * b(k, j). The two tables let `a` be a
+ * matrix, its transpose or the windows of an image, without a copy.
+ *
+ * Each element is a chain of multiply-adds over TILE_DEPTH terms at a time, and the chains are
+ * added in order. So its bits do not depend on how a caller cuts up rows and columns. */
+typedef struct product {
+    int64_t rows, columns, depth;
+    const float *a;
+    const int64_t *row_at, *depth_at;
+    panels b;
+    float *c;
+    int64_t c_stride;
+    bool accumulate; /* add to what c holds */
+    /* c may be the top of a stack of matrices, `stack_stride` apart. This many beneath it are then
+     * added in turn, and the sum replaces the last of them. */
+    int joins;
+    int64_t stack_stride;
+} product;
+
+#define multiply SIMD_NAME(multiply)
+void multiply(const product *p);
+
+static inline void fill_offsets(int64_t *table, int64_t count, int64_t step) {
+    for (int64_t i = 0; i < count; i++)
+        table[i] = i * step;
+}
+
+#endif

@@ -1,0 +1,160 @@
+#include "backend/cpu/kernels/tile.h"
+
+/* Narrow panels leave registers for more rows, which they need to keep the multipliers busy. */
+enum { NARROW_TILE_ROWS = 8 };
+
+/* One panel of a product, over at most TILE_DEPTH terms. */
+typedef struct strip {
+    const float *a, *b;
+    const int64_t *row_at, *depth_at;
+    int64_t depth, b_stride;
+    float *c;
+    int64_t c_stride;
+    int64_t last_lanes; /* the columns in the panel's last vector */
+    /* The matrices to add, from c + (addends - 1) * stack_stride down to c. */
+    int64_t addends, stack_stride;
+} strip;
+
+typedef vec tile_sums[NARROW_TILE_ROWS][PANEL_VECTORS];
+
+SPECIALIZED void tile_finish(const strip *s, tile_sums sums, float *c, int rows, int vectors,
+                             int64_t last_lanes) {
+    const int64_t stride = s->c_stride;
+    for (int64_t level = s->addends - 1; level >= 0; level--) {
+        const float *addend = c + level * s->stack_stride;
+        UNROLLED for (int i = 0; i < rows; i++, addend += stride) {
+            UNROLLED for (int64_t v = 0; v < vectors; v++) sums[i][v] +=
+                vec_load_some(addend + v * LANES, v + 1 < vectors ? LANES : last_lanes);
+        }
+    }
+    UNROLLED for (int i = 0; i < rows; i++, c += stride) {
+        UNROLLED for (int64_t v = 0; v < vectors; v++)
+            vec_store_some(c + v * LANES, sums[i][v], v + 1 < vectors ? LANES : last_lanes);
+    }
+}
+
+SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors) {
+    tile_sums sums;
+    const float *a[NARROW_TILE_ROWS];
+    UNROLLED for (int i = 0; i < rows; i++) {
+        a[i] = s->a + s->row_at[first_row + i];
+        /* Hides the common base, or the compiler would add it anew for every term. */
+        __asm__("" : "+r"(a[i]));
+        UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = (vec){0};
+    }
+    const float *b = s->b;
+    for (const int64_t *at = s->depth_at, *end = at + s->depth; at < end; at++, b += s->b_stride) {
+        vec right[PANEL_VECTORS];
+        UNROLLED for (int64_t v = 0; v < vectors; v++) right[v] = vec_load(b + v * LANES);
+        UNROLLED for (int i = 0; i < rows; i++) {
+            const vec left = vec_splat(a[i][*at]);
+            UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] =
+                vec_fma(left, right[v], sums[i][v]);
+        }
+    }
+    float *c = s->c + first_row * s->c_stride;
+    if (s->last_lanes == LANES)
+        tile_finish(s, sums, c, rows, vectors, LANES);
+    else
+        tile_finish(s, sums, c, rows, vectors, s->last_lanes);
+}
+
+/* The last rows go in two tiles of like height, since a very low tile waits on its own sums. */
+SPECIALIZED void strip_of_width(const strip *s, int64_t rows, int vectors) {
+    const int most = vectors == PANEL_VECTORS ? TILE_ROWS : NARROW_TILE_ROWS;
+    for (int64_t row = 0, height = 0; row < rows; row += height) {
+        const int64_t left = rows - row;
+        height = left >= 2 * most ? most : left > most ? (left + 1) / 2 : left;
+        UNROLLED for (int constant = most; constant > 0; constant--) {
+            if (height == constant)
+                tile(s, row, constant, vectors);
+        }
+    }
+}
+
+static void multiply_strip(const strip *s, int64_t rows, int64_t vectors) {
+    UNROLLED for (int width = 1; width <= PANEL_VECTORS; width++) {
+        if (vectors == width)
+            strip_of_width(s, rows, width);
+    }
+}
+
+void multiply(const product *p) {
+    int64_t k = 0;
+    do {
+        const int joins = k + TILE_DEPTH >= p->depth ? p->joins : 0;
+        strip s = {.a = p->a,
+                   .row_at = p->row_at,
+                   .depth_at = p->depth_at + k,
+                   .depth = min64(p->depth - k, TILE_DEPTH),
+                   .b_stride = p->b.stride,
+                   .c_stride = p->c_stride,
+                   .addends = joins + (k > 0 || p->accumulate),
+                   .stack_stride = p->stack_stride};
+        for (int64_t column = 0; column < p->columns; column += PANEL) {
+            const int64_t width = min64(p->columns - column, PANEL);
+            s.b = p->b.values + panels_offset(&p->b, k, column);
+            s.c = p->c - joins * p->stack_stride + column;
+            s.last_lanes = (width - 1) % LANES + 1;
+            multiply_strip(&s, p->rows, ceil_div(width, LANES));
+        }
+        k += TILE_DEPTH;
+    } while (k < p->depth);
+}
+
+#if LANES == 4
+#define ZIP_LOW 0, 4, 1, 5
+#define ZIP_HIGH 2, 6, 3, 7
+#elif LANES == 8
+#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
+#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
+#else
+#define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#endif
+
+/* Reads up to LANES rows of up to LANES floats, and writes each column as a whole vector. */
+SPECIALIZED void transpose_square(float *to, int64_t to_stride, const float *from, int64_t stride,
+                                  int64_t rows, int64_t columns) {
+    vec square[LANES];
+    UNROLLED for (int i = 0; i < LANES; i++) square[i] =
+        i < rows ? vec_load_some(from + i * stride, columns) : (vec){0};
+    UNROLLED for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        vec zipped[LANES];
+        UNROLLED for (int64_t i = 0; i < LANES / 2; i++) {
+            zipped[2 * i] = __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP_LOW);
+            zipped[2 * i + 1] = __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP_HIGH);
+        }
+        UNROLLED for (int i = 0; i < LANES; i++) square[i] = zipped[i];
+    }
+    UNROLLED for (int i = 0; i < LANES; i++) {
+        if (i < columns)
+            vec_store(to + i * to_stride, square[i]);
+    }
+}
+
+panels panels_pack(float *to, const float *from, int64_t stride, bool transposed, int64_t depth,
+                   int64_t columns) {
+    const panels packed = panels_packed(to, depth, columns);
+    if (transposed) {
+        for (int64_t j = 0; j < columns; j += LANES)
+            for (int64_t k = 0; k < depth; k += LANES) {
+                float *target = to + panels_offset(&packed, k, j);
+                const float *source = from + j * stride + k;
+                if (j + LANES <= columns && k + LANES <= depth)
+                    transpose_square(target, packed.stride, source, stride, LANES, LANES);
+                else
+                    transpose_square(target, packed.stride, source, stride, columns - j, depth - k);
+            }
+        return packed;
+    }
+    /* A few rows at a time: reads stay sequential, and writes do not crowd one cache set. */
+    for (int64_t first = 0; first < depth; first += 8)
+        for (int64_t j = 0; j < columns; j += LANES) {
+            float *target = to + panels_offset(&packed, 0, j);
+            for (int64_t k = first; k < min64(first + 8, depth); k++)
+                vec_store(target + k * packed.stride,
+                          vec_load_some(from + k * stride + j, columns - j));
+        }
+    return packed;
+}
