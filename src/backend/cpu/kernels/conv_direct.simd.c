@@ -116,16 +116,19 @@ enum { DEPTHWISE_ROWS = 9 };
 SPECIALIZED void depthwise_tile(const product *p, int64_t row, int64_t column, int64_t lanes) {
     const float *a[DEPTHWISE_ROWS];
     vec sums[DEPTHWISE_ROWS];
-    UNROLLED for (int i = 0; i < DEPTHWISE_ROWS; i++) {
+    UNROLLED
+    for (int i = 0; i < DEPTHWISE_ROWS; i++) {
         a[i] = p->a + p->row_at[min64(row + i, p->rows - 1)] + column;
         sums[i] = (vec){0};
     }
     for (int64_t k = 0; k < p->depth; k++) {
         const vec right = vec_load_some(p->b.values + k * p->b.stride + column, lanes);
-        UNROLLED for (int i = 0; i < DEPTHWISE_ROWS; i++) sums[i] =
-            vec_fma(vec_load_some(a[i] + p->depth_at[k], lanes), right, sums[i]);
+        UNROLLED
+        for (int i = 0; i < DEPTHWISE_ROWS; i++)
+            sums[i] = vec_fma(vec_load_some(a[i] + p->depth_at[k], lanes), right, sums[i]);
     }
-    UNROLLED for (int i = 0; i < DEPTHWISE_ROWS; i++) {
+    UNROLLED
+    for (int i = 0; i < DEPTHWISE_ROWS; i++) {
         if (row + i >= p->rows)
             break;
         float *c = p->c + (row + i) * p->c_stride + column;

@@ -5,13 +5,20 @@
 #include "backend/cpu/kernels/builds.h"
 #include "backend/cpu/kernels/simd.h"
 
+typedef size_t conv_method(const kernel_context *context, const conv_problem *problem,
+                           const float *a, const float *b, const sink *result);
+
 /* Any geometry. */
 #define conv_direct_forward SIMD_NAME(conv_direct_forward)
 #define conv_direct_input_grad SIMD_NAME(conv_direct_input_grad)
 #define conv_direct_filter_grad SIMD_NAME(conv_direct_filter_grad)
-typedef size_t conv_method(const kernel_context *context, const conv_problem *problem,
-                           const float *a, const float *b, const sink *result);
 conv_method conv_direct_forward, conv_direct_input_grad, conv_direct_filter_grad;
+
+/* 3x3 taps, with no stride, dilation or groups, and with windows that reach all of the input. */
+#define conv_winograd_forward SIMD_NAME(conv_winograd_forward)
+#define conv_winograd_input_grad SIMD_NAME(conv_winograd_input_grad)
+#define conv_winograd_filter_grad SIMD_NAME(conv_winograd_filter_grad)
+conv_method conv_winograd_forward, conv_winograd_input_grad, conv_winograd_filter_grad;
 
 static inline int64_t conv_taps(const conv_problem *p) {
     return p->window.height.taps * p->window.width.taps;

@@ -22,13 +22,18 @@ SPECIALIZED void tile_finish(const strip *s, tile_sums sums, float *c, int rows,
     const int64_t stride = s->c_stride;
     for (int64_t level = s->addends - 1; level >= 0; level--) {
         const float *addend = c + level * s->stack_stride;
-        UNROLLED for (int i = 0; i < rows; i++, addend += stride) {
-            UNROLLED for (int64_t v = 0; v < vectors; v++) sums[i][v] +=
-                vec_load_some(addend + v * LANES, v + 1 < vectors ? LANES : last_lanes);
+        UNROLLED
+        for (int i = 0; i < rows; i++, addend += stride) {
+            UNROLLED
+            for (int64_t v = 0; v < vectors; v++)
+                sums[i][v] +=
+                    vec_load_some(addend + v * LANES, v + 1 < vectors ? LANES : last_lanes);
         }
     }
-    UNROLLED for (int i = 0; i < rows; i++, c += stride) {
-        UNROLLED for (int64_t v = 0; v < vectors; v++)
+    UNROLLED
+    for (int i = 0; i < rows; i++, c += stride) {
+        UNROLLED
+        for (int64_t v = 0; v < vectors; v++)
             vec_store_some(c + v * LANES, sums[i][v], v + 1 < vectors ? LANES : last_lanes);
     }
 }
@@ -36,20 +41,27 @@ SPECIALIZED void tile_finish(const strip *s, tile_sums sums, float *c, int rows,
 SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors) {
     tile_sums sums;
     const float *a[NARROW_TILE_ROWS];
-    UNROLLED for (int i = 0; i < rows; i++) {
+    UNROLLED
+    for (int i = 0; i < rows; i++) {
         a[i] = s->a + s->row_at[first_row + i];
         /* Hides the common base, or the compiler would add it anew for every term. */
         __asm__("" : "+r"(a[i]));
-        UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = (vec){0};
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            sums[i][v] = (vec){0};
     }
     const float *b = s->b;
     for (const int64_t *at = s->depth_at, *end = at + s->depth; at < end; at++, b += s->b_stride) {
         vec right[PANEL_VECTORS];
-        UNROLLED for (int64_t v = 0; v < vectors; v++) right[v] = vec_load(b + v * LANES);
-        UNROLLED for (int i = 0; i < rows; i++) {
+        UNROLLED
+        for (int64_t v = 0; v < vectors; v++)
+            right[v] = vec_load(b + v * LANES);
+        UNROLLED
+        for (int i = 0; i < rows; i++) {
             const vec left = vec_splat(a[i][*at]);
-            UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] =
-                vec_fma(left, right[v], sums[i][v]);
+            UNROLLED
+            for (int v = 0; v < vectors; v++)
+                sums[i][v] = vec_fma(left, right[v], sums[i][v]);
         }
     }
     float *c = s->c + first_row * s->c_stride;
@@ -65,7 +77,8 @@ SPECIALIZED void strip_of_width(const strip *s, int64_t rows, int vectors) {
     for (int64_t row = 0, height = 0; row < rows; row += height) {
         const int64_t left = rows - row;
         height = left >= 2 * most ? most : left > most ? (left + 1) / 2 : left;
-        UNROLLED for (int constant = most; constant > 0; constant--) {
+        UNROLLED
+        for (int constant = most; constant > 0; constant--) {
             if (height == constant)
                 tile(s, row, constant, vectors);
         }
@@ -73,7 +86,8 @@ SPECIALIZED void strip_of_width(const strip *s, int64_t rows, int vectors) {
 }
 
 static void multiply_strip(const strip *s, int64_t rows, int64_t vectors) {
-    UNROLLED for (int width = 1; width <= PANEL_VECTORS; width++) {
+    UNROLLED
+    for (int width = 1; width <= PANEL_VECTORS; width++) {
         if (vectors == width)
             strip_of_width(s, rows, width);
     }
@@ -117,17 +131,23 @@ void multiply(const product *p) {
 SPECIALIZED void transpose_square(float *to, int64_t to_stride, const float *from, int64_t stride,
                                   int64_t rows, int64_t columns) {
     vec square[LANES];
-    UNROLLED for (int i = 0; i < LANES; i++) square[i] =
-        i < rows ? vec_load_some(from + i * stride, columns) : (vec){0};
-    UNROLLED for (int round = 0; round < __builtin_ctz(LANES); round++) {
+    UNROLLED
+    for (int i = 0; i < LANES; i++)
+        square[i] = i < rows ? vec_load_some(from + i * stride, columns) : (vec){0};
+    UNROLLED
+    for (int round = 0; round < __builtin_ctz(LANES); round++) {
         vec zipped[LANES];
-        UNROLLED for (int64_t i = 0; i < LANES / 2; i++) {
+        UNROLLED
+        for (int64_t i = 0; i < LANES / 2; i++) {
             zipped[2 * i] = __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP_LOW);
             zipped[2 * i + 1] = __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP_HIGH);
         }
-        UNROLLED for (int i = 0; i < LANES; i++) square[i] = zipped[i];
+        UNROLLED
+        for (int i = 0; i < LANES; i++)
+            square[i] = zipped[i];
     }
-    UNROLLED for (int i = 0; i < LANES; i++) {
+    UNROLLED
+    for (int i = 0; i < LANES; i++) {
         if (i < columns)
             vec_store(to + i * to_stride, square[i]);
     }
