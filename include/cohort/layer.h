@@ -74,12 +74,14 @@ typedef enum coh_fan { COH_FAN_IN, COH_FAN_OUT, COH_FAN_AVERAGE } coh_fan;
 typedef struct coh_initializer {
     coh_initializer_kind kind;
     double value;          /* constant */
+    coh_tensor values;     /* constant: an array that broadcasts, in place of the number */
     double minval, maxval; /* uniform; -0.05 and 0.05 if both are zero */
     double mean, stddev;   /* normal and truncated normal; stddev 0.05 */
     double gain;           /* orthogonal and identity; 1 */
     double scale;          /* variance scaling, as are the next two; 1 */
     coh_fan mode;
     coh_initializer_kind distribution; /* COH_TRUNCATED_NORMAL, or either COH_RANDOM_ kind */
+    coh_axes input_axes, output_axes;  /* if both are set, they give the fans */
     int64_t seed; /* unless zero, it alone decides the values, wherever the weight is */
 } coh_initializer;
 

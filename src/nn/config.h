@@ -38,6 +38,7 @@ typedef struct config {
     json_object *json;
     bool writing;
     refusals *refused;
+    void *session;   /* of the model that is being read or written, for layers inside layers */
     char owner[160]; /* for messages: "layer 'dense'" */
     bool taken[CONFIG_MAX_KEYS];
     error_mark start;

@@ -1,4 +1,4 @@
-/* The inside of a layer. A new kind is a layer_class beside its code, and a row in layer_table.c.
+/* The inside of a layer. A kind is a layer_class in its file's family, which layer_table.c lists.
  */
 #ifndef COHORT_NN_LAYER_H
 #define COHORT_NN_LAYER_H
@@ -41,15 +41,31 @@ typedef struct layer_class {
     void (*destroy)(coh_layer *self);
 } layer_class;
 
+typedef struct layer_family {
+    const layer_class *classes;
+    size_t count;
+} layer_family;
+
+/* Makes a file's array of classes known to layer_table.c as NAME_family. */
+#define DEFINE_LAYER_FAMILY(name, classes) \
+    const layer_family name##_family = {classes, COUNT_OF(classes)}
+
+/* The class that a file means by this name, among layers or among ops; NULL if there is none. */
+const layer_class *layer_class_named(const char *name, bool is_op);
+
 typedef struct layer_weight {
     char *name;
     coh_tensor variable;
     coh_initializer initializer;
     coh_regularizer regularizer;
-    unsigned input_axes, output_axes; /* bit sets that give the fans; zero for the usual ones */
     bool trainable;
-    bool in_use; /* loaded, or seen by the user, so never drawn again */
 } layer_weight;
+
+typedef enum weight_state {
+    WEIGHTS_BLANK,
+    WEIGHTS_DRAWN,  /* a later model that holds the layer draws them again */
+    WEIGHTS_IN_USE, /* loaded, run or shown to the user */
+} weight_state;
 
 typedef struct sublayer {
     char *name; /* a group in the weights file, such as "query_dense"; in a model, the layer's */
@@ -60,10 +76,12 @@ struct coh_layer {
     object base;
     const layer_class *type;
     void *options;
-    char *name;
+    char snake_class[64]; /* "max_pooling2d": the stem of its default name and its path in a file */
+    char *name;           /* NULL until it is given one */
+    _Atomic weight_state state;
     bool is_named; /* by the user or a file, rather than after its place */
     bool trainable, is_built;
-    int outputs; /* 1, unless `prepare` or `build` changes it */
+    int outputs; /* 1, unless `prepare` changes it */
     coh_regularizer activity_regularizer;
     json_object *policy;        /* the dtype policy that it was loaded with, to write back */
     LIST(layer_weight) weights; /* in the order of Keras's file */
@@ -84,6 +102,13 @@ struct coh_context {
     uint64_t stream, draws; /* this call's place in the model, and the keys that it has taken */
 };
 
+/* Fills in a zeroed object, whose destructor must call layer_destroy. */
+coh_status layer_init(coh_layer *self, const layer_class *type);
+void layer_destroy(void *layer);
+/* A layer with its class's default options; the scope owns it. */
+coh_layer *layer_blank(const layer_class *type);
+coh_status layer_set_name(coh_layer *self, const char *name);
+coh_status layer_prepare(coh_layer *self);
 /* A layer with a copy of the first `size` bytes of its options, prepared; the scope owns it. */
 coh_layer *layer_new(const layer_class *type, const void *options, size_t size, const char *name,
                      bool trainable, coh_regularizer activity_regularizer);
@@ -116,6 +141,8 @@ coh_status layer_build(coh_layer *self, const coh_spec *inputs, int count);
 coh_status layer_fixed_extent(const coh_spec *input, int axis, int64_t *extent);
 /* Fails unless the input has this rank, with the batch axis. */
 coh_status layer_expect_rank(const coh_shape *input, int rank);
+/* Fails unless the option is at least 1. */
+coh_status layer_expect_positive(const char *option, int64_t value);
 
 /* For `call`. See also coh_context_random_key, and activation.h. */
 

@@ -11,7 +11,7 @@ static inline bool regularizer_is_set(coh_regularizer regularizer) {
 
 coh_status regularizer_check(coh_regularizer regularizer);
 void regularizer_map(config *c, const char *key, coh_regularizer *regularizer);
-/* A scalar, for a regularizer that is set. */
-coh_tensor regularizer_penalty(coh_regularizer regularizer, coh_tensor x);
+/* Summed over the axes, for a regularizer that is set. */
+coh_tensor regularizer_penalty(coh_regularizer regularizer, coh_tensor x, coh_axes axes);
 
 #endif
