@@ -1,0 +1,225 @@
+/* Writing a file so that a failure, a kill or a power cut leaves either the old or the new one. */
+#include "base/file.h"
+
+#include "base/error.h"
+
+#include <cohort/files.h>
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MAX_LINKS = 40, MAX_NAME_ATTEMPTS = 1000 };
+
+typedef struct destination {
+    const char *path; /* as the user gave it */
+    char *place;      /* the same once links are followed */
+    int descriptor;   /* the open file that a path such as /dev/stdout stands for, or -1 */
+    bool exists;
+    struct stat facts;
+} destination;
+
+static bool is_stream(const destination *to) {
+    return to->descriptor >= 0 || (to->exists && !S_ISREG(to->facts.st_mode));
+}
+
+/* /dev/stdout and /dev/fd/N lead to a link that is named after a descriptor. Renaming over the file
+ * behind it would cut off whoever redirected our output there. */
+static int descriptor_behind(const destination *to) {
+    const char *name = file_last_part(to->place);
+    char *end = NULL;
+    const long number = strtol(name, &end, 10);
+    struct stat facts;
+    const bool is_open = to->exists && end != name && !*end && number >= 0 && number <= INT_MAX &&
+                         fstat((int)number, &facts) == 0;
+    return is_open && facts.st_dev == to->facts.st_dev && facts.st_ino == to->facts.st_ino
+               ? (int)number
+               : -1;
+}
+
+/* Unlike realpath, this also follows a link to a file that is yet to be made. */
+static coh_status follow_links(destination *to) {
+    to->place = memory_copy_text(to->path);
+    for (int links = 0; to->place && links < MAX_LINKS; links++) {
+        char target[PATH_MAX];
+        const ssize_t length = readlink(to->place, target, sizeof target - 1);
+        if (length < 0)
+            break;
+        to->descriptor = descriptor_behind(to);
+        if (to->descriptor >= 0)
+            break;
+        target[length] = '\0';
+        char *next = target[0] == '/' ? memory_copy_text(target) : file_beside(to->place, target);
+        memory_free(to->place);
+        to->place = next;
+    }
+    return to->place ? COH_OK : COH_ERROR_MEMORY;
+}
+
+/* The caller frees `place`, also after a failure. */
+static coh_status find_destination(const char *path, destination *to) {
+    *to = (destination){.path = path, .descriptor = -1};
+    TRY(file_check_path(path));
+    to->exists = stat(path, &to->facts) == 0;
+    if (!to->exists && errno != ENOENT)
+        return file_fail(path, "write it");
+    if (to->exists && S_ISDIR(to->facts.st_mode))
+        return coh_fail(COH_ERROR_IO, "%s: cannot write it: it is a folder", path);
+    TRY(follow_links(to));
+    /* A rename would replace even a file that its owner has protected. */
+    if (to->exists && to->descriptor < 0 && faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0)
+        return file_fail(path, "write it");
+    return COH_OK;
+}
+
+/* Some file systems have no permissions, which is no reason to fail. */
+static void inherit_access(int descriptor, const struct stat *old) {
+    /* Only root can give a file away, but others may still keep its group. */
+    const bool same_group = fchown(descriptor, old->st_uid, old->st_gid) == 0 ||
+                            fchown(descriptor, (uid_t)-1, old->st_gid) == 0;
+    fchmod(descriptor, old->st_mode & (same_group ? 0777 : 0707));
+}
+
+/* Gives a descriptor and a path to free, or -1 and NULL. */
+static int create_temporary(const destination *to, char **temporary) {
+    static atomic_uint made;
+    int descriptor = -1;
+    *temporary = NULL;
+    for (int attempt = 0; attempt < MAX_NAME_ATTEMPTS; attempt++) {
+        char name[64];
+        snprintf(name, sizeof name, ".cohort-%ld-%u.tmp", (long)getpid(),
+                 atomic_fetch_add(&made, 1));
+        memory_free(*temporary);
+        *temporary = file_beside(to->place, name);
+        if (!*temporary)
+            return -1;
+        descriptor =
+            open(*temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, to->exists ? 0600 : 0666);
+        if (descriptor >= 0 || errno != EEXIST)
+            break;
+    }
+    if (descriptor < 0) {
+        file_fail(to->path, "create a file in its folder");
+        memory_free(*temporary);
+        *temporary = NULL;
+    } else if (to->exists) {
+        inherit_access(descriptor, &to->facts);
+    }
+    return descriptor;
+}
+
+static coh_status write_and_close(const destination *to, int descriptor, file_writer write,
+                                  void *context) {
+    FILE *stream = fdopen(descriptor, "wb");
+    if (!stream) {
+        const coh_status status = file_fail(to->path, "write it");
+        close(descriptor);
+        return status;
+    }
+    coh_status status = write(stream, context);
+    if (status == COH_OK && (fflush(stream) != 0 || ferror(stream)))
+        status = file_fail(to->path, "write it");
+    if (status == COH_OK && !is_stream(to) && fsync(descriptor) != 0 && errno != EINVAL)
+        status = file_fail(to->path, "sync it");
+    if (fclose(stream) != 0 && status == COH_OK)
+        status = file_fail(to->path, "write it");
+    return status;
+}
+
+static coh_status write_directly(const destination *to, file_writer write, void *context) {
+    if (to->descriptor == STDOUT_FILENO)
+        fflush(stdout);
+    const int descriptor = to->descriptor >= 0 ? fcntl(to->descriptor, F_DUPFD_CLOEXEC, 0)
+                                               : open(to->path, O_WRONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return file_fail(to->path, "write it");
+    return write_and_close(to, descriptor, write, context);
+}
+
+/* Makes the rename last. The new file is whole either way, and not every folder can be synced. */
+static void sync_folder(const char *folder) {
+    const int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor >= 0) {
+        fsync(descriptor);
+        close(descriptor);
+    }
+}
+
+static coh_status move_into_place(const destination *to, char *temporary) {
+    if (rename(temporary, to->place) != 0) {
+        /* The file is complete and may have taken hours to compute, so it stays. */
+        char action[PATH_MAX];
+        const int cause = errno;
+        snprintf(action, sizeof action, "replace it, so the new file stays at %s", temporary);
+        errno = cause;
+        return file_fail(to->path, action);
+    }
+    /* The temporary name starts with a dot: cutting it after that leaves its folder's path. */
+    temporary[file_last_part(temporary) - temporary + 1] = '\0';
+    sync_folder(temporary);
+    return COH_OK;
+}
+
+static coh_status write_and_rename(const destination *to, file_writer write, void *context) {
+    char *temporary = NULL;
+    const int descriptor = create_temporary(to, &temporary);
+    if (descriptor < 0)
+        return error_pending();
+    coh_status status = write_and_close(to, descriptor, write, context);
+    if (status == COH_OK)
+        status = move_into_place(to, temporary);
+    else
+        unlink(temporary);
+    memory_free(temporary);
+    return status;
+}
+
+coh_status file_replace_with(const char *path, file_writer write, void *context) {
+    destination to;
+    coh_status status = find_destination(path, &to);
+    if (status == COH_OK)
+        status = is_stream(&to) ? write_directly(&to, write, context)
+                                : write_and_rename(&to, write, context);
+    memory_free(to.place);
+    return status;
+}
+
+typedef struct byte_range {
+    const void *data;
+    size_t size;
+} byte_range;
+
+static coh_status write_range(FILE *stream, void *context) {
+    const byte_range *range = context;
+    if (range->size)
+        fwrite(range->data, 1, range->size, stream);
+    return COH_OK;
+}
+
+coh_status file_replace(const char *path, const void *data, size_t size) {
+    return file_replace_with(path, write_range, &(byte_range){data, size});
+}
+
+static coh_status try_temporary(const destination *to) {
+    char *temporary = NULL;
+    const int descriptor = create_temporary(to, &temporary);
+    if (descriptor < 0)
+        return error_pending();
+    close(descriptor);
+    unlink(temporary);
+    memory_free(temporary);
+    return COH_OK;
+}
+
+coh_status coh_check_writable(const char *path) {
+    destination to;
+    coh_status status = find_destination(path, &to);
+    if (status == COH_OK && !is_stream(&to))
+        status = try_temporary(&to);
+    memory_free(to.place);
+    return status;
+}
