@@ -11,7 +11,7 @@ typedef struct reader reader;
 
 /* The first member of each kind of reader. */
 struct reader {
-    /* Sets `got` to less than `size` only at the end. */
+    /* Sets `got` to zero only at the end. `size` is positive and fits an int. */
     coh_status (*read)(reader *self, void *to, size_t size, size_t *got);
     void (*close)(reader *self); /* releases the parts, not the struct itself */
     char *name;                  /* for messages */
@@ -20,12 +20,16 @@ struct reader {
     bool limit_is_size;
 };
 
+/* For the makers: takes over `name`, which may be NULL after a failure. `size` is the struct's. */
+void *reader_new(size_t size, char *name, coh_status (*read)(reader *, void *, size_t, size_t *),
+                 void (*close)(reader *));
+
 /* Decompresses the file if it is gzipped. */
 reader *reader_open(const char *path);
 /* Accepts NULL. */
 void reader_close(reader *self);
 
-/* Reads up to `size` bytes. */
+/* Reads `size` bytes, or all that are left. */
 coh_status reader_some(reader *self, void *to, size_t size, size_t *got);
 /* Reads exactly `size` bytes, which `what` names if they are not all there. */
 coh_status reader_exact(reader *self, void *to, size_t size, const char *what);

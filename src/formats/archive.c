@@ -1,0 +1,177 @@
+#include "formats/archive.h"
+
+#include "base/error.h"
+#include "base/file.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <zip.h>
+
+struct archive {
+    zip_t *zip;
+    char *path;
+    uint64_t size;
+};
+
+typedef struct member_reader {
+    reader base;
+    zip_file_t *file;
+} member_reader;
+
+bool archive_recognise(const void *start, size_t size) {
+    return size >= 4 && (memcmp(start, "PK\3\4", 4) == 0 || memcmp(start, "PK\5\6", 4) == 0);
+}
+
+static coh_status status_of(const zip_error_t *error) {
+    switch (zip_error_code_zip(error)) {
+    case ZIP_ER_MEMORY:
+        return COH_ERROR_MEMORY;
+    case ZIP_ER_READ:
+        return COH_ERROR_IO;
+    default:
+        return COH_ERROR_DATA;
+    }
+}
+
+static coh_status fail_open(const archive *self, zip_error_t *error) {
+    if (zip_error_code_zip(error) != ZIP_ER_NOZIP)
+        return coh_fail(status_of(error), "%s: cannot read the zip archive's directory: %s",
+                        self->path, zip_error_strerror(error));
+    char start[4];
+    size_t size = 0;
+    TRY(file_read_start(self->path, start, sizeof start, &size));
+    if (!archive_recognise(start, size))
+        return coh_fail(COH_ERROR_DATA, "%s: not a zip archive", self->path);
+    return coh_fail(COH_ERROR_DATA,
+                    "%s: cut short or damaged: the zip archive ends at byte %" PRIu64
+                    " without its directory",
+                    self->path, self->size);
+}
+
+static coh_status open_zip(archive *self) {
+    FILE *stream = file_open(self->path, &self->size);
+    if (!stream)
+        return error_pending();
+    zip_error_t error;
+    zip_error_init(&error);
+    /* The source closes the stream. */
+    zip_source_t *source = zip_source_filep_create(stream, 0, -1, &error);
+    self->zip = source ? zip_open_from_source(source, ZIP_RDONLY, &error) : NULL;
+    const coh_status status = self->zip ? COH_OK : fail_open(self, &error);
+    if (!source)
+        fclose(stream);
+    else if (!self->zip)
+        zip_source_free(source);
+    zip_error_fini(&error);
+    return status;
+}
+
+archive *archive_open(const char *path) {
+    archive *self = file_check_path(path) == COH_OK ? memory_new(1, sizeof *self) : NULL;
+    if (!self)
+        return NULL;
+    self->path = memory_copy_text(path);
+    if (self->path && open_zip(self) == COH_OK)
+        return self;
+    archive_close(self);
+    return NULL;
+}
+
+void archive_close(archive *self) {
+    if (!self)
+        return;
+    if (self->zip)
+        zip_discard(self->zip);
+    memory_free(self->path);
+    memory_free(self);
+}
+
+int64_t archive_count(const archive *self) {
+    return zip_get_num_entries(self->zip, 0);
+}
+
+const char *archive_name(const archive *self, int64_t index) {
+    const char *name = zip_get_name(self->zip, index, 0);
+    return name ? name : "";
+}
+
+bool archive_has(const archive *self, const char *name) {
+    return zip_name_locate(self->zip, name, 0) >= 0;
+}
+
+static coh_status read_member(reader *base, void *to, size_t size, size_t *got) {
+    zip_file_t *file = ((member_reader *)base)->file;
+    const zip_int64_t count = zip_fread(file, to, size);
+    if (count < 0)
+        return coh_fail(status_of(zip_file_get_error(file)), "%s: damaged: %s", base->name,
+                        zip_file_strerror(file));
+    *got = count;
+    return COH_OK;
+}
+
+static void close_member(reader *base) {
+    zip_file_t *file = ((member_reader *)base)->file;
+    if (file)
+        zip_fclose(file);
+}
+
+static coh_status check_member(const archive *self, const zip_stat_t *facts, const char *name) {
+    if (facts->encryption_method != ZIP_EM_NONE)
+        return coh_fail(COH_ERROR_UNSUPPORTED, "%s: is encrypted", name);
+    if (facts->comp_method != ZIP_CM_STORE && facts->comp_method != ZIP_CM_DEFLATE)
+        return coh_fail(COH_ERROR_UNSUPPORTED,
+                        "%s: has zip compression method %d; only deflate and none can be read",
+                        name, facts->comp_method);
+    const uint64_t ratio = facts->comp_method == ZIP_CM_STORE ? 1 : DEFLATE_MAX_RATIO;
+    if (facts->comp_size > self->size || facts->size > facts->comp_size * ratio)
+        return coh_fail(COH_ERROR_DATA,
+                        "%s: damaged: claims %" PRIu64 " bytes, packed into %" PRIu64
+                        ", in an archive of %" PRIu64,
+                        name, facts->size, facts->comp_size, self->size);
+    return COH_OK;
+}
+
+static coh_status start_member(archive *self, const char *name, member_reader *member) {
+    zip_stat_t facts;
+    if (zip_stat(self->zip, name, 0, &facts) != 0)
+        return coh_fail(COH_ERROR_DATA, "%s: the archive has no %s", self->path, name);
+    TRY(check_member(self, &facts, member->base.name));
+    member->base.limit = facts.size;
+    member->base.limit_is_size = true;
+    member->file = zip_fopen_index(self->zip, facts.index, 0);
+    if (!member->file)
+        return coh_fail(status_of(zip_get_error(self->zip)), "%s: damaged: %s", member->base.name,
+                        zip_strerror(self->zip));
+    return COH_OK;
+}
+
+reader *archive_reader(archive *self, const char *name) {
+    member_reader *member = reader_new(sizeof *member, memory_format("%s: %s", self->path, name),
+                                       read_member, close_member);
+    if (!member)
+        return NULL;
+    if (start_member(self, name, member) == COH_OK)
+        return &member->base;
+    reader_close(&member->base);
+    return NULL;
+}
+
+char *archive_read(archive *self, const char *name, size_t *size) {
+    reader *member = archive_reader(self, name);
+    if (!member)
+        return NULL;
+    const error_mark mark = error_mark_now();
+    *size = member->limit;
+    char *bytes = bulk_new(*size + 1);
+    if (!bytes) {
+        error_add_context(mark, "%s", member->name);
+    } else if (reader_exact(member, bytes, *size, "its data") == COH_OK &&
+               reader_finish(member) == COH_OK) {
+        bytes[*size] = '\0';
+    } else {
+        bulk_free(bytes, *size + 1);
+        bytes = NULL;
+    }
+    reader_close(member);
+    return bytes;
+}

@@ -1,0 +1,107 @@
+#include "base/error.h"
+#include "base/file.h"
+#include "tensor/tensor.h"
+
+#include <cohort/files.h>
+
+#include <inttypes.h>
+#include <locale.h>
+#include <string.h>
+
+/* A tensor as columns. */
+typedef struct block {
+    const char *name;
+    coh_dtype dtype;
+    const void *data;
+    int64_t width;
+} block;
+
+typedef struct table {
+    block *blocks;
+    int count;
+    int64_t rows;
+} table;
+
+static void write_title(FILE *stream, const block *part, int64_t column) {
+    const bool quoted = strpbrk(part->name, ",\"\r\n") != NULL;
+    fputs(quoted ? "\"" : "", stream);
+    /* A spreadsheet would run a cell that starts like this as a formula. */
+    if (strspn(part->name, "=+-@\t\r"))
+        fputc('\'', stream);
+    for (const char *at = part->name; *at; at++) {
+        if (*at == '"')
+            fputc('"', stream);
+        fputc(*at, stream);
+    }
+    if (part->width > 1)
+        fprintf(stream, "_%" PRId64, column);
+    fputs(quoted ? "\"" : "", stream);
+}
+
+static void write_cell(FILE *stream, const block *part, int64_t index) {
+    /* Bools are written as 0 and 1, which any reader of numbers takes. */
+    const coh_dtype dtype = part->dtype == COH_BOOL ? COH_UINT8 : part->dtype;
+    fputs(describe_element(dtype, part->data, index).text, stream);
+}
+
+/* Row -1 is the header. */
+static void write_line(FILE *stream, const table *self, int64_t row) {
+    const char *separator = "";
+    for (const block *part = self->blocks; part < self->blocks + self->count; part++) {
+        for (int64_t column = 0; column < part->width; column++) {
+            fputs(separator, stream);
+            separator = ",";
+            if (row < 0)
+                write_title(stream, part, column);
+            else
+                write_cell(stream, part, row * part->width + column);
+        }
+    }
+    fputc('\n', stream);
+}
+
+static coh_status write_table(FILE *stream, void *context) {
+    const table *self = context;
+    const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!plain)
+        return coh_fail(COH_ERROR_MEMORY, "out of memory: cannot switch to the C locale");
+    const locale_t callers = uselocale(plain);
+    for (int64_t row = self->blocks[0].name ? -1 : 0; row < self->rows && !ferror(stream); row++)
+        write_line(stream, self, row);
+    uselocale(callers);
+    freelocale(plain);
+    return COH_OK;
+}
+
+static coh_status add_block(table *self, const char *name, coh_tensor x) {
+    const void *data = coh_data(x);
+    if (!data)
+        return error_pending();
+    const coh_shape shape = coh_shape_of(x);
+    const int64_t rows = shape.rank ? shape.dims[0] : 1;
+    if (self->count && rows != self->rows)
+        return coh_fail(COH_ERROR_SHAPE,
+                        "save_csv: tensor %d has %" PRId64 " rows, but the first has %" PRId64,
+                        self->count, rows, self->rows);
+    self->rows = rows;
+    self->blocks[self->count++] =
+        (block){name, coh_dtype_of(x), data, shape_span(&shape, 1, shape.rank)};
+    return COH_OK;
+}
+
+coh_status coh_save_csv(const char *path, const char *const *names, const coh_tensor *tensors,
+                        int count) {
+    if (!tensors)
+        return error_invalid("the list of tensors");
+    if (count < 1)
+        return coh_fail(COH_ERROR_ARGUMENT, "save_csv: needs at least one tensor, not %d", count);
+    table self = {.blocks = memory_new(count, sizeof(block))};
+    coh_status status = self.blocks ? COH_OK : COH_ERROR_MEMORY;
+    for (int i = 0; status == COH_OK && i < count; i++)
+        status = names && !names[i] ? error_invalid("a column's name")
+                                    : add_block(&self, names ? names[i] : NULL, tensors[i]);
+    if (status == COH_OK)
+        status = file_replace_with(path, write_table, &self);
+    memory_free(self.blocks);
+    return status;
+}
