@@ -118,10 +118,10 @@ COH_API int64_t coh_dataset_batch_size(const coh_dataset *dataset);
 COH_API const char *coh_dataset_description(const coh_dataset *dataset);
 COH_API int coh_dataset_columns(const coh_dataset *dataset);
 /* Empty for a column without a name. */
-COH_API const char *coh_column_name(const coh_dataset *dataset, int column);
-COH_API coh_role coh_column_role(const coh_dataset *dataset, int column);
+COH_API const char *coh_column_name(const coh_dataset *dataset, int index);
+COH_API coh_role coh_column_role(const coh_dataset *dataset, int index);
 /* If the dataset is batched, the first extent is COH_BATCH. */
-COH_API coh_spec coh_column_spec(const coh_dataset *dataset, int column);
+COH_API coh_spec coh_column_spec(const coh_dataset *dataset, int index);
 
 /* Finds the columns for a model with these input and output names. `columns` gets one index for
  * each input, then one for each output's target, then one for each output's sample weights, which

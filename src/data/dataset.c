@@ -1,0 +1,173 @@
+#include "data/dataset.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+
+#include <string.h>
+
+static void destroy_schema(void *pointer) {
+    schema *self = pointer;
+    for (int i = 0; i < self->count; i++) {
+        memory_free(self->columns[i].name);
+        coh_object_release(self->columns[i].values);
+    }
+}
+
+schema *schema_new(int count) {
+    if (count < 1 || count > COH_MAX_COLUMNS) {
+        coh_fail(COH_ERROR_ARGUMENT, "a dataset has 1 to %d columns, not %d", COH_MAX_COLUMNS,
+                 count);
+        return NULL;
+    }
+    schema *self = object_new(sizeof *self + count * sizeof(column), destroy_schema);
+    if (self)
+        self->count = count;
+    return self;
+}
+
+coh_status schema_label(schema *self, int index, coh_role role, const char *name) {
+    name = name ? name : "";
+    if ((unsigned)role > COH_ROLE_WEIGHT)
+        return coh_fail(COH_ERROR_ARGUMENT, "column %d: %d is not a role", index, (int)role);
+    if (role == COH_ROLE_BY_NAME && !*name)
+        return coh_fail(COH_ERROR_ARGUMENT, "column %d needs a role or a name", index);
+    for (int i = 0; *name && i < index; i++)
+        if (self->columns[i].role == role && strcmp(self->columns[i].name, name) == 0)
+            return coh_fail(COH_ERROR_DATA, "two columns are named \"%s\"", name);
+    self->columns[index].role = role;
+    self->columns[index].name = memory_copy_text(name);
+    return self->columns[index].name ? COH_OK : COH_ERROR_MEMORY;
+}
+
+column_text describe_column(const column *self) {
+    static const char *const roles[] = {
+        [COH_ROLE_BY_NAME] = "array",
+        [COH_ROLE_INPUT] = "input",
+        [COH_ROLE_TARGET] = "target",
+        [COH_ROLE_WEIGHT] = "sample weight",
+    };
+    column_text result;
+    if (*self->name)
+        snprintf(result.text, sizeof result.text, "the %s \"%.128s\"", roles[self->role],
+                 self->name);
+    else
+        snprintf(result.text, sizeof result.text, "the %s", roles[self->role]);
+    return result;
+}
+
+tensor *column_new_rows(const column *self, int64_t rows) {
+    const coh_shape shape = shape_insert(&self->row.shape, 0, rows);
+    return tensor_new(self->row.dtype, &shape);
+}
+
+tensor *column_view(const column *self, storage *values, int64_t first, const coh_shape *shape) {
+    const size_t bytes = shape_count(shape) * coh_dtype_size(self->row.dtype);
+    storage *part = storage_view(values, first * column_row_bytes(self), bytes);
+    tensor *view =
+        part ? tensor_over(TENSOR_PLAIN, &(coh_spec){self->row.dtype, *shape}, part) : NULL;
+    coh_object_release(part);
+    return view;
+}
+
+coh_status schema_take_row(const schema *self, const coh_tensor *stacked, int64_t row,
+                           coh_tensor *element) {
+    for (int i = 0; i < self->count; i++) {
+        const column *part = &self->columns[i];
+        const tensor *whole = tensor_get(stacked[i]);
+        const tensor *view =
+            whole ? column_view(part, whole->storage, row, &part->row.shape) : NULL;
+        if (!view)
+            return error_pending();
+        element[i] = view->handle;
+    }
+    return COH_OK;
+}
+
+static void destroy_dataset(void *pointer) {
+    coh_dataset *self = pointer;
+    coh_object_release(self->input);
+    coh_object_release(self->schema);
+    coh_object_release(self->function);
+    memory_free(self->description);
+}
+
+static bool is_given(const coh_dataset *dataset) {
+    if (!dataset)
+        error_invalid("a dataset");
+    return dataset != NULL;
+}
+
+coh_dataset *dataset_after(coh_dataset *input, const stage *kind) {
+    coh_dataset *self =
+        is_given(input) ? scope_adopt(object_new(sizeof *self, destroy_dataset)) : NULL;
+    if (!self)
+        return NULL;
+    self->stage = kind;
+    self->input = coh_object_keep(input);
+    self->schema = coh_object_keep(input->schema);
+    self->cardinality = input->cardinality;
+    self->batch_size = input->batch_size;
+    return self;
+}
+
+coh_dataset *dataset_source(const stage *kind, schema *columns, const char *description) {
+    coh_dataset *self = columns ? scope_adopt(object_new(sizeof *self, destroy_dataset)) : NULL;
+    if (!self) {
+        coh_object_release(columns);
+        return NULL;
+    }
+    self->stage = kind;
+    self->schema = columns;
+    self->description = memory_copy_text(description);
+    return self->description ? self : NULL;
+}
+
+int64_t coh_dataset_cardinality(const coh_dataset *dataset) {
+    return is_given(dataset) ? dataset->cardinality : 0;
+}
+
+int64_t coh_dataset_batch_size(const coh_dataset *dataset) {
+    return is_given(dataset) ? dataset->batch_size : 0;
+}
+
+const char *coh_dataset_description(const coh_dataset *dataset) {
+    if (!is_given(dataset))
+        return "";
+    while (dataset->input)
+        dataset = dataset->input;
+    return dataset->description;
+}
+
+int coh_dataset_columns(const coh_dataset *dataset) {
+    return is_given(dataset) ? dataset->schema->count : 0;
+}
+
+static const column *column_at(const coh_dataset *dataset, int index) {
+    if (!is_given(dataset))
+        return NULL;
+    if (index >= 0 && index < dataset->schema->count)
+        return &dataset->schema->columns[index];
+    coh_fail(COH_ERROR_ARGUMENT, "%s has no column %d, only 0 to %d",
+             coh_dataset_description(dataset), index, dataset->schema->count - 1);
+    return NULL;
+}
+
+const char *coh_column_name(const coh_dataset *dataset, int index) {
+    const column *found = column_at(dataset, index);
+    return found ? found->name : "";
+}
+
+coh_role coh_column_role(const coh_dataset *dataset, int index) {
+    const column *found = column_at(dataset, index);
+    return found ? found->role : COH_ROLE_BY_NAME;
+}
+
+coh_spec coh_column_spec(const coh_dataset *dataset, int index) {
+    const column *found = column_at(dataset, index);
+    if (!found)
+        return (coh_spec){0};
+    coh_spec spec = found->row;
+    if (dataset->batch_size)
+        spec.shape = shape_insert(&spec.shape, 0, COH_BATCH);
+    return spec;
+}

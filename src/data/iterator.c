@@ -1,0 +1,114 @@
+#include "data/dataset.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/options.h"
+
+#include <inttypes.h>
+
+struct coh_iterator {
+    object base;
+    coh_dataset *dataset;
+    storage *positions; /* those of one element, then the cursors' buffers */
+    cursor cursors[];   /* from the last stage to the source */
+};
+
+DEFINE_OPTIONS(iterate, .epoch = 0);
+
+void cursor_start(cursor *self, uint64_t epoch) {
+    for (; self; self = self->input) {
+        self->epoch = epoch;
+        self->drawn = 0;
+        if (self->dataset->stage->start) {
+            self->dataset->stage->start(self);
+            return;
+        }
+    }
+}
+
+int64_t cursor_draw(cursor *self, int64_t *positions) {
+    while (!self->dataset->stage->draw)
+        self = self->input;
+    return self->dataset->stage->draw(self, positions);
+}
+
+coh_status dataset_read(const coh_dataset *self, const int64_t *positions, int64_t rows,
+                        coh_tensor *values) {
+    while (!self->stage->read)
+        self = self->input;
+    return self->stage->read(self, positions, rows, values);
+}
+
+static void destroy(void *pointer) {
+    coh_iterator *self = pointer;
+    coh_object_release(self->dataset);
+    coh_object_release(self->positions);
+}
+
+static storage *allocate_positions(const coh_dataset *dataset) {
+    double count = (double)dataset_width(dataset);
+    for (const coh_dataset *part = dataset; part; part = part->input)
+        count += (double)part->buffer_size * (double)dataset_width(part);
+    const error_mark mark = error_mark_now();
+    storage *positions = NULL;
+    if (count > (double)SHAPE_MAX_ELEMENTS)
+        coh_fail(COH_ERROR_MEMORY, "they are too large for any memory");
+    else
+        positions = storage_new((size_t)count * sizeof(int64_t));
+    error_add_context(mark, "%s: its batches and shuffle buffers",
+                      coh_dataset_description(dataset));
+    return positions;
+}
+
+static void link_cursors(coh_iterator *self) {
+    int64_t *room = (int64_t *)self->positions->data + dataset_width(self->dataset);
+    cursor *at = self->cursors;
+    for (const coh_dataset *part = self->dataset; part; part = part->input, at++) {
+        *at = (cursor){.dataset = part, .input = part->input ? at + 1 : NULL, .buffer = room};
+        room += part->buffer_size * dataset_width(part);
+    }
+}
+
+coh_iterator *coh_iterate_with(coh_dataset *dataset, const coh_iterate_options *options) {
+    if (!dataset) {
+        error_invalid("a dataset");
+        return NULL;
+    }
+    const int64_t epoch = iterate_options(options).epoch;
+    if (epoch < 0) {
+        coh_fail(COH_ERROR_ARGUMENT, "iterate: epochs count from 0, not %" PRId64, epoch);
+        return NULL;
+    }
+    size_t stages = 0;
+    for (const coh_dataset *part = dataset; part; part = part->input)
+        stages++;
+    coh_iterator *self = scope_adopt(object_new(sizeof *self + stages * sizeof(cursor), destroy));
+    if (!self)
+        return NULL;
+    self->dataset = coh_object_keep(dataset);
+    self->positions = allocate_positions(dataset);
+    if (!self->positions)
+        return NULL;
+    link_cursors(self);
+    cursor_start(self->cursors, epoch);
+    return self;
+}
+
+static coh_status read_next(coh_iterator *self, coh_tensor *element) {
+    const coh_dataset *dataset = self->dataset;
+    int64_t *positions = self->positions->data;
+    const int64_t rows = cursor_draw(self->cursors, positions);
+    if (!rows)
+        return COH_END;
+    TRY(dataset_read(dataset, positions, rows, element));
+    return dataset->batch_size ? COH_OK : schema_take_row(dataset->schema, element, 0, element);
+}
+
+coh_status coh_next(coh_iterator *iterator, coh_tensor *element) {
+    if (!iterator || !element)
+        return error_invalid(iterator ? "the place for an element" : "an iterator");
+    const coh_status status = read_next(iterator, element);
+    for (int i = 0; status != COH_OK && i < iterator->dataset->schema->count; i++)
+        element[i] = INVALID_TENSOR;
+    return status;
+}

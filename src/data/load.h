@@ -1,0 +1,28 @@
+/* The kinds of file and folder that coh_load reads. */
+#ifndef COHORT_DATA_LOAD_H
+#define COHORT_DATA_LOAD_H
+
+#include "data/dataset.h"
+
+typedef enum data_split { SPLIT_TRAIN, SPLIT_VALIDATION, SPLIT_TEST, SPLIT_COUNT } data_split;
+
+typedef struct data_format {
+    /* Looks at a file's first bytes, after gzip. NULL for a folder. */
+    bool (*recognise)(const void *start, size_t size);
+    /* Marks the splits that there are, at least one. NULL if all is for training. */
+    coh_status (*list_splits)(const char *path, bool has[SPLIT_COUNT]);
+    coh_dataset *(*load)(const char *path, data_split split);
+} data_format;
+
+extern const data_format idx_folder_format, idx_file_format, npy_format, npz_format;
+
+/* The split that a word in a name stands for, such as "val" or "t10k"; SPLIT_COUNT if none. */
+data_split split_named(const char *word, size_t length);
+
+/* `inputs` may be NULL after a failure. */
+static inline coh_dataset *dataset_of_inputs(const tensor *inputs, const char *path) {
+    return inputs ? dataset_of_columns(&(coh_column){COH_ROLE_INPUT, NULL, inputs->handle}, 1, path)
+                  : NULL;
+}
+
+#endif
