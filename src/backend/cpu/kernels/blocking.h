@@ -77,6 +77,12 @@ static inline int64_t window_reach(const window_axis *axis, int64_t outputs) {
     return (outputs - 1) * axis->stride + (axis->taps - 1) * axis->dilation + 1;
 }
 
+/* The input positions, without padding, that these outputs' windows stretch over. */
+static inline span inputs_under(const window_axis *axis, span outputs) {
+    const int64_t first = outputs.first * axis->stride - axis->padding;
+    return span_clip(first, first + window_reach(axis, outputs.count), (span){0, axis->input});
+}
+
 /* The output positions whose windows stretch over any of these input positions. */
 static inline span windows_over(const window_axis *axis, span inputs) {
     const int64_t lowest = inputs.first + axis->padding - window_reach(axis, 1) + 1;

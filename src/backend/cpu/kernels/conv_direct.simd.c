@@ -109,6 +109,21 @@ static const float *windows_open(const windows *w, const patch *box, int thread)
     return of_thread(w->copy, thread);
 }
 
+/* Starts to fetch the input of the patch after this one, and that patch's `gradient` if given. */
+static void look_past_patch(lookahead *ahead, const windows *w, int64_t index, int64_t work,
+                            const float *gradient) {
+    const conv_problem *p = w->problem;
+    lookahead_begin(ahead, work);
+    if (index + 1 == w->grid.count)
+        return;
+    const patch next = patch_at(&w->grid, index + 1);
+    lookahead_add(ahead, region_under(w->input, p->in_channels, &p->window, &next));
+    if (gradient)
+        lookahead_add(ahead,
+                      region_of_run(gradient + patch_first_pixel(&w->grid, &next) * p->out_channels,
+                                    patch_pixels(&next) * p->out_channels));
+}
+
 /* Depthwise counterpart of multiply(), in which every column has an `a` of its own:
  * c(i, j) is the sum over k of a[row_at[i] + depth_at[k] + j] * b(k, j), with b in place. */
 enum { DEPTHWISE_ROWS = 9 };
@@ -170,6 +185,8 @@ static void forward_patch(void *context, int64_t index, int thread) {
     const conv_problem *p = w->problem;
     const patch box = patch_at(&w->grid, index);
     float *output = of_thread(j->output, thread);
+    lookahead ahead;
+    look_past_patch(&ahead, w, index, patch_pixels(&box) * p->out_channels * conv_depth(p), NULL);
     product part = {.rows = patch_pixels(&box),
                     .columns = p->out_channels,
                     .depth = conv_depth(p),
@@ -178,7 +195,8 @@ static void forward_patch(void *context, int64_t index, int thread) {
                     .depth_at = w->term_at,
                     .b = panels_in_place(j->filter, p->out_channels),
                     .c = output,
-                    .c_stride = p->out_channels};
+                    .c_stride = p->out_channels,
+                    .ahead = &ahead};
     if (conv_is_depthwise(p)) {
         multiply_depthwise(&part);
     } else {
@@ -243,6 +261,9 @@ static void filter_block(void *context, int64_t index, int thread) {
     for (int64_t i = patches.first; i < span_end(patches); i++) {
         const patch box = patch_at(&w->grid, i);
         const float *input = windows_open(w, &box, thread);
+        lookahead ahead;
+        look_past_patch(&ahead, w, i, groups * rows.count * columns.count * patch_pixels(&box),
+                        j->gradient);
         for (int64_t group = 0; group < groups; group++) {
             const int64_t column = group * (channels / groups) + columns.first;
             const float *gradient =
@@ -257,7 +278,8 @@ static void filter_block(void *context, int64_t index, int thread) {
                             .c = j->sums.values + slice * j->sums.size + rows.first * channels +
                                  column,
                             .c_stride = channels,
-                            .accumulate = i > patches.first};
+                            .accumulate = i > patches.first,
+                            .ahead = &ahead};
             if (conv_is_depthwise(p)) {
                 part.a += column;
                 multiply_depthwise(&part);

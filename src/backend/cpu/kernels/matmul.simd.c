@@ -7,6 +7,7 @@
 
 enum {
     MAX_ROWS = 40 * TILE_ROWS,
+    STREAM_FLOATS = 512 * 1024,
     STEP_DEPTH = 256,         /* the terms of a and b that are copied at a time */
     KEPT_FLOATS = 128 * 1024, /* the most of b that stays packed from task to task */
     HOT_FLOATS = 12 * 1024,   /* a block of results that reaches the sink from a near cache */
@@ -21,7 +22,9 @@ typedef struct job {
     int threads;
     int64_t slice_depth, slices; /* no slices unless some share is deeper than one */
     int64_t rows, columns;       /* of a block */
-    int64_t row_blocks, column_blocks;
+    int64_t row_blocks, column_blocks, tasks;
+    bool shallow; /* all of k fits in one packed block of b */
+    bool streams; /* the operands are too large to be in a near cache */
     bool copy_a;
     b_access b_access;
     int64_t row_at[MAX_ROWS], depth_at[STEP_DEPTH];
@@ -33,40 +36,54 @@ typedef struct job {
 typedef struct task {
     int thread;
     const float *a, *b; /* this product's */
-    span rows, columns;
-    panels whole_b; /* unless it is packed by step */
+    span rows, columns, depth;
+    int64_t strip;    /* names the columns of b */
+    int64_t first;    /* the block's place in the result, or among the partial sums */
+    panels whole_b;   /* unless it is packed by step */
+    lookahead *ahead; /* or NULL */
 } task;
 
+static region region_of_matrix(const float *values, int64_t stride, span rows, span columns) {
+    return (region){values + rows.first * stride + columns.first, rows.count, columns.count,
+                    stride};
+}
+
+static region region_of_a(const job *j, const task *t, span depth) {
+    return j->problem.transpose_a ? region_of_matrix(t->a, j->problem.m, depth, t->rows)
+                                  : region_of_matrix(t->a, j->problem.k, t->rows, depth);
+}
+
+static region region_of_b(const job *j, const task *t, span depth) {
+    return j->problem.transpose_b ? region_of_matrix(t->b, j->problem.k, t->columns, depth)
+                                  : region_of_matrix(t->b, j->problem.n, depth, t->columns);
+}
+
 static const float *a_of_step(const job *j, const task *t, span depth) {
-    const matmul_problem *p = &j->problem;
-    const span outer = p->transpose_a ? depth : t->rows, inner = p->transpose_a ? t->rows : depth;
-    const int64_t stride = p->transpose_a ? p->m : p->k;
-    const float *from = t->a + outer.first * stride + inner.first;
+    const region from = region_of_a(j, t, depth);
     if (!j->copy_a)
-        return from;
+        return from.first;
     float *copy = of_thread(j->a_copy, t->thread);
-    for (int64_t i = 0; i < outer.count; i++)
-        floats_copy(copy + i * j->a_copy_stride, from + i * stride, inner.count);
+    const int64_t stride = j->a_copy_stride;
+    for (int64_t i = 0; i < from.rows; i++)
+        floats_copy(copy + i * stride, from.first + i * from.stride, from.length);
     return copy;
 }
 
 static panels pack_b(const job *j, const task *t, span depth) {
-    const matmul_problem *p = &j->problem;
-    const float *from = p->transpose_b ? t->b + t->columns.first * p->k + depth.first
-                                       : t->b + depth.first * p->n + t->columns.first;
-    return panels_pack(of_thread(j->b_packed, t->thread), from, p->transpose_b ? p->k : p->n,
-                       p->transpose_b, depth.count, t->columns.count);
+    const region from = region_of_b(j, t, depth);
+    return panels_pack(of_thread(j->b_packed, t->thread), from.first, from.stride,
+                       j->problem.transpose_b, depth.count, t->columns.count);
 }
 
-/* A thread's consecutive tasks mostly share their columns of b, which `key` names. */
-static panels whole_b(const job *j, const task *t, int64_t key) {
+/* A thread's consecutive tasks mostly share their columns of b. */
+static panels whole_b(const job *j, const task *t) {
     if (j->b_access != B_KEPT_PACKED)
         return panels_in_place(t->b + t->columns.first, j->problem.n);
     int64_t *kept = of_thread(j->b_kept, t->thread);
-    if (*kept == key)
+    if (*kept == t->strip)
         return panels_packed(of_thread(j->b_packed, t->thread), j->problem.k, t->columns.count);
-    *kept = key;
-    return pack_b(j, t, (span){0, j->problem.k});
+    *kept = t->strip;
+    return pack_b(j, t, t->depth);
 }
 
 static void sum_over(const job *j, const task *t, span depth, float *c, int64_t c_stride,
@@ -77,7 +94,8 @@ static void sum_over(const job *j, const task *t, span depth, float *c, int64_t 
                  .depth_at = j->depth_at,
                  .c = c,
                  .c_stride = c_stride,
-                 .stack_stride = j->rows * j->columns};
+                 .stack_stride = j->rows * j->columns,
+                 .ahead = t->ahead};
     int64_t k = depth.first;
     do {
         const span step = span_clip(k, k + STEP_DEPTH, depth);
@@ -88,6 +106,12 @@ static void sum_over(const job *j, const task *t, span depth, float *c, int64_t 
             p.b = pack_b(j, t, step);
         else
             p.b.values += k * p.b.stride;
+        if (t->ahead && !j->shallow) {
+            const span next = span_clip(span_end(step), span_end(step) + step.count, t->depth);
+            lookahead_begin(t->ahead, p.rows * p.columns * p.depth);
+            lookahead_add(t->ahead, region_of_a(j, t, next));
+            lookahead_add(t->ahead, region_of_b(j, t, next));
+        }
         p.accumulate = k > depth.first;
         k += STEP_DEPTH;
         p.joins = k >= span_end(depth) ? joins : 0;
@@ -108,20 +132,46 @@ static span slice_at(const job *j, int64_t slice) {
     }
 }
 
-static void run_task(void *context, int64_t index, int thread) {
-    const job *j = context;
+static task task_at(const job *j, int64_t index) {
     const matmul_problem *p = &j->problem;
     const int64_t strip = index / j->row_blocks, matrix = strip / j->column_blocks;
     const int64_t item = matrix % p->batch;
-    task t = {.thread = thread,
-              .a = j->a + item * p->m * p->k,
+    task t = {.a = j->a + item * p->m * p->k,
               .b = j->b + item * p->k * p->n,
               .rows = span_of_block(index % j->row_blocks, j->rows, p->m),
-              .columns = span_of_block(strip % j->column_blocks, j->columns, p->n)};
-    t.whole_b = whole_b(j, &t, strip);
-    const int64_t first = (matrix * p->m + t.rows.first) * p->n + t.columns.first;
+              .columns = span_of_block(strip % j->column_blocks, j->columns, p->n),
+              .depth = j->slices ? slice_at(j, matrix / p->batch) : (span){0, p->k},
+              .strip = strip};
+    t.first = (matrix * p->m + t.rows.first) * p->n + t.columns.first;
+    return t;
+}
+
+/* A shallow task fetches the next one's rows of a, and its share of the next columns of b. */
+static void look_past_task(const job *j, const task *t, int64_t index) {
+    lookahead_begin(t->ahead, t->rows.count * t->columns.count * t->depth.count);
+    if (index + 1 < j->tasks) {
+        const task next = task_at(j, index + 1);
+        lookahead_add(t->ahead, region_of_a(j, &next, next.depth));
+    }
+    if (index + j->row_blocks < j->tasks) {
+        const task later = task_at(j, index + j->row_blocks);
+        const region b = region_of_b(j, &later, later.depth);
+        lookahead_add(t->ahead, region_part(b, index % j->row_blocks, j->row_blocks));
+    }
+}
+
+static void run_task(void *context, int64_t index, int thread) {
+    const job *j = context;
+    const matmul_problem *p = &j->problem;
+    task t = task_at(j, index);
+    t.thread = thread;
+    t.whole_b = whole_b(j, &t);
+    lookahead ahead;
+    t.ahead = j->streams ? &ahead : NULL;
+    if (j->streams && j->shallow)
+        look_past_task(j, &t, index);
     if (j->slices) {
-        sum_over(j, &t, slice_at(j, matrix / p->batch), j->partials + first, p->n, 0);
+        sum_over(j, &t, t.depth, j->partials + t.first, p->n, 0);
         return;
     }
     float *stack = of_thread(j->stack, thread);
@@ -135,7 +185,7 @@ static void run_task(void *context, int64_t index, int thread) {
     }
     const int64_t run_rows = width == p->n ? t.rows.count : 1;
     for (int64_t row = 0; row < t.rows.count; row += run_rows)
-        sink_emit(j->result, thread, stack + row * width, first + row * p->n, run_rows * width);
+        sink_emit(j->result, thread, stack + row * width, t.first + row * p->n, run_rows * width);
 }
 
 /* This alone decides bits, so it must not depend on threads, nor on m unless a is transposed.
@@ -156,11 +206,12 @@ static void choose_blocks(job *j) {
     const int64_t matrices = p->batch * max64(j->slices, 1);
     const int64_t wanted = ceil_div(j->threads, matrices);
     j->columns = even_block(p->n, 512, PANEL);
-    const bool can_keep = !j->slices && p->k * j->columns <= KEPT_FLOATS;
-    if (!can_keep)
+    j->shallow = !j->slices && p->k * j->columns <= KEPT_FLOATS;
+    if (!j->shallow)
         j->columns = even_block(p->n, 256, PANEL);
     j->rows = even_block(
-        p->m, can_keep ? min64(max64(HOT_FLOATS / j->columns, 48), MAX_ROWS) : MAX_ROWS, TILE_ROWS);
+        p->m, j->shallow ? min64(max64(HOT_FLOATS / j->columns, 48), MAX_ROWS) : MAX_ROWS,
+        TILE_ROWS);
     /* Every thread should get a block, and the same number if there are few. */
     for (;;) {
         j->row_blocks = ceil_div(p->m, j->rows);
@@ -175,11 +226,13 @@ static void choose_blocks(job *j) {
         else
             break;
     }
+    j->tasks = matrices * j->row_blocks * j->column_blocks;
+    j->streams = p->batch * (p->m + p->n) * p->k > STREAM_FLOATS;
     const bool b_readable = !p->transpose_b && p->n % LANES == 0;
     if (b_readable && (p->n <= 2 * PANEL || p->m <= 2 * TILE_ROWS))
         j->b_access = B_IN_PLACE;
     else
-        j->b_access = can_keep && j->row_blocks > 1 ? B_KEPT_PACKED : B_PACKED_BY_STEP;
+        j->b_access = j->shallow && j->row_blocks > 1 ? B_KEPT_PACKED : B_PACKED_BY_STEP;
 }
 
 /* Lines of a that are far apart, or a multiple of 1 KiB apart, evict each other from the caches.
@@ -239,8 +292,7 @@ size_t SIMD_NAME(matmul)(const kernel_context *context, const matmul_problem *pr
     if (j.b_access == B_KEPT_PACKED)
         for (int thread = 0; thread < j.threads; thread++)
             *(int64_t *)of_thread(j.b_kept, thread) = -1;
-    const int64_t matrices = problem->batch * max64(j.slices, 1);
-    parallel_for(j.threads, matrices * j.column_blocks * j.row_blocks, run_task, &j);
+    parallel_for(j.threads, j.tasks, run_task, &j);
     if (j.slices) {
         const partial_sums sums = {j.partials, size, j.slice_depth, j.problem.shares,
                                    j.problem.share_count};

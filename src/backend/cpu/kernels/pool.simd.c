@@ -119,11 +119,6 @@ SPECIALIZED void pool_site(const job *j, pool_pass pass, site s) {
     }
 }
 
-static inline span inputs_of(const window_axis *axis, int64_t output) {
-    const int64_t first = output * axis->stride - axis->padding;
-    return span_clip(first, first + axis->taps, (span){0, axis->input});
-}
-
 SPECIALIZED void pool_patch(const job *j, pool_pass pass, const patch *box, float *values) {
     const window_axis down = j->problem->window.height, across = j->problem->window.width;
     const int64_t channels = j->problem->channels;
@@ -135,11 +130,11 @@ SPECIALIZED void pool_patch(const job *j, pool_pass pass, const patch *box, floa
               .to_row_stride = box->columns.count * channels};
     for (int64_t image = box->images.first; image < span_end(box->images); image++) {
         for (int64_t y = rows.first; y < span_end(rows); y++) {
-            const span ys = inputs_of(&down, y);
+            const span ys = inputs_under(&down, (span){y, 1});
             const span to_ys =
                 gradient ? span_clip(ys.first, span_end(ys), box->rows) : (span){y, ys.count};
             for (int64_t x = columns.first; x < span_end(columns); x++) {
-                const span xs = inputs_of(&across, x);
+                const span xs = inputs_under(&across, (span){x, 1});
                 const span to_xs = gradient ? span_clip(xs.first, span_end(xs), box->columns)
                                             : (span){x, xs.count};
                 s.height = ys.count;

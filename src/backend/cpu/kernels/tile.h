@@ -2,7 +2,7 @@
 #ifndef COHORT_CPU_TILE_H
 #define COHORT_CPU_TILE_H
 
-#include "backend/cpu/kernels/blocking.h"
+#include "backend/cpu/kernels/lookahead.h"
 #include "backend/cpu/kernels/vector.h"
 
 enum {
@@ -62,6 +62,7 @@ typedef struct product {
      * added in turn, and the sum replaces the last of them. */
     int joins;
     int64_t stack_stride;
+    lookahead *ahead; /* or NULL */
 } product;
 
 #define multiply SIMD_NAME(multiply)

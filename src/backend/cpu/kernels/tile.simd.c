@@ -38,6 +38,21 @@ SPECIALIZED void tile_finish(const strip *s, tile_sums sums, float *c, int rows,
     }
 }
 
+SPECIALIZED void tile_term(tile_sums sums, const float *const *a, int64_t at, const float *b,
+                           int rows, int vectors) {
+    vec right[PANEL_VECTORS];
+    UNROLLED
+    for (int64_t v = 0; v < vectors; v++)
+        right[v] = vec_load(b + v * LANES);
+    UNROLLED
+    for (int i = 0; i < rows; i++) {
+        const vec left = vec_splat(a[i][at]);
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            sums[i][v] = vec_fma(left, right[v], sums[i][v]);
+    }
+}
+
 SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors) {
     tile_sums sums;
     const float *a[NARROW_TILE_ROWS];
@@ -51,19 +66,10 @@ SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors) 
             sums[i][v] = (vec){0};
     }
     const float *b = s->b;
-    for (const int64_t *at = s->depth_at, *end = at + s->depth; at < end; at++, b += s->b_stride) {
-        vec right[PANEL_VECTORS];
-        UNROLLED
-        for (int64_t v = 0; v < vectors; v++)
-            right[v] = vec_load(b + v * LANES);
-        UNROLLED
-        for (int i = 0; i < rows; i++) {
-            const vec left = vec_splat(a[i][*at]);
-            UNROLLED
-            for (int v = 0; v < vectors; v++)
-                sums[i][v] = vec_fma(left, right[v], sums[i][v]);
-        }
-    }
+    const int64_t *at = s->depth_at, *end = at + s->depth, b_stride = s->b_stride;
+#pragma GCC unroll 4
+    for (; at != end; at++, b += b_stride)
+        tile_term(sums, a, *at, b, rows, vectors);
     float *c = s->c + first_row * s->c_stride;
     if (s->last_lanes == LANES)
         tile_finish(s, sums, c, rows, vectors, LANES);
@@ -71,25 +77,41 @@ SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors) 
         tile_finish(s, sums, c, rows, vectors, s->last_lanes);
 }
 
-/* The last rows go in two tiles of like height, since a very low tile waits on its own sums. */
-SPECIALIZED void strip_of_width(const strip *s, int64_t rows, int vectors) {
-    const int most = vectors == PANEL_VECTORS ? TILE_ROWS : NARROW_TILE_ROWS;
-    for (int64_t row = 0, height = 0; row < rows; row += height) {
-        const int64_t left = rows - row;
-        height = left >= 2 * most ? most : left > most ? (left + 1) / 2 : left;
-        UNROLLED
-        for (int constant = most; constant > 0; constant--) {
-            if (height == constant)
-                tile(s, row, constant, vectors);
-        }
-    }
-}
+/* Each shape of tile is a function of its own, so that it has all the registers to itself. */
+typedef void tile_function(const strip *s, int64_t first_row);
 
-static void multiply_strip(const strip *s, int64_t rows, int64_t vectors) {
-    UNROLLED
-    for (int width = 1; width <= PANEL_VECTORS; width++) {
-        if (vectors == width)
-            strip_of_width(s, rows, width);
+#define UP_TO_6_ROWS(each, vectors)                                                      \
+    each(1, vectors) each(2, vectors) each(3, vectors) each(4, vectors) each(5, vectors) \
+        each(6, vectors)
+#define UP_TO_8_ROWS(each, vectors) UP_TO_6_ROWS(each, vectors) each(7, vectors) each(8, vectors)
+#if VECTOR_REGISTERS == 16
+#define TILE_SHAPES(each) UP_TO_8_ROWS(each, 1) UP_TO_6_ROWS(each, 2)
+#else
+#define TILE_SHAPES(each) \
+    UP_TO_8_ROWS(each, 1) UP_TO_8_ROWS(each, 2) UP_TO_8_ROWS(each, 3) UP_TO_6_ROWS(each, 4)
+#endif
+#define DEFINE_TILE(rows, vectors)                                           \
+    static void tile_##rows##x##vectors(const strip *s, int64_t first_row) { \
+        tile(s, first_row, rows, vectors);                                   \
+    }
+#define LIST_TILE(rows, vectors) [vectors][rows] = tile_##rows##x##vectors,
+
+TILE_SHAPES(DEFINE_TILE)
+
+static tile_function *const TILES[PANEL_VECTORS + 1][NARROW_TILE_ROWS + 1] = {
+    TILE_SHAPES(LIST_TILE)};
+
+/* Rows are shared evenly among the tiles, since a very low tile waits on its own sums. */
+static void multiply_strip(const strip *s, int64_t rows, int64_t width, lookahead *ahead) {
+    const int64_t vectors = ceil_div(width, LANES);
+    const int64_t tiles =
+        vectors == PANEL_VECTORS ? ceil_div(rows, TILE_ROWS) : ceil_div(rows, NARROW_TILE_ROWS);
+    for (int64_t i = 0, row = 0; i < tiles; i++) {
+        const int64_t height = rows / tiles + (i < rows % tiles);
+        if (ahead)
+            lookahead_advance(ahead, height * width * s->depth);
+        TILES[vectors][height](s, row);
+        row += height;
     }
 }
 
@@ -110,7 +132,7 @@ void multiply(const product *p) {
             s.b = p->b.values + panels_offset(&p->b, k, column);
             s.c = p->c - joins * p->stack_stride + column;
             s.last_lanes = (width - 1) % LANES + 1;
-            multiply_strip(&s, p->rows, ceil_div(width, LANES));
+            multiply_strip(&s, p->rows, width, p->ahead);
         }
         k += TILE_DEPTH;
     } while (k < p->depth);

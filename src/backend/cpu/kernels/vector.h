@@ -29,7 +29,11 @@
 
 /* For code that is fast only once a caller's constants have been folded into it. */
 #define SPECIALIZED static inline __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 typedef float vec __attribute__((vector_size(LANES * sizeof(float))));
 /* What comparing vectors gives: all ones in the lanes where the comparison holds. */

@@ -33,6 +33,17 @@ static patch_grid blocks_over(const tiled *images, int64_t count, int64_t block_
                          block_tiles);
 }
 
+/* The pixels that a block reads, if there is such a block. */
+static region region_of_block(transform kind, const tiled *images, const patch_grid *blocks,
+                              int64_t index) {
+    if (index >= blocks->count)
+        return (region){0};
+    const window tiles = {{images->height, blocks->height, side_of(kind), STEP, 1, images->top},
+                          {images->width, blocks->width, side_of(kind), STEP, 1, images->left}};
+    const patch box = patch_at(blocks, index);
+    return region_under(images->values, images->channels, &tiles, &box);
+}
+
 /* An odd number of cache lines, so that the points of a tile fall in different cache sets. */
 static int64_t point_stride_for(int64_t floats) {
     return round_up(floats, LINE_FLOATS) | LINE_FLOATS;
@@ -228,8 +239,11 @@ static void image_block(void *context, int64_t index, int thread) {
     float *results = of_thread(j->matrices, thread), *operands = results + j->point_stride;
     const points to = {operands, j->point_stride, panels_in_place(NULL, j->row_stride)};
     const span tiles = {0, patch_pixels(&box)};
-    tiles_to_points(j->direction == TRANSPOSED ? FROM_OUTPUT : FROM_INPUT, &j->from, j->zeros, &box,
-                    tiles, &to);
+    const transform kind = j->direction == TRANSPOSED ? FROM_OUTPUT : FROM_INPUT;
+    tiles_to_points(kind, &j->from, j->zeros, &box, tiles, &to);
+    lookahead ahead;
+    lookahead_begin(&ahead, POINTS * tiles.count * j->from.channels * j->to.channels);
+    lookahead_add(&ahead, region_of_block(kind, &j->from, &j->blocks, index + 1));
     for (int64_t point = 0; point < POINTS; point++)
         multiply(&(product){.rows = tiles.count,
                             .columns = round_up(j->to.channels, LANES),
@@ -239,7 +253,8 @@ static void image_block(void *context, int64_t index, int thread) {
                             .depth_at = j->channel_at,
                             .b = matrix_of_point(&j->filter_points, point),
                             .c = results + point * j->point_stride,
-                            .c_stride = j->row_stride});
+                            .c_stride = j->row_stride,
+                            .ahead = &ahead});
     if (j->direction == TRANSPOSED)
         emit_overlapping_tiles(j, &box, results, thread);
     else
@@ -329,6 +344,7 @@ typedef struct filter_block {
     points input, gradient;
     float *sums;
     bool accumulate;
+    region next_input, next_gradient;
 } filter_block;
 
 enum { TASK_TILES = 12, TASK_CHANNELS = 8 };
@@ -346,6 +362,10 @@ static void sum_point(void *context, int64_t point, int thread) {
     (void)thread;
     const filter_block *block = context;
     const filter_job *j = block->job;
+    lookahead ahead;
+    lookahead_begin(&ahead, patch_pixels(&block->box) * j->input.channels * j->row_stride);
+    lookahead_add(&ahead, region_part(block->next_input, point, POINTS));
+    lookahead_add(&ahead, region_part(block->next_gradient, point, POINTS));
     multiply(&(product){.rows = j->input.channels,
                         .columns = j->row_stride,
                         .depth = patch_pixels(&block->box),
@@ -355,7 +375,8 @@ static void sum_point(void *context, int64_t point, int thread) {
                         .b = matrix_of_point(&block->gradient, point),
                         .c = block->sums + point * j->point_stride,
                         .c_stride = j->row_stride,
-                        .accumulate = block->accumulate});
+                        .accumulate = block->accumulate,
+                        .ahead = &ahead});
 }
 
 static void sum_slice(void *context, int64_t slice, int thread) {
@@ -369,6 +390,8 @@ static void sum_slice(void *context, int64_t slice, int thread) {
     block.gradient.values = of_thread(j->gradient_values, thread);
     for (int64_t i = blocks.first; i < span_end(blocks); i++) {
         block.box = patch_at(&j->blocks, i);
+        block.next_input = region_of_block(FROM_INPUT, &j->input, &j->blocks, i + 1);
+        block.next_gradient = region_of_block(FROM_OUTPUT, &j->gradient, &j->blocks, i + 1);
         block.accumulate = i > blocks.first;
         parallel_for(j->block_threads, ceil_div(patch_pixels(&block.box), TASK_TILES),
                      block_to_points, &block);
