@@ -78,7 +78,7 @@ COH_API coh_tensor coh_stop_gradient(coh_tensor x);
 
 /* Fails with `status` and `message` unless `condition` is true everywhere. "{}" in the message
  * stands for the element of `shown` at the first false place. A traced function checks each time it
- * runs, before it changes any variable that the check does not depend on. */
+ * runs, and changes no variable if a check fails. */
 COH_API coh_status coh_check(coh_tensor condition, coh_tensor shown, coh_status status,
                              const char *message);
 

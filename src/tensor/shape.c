@@ -45,6 +45,11 @@ int64_t shape_span(const coh_shape *shape, int first, int end) {
     return count;
 }
 
+bool shape_same_size(const coh_shape *a, const coh_shape *b) {
+    return shape_count(a) == shape_count(b) &&
+           __builtin_popcount(shape_batch_axes(a)) == __builtin_popcount(shape_batch_axes(b));
+}
+
 coh_shape shape_with_rows(const coh_shape *shape, int64_t rows) {
     coh_shape result = *shape;
     for (int axis = 0; axis < shape->rank; axis++)
@@ -96,7 +101,7 @@ coh_status shape_resolve_axis(const char *op, const coh_shape *shape, int rank, 
     return COH_OK;
 }
 
-static shape_text describe(const char *prefix, const coh_shape *shape) {
+static shape_text describe(const char *prefix, const coh_shape *shape, bool name_batch) {
     shape_text result;
     char *const end = result.text + sizeof result.text;
     char *at = result.text;
@@ -104,7 +109,7 @@ static shape_text describe(const char *prefix, const coh_shape *shape) {
     for (int axis = 0; axis < shape->rank && axis < COH_MAX_RANK; axis++) {
         const int64_t extent = shape->dims[axis];
         const char *comma = axis ? ", " : "";
-        if (extent >= 0)
+        if (extent >= 0 || !name_batch)
             at += snprintf(at, end - at, "%s%" PRId64, comma, extent);
         else if (extent == COH_BATCH)
             at += snprintf(at, end - at, "%sbatch", comma);
@@ -116,9 +121,13 @@ static shape_text describe(const char *prefix, const coh_shape *shape) {
 }
 
 shape_text describe_shape(const coh_shape *shape) {
-    return describe("", shape);
+    return describe("", shape, true);
+}
+
+shape_text describe_request(const coh_shape *shape) {
+    return describe("", shape, false);
 }
 
 shape_text describe_spec(const coh_spec *spec) {
-    return describe(coh_dtype_name(spec->dtype), &spec->shape);
+    return describe(coh_dtype_name(spec->dtype), &spec->shape, true);
 }

@@ -21,6 +21,9 @@ static inline int64_t shape_count(const coh_shape *shape) {
     return shape_span(shape, 0, shape->rank);
 }
 
+/* True if both have as many elements, whatever the row count. */
+bool shape_same_size(const coh_shape *a, const coh_shape *b);
+
 /* The shape on a replica that has `rows` rows. */
 coh_shape shape_with_rows(const coh_shape *shape, int64_t rows);
 int64_t shape_count_with_rows(const coh_shape *shape, int64_t rows);
@@ -39,5 +42,7 @@ typedef struct shape_text {
 } shape_text;
 shape_text describe_shape(const coh_shape *shape);
 shape_text describe_spec(const coh_spec *spec);
+/* A shape as the caller wrote it, with its negative extents as numbers. */
+shape_text describe_request(const coh_shape *shape);
 
 #endif

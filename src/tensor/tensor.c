@@ -28,6 +28,7 @@ static void destroy(void *pointer) {
     if (self->handle.id)
         handle_close(self->handle.id);
     coh_object_release(self->storage);
+    coh_object_release(self->logits);
     memory_free(self->name);
     memory_free(self->rows);
 }
@@ -212,10 +213,26 @@ void coh_tensor_release(coh_tensor x) {
     coh_object_release(handle_target(x.id));
 }
 
-coh_tensor coh_scope_return(coh_scope scope, coh_tensor result) {
-    tensor *kept = coh_object_keep(tensor_get(result));
+coh_status scope_return_all(coh_scope scope, coh_status status, coh_tensor *results, int count) {
+    int kept = 0;
+    while (status == COH_OK && kept < count) {
+        if (coh_object_keep(tensor_get(results[kept])))
+            kept++;
+        else
+            status = error_pending();
+    }
     coh_scope_end(scope);
-    return tensor_handle(scope_adopt(kept));
+    for (int i = 0; i < kept; i++)
+        if (!scope_adopt(tensor_get(results[i])))
+            status = error_pending();
+    for (int i = 0; status != COH_OK && i < count; i++)
+        results[i] = INVALID_TENSOR;
+    return status;
+}
+
+coh_tensor coh_scope_return(coh_scope scope, coh_tensor result) {
+    scope_return_all(scope, COH_OK, &result, 1);
+    return result;
 }
 
 bool coh_is_variable(coh_tensor x) {

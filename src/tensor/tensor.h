@@ -25,6 +25,9 @@ typedef struct tensor {
     bool is_literal; /* from coh_scalar, so it may take another operand's type */
     double literal;
 
+    struct tensor *logits; /* what softmax or sigmoid made this from: see graph/logits.h */
+    int logits_axis;
+
     char *name; /* of a variable */
 
     int replicas;  /* of a per-replica tensor, */
@@ -52,6 +55,9 @@ tensor *tensor_per_replica(const coh_spec *spec, storage *values, int replicas,
                            const int64_t *rows);
 /* One replica's part of a per-replica tensor, as a plain one. */
 tensor *tensor_replica_part(const tensor *whole, int replica);
+
+/* coh_scope_return for several results. They all become invalid unless the result is COH_OK. */
+coh_status scope_return_all(coh_scope scope, coh_status status, coh_tensor *results, int count);
 
 /* The shape of a tensor's values as one array. Fails for a traced tensor or several replicas. */
 coh_status tensor_readable_shape(const tensor *self, coh_shape *shape);

@@ -1,0 +1,89 @@
+#include "backend/cpu/kernels/generate.h"
+
+#include "backend/cpu/kernels/elementwise.h"
+#include "backend/cpu/kernels/replica_tree.h"
+#include "base/integers.h"
+#include "base/threads.h"
+
+enum { PIECE = 1024, PIECE_BYTES = PIECE * sizeof(int64_t), BLOCK = 8 * PIECE };
+
+typedef struct job job;
+struct job {
+    /* Gives `count` elements, made in this thread's scratch or found elsewhere. */
+    const void *(*make)(const job *self, char *scratch, int64_t first, int64_t count);
+    const kernel_context *context;
+    size_t thread_scratch;
+    coh_dtype dtype;
+    int64_t count;
+    const sink *result;
+
+    uint64_t key;
+    int64_t stream_start;
+
+    const char *values;
+    int replicas;
+    int64_t stride;
+};
+
+static void run_block(void *context, int64_t block, int thread) {
+    const job *self = context;
+    char *scratch = (char *)self->context->scratch + thread * self->thread_scratch;
+    const int64_t end = min64((block + 1) * BLOCK, self->count);
+    for (int64_t first = block * BLOCK; first < end; first += PIECE) {
+        const int64_t count = min64(PIECE, end - first);
+        sink_emit(self->result, thread, self->make(self, scratch, first, count), first, count);
+    }
+}
+
+static void run(job *self) {
+    parallel_for(self->context->threads, ceil_div(self->count, BLOCK), run_block, self);
+}
+
+static const void *make_random(const job *self, char *scratch, int64_t first, int64_t count) {
+    ISA_PICK(self->context->set, elementwise)
+        ->random(scratch, self->dtype, self->key, self->stream_start + first, count);
+    return scratch;
+}
+
+size_t random_scratch(const kernel_context *context) {
+    return (size_t)context->threads * PIECE_BYTES;
+}
+
+void random_stream(const kernel_context *context, coh_dtype dtype, uint64_t key, int64_t first,
+                   int64_t count, const sink *result) {
+    run(&(job){make_random, context, PIECE_BYTES, dtype, count, result, .key = key,
+               .stream_start = first});
+}
+
+static const void *make_sum(const job *self, char *scratch, int64_t first, int64_t count) {
+    const elementwise_loop add =
+        ISA_PICK(self->context->set, elementwise)->of_op[OP_ADD][self->dtype];
+    const size_t item = coh_dtype_size(self->dtype);
+    const void *waiting[REPLICA_TREE_DEPTH] = {NULL};
+    size_t depth = 0;
+    for (int replica = 0; replica < self->replicas; replica++) {
+        waiting[depth++] = self->values + (replica * self->stride + first) * item;
+        for (int joins = replica_tree_joins(replica, self->replicas); joins > 0 && depth > 1;
+             joins--) {
+            depth--;
+            char *sum = scratch + (depth - 1) * PIECE_BYTES;
+            add(sum, waiting[depth - 1], waiting[depth], NULL, count);
+            waiting[depth - 1] = sum;
+        }
+    }
+    return waiting[0];
+}
+
+static size_t tree_bytes(int replicas) {
+    return (size_t)(32 - __builtin_clz((unsigned)replicas)) * PIECE_BYTES;
+}
+
+size_t replica_sum_scratch(const kernel_context *context, int replicas) {
+    return context->threads * tree_bytes(replicas);
+}
+
+void replica_sum(const kernel_context *context, coh_dtype dtype, const void *values, int replicas,
+                 int64_t stride, int64_t count, const sink *result) {
+    run(&(job){make_sum, context, tree_bytes(replicas), dtype, count, result, .values = values,
+               .replicas = replicas, .stride = stride});
+}

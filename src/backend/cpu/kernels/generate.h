@@ -1,0 +1,21 @@
+/* Kernels that make their result piece by piece in scratch memory. Their sinks get elements of
+ * `dtype`, which need not be float32. */
+#ifndef COHORT_CPU_GENERATE_H
+#define COHORT_CPU_GENERATE_H
+
+#include "backend/cpu/kernels/kernel.h"
+
+#include <cohort/tensor.h>
+
+/* `count` elements of a key's random stream, from element `first` on. */
+size_t random_scratch(const kernel_context *context);
+void random_stream(const kernel_context *context, coh_dtype dtype, uint64_t key, int64_t first,
+                   int64_t count, const sink *result);
+
+/* Adds up `replicas` arrays of `count` elements, which start `stride` elements apart, in the order
+ * of replica_tree.h. */
+size_t replica_sum_scratch(const kernel_context *context, int replicas);
+void replica_sum(const kernel_context *context, coh_dtype dtype, const void *values, int replicas,
+                 int64_t stride, int64_t count, const sink *result);
+
+#endif

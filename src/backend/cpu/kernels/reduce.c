@@ -1,0 +1,161 @@
+#include "backend/cpu/kernels/reduce.h"
+
+#include "backend/cpu/kernels/elementwise.h"
+#include "backend/cpu/kernels/strided.h"
+#include "base/integers.h"
+#include "base/threads.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    STRIP = 512,           /* elements that accumulate side by side */
+    PIECE_ELEMENTS = 8192, /* that go into one row of partial results */
+    MIN_PIECE_ROWS = 64,
+    BLOCK_ELEMENTS = 1 << 15, /* the least that is worth a thread's while */
+};
+
+/* One stage cuts the length into pieces and reduces each, giving [outer, pieces, inner]. */
+typedef struct stage {
+    reduce_problem problem;
+    elementwise_loop combine;
+    float (*of_row)(const float *row, int64_t count); /* set where it applies */
+    size_t item;
+    int64_t piece_rows, pieces, strips, units_per_block;
+    const char *in;
+    char *out;
+} stage;
+
+static int64_t piece_rows(const reduce_problem *problem) {
+    return max64(MIN_PIECE_ROWS, PIECE_ELEMENTS / max64(problem->inner, 1));
+}
+
+static size_t stage_bytes(const reduce_problem *problem, int64_t pieces) {
+    const int64_t count = pieces > 1 ? problem->outer * pieces * problem->inner : 0;
+    return round_up(count * (int64_t)coh_dtype_size(problem->dtype), 64);
+}
+
+/* Stages write to two buffers in turn, and each stage's result is smaller than the last. */
+size_t reduce_scratch(const reduce_problem *problem) {
+    const int64_t pieces = ceil_div(problem->length, piece_rows(problem));
+    return stage_bytes(problem, pieces) +
+           stage_bytes(problem, ceil_div(pieces, piece_rows(problem)));
+}
+
+/* Narrow rows are taken several at a time, as one wide row that is folded at the end. */
+static void reduce_strip(const stage *s, const char *in, int64_t rows, int64_t width, char *out) {
+    _Alignas(64) char totals[STRIP * sizeof(int64_t)];
+    const int64_t inner = s->problem.inner, row_bytes = inner * (int64_t)s->item;
+    int64_t abreast = min64(rows, max64(STRIP / inner, 1));
+    memcpy(totals, in, abreast * width * s->item);
+    for (int64_t row = abreast; row < rows; row += abreast)
+        s->combine(totals, totals, in + row * row_bytes, NULL, min64(abreast, rows - row) * width);
+    while (abreast > 1) {
+        const int64_t folded = abreast / 2;
+        abreast -= folded;
+        s->combine(totals, totals, totals + abreast * row_bytes, NULL, folded * width);
+    }
+    memcpy(out, totals, width * s->item);
+}
+
+static void run_units(void *context, int64_t block, int thread) {
+    (void)thread;
+    const stage *s = context;
+    const reduce_problem *p = &s->problem;
+    const int64_t first = block * s->units_per_block;
+    const int64_t end = min64(first + s->units_per_block, p->outer * s->pieces * s->strips);
+    for (int64_t unit = first; unit < end; unit++) {
+        const int64_t column = unit % s->strips * STRIP, piece = unit / s->strips;
+        const int64_t row = piece % s->pieces * s->piece_rows;
+        const int64_t rows = min64(s->piece_rows, p->length - row);
+        const char *in =
+            s->in + ((piece / s->pieces * p->length + row) * p->inner + column) * s->item;
+        char *out = s->out + (piece * p->inner + column) * s->item;
+        if (s->of_row)
+            *(float *)out = s->of_row((const float *)in, rows);
+        else
+            reduce_strip(s, in, rows, min64(STRIP, p->inner - column), out);
+    }
+}
+
+static void fill_with_identity(const kernel_context *context, const reduce_problem *problem,
+                               void *out) {
+    const float identity = problem->combine == OP_ADD       ? 0
+                           : problem->combine == OP_MUL     ? 1
+                           : problem->combine == OP_MAXIMUM ? -INFINITY
+                                                            : INFINITY;
+    /* A cast saturates, which turns the infinities into each integer type's ends. */
+    const float value = problem->dtype == COH_BOOL ? (float)(identity > 0) : identity;
+    _Alignas(int64_t) char element[sizeof(int64_t)];
+    ISA_PICK(context->set, elementwise)
+        ->cast[COH_FLOAT32][problem->dtype](element, &value, NULL, NULL, 1);
+    strided same = {.item = coh_dtype_size(problem->dtype)};
+    strided_add_axis(&same, problem->outer * problem->inner, 0);
+    strided_read_all(context->threads, &same, out, element);
+}
+
+void reduce(const kernel_context *context, const reduce_problem *problem, const void *in,
+            void *out) {
+    if (problem->length == 0 || problem->outer * problem->inner == 0) {
+        fill_with_identity(context, problem, out);
+        return;
+    }
+    const elementwise_loops *loops = ISA_PICK(context->set, elementwise);
+    stage s = {.problem = *problem,
+               .combine = loops->of_op[problem->combine][problem->dtype],
+               .item = coh_dtype_size(problem->dtype),
+               .piece_rows = piece_rows(problem),
+               .strips = ceil_div(problem->inner, STRIP),
+               .in = in};
+    if (problem->inner == 1 && problem->dtype == COH_FLOAT32)
+        s.of_row = problem->combine == OP_ADD       ? loops->row_sum
+                   : problem->combine == OP_MAXIMUM ? loops->row_max
+                                                    : NULL;
+    const size_t second_buffer = stage_bytes(problem, ceil_div(problem->length, s.piece_rows));
+    for (size_t turn = 0; s.out != out; turn ^= 1) {
+        s.pieces = ceil_div(s.problem.length, s.piece_rows);
+        s.out = s.pieces == 1 ? out : (char *)context->scratch + turn * second_buffer;
+        s.units_per_block = ceil_div(BLOCK_ELEMENTS, min64(s.piece_rows, s.problem.length) *
+                                                         min64(STRIP, problem->inner));
+        parallel_for(context->threads,
+                     ceil_div(problem->outer * s.pieces * s.strips, s.units_per_block), run_units,
+                     &s);
+        s.in = s.out;
+        s.problem.length = s.pieces;
+    }
+}
+
+typedef struct argmax_job {
+    const reduce_problem *problem;
+    const void *in;
+    int32_t *out;
+    int64_t per_block;
+} argmax_job;
+
+static bool beats(const argmax_job *job, int64_t at, int64_t best) {
+    if (job->problem->dtype == COH_INT64)
+        return ((const int64_t *)job->in)[at] > ((const int64_t *)job->in)[best];
+    const float *values = job->in;
+    return !(values[at] <= values[best]) && !isnan(values[best]);
+}
+
+static void argmax_block(void *context, int64_t block, int thread) {
+    (void)thread;
+    const argmax_job *job = context;
+    const int64_t length = job->problem->length, inner = job->problem->inner;
+    const int64_t end = min64((block + 1) * job->per_block, job->problem->outer * inner);
+    for (int64_t i = block * job->per_block; i < end; i++) {
+        const int64_t first = i / inner * length * inner + i % inner;
+        int64_t best = 0;
+        for (int64_t k = 1; k < length; k++)
+            best = beats(job, first + k * inner, first + best * inner) ? k : best;
+        job->out[i] = (int32_t)best;
+    }
+}
+
+void argmax(const kernel_context *context, const reduce_problem *problem, const void *in,
+            int32_t *out) {
+    argmax_job job = {problem, in, out, ceil_div(BLOCK_ELEMENTS, max64(problem->length, 1))};
+    parallel_for(context->threads, ceil_div(problem->outer * problem->inner, job.per_block),
+                 argmax_block, &job);
+}

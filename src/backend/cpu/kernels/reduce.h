@@ -1,0 +1,23 @@
+#ifndef COHORT_CPU_REDUCE_H
+#define COHORT_CPU_REDUCE_H
+
+#include "backend/cpu/kernels/kernel.h"
+#include "graph/op.h"
+
+/* Takes [outer, length, inner] to [outer, inner]. The order of a sum depends on `length` and
+ * `inner` alone, and it is a tree of short sums, so rounding errors grow slowly. */
+typedef struct reduce_problem {
+    op_kind combine; /* OP_ADD, OP_MUL, OP_MAXIMUM or OP_MINIMUM */
+    coh_dtype dtype;
+    int64_t outer, length, inner;
+} reduce_problem;
+
+size_t reduce_scratch(const reduce_problem *problem);
+void reduce(const kernel_context *context, const reduce_problem *problem, const void *in,
+            void *out);
+
+/* The first place of the largest float32 or int64. A NaN beats every number. */
+void argmax(const kernel_context *context, const reduce_problem *problem, const void *in,
+            int32_t *out);
+
+#endif

@@ -1,0 +1,151 @@
+#include "graph/graph.h"
+
+#include <string.h>
+
+static const op_type input_op = {OP_INPUT, "input", NULL};
+static const op_type variable_op = {OP_VARIABLE, "variable", NULL};
+static const op_type constant_op = {OP_CONSTANT, "constant", NULL};
+
+/* Constants up to this size are the same if their bytes are. Larger ones must share storage. */
+enum { SMALL_CONSTANT = 256 };
+
+graph *graph_new(int replicas) {
+    graph *self = memory_new(1, sizeof *self);
+    if (self)
+        self->replicas = replicas;
+    return self;
+}
+
+void graph_free(graph *self) {
+    if (!self)
+        return;
+    for (size_t i = 0; i < self->nodes.count; i++) {
+        memory_free(self->nodes.items[i].inputs);
+        coh_object_release(self->nodes.items[i].constant);
+        coh_object_release(self->nodes.items[i].variable);
+    }
+    memory_free(self->nodes.items);
+    memory_free(self->outputs.items);
+    index_map_free(&self->known);
+    memory_free(self);
+}
+
+static uint64_t node_hash(const node *n) {
+    uint64_t hash = hash_bytes(n->spec.dtype, &n->op, sizeof n->op);
+    hash = hash_bytes(hash, n->spec.shape.dims, n->spec.shape.rank * sizeof(int64_t));
+    hash = hash_bytes(hash, n->inputs, n->input_count * sizeof(int));
+    if (n->constant && n->constant->bytes <= SMALL_CONSTANT)
+        return hash_bytes(hash, n->constant->data, n->constant->bytes);
+    return hash + (uintptr_t)n->constant + (uintptr_t)n->variable;
+}
+
+static bool same_constant(const storage *a, const storage *b) {
+    return a == b || (a && b && a->bytes == b->bytes && a->bytes <= SMALL_CONSTANT &&
+                      memcmp(a->data, b->data, a->bytes) == 0);
+}
+
+static bool node_equal(const node *a, const node *b) {
+    return memcmp(&a->op, &b->op, sizeof a->op) == 0 && spec_equal(&a->spec, &b->spec) &&
+           a->variable == b->variable && same_constant(a->constant, b->constant) &&
+           a->input_count == b->input_count &&
+           (!a->input_count || memcmp(a->inputs, b->inputs, a->input_count * sizeof(int)) == 0);
+}
+
+/* Appends a node that shares nothing with `model` but the objects, which it retains. */
+static int append(graph *self, const node *model) {
+    const int index = graph_size(self);
+    node added = *model;
+    added.assigned = index;
+    added.inputs = memory_copy(model->inputs, model->input_count * sizeof(int));
+    if (!added.inputs || LIST_PUSH(self->nodes, added) != COH_OK) {
+        memory_free(added.inputs);
+        return -1;
+    }
+    coh_object_keep(added.constant);
+    coh_object_keep(added.variable);
+    return index;
+}
+
+static int find_or_append(graph *self, node wanted) {
+    wanted.varies = self->replicas > 1 && (wanted.varies || shape_batch_axes(&wanted.spec.shape));
+    uint64_t key = node_hash(&wanted);
+    for (int found; (found = index_map_get(&self->known, key)) >= 0; key++)
+        if (node_equal(&self->nodes.items[found], &wanted))
+            return found;
+    const int index = append(self, &wanted);
+    return index >= 0 && index_map_put(&self->known, key, index) == COH_OK ? index : -1;
+}
+
+int graph_add(graph *self, const op *what, const coh_spec *spec, const int *inputs, int count) {
+    const op_kind kind = what->type->kind;
+    node wanted = {.op = *what, .spec = *spec, .inputs = (int *)inputs, .input_count = count};
+    wanted.varies = kind == OP_ROWS || kind == OP_REPLICA_ID;
+    for (int i = 0; i < count && kind != OP_ALL_REDUCE; i++)
+        wanted.varies |= self->nodes.items[inputs[i]].varies;
+    return find_or_append(self, wanted);
+}
+
+int graph_add_input(graph *self, int index, const coh_spec *spec, bool per_replica) {
+    return find_or_append(
+        self, (node){.op = {&input_op, .index = index}, .spec = *spec, .varies = per_replica});
+}
+
+int graph_add_value(graph *self, const tensor *value) {
+    if (!value || value->kind == TENSOR_TRACED)
+        return value ? value->node : -1;
+    return find_or_append(
+        self, (node){.op.type = &constant_op, .spec = value->spec, .constant = value->storage});
+}
+
+int graph_add_variable(graph *self, tensor *variable) {
+    return find_or_append(
+        self, (node){.op.type = &variable_op, .spec = variable->spec, .variable = variable});
+}
+
+static void mark_needed(const graph *self, bool effects, int *needed) {
+    for (int i = 0; effects && i < graph_size(self); i++) {
+        if (graph_assigns(self, i))
+            needed[i] = needed[self->nodes.items[i].assigned] = true;
+        needed[i] |= node_kind(&self->nodes.items[i]) == OP_CHECK;
+    }
+    for (int i = graph_size(self) - 1; i >= 0; i--)
+        for (int k = 0; needed[i] && k < self->nodes.items[i].input_count; k++)
+            needed[self->nodes.items[i].inputs[k]] = true;
+}
+
+/* `place` marks the needed nodes on entry, and holds their new numbers afterwards. */
+static bool copy_needed(const graph *from, graph *to, int *place) {
+    for (int i = 0; i < graph_size(from); i++) {
+        if (!place[i])
+            continue;
+        place[i] = append(to, &from->nodes.items[i]);
+        if (place[i] < 0)
+            return false;
+        node *copy = &to->nodes.items[place[i]];
+        for (int k = 0; k < copy->input_count; k++)
+            copy->inputs[k] = place[copy->inputs[k]];
+    }
+    return true;
+}
+
+graph *graph_prune(const graph *self, const int *outputs, int count, bool effects) {
+    graph *pruned = graph_new(self->replicas);
+    int *place = memory_new(self->nodes.count, sizeof *place);
+    bool ok = pruned && place;
+    if (ok) {
+        for (int i = 0; i < count; i++)
+            place[outputs[i]] = true;
+        mark_needed(self, effects, place);
+        ok = copy_needed(self, pruned, place);
+    }
+    for (int i = 0; ok && effects && i < graph_size(self); i++)
+        if (graph_assigns(self, i))
+            pruned->nodes.items[place[i]].assigned = place[self->nodes.items[i].assigned];
+    for (int i = 0; ok && i < count; i++)
+        ok = LIST_PUSH(pruned->outputs, place[outputs[i]]) == COH_OK;
+    memory_free(place);
+    if (ok)
+        return pruned;
+    graph_free(pruned);
+    return NULL;
+}

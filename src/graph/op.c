@@ -1,0 +1,108 @@
+#include "graph/op.h"
+
+#include "graph/program.h"
+#include "graph/tape.h"
+#include "graph/trace.h"
+
+coh_tensor op_pass_gradient(const op_record *applied, int input, coh_tensor upstream) {
+    (void)applied, (void)input;
+    return upstream;
+}
+
+/* Only tapes see this op. It ties a value to the variable or per-replica tensor that it is from. */
+static const op_type read_op = {OP_RESHAPE, "read", op_pass_gradient};
+
+static tensor *read_variable(tensor *variable) {
+    const trace *open = trace_current();
+    if (!open)
+        return tensor_over(TENSOR_PLAIN, &variable->spec, variable->storage);
+    const int start = graph_add_variable(open->graph, variable);
+    return start < 0 ? NULL : trace_tensor(open, open->graph->nodes.items[start].assigned);
+}
+
+const tensor *op_operand(coh_tensor x) {
+    tensor *given = tensor_get(x);
+    if (!given || given->kind == TENSOR_PLAIN)
+        return given;
+    if (given->kind == TENSOR_TRACED) {
+        if (trace_current() && trace_current()->id == given->trace)
+            return given;
+        coh_fail(COH_ERROR_ARGUMENT, "a tensor from a traced function is used outside that trace: "
+                                     "pass it as an input or output");
+        return NULL;
+    }
+    const tensor *value = NULL;
+    coh_shape shape;
+    if (given->kind == TENSOR_VARIABLE)
+        value = read_variable(given);
+    else if (tensor_readable_shape(given, &shape) == COH_OK)
+        value = tensor_replica_part(given, 0);
+    const tensor *source = given;
+    return value && tapes_record(&(op){.type = &read_op}, &source, 1, value) == COH_OK ? value
+                                                                                       : NULL;
+}
+
+static int add_to(graph *target, const op *what, const coh_spec *result,
+                  const tensor *const *inputs, int count) {
+    int *nodes = memory_new(count, sizeof *nodes);
+    bool ok = nodes != NULL;
+    for (int i = 0; ok && i < count; i++) {
+        nodes[i] = graph_add_value(target, inputs[i]);
+        ok = nodes[i] >= 0;
+    }
+    const int added = ok ? graph_add(target, what, result, nodes, count) : -1;
+    memory_free(nodes);
+    return added;
+}
+
+/* An eager op is a graph of one node, so a back end has only one way to be asked for work. */
+static coh_tensor run_now(const op *what, const coh_spec *result, const tensor *const *inputs,
+                          int count) {
+    if (what->type->kind == OP_RESHAPE)
+        return tensor_handle(tensor_over(TENSOR_PLAIN, result, inputs[0]->storage));
+    graph *single = graph_new(1);
+    const int added = single ? add_to(single, what, result, inputs, count) : -1;
+    if (added >= 0 && LIST_PUSH(single->outputs, added) == COH_OK)
+        return program_evaluate(single);
+    graph_free(single);
+    return INVALID_TENSOR;
+}
+
+coh_tensor op_apply(const op *what, const coh_spec *result, const tensor *const *inputs,
+                    int count) {
+    const trace *open = trace_current();
+    if (dtype_check(result->dtype) != COH_OK ||
+        shape_check(&result->shape, open && open->has_batch) != COH_OK)
+        return INVALID_TENSOR;
+    const tensor *made = open ? trace_tensor(open, add_to(open->graph, what, result, inputs, count))
+                              : tensor_get(run_now(what, result, inputs, count));
+    return made && tapes_record(what, inputs, count, made) == COH_OK ? made->handle
+                                                                     : INVALID_TENSOR;
+}
+
+coh_tensor op_apply_to(const op *what, const coh_spec *result, const coh_tensor *inputs,
+                       int count) {
+    const tensor *operands[3] = {NULL};
+    for (int i = 0; i < count; i++) {
+        operands[i] = op_operand(inputs[i]);
+        if (!operands[i])
+            return INVALID_TENSOR;
+    }
+    return op_apply(what, result, operands, count);
+}
+
+coh_status op_require_float(const char *name, const tensor *x) {
+    if (x->spec.dtype == COH_FLOAT32)
+        return COH_OK;
+    return coh_fail(COH_ERROR_SHAPE, "%s: needs float32, but got %s; convert it with coh_cast",
+                    name, describe_spec(&x->spec).text);
+}
+
+coh_tensor op_scalar(coh_dtype dtype, double value) {
+    tensor *result = tensor_new(dtype, &COH_SCALAR_SHAPE);
+    if (result && !dtype_holds(dtype, value))
+        return OP_FAIL("%g is not a value of type %s", value, coh_dtype_name(dtype));
+    if (result)
+        element_store(dtype, result->storage->data, 0, value);
+    return tensor_handle(result);
+}

@@ -1,0 +1,150 @@
+/* The primitives that graphs are made of. A file in ops/ gives each its shape rule and gradient,
+ * and each back end its kernel. Every other op is composed from these. */
+#ifndef COHORT_GRAPH_OP_H
+#define COHORT_GRAPH_OP_H
+
+#include "tensor/tensor.h"
+#include "tensor/window.h"
+
+#include <cohort/ops.h>
+
+typedef enum op_kind {
+    /* Leaves. */
+    OP_INPUT,    /* argument number `index` */
+    OP_VARIABLE, /* its value when the run starts */
+    OP_CONSTANT,
+
+    /* Elementwise. Inputs broadcast to the result's shape. */
+    OP_BROADCAST,
+    OP_CAST,
+    OP_NEG,
+    OP_ABS,
+    OP_SIGN,
+    OP_SQRT,
+    OP_EXP,
+    OP_EXPM1,
+    OP_LOG,
+    OP_LOG1P,
+    OP_SIN,
+    OP_COS,
+    OP_TANH,
+    OP_ERF,
+    OP_FLOOR,
+    OP_ROUND,
+    OP_RELU,
+    OP_SIGMOID,
+    OP_ADD,
+    OP_SUB,
+    OP_MUL,
+    OP_DIV,
+    OP_FLOOR_DIV,
+    OP_MOD,
+    OP_POW,
+    OP_MAXIMUM, /* also "or" */
+    OP_MINIMUM, /* also "and" */
+    OP_EQUAL,
+    OP_LESS,
+    OP_LESS_EQUAL,
+    OP_RANDOM_FOLD,
+    OP_WHERE,
+
+    OP_RESHAPE,
+    OP_TRANSPOSE, /* by `order` */
+    /* Along `axis`, element i of the shorter side is element start + i * step of the longer one. On
+     * a batch axis, `start` counts in multiples of the rows. */
+    OP_SLICE,
+    OP_UNSLICE, /* zeros elsewhere */
+    OP_CONCATENATE,
+    /* (x, indices) along `axis`. The first `shared_axes` axes of the two match up. */
+    OP_GATHER,
+    OP_SCATTER_ADD, /* (updates, indices): the transpose of that gather */
+
+    /* Over the axes from `axis` up to `end_axis`, which are left with length 1. */
+    OP_REDUCE_SUM,
+    OP_REDUCE_PROD,
+    OP_REDUCE_MAX,
+    OP_REDUCE_MIN,
+    OP_ARGMAX, /* of float32 or int64, along `axis`, which is dropped */
+
+    OP_MATMUL,           /* the operands have the same leading axes */
+    OP_CONV,             /* (input, filter) */
+    OP_CONV_INPUT_GRAD,  /* (output's gradient, filter) */
+    OP_CONV_FILTER_GRAD, /* (input, output's gradient) */
+    OP_MAX_POOL,
+    OP_MAX_POOL_GRAD, /* (input, output's gradient) */
+    OP_MAX_POOL_PICK, /* (input, values to take at the input's maxima) */
+    OP_AVERAGE_POOL,
+    OP_AVERAGE_POOL_GRAD,
+
+    OP_RANGE,
+    OP_RANDOM, /* (key): float32 in [0, 1), or 63 bits as int64 */
+    OP_ROWS,   /* this replica's row count */
+    OP_REPLICA_ID,
+    OP_ALL_REDUCE, /* a sum */
+    OP_CHECK,      /* (condition, shown, message's bytes); `index` is the status */
+    OP_COUNT,
+} op_kind;
+
+static inline bool op_is_leaf(op_kind kind) {
+    return kind <= OP_CONSTANT;
+}
+
+static inline bool op_is_elementwise(op_kind kind) {
+    return kind >= OP_BROADCAST && kind <= OP_WHERE;
+}
+
+typedef struct op_record op_record;
+
+typedef struct op_type {
+    op_kind kind;
+    const char *name;
+    /* The gradient for one float32 input, written in ops; NULL if none flows. That of an
+     * elementwise op may have the result's shape: the tape sums it over the broadcast axes. */
+    coh_tensor (*gradient)(const op_record *applied, int input, coh_tensor upstream);
+} op_type;
+
+/* It has no padding, so that equal ops have equal bytes. */
+typedef struct op {
+    const op_type *type;
+    int32_t index, axis, end_axis, shared_axes;
+    int32_t transpose_a, transpose_b;
+    int64_t start, step;
+    int8_t order[COH_MAX_RANK];
+    window window;
+} op;
+
+/* One application of an op, as a tape remembers it. */
+struct op_record {
+    op op;
+    coh_tensor *inputs;
+    int input_count;
+    coh_tensor result;
+};
+
+/* What an op computes with when it is given `x`: a variable's present value, the only replica's
+ * part, or else x itself. NULL on failure. */
+const tensor *op_operand(coh_tensor x);
+
+/* Runs the op or adds it to the trace, and tells the tapes. The caller has applied the shape rule
+ * to the inputs, which came from op_operand. */
+coh_tensor op_apply(const op *what, const coh_spec *result, const tensor *const *inputs, int count);
+
+/* The same for handles that fit by construction, as in a gradient. It takes up to three. */
+coh_tensor op_apply_to(const op *what, const coh_spec *result, const coh_tensor *inputs, int count);
+
+static inline coh_spec spec_of(coh_tensor x) {
+    return (coh_spec){coh_dtype_of(x), coh_shape_of(x)};
+}
+
+/* The gradient of an op that only copies. */
+coh_tensor op_pass_gradient(const op_record *applied, int input, coh_tensor upstream);
+
+/* Raises COH_ERROR_SHAPE and gives the invalid tensor. */
+#define OP_FAIL(...) (coh_fail(COH_ERROR_SHAPE, __VA_ARGS__), INVALID_TENSOR)
+
+/* Fails in the name of `op` unless x is float32. */
+coh_status op_require_float(const char *name, const tensor *x);
+/* A scalar that the type holds. */
+coh_tensor op_scalar(coh_dtype dtype, double value);
+
+#endif

@@ -1,0 +1,11 @@
+#ifndef COHORT_GRAPH_TAPE_H
+#define COHORT_GRAPH_TAPE_H
+
+#include "graph/op.h"
+
+/* A tape sees the ops of the trace that it began in, or the eager ones if it began in none. */
+coh_status tapes_record(const op *what, const tensor *const *inputs, int count,
+                        const tensor *result);
+bool tapes_are_recording(void);
+
+#endif

@@ -1,0 +1,60 @@
+#include "graph/trace.h"
+
+#include "graph/program.h"
+
+static _Thread_local trace *innermost;
+
+coh_status trace_open(trace *self, int replicas) {
+    static _Atomic uint64_t last_id;
+    *self = (trace){.id = ++last_id, .graph = graph_new(replicas), .outer = innermost};
+    if (!self->graph)
+        return COH_ERROR_MEMORY;
+    innermost = self;
+    tensor_set_tracing(true);
+    return COH_OK;
+}
+
+void trace_close(trace *self) {
+    innermost = self->outer;
+    tensor_set_tracing(innermost != NULL);
+    graph_free(self->graph);
+}
+
+trace *trace_current(void) {
+    return innermost;
+}
+
+coh_tensor trace_input(trace *self, int index, const coh_spec *spec, bool per_replica) {
+    self->has_batch |= shape_batch_axes(&spec->shape) != 0;
+    return tensor_handle(
+        trace_tensor(self, graph_add_input(self->graph, index, spec, per_replica)));
+}
+
+tensor *trace_tensor(const trace *self, int index) {
+    tensor *result =
+        index < 0 ? NULL : tensor_over(TENSOR_TRACED, &self->graph->nodes.items[index].spec, NULL);
+    if (result) {
+        result->trace = self->id;
+        result->node = index;
+    }
+    return result;
+}
+
+static bool needs_a_run(const node *n) {
+    return n->varies || node_kind(n) == OP_INPUT || node_kind(n) == OP_ROWS ||
+           shape_batch_axes(&n->spec.shape);
+}
+
+coh_tensor trace_evaluate(trace *self, coh_tensor value) {
+    const int wanted = graph_add_value(self->graph, op_operand(value));
+    graph *needed = wanted < 0 ? NULL : graph_prune(self->graph, &wanted, 1, false);
+    for (int i = 0; needed && i < graph_size(needed); i++) {
+        if (needs_a_run(&needed->nodes.items[i])) {
+            coh_fail(COH_ERROR_ARGUMENT,
+                     "the value depends on a traced function's arguments or on the replica");
+            graph_free(needed);
+            return INVALID_TENSOR;
+        }
+    }
+    return program_evaluate(needed);
+}

@@ -1,0 +1,28 @@
+/* The recording of a graph. While a trace is open on a thread, its ops add nodes. */
+#ifndef COHORT_GRAPH_TRACE_H
+#define COHORT_GRAPH_TRACE_H
+
+#include "graph/graph.h"
+
+typedef struct trace {
+    uint64_t id; /* never 0 and never reused */
+    graph *graph;
+    bool has_batch; /* an input has a batch axis, so there is a row count */
+    bool forbids_variables;
+    struct trace *outer;
+} trace;
+
+/* `self` lives on the caller's stack until trace_close, which frees the graph. */
+coh_status trace_open(trace *self, int replicas);
+void trace_close(trace *self);
+/* NULL when ops run at once. */
+trace *trace_current(void);
+
+coh_tensor trace_input(trace *self, int index, const coh_spec *spec, bool per_replica);
+/* A new tensor for a node. -1 gives NULL. */
+tensor *trace_tensor(const trace *self, int index);
+
+/* Computes a traced value now. It must not depend on an input or on the replica. */
+coh_tensor trace_evaluate(trace *self, coh_tensor value);
+
+#endif

@@ -1,0 +1,90 @@
+#include "base/error.h"
+#include "base/options.h"
+#include "graph/trace.h"
+
+DEFINE_OPTIONS(variable, .name = NULL);
+
+coh_tensor coh_variable_with(coh_tensor initial, const coh_variable_options *given) {
+    const coh_variable_options options = variable_options(given);
+    const char *name = options.name ? options.name : "variable";
+    trace *open = trace_current();
+    if (open && open->forbids_variables) {
+        coh_fail(COH_ERROR_ARGUMENT,
+                 "'%s' is made when its function is traced again; a function "
+                 "may make variables only the first time",
+                 name);
+        return INVALID_TENSOR;
+    }
+    const coh_scope scope = coh_scope_begin();
+    const error_mark mark = error_mark_now();
+    const tensor *value = op_operand(initial);
+    if (open && value && value->kind == TENSOR_TRACED)
+        value = tensor_get(trace_evaluate(open, value->handle));
+    tensor *made = value ? tensor_over(TENSOR_VARIABLE, &value->spec, value->storage) : NULL;
+    if (made)
+        made->name = memory_copy_text(name);
+    error_add_context(mark, "the initial value of '%s'", name);
+    return coh_scope_return(scope, made && made->name ? made->handle : INVALID_TENSOR);
+}
+
+coh_tensor coh_read(coh_tensor variable) {
+    return tensor_handle(op_operand(variable));
+}
+
+static coh_status assign_in_trace(graph *target, tensor *variable, const tensor *value) {
+    const int start = graph_add_variable(target, variable);
+    const int assigned = start < 0 ? -1 : graph_add_value(target, value);
+    if (assigned < 0)
+        return error_pending();
+    if (target->nodes.items[assigned].varies)
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "assign: replicas share '%s', but each has another value for it; combine "
+                        "them with coh_all_reduce",
+                        variable->name);
+    target->nodes.items[start].assigned = assigned;
+    return COH_OK;
+}
+
+static coh_status assign(tensor *variable, const tensor *value) {
+    if (value && value->is_literal && dtype_holds(variable->spec.dtype, value->literal))
+        value = op_operand(op_scalar(variable->spec.dtype, value->literal));
+    if (!value)
+        return error_pending();
+    if (variable->kind != TENSOR_VARIABLE)
+        return coh_fail(COH_ERROR_ARGUMENT, "assign: the target is not a variable");
+    if (!spec_equal(&variable->spec, &value->spec))
+        return coh_fail(COH_ERROR_SHAPE, "assign: '%s' is %s, but the value is %s", variable->name,
+                        describe_spec(&variable->spec).text, describe_spec(&value->spec).text);
+    if (trace_current())
+        return assign_in_trace(trace_current()->graph, variable, value);
+    storage *old = variable->storage;
+    variable->storage = coh_object_keep(value->storage);
+    coh_object_release(old);
+    return COH_OK;
+}
+
+/* The scope lets go of the old value and of the new one's tensor, so that the variable alone holds
+ * its storage and a compiled step can update that in place. */
+static coh_status update(coh_tensor variable, coh_tensor (*combine)(coh_tensor, coh_tensor),
+                         coh_tensor value) {
+    tensor *target = tensor_get(variable);
+    if (!target)
+        return error_pending();
+    const coh_scope scope = coh_scope_begin();
+    const coh_status status =
+        assign(target, op_operand(combine ? combine(variable, value) : value));
+    coh_scope_end(scope);
+    return status;
+}
+
+coh_status coh_assign(coh_tensor variable, coh_tensor value) {
+    return update(variable, NULL, value);
+}
+
+coh_status coh_assign_add(coh_tensor variable, coh_tensor change) {
+    return update(variable, coh_add, change);
+}
+
+coh_status coh_assign_sub(coh_tensor variable, coh_tensor change) {
+    return update(variable, coh_sub, change);
+}

@@ -1,0 +1,5 @@
+#include "backend/cpu/cpu.h"
+
+const backend *backend_current(void) {
+    return &cpu_backend;
+}
