@@ -6,25 +6,11 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { ROWS_AHEAD = 4, CACHE_LINE = 64, PREFETCHED_BYTES = 1024 };
-
 static int64_t draw_row(cursor *self, int64_t *positions) {
     if (self->drawn == self->dataset->cardinality)
         return 0;
     positions[0] = self->drawn++;
     return 1;
-}
-
-/* Shuffled rows are far apart, so the processor does not fetch them ahead by itself. */
-static void gather(char *to, const char *from, size_t bytes, const int64_t *positions,
-                   int64_t rows) {
-    const size_t prefetched = bytes < PREFETCHED_BYTES ? bytes : PREFETCHED_BYTES;
-    for (int64_t row = -ROWS_AHEAD; row < rows; row++) {
-        for (size_t at = 0; row + ROWS_AHEAD < rows && at < prefetched; at += CACHE_LINE)
-            __builtin_prefetch(from + positions[row + ROWS_AHEAD] * bytes + at);
-        if (row >= 0)
-            memcpy(to + row * bytes, from + positions[row] * bytes, bytes);
-    }
 }
 
 static tensor *read_column(const column *self, const int64_t *positions, int64_t rows,
@@ -34,8 +20,13 @@ static tensor *read_column(const column *self, const int64_t *positions, int64_t
         return column_view(self, self->values, positions[0], &shape);
     }
     tensor *batch = column_new_rows(self, rows);
-    if (batch)
-        gather(batch->storage->data, self->values->data, column_row_bytes(self), positions, rows);
+    if (!batch)
+        return NULL;
+    const size_t bytes = column_row_bytes(self);
+    const char *from = self->values->data;
+    char *to = batch->storage->data;
+    for (int64_t row = 0; row < rows; row++)
+        memcpy(to + row * bytes, from + positions[row] * bytes, bytes);
     return batch;
 }
 
