@@ -95,6 +95,10 @@ coh_iterator *coh_iterate_with(coh_dataset *dataset, const coh_iterate_options *
 }
 
 static coh_status read_next(coh_iterator *self, coh_tensor *element) {
+    if (coh_is_tracing())
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "next: a traced function would keep this one element for all its calls; "
+                        "draw it outside, and pass it as an argument");
     const coh_dataset *dataset = self->dataset;
     int64_t *positions = self->positions->data;
     const int64_t rows = cursor_draw(self->cursors, positions);

@@ -106,6 +106,19 @@ static void a_wrong_map_is_an_error(void **state) {
     assert_error(COH_ERROR_SHAPE, "should be int32 (2), but is float32 (2)");
 }
 
+static void draw_element(const coh_tensor *in, coh_tensor *out, void *iterator) {
+    (void)in;
+    coh_next(iterator, out);
+}
+
+static void drawing_while_tracing_is_an_error(void **state) {
+    (void)state;
+    coh_tensor element[2];
+    coh_call(coh_trace(draw_element, .outputs = 2, .user = coh_iterate(numbered(3))), NULL,
+             element);
+    assert_error(COH_ERROR_ARGUMENT, "draw it outside");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(a_map_gives_the_same_before_and_after_batching),
@@ -113,6 +126,7 @@ int main(void) {
         scratch_test(columns_that_are_not_set_pass_through),
         scratch_test(a_map_can_give_other_columns),
         scratch_test(a_wrong_map_is_an_error),
+        scratch_test(drawing_while_tracing_is_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
