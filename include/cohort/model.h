@@ -53,7 +53,7 @@ COH_API coh_model *coh_functional_with(coh_symbols inputs, coh_symbols outputs,
  * weights have not been used yet, the outer model draws them anew for their place there. */
 COH_API coh_layer *coh_as_layer(coh_model *model);
 
-/* The layers in Keras's order, inputs left out. The model owns them. */
+/* The layers in Keras's order, inputs left out; -1 is the last. The model owns them. */
 COH_API int coh_model_layer_count(const coh_model *model);
 COH_API coh_layer *coh_model_layer(const coh_model *model, int index);
 COH_API coh_layer *coh_model_find_layer(const coh_model *model, const char *name);
@@ -76,19 +76,13 @@ COH_API int64_t coh_model_parameter_count(const coh_model *model);
 /* Prints a table of the layers with their output shapes and parameter counts. */
 COH_API coh_status coh_model_summary(const coh_model *model, FILE *stream);
 
-/* What lies behind an output, from which a cross-entropy is computed without clipping. */
-typedef struct coh_logits {
-    coh_activation activation; /* COH_SOFTMAX or COH_SIGMOID if one came last, else COH_LINEAR */
-    coh_tensor values;         /* its input; for COH_LINEAR, the output itself */
-} coh_logits;
-
 typedef struct coh_model_call_options {
     size_t size;
     bool training; /* dropout drops, and batch normalization uses and learns the batch's moments */
     /* If set, receives this replica's part of all regularizers' penalties and added losses: a
      * scalar to add to coh_compute_average_loss. */
     coh_tensor *penalty;
-    coh_logits *logits; /* if set, receives one for each output */
+    bool skip_weight_penalties; /* leaves the weights' regularizers out of it */
 } coh_model_call_options;
 COH_API void coh_model_call_defaults(coh_model_call_options *options, size_t size);
 

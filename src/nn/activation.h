@@ -7,10 +7,13 @@
 /* False for a name that Keras's activations do not have. */
 bool activation_named(const char *name, coh_activation *activation);
 
+coh_tensor activation_elu(coh_tensor x, double alpha);
+coh_tensor activation_leaky_relu(coh_tensor x, double slope);
+
 void activation_map(coh_layer *self, config *c, const char *key, coh_activation *activation);
 /* For `build`: checks the value, and builds an activation that is a layer for this input. */
 coh_status activation_build(coh_layer *self, coh_activation activation, const coh_spec *input);
-/* Also remembers the logits of a softmax or sigmoid, in case the result is a model's output. */
+/* For `call`. */
 coh_tensor activation_apply(coh_context *context, coh_activation activation, coh_tensor x);
 
 #endif

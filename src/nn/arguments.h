@@ -15,8 +15,12 @@ bool argument_is_input(json_object *value);
 /* An input as it is, or a constant as `dtype`, for which COH_NO_DTYPE is the constant's own. */
 coh_tensor argument_tensor(const coh_context *context, json_object *value, coh_dtype dtype);
 
-/* The arguments for a layer that is applied to `count` tensors alone. */
-json_object *arguments_for_inputs(const coh_layer *layer, int count);
+/* The class's `parameters`, or the default ones. */
+const char *const *arguments_names(const layer_class *type);
+/* The arguments for a layer that is applied to `count` tensors alone. A `structure` of markers, if
+ * there is one, is the only argument. */
+json_object *arguments_for_inputs(const coh_layer *layer, int count, json_object *structure);
+json_object *arguments_marker_list(int count);
 json_object *argument_marker(int input);
 /* Which input a marker stands for. */
 int argument_input(json_object *marker);

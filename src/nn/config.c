@@ -26,7 +26,7 @@ config config_reader(json_object *json, refusals *refused, const char *format, .
 coh_status config_finish(config *c) {
     if (c->json && !c->writing) {
         size_t index = 0;
-        for (struct lh_entry *entry = lh_table_head(json_object_get_object(c->json)); entry;
+        for (struct lh_entry *entry = value_entries(c->json); entry;
              entry = lh_entry_next(entry), index++)
             if (index >= CONFIG_MAX_KEYS || !c->taken[index])
                 config_refuse_value(c, lh_entry_k(entry));
@@ -56,11 +56,11 @@ json_object *config_written_object(config *c, const char *module, const char *cl
 }
 
 json_object *config_take(config *c, const char *key) {
-    if (c->writing || !c->json)
+    if (c->writing)
         return NULL;
     size_t index = 0;
-    for (struct lh_entry *entry = lh_table_head(json_object_get_object(c->json));
-         entry && index < CONFIG_MAX_KEYS; entry = lh_entry_next(entry), index++)
+    for (struct lh_entry *entry = value_entries(c->json); entry && index < CONFIG_MAX_KEYS;
+         entry = lh_entry_next(entry), index++)
         if (strcmp(lh_entry_k(entry), key) == 0) {
             c->taken[index] = true;
             return lh_entry_v(entry);
@@ -250,6 +250,19 @@ void config_shape(config *c, const char *key, coh_shape *shape) {
         config_put(c, key, value_from_shape(shape));
     else if (json && !value_to_shape(json, shape))
         config_reject(c, key, "a shape of at most 8 axes");
+}
+
+void config_number_or_array(config *c, const char *key, double *number, coh_tensor *array) {
+    json_object *json = config_take(c, key);
+    if (c->writing && array->id) {
+        config_put(c, key, value_from_tensor(*array));
+    } else if (json && !value_is_number(json)) {
+        const error_mark mark = error_mark_now();
+        *array = value_to_tensor(json, COH_FLOAT32);
+        error_add_context(mark, "%s: %s", c->owner, key);
+    } else {
+        config_number(c, key, number);
+    }
 }
 
 void config_require(config *c, const char *key, const char *json_text) {

@@ -38,7 +38,8 @@ typedef struct config {
     json_object *json;
     bool writing;
     refusals *refused;
-    void *session;   /* of the model that is being read or written, for layers inside layers */
+    struct json_session
+        *session;    /* of the model that is being read or written, for layers inside layers */
     char owner[160]; /* for messages: "layer 'dense'" */
     bool taken[CONFIG_MAX_KEYS];
     error_mark start;
@@ -74,6 +75,8 @@ void config_ints(config *c, const char *key, int *values, int count);
 void config_int_list(config *c, const char *key, int *values, int *count, int capacity);
 /* A null extent is -1, and a rank of zero is null. */
 void config_shape(config *c, const char *key, coh_shape *shape);
+/* A number, or else an array, which is read as float32 that the scope owns. */
+void config_number_or_array(config *c, const char *key, double *number, coh_tensor *array);
 
 /* An option that we support only as null or as `json_text`, such as "false". It is not written. */
 void config_require(config *c, const char *key, const char *json_text);

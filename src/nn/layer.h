@@ -22,7 +22,7 @@ typedef struct layer_class {
     /* The names of its arguments in Keras's call(), ending with NULL. By default "inputs" alone.
      * A file that passes any other is refused, except `training` and null. */
     const char *const *parameters;
-    int min_inputs, max_inputs; /* tensors that it can be applied to in C; 1 by default */
+    int min_inputs, max_inputs; /* tensors in one call; 1 by default */
     bool takes_list;            /* they form one argument, rather than one each */
     bool float_inputs;          /* casts every input to float32 before the call */
 
@@ -81,9 +81,12 @@ struct coh_layer {
     _Atomic weight_state state;
     bool is_named; /* by the user or a file, rather than after its place */
     bool trainable, is_built;
-    int outputs; /* 1, unless `prepare` changes it */
+    int outputs;                /* 1, unless `prepare` changes it */
+    int min_inputs, max_inputs; /* the class's, likewise */
     coh_regularizer activity_regularizer;
-    json_object *policy;        /* the dtype policy that it was loaded with, to write back */
+    /* What a file said, to write it back. Neither changes what is computed. */
+    const char *policy;
+    json_object *build_config;
     LIST(layer_weight) weights; /* in the order of Keras's file */
     LIST(sublayer) sublayers;   /* in the order of Keras's list of weights */
     LIST(coh_tensor) constants;
@@ -149,6 +152,8 @@ coh_status layer_expect_positive(const char *option, int64_t value);
 static inline coh_tensor layer_variable(const coh_layer *self, size_t index) {
     return self->weights.items[index].variable;
 }
+/* Room for tensors, all invalid at first, that lasts as long as the scope. NULL on failure. */
+coh_tensor *scoped_tensors(size_t count);
 /* Like coh_context_random_key, for a layer with a `seed` option, which may be zero. */
 coh_tensor layer_random_key(coh_context *context, int64_t seed);
 coh_status layer_call_sublayer(coh_context *context, const coh_layer *inner,

@@ -16,7 +16,10 @@ void model_set_compiled(coh_model *model, void *compiled);
 uint64_t model_seed(const coh_model *model);
 coh_tensor model_random_counter(const coh_model *model);
 
-/* What coh_logits.activation will be for an output, outside training. */
+/* Zero if the weight has none, or is not trained. */
+coh_regularizer model_weight_regularizer(const coh_model *model, coh_tensor weight);
+
+/* COH_SOFTMAX or COH_SIGMOID if one of them gives the output, and otherwise COH_LINEAR. */
 coh_activation model_output_activation(const coh_model *model, int index);
 /* True if Keras sees the outputs as a dict, whose keys are then their names, in sorted order. */
 bool model_outputs_are_keyed(const coh_model *model);

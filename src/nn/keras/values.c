@@ -1,10 +1,12 @@
 #include "nn/keras/values.h"
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "tensor/tensor.h"
 
 #include <limits.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Each nested model takes three levels, and the readers of a value recurse as deep as it is. */
@@ -37,6 +39,25 @@ json_object *value_parse(const char *text, size_t length) {
                  error == json_tokener_success ? "it is only null"
                                                : json_tokener_error_desc(error));
     return value;
+}
+
+typedef struct scoped_value {
+    object base;
+    json_object *value;
+} scoped_value;
+
+static void release_value(void *scoped) {
+    json_object_put(((scoped_value *)scoped)->value);
+}
+
+coh_status value_hand_to_scope(json_object *value) {
+    scoped_value *scoped = value ? scope_adopt(object_new(sizeof *scoped, release_value)) : NULL;
+    if (!scoped) {
+        json_object_put(value);
+        return error_pending();
+    }
+    scoped->value = value;
+    return COH_OK;
 }
 
 const char *value_format(json_object *value) {
@@ -92,6 +113,11 @@ json_object *value_get(json_object *map, const char *key) {
     return value;
 }
 
+struct lh_entry *value_entries(json_object *map) {
+    return json_object_is_type(map, json_type_object) ? lh_table_head(json_object_get_object(map))
+                                                      : NULL;
+}
+
 const char *value_text(json_object *value) {
     return json_object_is_type(value, json_type_string) ? json_object_get_string(value) : NULL;
 }
@@ -118,6 +144,62 @@ json_object *value_list(json_object *value) {
     json_object *tuple = value_get(value_tagged(value, "__tuple__"), "value");
     json_object *list = tuple ? tuple : value;
     return json_object_is_type(list, json_type_array) ? list : NULL;
+}
+
+static coh_status rewrite_list(json_object *list, const value_rewriter *rewriter,
+                               json_object *copy) {
+    for (size_t i = 0; i < json_object_array_length(list); i++) {
+        json_object *item = NULL;
+        TRY(value_rewrite(json_object_array_get_idx(list, i), rewriter, &item));
+        TRY(added(json_object_array_add(copy, item) == 0, item));
+    }
+    return COH_OK;
+}
+
+static coh_status rewrite_entry(json_object *map, const char *key, const value_rewriter *rewriter,
+                                json_object *copy) {
+    json_object *entry = NULL, *item = NULL;
+    if (!json_object_object_get_ex(map, key, &entry) || json_object_object_get_ex(copy, key, NULL))
+        return COH_OK;
+    TRY(value_rewrite(entry, rewriter, &item));
+    return added(json_object_object_add(copy, key, item) == 0, item);
+}
+
+static int compare_keys(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static coh_status rewrite_map(json_object *map, const value_rewriter *rewriter, json_object *copy) {
+    for (const char *const *key = rewriter->first_keys; key && *key; key++)
+        TRY(rewrite_entry(map, *key, rewriter, copy));
+    const char **keys = memory_new((size_t)json_object_object_length(map), sizeof *keys);
+    if (!keys)
+        return COH_ERROR_MEMORY;
+    size_t count = 0;
+    for (struct lh_entry *entry = value_entries(map); entry; entry = lh_entry_next(entry))
+        keys[count++] = lh_entry_k(entry);
+    qsort(keys, count, sizeof *keys, compare_keys);
+    coh_status status = COH_OK;
+    for (size_t i = 0; i < count && status == COH_OK; i++)
+        status = rewrite_entry(map, keys[i], rewriter, copy);
+    memory_free(keys);
+    return status;
+}
+
+coh_status value_rewrite(json_object *value, const value_rewriter *rewriter, json_object **copy) {
+    const bool is_list = json_object_is_type(value, json_type_array);
+    if (value && rewriter->wants(value)) {
+        *copy = rewriter->replace(value, rewriter->user);
+    } else if (is_list || json_object_is_type(value, json_type_object)) {
+        json_object *made =
+            value_made(is_list ? json_object_new_array() : json_object_new_object());
+        *copy = made ? value_unless_failed(
+                           made, (is_list ? rewrite_list : rewrite_map)(value, rewriter, made))
+                     : NULL;
+    } else {
+        *copy = json_object_get(value);
+    }
+    return *copy || !value ? COH_OK : error_pending();
 }
 
 json_object *value_from_shape(const coh_shape *shape) {

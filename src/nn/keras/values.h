@@ -8,6 +8,8 @@
 #include <json-c/json.h>
 
 json_object *value_parse(const char *text, size_t length);
+/* Makes the scope own the caller's reference; fails for NULL. */
+coh_status value_hand_to_scope(json_object *value);
 /* Compact text, which lasts until the value changes. NULL on failure. */
 const char *value_format(json_object *value);
 /* Raises the error for a json-c maker that gave NULL. */
@@ -24,6 +26,8 @@ json_object *value_unless_failed(json_object *value, coh_status status);
 
 /* NULL if `map` is no object or lacks the key. */
 json_object *value_get(json_object *map, const char *key);
+/* The first entry of an object, for lh_entry_next; NULL if there is none. */
+struct lh_entry *value_entries(json_object *map);
 /* NULL if it is no string. */
 const char *value_text(json_object *value);
 bool value_is_number(json_object *value);
@@ -33,6 +37,17 @@ bool value_to_integer(json_object *value, int64_t *integer);
 json_object *value_list(json_object *value);
 /* The config of {"class_name": tag, "config": ...}, for tags such as "__slice__"; or NULL. */
 json_object *value_tagged(json_object *value, const char *tag);
+
+/* Copies a tree with some of its values replaced, visiting them as Keras flattens a structure: a
+ * dict's keys in sorted order. */
+typedef struct value_rewriter {
+    bool (*wants)(json_object *value);
+    json_object *(*replace)(json_object *value, void *user); /* a maker */
+    void *user;
+    const char *const *first_keys; /* NULL, or keys to visit before the others, ending with NULL */
+} value_rewriter;
+/* Here alone a NULL value is JSON's null. */
+coh_status value_rewrite(json_object *value, const value_rewriter *rewriter, json_object **copy);
 
 /* A negative extent is null. */
 json_object *value_from_shape(const coh_shape *shape);

@@ -1,0 +1,283 @@
+#include "formats/hdf5_image.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "tensor/tensor.h"
+
+#include <hdf5.h>
+
+#include <pthread.h>
+#include <string.h>
+
+struct hdf5_image {
+    hid_t file;
+    bool writing;
+    void *bytes;
+    size_t capacity;
+    H5E_auto2_t printer; /* the caller's, to put back */
+    void *printer_data;
+};
+
+/* Not every build of HDF5 is safe for threads. One file at a time also lets all share a name. */
+static pthread_mutex_t library_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* HDF5 looks for the name on disk even so, and no file can have this one. */
+#define IMAGE_NAME "/dev/null/cohort.h5"
+
+bool hdf5_recognise(const void *start, size_t size) {
+    static const char signature[] = "\211HDF\r\n\032\n";
+    return size >= strlen(signature) && memcmp(start, signature, strlen(signature)) == 0;
+}
+
+/* With these callbacks HDF5 works on our one buffer, where it would make two more of its own. */
+
+static void *image_resize(void *old, size_t size, H5FD_file_image_op_t operation, void *user) {
+    (void)old;
+    (void)operation;
+    hdf5_image *self = user;
+    if (!self->writing)
+        return size <= self->capacity ? self->bytes : NULL;
+    return memory_reserve(&self->bytes, &self->capacity, size, 1) == COH_OK ? self->bytes : NULL;
+}
+
+static void *image_allocate(size_t size, H5FD_file_image_op_t operation, void *user) {
+    return image_resize(NULL, size, operation, user);
+}
+
+static void *image_copy(void *to, const void *from, size_t size, H5FD_file_image_op_t operation,
+                        void *user) {
+    (void)operation;
+    (void)user;
+    return to == from ? to : memcpy(to, from, size);
+}
+
+static herr_t image_free(void *block, H5FD_file_image_op_t operation, void *user) {
+    (void)block;
+    (void)operation;
+    (void)user;
+    return 0;
+}
+
+static void *share_user(void *user) {
+    return user;
+}
+
+static herr_t keep_user(void *user) {
+    (void)user;
+    return 0;
+}
+
+static hid_t open_file(hdf5_image *self) {
+    enum { INCREMENT = 1 << 16 };
+    H5FD_file_image_callbacks_t callbacks = {image_allocate, image_copy, image_resize, image_free,
+                                             share_user,     keep_user,  self};
+    hid_t file = H5I_INVALID_HID;
+    const hid_t access = H5Pcreate(H5P_FILE_ACCESS);
+    if (H5Pset_fapl_core(access, INCREMENT, false) >= 0 &&
+        H5Pset_fclose_degree(access, H5F_CLOSE_STRONG) >= 0 &&
+        H5Pset_file_image_callbacks(access, &callbacks) >= 0) {
+        if (self->writing)
+            file = H5Fcreate(IMAGE_NAME, H5F_ACC_TRUNC, H5P_DEFAULT, access);
+        else if (H5Pset_file_image(access, self->bytes, self->capacity) >= 0)
+            file = H5Fopen(IMAGE_NAME, H5F_ACC_RDONLY, access);
+    }
+    H5Pclose(access);
+    return file;
+}
+
+static hdf5_image *begin(hdf5_image initial) {
+    hdf5_image *self = memory_copy(&initial, sizeof initial);
+    if (!self)
+        return NULL;
+    pthread_mutex_lock(&library_lock);
+    H5Eget_auto2(H5E_DEFAULT, &self->printer, &self->printer_data);
+    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    self->file = open_file(self);
+    if (self->file >= 0)
+        return self;
+    if (self->writing)
+        coh_fail(COH_ERROR_MEMORY, "cannot make an HDF5 file in memory");
+    else
+        coh_fail(COH_ERROR_DATA, "it is no HDF5 file, or is damaged");
+    hdf5_close(self);
+    return NULL;
+}
+
+void hdf5_close(hdf5_image *self) {
+    if (!self)
+        return;
+    if (self->file >= 0)
+        H5Fclose(self->file);
+    H5Eclear2(H5E_DEFAULT);
+    H5Eset_auto2(H5E_DEFAULT, self->printer, self->printer_data);
+    pthread_mutex_unlock(&library_lock);
+    if (self->writing)
+        memory_free(self->bytes);
+    memory_free(self);
+}
+
+static herr_t refuse_link(hid_t group, const char *name, const H5L_info_t *link, void *user) {
+    (void)group;
+    (void)user;
+    if (link->type == H5L_TYPE_HARD)
+        return 0;
+    coh_fail(COH_ERROR_DATA, "%s is a link to another %s, which is never followed", name,
+             link->type == H5L_TYPE_SOFT ? "path" : "file");
+    return 1;
+}
+
+hdf5_image *hdf5_open(const void *bytes, size_t size) {
+    hdf5_image *self = begin((hdf5_image){.bytes = (void *)bytes, .capacity = size});
+    if (!self || H5Lvisit(self->file, H5_INDEX_NAME, H5_ITER_NATIVE, refuse_link, NULL) == 0)
+        return self;
+    coh_fail(COH_ERROR_DATA, "its HDF5 groups are damaged");
+    hdf5_close(self);
+    return NULL;
+}
+
+int64_t hdf5_count(hdf5_image *self, const char *group) {
+    H5G_info_t info;
+    return H5Gget_info_by_name(self->file, group, &info, H5P_DEFAULT) < 0 ? 0
+                                                                          : (int64_t)info.nlinks;
+}
+
+static hid_t native_type(coh_dtype dtype) {
+    switch (dtype) {
+    case COH_FLOAT32:
+        return H5T_NATIVE_FLOAT;
+    case COH_INT32:
+        return H5T_NATIVE_INT32;
+    case COH_INT64:
+        return H5T_NATIVE_INT64;
+    default:
+        return H5T_NATIVE_UINT8;
+    }
+}
+
+static coh_status check_storage(hid_t dataset, const char *path) {
+    const hid_t creation = H5Dget_create_plist(dataset);
+    const bool elsewhere =
+        H5Pget_layout(creation) == H5D_VIRTUAL || H5Pget_external_count(creation) != 0;
+    bool needs_plugin = false;
+    for (int i = 0; i < H5Pget_nfilters(creation); i++) {
+        const H5Z_filter_t filter =
+            H5Pget_filter2(creation, (unsigned)i, NULL, NULL, NULL, 0, NULL, NULL);
+        needs_plugin |= filter != H5Z_FILTER_DEFLATE && filter != H5Z_FILTER_SHUFFLE &&
+                        filter != H5Z_FILTER_FLETCHER32;
+    }
+    H5Pclose(creation);
+    if (elsewhere)
+        return coh_fail(COH_ERROR_DATA, "%s lies in another file, which is never read", path);
+    if (needs_plugin)
+        return coh_fail(COH_ERROR_UNSUPPORTED, "%s has a compression other than gzip", path);
+    return COH_OK;
+}
+
+static coh_status read_shape(hid_t dataset, const char *path, coh_shape *shape) {
+    hsize_t dims[H5S_MAX_RANK];
+    const hid_t space = H5Dget_space(dataset);
+    const bool is_array = H5Sget_simple_extent_type(space) != H5S_NULL;
+    const int rank = H5Sget_simple_extent_dims(space, dims, NULL);
+    H5Sclose(space);
+    bool fits = is_array && rank >= 0 && rank <= COH_MAX_RANK;
+    for (shape->rank = 0; fits && shape->rank < rank; shape->rank++) {
+        fits = dims[shape->rank] <= SHAPE_MAX_ELEMENTS;
+        shape->dims[shape->rank] = (int64_t)dims[shape->rank];
+    }
+    return fits ? COH_OK : coh_fail(COH_ERROR_DATA, "%s has no shape that a tensor can have", path);
+}
+
+/* In place, from the end. A bfloat16 is the upper half of a float32. */
+static void widen_bfloat16(void *data, int64_t count) {
+    for (int64_t i = count; i-- > 0;) {
+        uint16_t half = 0;
+        memcpy(&half, (char *)data + i * 2, sizeof half);
+        const uint32_t whole = (uint32_t)half << 16;
+        memcpy((char *)data + i * 4, &whole, sizeof whole);
+    }
+}
+
+static tensor *read_values(hid_t dataset, hid_t type, const char *path, const coh_spec *wanted) {
+    coh_shape shape = {0};
+    if (check_storage(dataset, path) != COH_OK || read_shape(dataset, path, &shape) != COH_OK)
+        return NULL;
+    if (wanted && !shape_equal(&shape, &wanted->shape)) {
+        coh_fail(COH_ERROR_DATA, "%s has the shape %s, not %s", path, describe_shape(&shape).text,
+                 describe_shape(&wanted->shape).text);
+        return NULL;
+    }
+    const H5T_class_t kind = H5Tget_class(type);
+    const coh_dtype own = kind == H5T_INTEGER ? COH_INT64 : COH_FLOAT32;
+    const coh_dtype dtype = wanted ? wanted->dtype : own;
+    /* Keras stores bfloat16 as two opaque bytes. */
+    const bool is_bfloat16 = kind == H5T_OPAQUE && H5Tget_size(type) == 2 && dtype == COH_FLOAT32;
+    if (kind != H5T_INTEGER && kind != H5T_FLOAT && !is_bfloat16) {
+        coh_fail(COH_ERROR_DATA, "%s does not hold numbers", path);
+        return NULL;
+    }
+    tensor *result = tensor_new(dtype, &shape);
+    if (!result)
+        return NULL;
+    if (H5Dread(dataset, is_bfloat16 ? type : native_type(dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT,
+                result->storage->data) < 0) {
+        coh_fail(COH_ERROR_DATA, "%s is damaged", path);
+        return NULL;
+    }
+    if (is_bfloat16)
+        widen_bfloat16(result->storage->data, shape_count(&shape));
+    return result;
+}
+
+coh_tensor hdf5_read(hdf5_image *self, const char *path, const coh_spec *wanted) {
+    const hid_t dataset = H5Dopen2(self->file, path, H5P_DEFAULT);
+    if (dataset < 0) {
+        coh_fail(COH_ERROR_DATA, "the array %s is missing", path);
+        return INVALID_TENSOR;
+    }
+    const hid_t type = H5Dget_type(dataset);
+    const tensor *result = read_values(dataset, type, path, wanted);
+    H5Tclose(type);
+    H5Dclose(dataset);
+    return tensor_handle(result);
+}
+
+hdf5_image *hdf5_create(void) {
+    return begin((hdf5_image){.writing = true});
+}
+
+coh_status hdf5_write(hdf5_image *self, const char *path, coh_tensor values) {
+    const void *data = coh_data(values);
+    if (!data)
+        return error_pending();
+    const coh_shape shape = coh_shape_of(values);
+    hsize_t dims[COH_MAX_RANK];
+    for (int axis = 0; axis < shape.rank; axis++)
+        dims[axis] = (hsize_t)shape.dims[axis];
+    const hid_t type = native_type(coh_dtype_of(values));
+    const hid_t space = H5Screate_simple(shape.rank, dims, NULL);
+    const hid_t linking = H5Pcreate(H5P_LINK_CREATE), creation = H5Pcreate(H5P_DATASET_CREATE);
+    H5Pset_create_intermediate_group(linking, true);
+    H5Pset_obj_track_times(creation, false);
+    const hid_t dataset = H5Dcreate2(self->file, path, type, space, linking, creation, H5P_DEFAULT);
+    bool written = H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data) >= 0;
+    written &= H5Dclose(dataset) >= 0;
+    H5Pclose(creation);
+    H5Pclose(linking);
+    H5Sclose(space);
+    return written ? COH_OK : coh_fail(COH_ERROR_MEMORY, "cannot store %s in an HDF5 file", path);
+}
+
+void *hdf5_finish(hdf5_image *self, size_t *size) {
+    const ssize_t length =
+        H5Fflush(self->file, H5F_SCOPE_LOCAL) < 0 ? -1 : H5Fget_file_image(self->file, NULL, 0);
+    const bool closed = H5Fclose(self->file) >= 0;
+    self->file = H5I_INVALID_HID;
+    if (!closed || length < 0 || (size_t)length > self->capacity) {
+        coh_fail(COH_ERROR_MEMORY, "cannot finish an HDF5 file in memory");
+        return NULL;
+    }
+    void *bytes = self->bytes;
+    self->bytes = NULL;
+    *size = (size_t)length;
+    return bytes;
+}

@@ -1,0 +1,256 @@
+#include "nn/keras/layer_json.h"
+
+#include "base/notice.h"
+#include "nn/keras/values.h"
+#include "nn/regularizer.h"
+#include "nn/topology.h"
+#include "nn/weights.h"
+
+#include <string.h>
+
+#define SHARED_ID "shared_object_id"
+
+void json_session_free(json_session *session) {
+    refusals_free(&session->refused);
+    for (size_t i = 0; i < session->shared.count; i++)
+        json_object_put(session->shared.items[i].written);
+    memory_free(session->shared.items);
+}
+
+static void map_policy(coh_layer *self, config *c) {
+    static const char *const policies[] = {"float32", "mixed_float16", "mixed_bfloat16",
+                                           "float16", "bfloat16",      "float64"};
+    if (c->writing)
+        config_put(c, "dtype", json_object_new_string(self->policy ? self->policy : policies[0]));
+    json_object *json = config_take(c, "dtype");
+    if (!json)
+        return;
+    config_object opened;
+    if (!config_open_object(json, &opened)) {
+        config_reject(c, "dtype", "a dtype policy");
+        return;
+    }
+    const char *name = opened.class_name, *inner = value_text(value_get(opened.config, "name"));
+    if (inner && !opened.is_custom &&
+        (strcmp(name, "DTypePolicy") == 0 || strcmp(name, "FloatDTypePolicy") == 0))
+        name = inner;
+    for (size_t i = 0; i < COUNT_OF(policies); i++)
+        if (strcmp(name, policies[i]) == 0) {
+            self->policy = policies[i];
+            c->session->other_policy = i ? policies[i] : c->session->other_policy;
+            return;
+        }
+    config_refuse(c, "dtype policy %s", name);
+}
+
+static void map_common_options(coh_layer *self, config *c) {
+    /* Keras's ops take none of these and its inputs have a dtype of their own, but older versions
+     * wrote a policy for ops. */
+    if (self->type == input_class || (c->writing && self->type->module))
+        return;
+    config_bool(c, "trainable", &self->trainable);
+    if (!c->writing || self->type != &functional_class)
+        map_policy(self, c);
+    if (!c->writing || regularizer_is_set(self->activity_regularizer))
+        regularizer_map(c, "activity_regularizer", &self->activity_regularizer);
+}
+
+static bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* Notes a refusal if there is none. */
+static const layer_class *find_class(config *c, const config_object *opened) {
+    const char *name = opened->class_name;
+    if (opened->is_custom) {
+        config_refuse(c, "custom or subclassed class %s", name);
+        return NULL;
+    }
+    if (strcmp(name, sequential_class.name) == 0)
+        return &sequential_class;
+    if (strcmp(name, functional_class.name) == 0)
+        return &functional_class;
+    const bool is_op =
+        starts_with(opened->module, "keras.src.ops") || starts_with(opened->module, "keras.ops");
+    const layer_class *type = layer_class_named(name, is_op);
+    if (!type)
+        config_refuse(c, "%s %s", is_op ? "op" : "class", name);
+    return type;
+}
+
+static coh_layer *read_model(config *c, const layer_class *type, const char *name) {
+    coh_layer common = {.type = type, .trainable = true};
+    map_common_options(&common, c);
+    coh_model *model = graph_read(c, type, name);
+    if (config_finish(c) != COH_OK || !model)
+        return NULL;
+    /* Each layer inside has its own saved flag. */
+    model->layer.trainable = common.trainable;
+    model->layer.policy = common.policy;
+    model->layer.activity_regularizer = common.activity_regularizer;
+    return layer_prepare(&model->layer) == COH_OK ? &model->layer : NULL;
+}
+
+static coh_layer *read_layer(config *c, const layer_class *type, const char *name) {
+    coh_layer *self = layer_blank(type);
+    if (!self || layer_set_name(self, name) != COH_OK)
+        return NULL;
+    map_common_options(self, c);
+    if (type->map)
+        type->map(self, c);
+    if (config_finish(c) != COH_OK)
+        return NULL;
+    return c->refused->count || layer_prepare(self) == COH_OK ? self : NULL;
+}
+
+/* The keys around a config are read elsewhere, or repeat what the graph says. */
+static coh_status check_envelope(json_object *json, const config *c) {
+    static const char *const keys[] = {
+        "module",       "class_name",     "config",  "registered_name", "name",   "inbound_nodes",
+        "build_config", "compile_config", SHARED_ID, "keras_version",   "backend"};
+    config envelope = config_reader(json, c->refused, "%s", c->owner);
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        config_take(&envelope, keys[i]);
+    return config_finish(&envelope);
+}
+
+coh_layer *layer_from_json(json_session *session, json_object *json) {
+    config_object opened;
+    if (!config_open_object(json, &opened) || !opened.config) {
+        coh_fail(COH_ERROR_DATA, "a layer or model lacks its class_name or its config");
+        return NULL;
+    }
+    json_object *id = value_get(json, SHARED_ID);
+    for (size_t i = 0; id && i < session->shared.count; i++)
+        if (session->shared.items[i].id == json_object_get_int64(id))
+            return session->shared.items[i].layer;
+
+    const char *name = value_text(value_get(opened.config, "name"));
+    config c = config_reader(opened.config, &session->refused, "layer '%s'",
+                             name ? name : opened.class_name);
+    c.session = session;
+    config_text(&c, "name", &name);
+    const layer_class *type = find_class(&c, &opened);
+    if (!type || check_envelope(json, &c) != COH_OK)
+        return NULL;
+    const bool is_model = type->call == model_run_nodes;
+    coh_layer *self = (is_model ? read_model : read_layer)(&c, type, name);
+    if (!self)
+        return NULL;
+    if (!is_model)
+        self->build_config = json_object_get(value_get(json, "build_config"));
+    if (id &&
+        LIST_PUSH(session->shared, (shared_layer){self, json_object_get_int64(id), NULL}) != COH_OK)
+        return NULL;
+    return self;
+}
+
+static const char *module_of(const layer_class *type) {
+    if (type == &sequential_class)
+        return "keras";
+    if (type == &functional_class)
+        return "keras.src.models.functional";
+    return type->module ? type->module : "keras.layers";
+}
+
+/* Keras builds a Sequential only if this names the shape of its input layer. */
+static json_object *chain_build_config(json_object *written) {
+    json_object *layers = value_get(value_get(written, "config"), "layers");
+    json_object *input = value_get(json_object_array_get_idx(layers, 0), "config");
+    config c = config_writer();
+    config_put(&c, "input_shape", json_object_get(value_get(input, "batch_shape")));
+    return config_written(&c);
+}
+
+static coh_status mark_if_shared(json_session *session, coh_layer *layer, json_object *written) {
+    for (size_t i = 0; i < session->shared.count; i++) {
+        const shared_layer *earlier = &session->shared.items[i];
+        if (earlier->layer == layer) {
+            TRY(value_put(earlier->written, SHARED_ID, json_object_new_int64(earlier->id)));
+            return value_put(written, SHARED_ID, json_object_new_int64(earlier->id));
+        }
+    }
+    const shared_layer first = {layer, (int64_t)session->shared.count + 1, written};
+    TRY(LIST_PUSH(session->shared, first));
+    json_object_get(written);
+    return COH_OK;
+}
+
+static coh_status complete_envelope(json_session *session, coh_layer *layer, json_object *written) {
+    /* Keras finds the classes that it does not export by this name. */
+    if (layer->type->module || layer->type == &functional_class)
+        TRY(value_put_text(written, "registered_name", layer->type->name));
+    if (layer->type == &sequential_class)
+        TRY(value_put(written, "build_config", chain_build_config(written)));
+    else if (layer->build_config)
+        TRY(value_put(written, "build_config", json_object_get(layer->build_config)));
+    /* An input that two models share is only a description, and each gets its own. */
+    return layer->type == input_class ? COH_OK : mark_if_shared(session, layer, written);
+}
+
+json_object *layer_to_json(json_session *session, coh_layer *layer, const char *name) {
+    const layer_class *type = layer->type;
+    config c = config_writer();
+    c.session = session;
+    c.refused = &session->refused;
+    snprintf(c.owner, sizeof c.owner, "layer '%s'", name);
+    config_text(&c, "name", &name);
+    map_common_options(layer, &c);
+    if (model_of(layer))
+        graph_write(&c, model_of(layer));
+    else if (layer_class_named(type->name, type->module != NULL) != type)
+        config_refuse(&c, "writing a custom layer, whose weights coh_model_save_weights can save");
+    else if (type->map)
+        type->map(layer, &c);
+    json_object *written = config_written_object(&c, module_of(type), type->name);
+    return written ? value_unless_failed(written, complete_envelope(session, layer, written))
+                   : NULL;
+}
+
+coh_model *model_from_json(json_object *json, const char *source) {
+    const error_mark mark = error_mark_now();
+    json_session session = {0};
+    coh_layer *layer = layer_from_json(&session, json);
+    if (error_since(mark) == COH_OK && refusals_raise(&session.refused) == COH_OK &&
+        !model_of(layer))
+        coh_fail(COH_ERROR_DATA, "it describes a layer, not a model");
+    json_session_free(&session);
+    if (error_since(mark) != COH_OK)
+        return NULL;
+    if (session.other_policy)
+        notice_send("%s has the dtype policy %s; it is computed in float32", source,
+                    session.other_policy);
+    /* Two loaded models may have one name, and must still fit into one outer model. */
+    layer->is_named = false;
+    return model_of(layer);
+}
+
+json_object *model_to_json(const coh_model *model) {
+    if (!model) {
+        error_invalid("the model");
+        return NULL;
+    }
+    json_session session = {0};
+    json_object *json =
+        layer_to_json(&session, (coh_layer *)&model->layer, coh_layer_name(&model->layer));
+    if (json)
+        json = value_unless_failed(json, refusals_raise(&session.refused));
+    json_session_free(&session);
+    return json;
+}
+
+const char *coh_model_to_json(const coh_model *model) {
+    json_object *json = model_to_json(model);
+    return value_hand_to_scope(json) == COH_OK ? value_format(json) : NULL;
+}
+
+coh_model *coh_model_from_json(const char *text) {
+    if (!text) {
+        error_invalid("the JSON");
+        return NULL;
+    }
+    json_object *json = value_parse(text, strlen(text));
+    coh_model *model = json ? model_from_json(json, "the model") : NULL;
+    json_object_put(json);
+    return model && weights_draw(&model->layer, model->seed) == COH_OK ? model : NULL;
+}

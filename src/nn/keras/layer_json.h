@@ -1,0 +1,38 @@
+/* Layers and models as Keras serializes them. */
+#ifndef COHORT_NN_KERAS_LAYER_JSON_H
+#define COHORT_NN_KERAS_LAYER_JSON_H
+
+#include "nn/layer.h"
+
+#include <cohort/model.h>
+
+/* A layer that may come again in another model of the same file. */
+typedef struct shared_layer {
+    coh_layer *layer;
+    int64_t id;
+    json_object *written; /* retained */
+} shared_layer;
+
+/* The reading or writing of one outermost model. Zero is a fresh one. */
+typedef struct json_session {
+    refusals refused;
+    LIST(shared_layer) shared;
+    const char *other_policy; /* one that was read and is not float32 */
+} json_session;
+
+void json_session_free(json_session *session);
+
+/* The scope owns the layer. Once anything has been refused, the rest is only read for what else it
+ * asks for: the result is then unfit for use, or NULL with no error. */
+coh_layer *layer_from_json(json_session *session, json_object *json);
+json_object *layer_to_json(json_session *session, coh_layer *layer, const char *name);
+
+/* The graph in a model's config. */
+coh_model *graph_read(config *c, const layer_class *type, const char *name);
+void graph_write(config *c, const coh_model *model);
+
+/* An outermost model, whose weights have no values yet. Notices begin with `source`. */
+coh_model *model_from_json(json_object *json, const char *source);
+json_object *model_to_json(const coh_model *model);
+
+#endif

@@ -1,0 +1,181 @@
+/* Keras finds a weight by its layer's class and place, not by name: layers/dense_1/vars/0. */
+#include "nn/keras/weights_file.h"
+
+#include "formats/hdf5_image.h"
+#include "nn/topology.h"
+#include "nn/weights.h"
+
+typedef struct placed_layer {
+    const coh_layer *layer;
+    char *path; /* empty, or ending with a slash */
+} placed_layer;
+
+typedef LIST(placed_layer) placed_layers;
+
+static coh_status place_layer(placed_layers *placed, const coh_layer *layer, char *path);
+
+/* A Sequential lists a layer once for each use. */
+static const coh_layer *listed_layer(const coh_model *model, size_t index) {
+    if (model->layer.type == &sequential_class)
+        return index < model->nodes.count ? model_member(model, &model->nodes.items[index])->layer
+                                          : NULL;
+    return index < model->layer.sublayers.count ? model->layer.sublayers.items[index].layer : NULL;
+}
+
+static coh_status place_members(placed_layers *placed, const coh_model *model, const char *path) {
+    const coh_layer *layer = NULL;
+    for (size_t i = 0; (layer = listed_layer(model, i)); i++) {
+        if (!model_lists_layer(layer))
+            continue;
+        int earlier = 0;
+        for (size_t j = 0; j < i; j++)
+            earlier += listed_layer(model, j)->type == layer->type;
+        TRY(place_layer(placed, layer,
+                        earlier
+                            ? memory_format("%slayers/%s_%d/", path, layer->snake_class, earlier)
+                            : memory_format("%slayers/%s/", path, layer->snake_class)));
+    }
+    return COH_OK;
+}
+
+/* Consumes `path`. A shared layer lies where it first comes. */
+static coh_status place_layer(placed_layers *placed, const coh_layer *layer, char *path) {
+    for (size_t i = 0; path && i < placed->count; i++)
+        if (placed->items[i].layer == layer) {
+            memory_free(path);
+            return COH_OK;
+        }
+    if (!path || LIST_PUSH(*placed, (placed_layer){layer, path}) != COH_OK) {
+        memory_free(path);
+        return COH_ERROR_MEMORY;
+    }
+    if (model_of(layer))
+        return place_members(placed, model_of(layer), path);
+    for (size_t i = 0; i < layer->sublayers.count; i++) {
+        const sublayer *inner = &layer->sublayers.items[i];
+        TRY(place_layer(placed, inner->layer, memory_format("%s%s/", path, inner->name)));
+    }
+    return COH_OK;
+}
+
+static void free_placed(placed_layers *placed) {
+    for (size_t i = 0; i < placed->count; i++)
+        memory_free(placed->items[i].path);
+    memory_free(placed->items);
+}
+
+static int64_t count_variables(hdf5_image *file, const char *owner) {
+    char *group = memory_format("%svars", owner);
+    const int64_t count = group ? hdf5_count(file, group) : 0;
+    memory_free(group);
+    return count;
+}
+
+static coh_tensor read_variable(hdf5_image *file, const char *owner, size_t index,
+                                const coh_spec *wanted) {
+    char *path = memory_format("%svars/%zu", owner, index);
+    const coh_tensor values = path ? hdf5_read(file, path, wanted) : (coh_tensor){0};
+    memory_free(path);
+    return values;
+}
+
+static coh_status write_variable(hdf5_image *file, const char *owner, size_t index,
+                                 coh_tensor values) {
+    char *path = memory_format("%svars/%zu", owner, index);
+    const coh_status status = path ? hdf5_write(file, path, values) : COH_ERROR_MEMORY;
+    memory_free(path);
+    return status;
+}
+
+typedef struct assignment {
+    coh_tensor variable, values;
+} assignment;
+
+typedef LIST(assignment) assignments;
+
+static coh_status read_layer(hdf5_image *file, const placed_layer *placed, assignments *pending) {
+    const coh_layer *layer = placed->layer;
+    for (size_t i = 0; i < layer->weights.count; i++) {
+        const coh_tensor variable = layer_variable(layer, i);
+        const coh_spec spec = {coh_dtype_of(variable), coh_shape_of(variable)};
+        const error_mark mark = error_mark_now();
+        const coh_tensor values = read_variable(file, placed->path, i, &spec);
+        error_add_context(mark, "weight '%s'", coh_variable_name(variable));
+        TRY(error_since(mark));
+        TRY(LIST_PUSH(*pending, (assignment){variable, values}));
+    }
+    const int64_t stored = count_variables(file, placed->path);
+    if (stored > (int64_t)layer->weights.count)
+        return coh_fail(COH_ERROR_DATA, "%svars has %lld arrays, but layer '%s' has %zu weights",
+                        placed->path, (long long)stored, coh_layer_name(layer),
+                        layer->weights.count);
+    return COH_OK;
+}
+
+static coh_status read_weights(hdf5_image *file, coh_model *model) {
+    const coh_scope scope = coh_scope_begin();
+    placed_layers placed = {0};
+    assignments pending = {0};
+    coh_status status = place_layer(&placed, &model->layer, memory_copy_text(""));
+    for (size_t i = 0; i < placed.count && status == COH_OK; i++)
+        status = read_layer(file, &placed.items[i], &pending);
+    for (size_t i = 0; i < pending.count && status == COH_OK; i++)
+        status = coh_assign(pending.items[i].variable, pending.items[i].values);
+    if (status == COH_OK)
+        weights_mark_in_use(&model->layer);
+    free_placed(&placed);
+    memory_free(pending.items);
+    coh_scope_end(scope);
+    return status;
+}
+
+static coh_status read_optimizer(hdf5_image *file, coh_weights *optimizer) {
+    /* Under mixed_float16, Keras wraps the optimizer in one that scales the loss. */
+    const char *owner = "optimizer/inner_optimizer/";
+    if (count_variables(file, owner) == 0)
+        owner = "optimizer/";
+    const size_t count = (size_t)count_variables(file, owner);
+    coh_tensor *variables = scoped_tensors(count);
+    if (!variables)
+        return COH_ERROR_MEMORY;
+    for (size_t i = 0; i < count; i++) {
+        variables[i] = read_variable(file, owner, i, NULL);
+        if (!variables[i].id)
+            return error_pending();
+    }
+    *optimizer = (coh_weights){(int)count, variables};
+    return COH_OK;
+}
+
+coh_status weights_file_read(coh_model *model, const void *bytes, size_t size,
+                             coh_weights *optimizer) {
+    hdf5_image *file = hdf5_open(bytes, size);
+    coh_status status = file ? read_weights(file, model) : error_pending();
+    if (status == COH_OK && optimizer)
+        status = read_optimizer(file, optimizer);
+    hdf5_close(file);
+    return status;
+}
+
+static coh_status write_all(hdf5_image *file, const placed_layers *placed, coh_weights optimizer) {
+    for (size_t i = 0; i < placed->count; i++) {
+        const placed_layer *entry = &placed->items[i];
+        for (size_t j = 0; j < entry->layer->weights.count; j++)
+            TRY(write_variable(file, entry->path, j, layer_variable(entry->layer, j)));
+    }
+    for (int i = 0; i < optimizer.count; i++)
+        TRY(write_variable(file, "optimizer/", (size_t)i, optimizer.items[i]));
+    return COH_OK;
+}
+
+void *weights_file_write(coh_model *model, coh_weights optimizer, size_t *size) {
+    weights_mark_in_use(&model->layer);
+    placed_layers placed = {0};
+    hdf5_image *file =
+        place_layer(&placed, &model->layer, memory_copy_text("")) == COH_OK ? hdf5_create() : NULL;
+    void *bytes =
+        file && write_all(file, &placed, optimizer) == COH_OK ? hdf5_finish(file, size) : NULL;
+    hdf5_close(file);
+    free_placed(&placed);
+    return bytes;
+}

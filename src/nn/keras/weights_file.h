@@ -1,0 +1,14 @@
+/* The HDF5 file of a model's weights, alone or inside a .keras file. */
+#ifndef COHORT_NN_KERAS_WEIGHTS_FILE_H
+#define COHORT_NN_KERAS_WEIGHTS_FILE_H
+
+#include <cohort/model.h>
+
+/* Gives the model the file's weights, all of them or none. If `optimizer` is set, it receives the
+ * optimizer's variables, which the scope owns. */
+coh_status weights_file_read(coh_model *model, const void *bytes, size_t size,
+                             coh_weights *optimizer);
+/* Free the result with memory_free. */
+void *weights_file_write(coh_model *model, coh_weights optimizer, size_t *size);
+
+#endif

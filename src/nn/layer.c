@@ -1,0 +1,253 @@
+#include "nn/layer.h"
+
+#include "nn/initializer.h"
+#include "nn/regularizer.h"
+#include "tensor/tensor.h"
+
+#include <string.h>
+
+static bool is_upper(char c) {
+    return c >= 'A' && c <= 'Z';
+}
+
+static bool is_lower(char c) {
+    return c >= 'a' && c <= 'z';
+}
+
+/* Keras's rule, by which Conv2DTranspose is "conv2d_transpose" and PReLU is "p_re_lu". */
+static void snake_case(const char *name, char *text, size_t size) {
+    size_t used = 0;
+    for (size_t i = 0; name[i] && used + 2 < size; i++) {
+        if (i > 0 && is_upper(name[i]) && (is_lower(name[i - 1]) || is_lower(name[i + 1])))
+            text[used++] = '_';
+        text[used++] = (char)(is_upper(name[i]) ? name[i] - 'A' + 'a' : name[i]);
+    }
+    text[used] = '\0';
+}
+
+coh_status layer_init(coh_layer *self, const layer_class *type) {
+    self->type = type;
+    self->trainable = true;
+    self->outputs = 1;
+    self->min_inputs = type->min_inputs ? type->min_inputs : 1;
+    self->max_inputs = type->max_inputs ? type->max_inputs : self->min_inputs;
+    snake_case(type->name, self->snake_class, sizeof self->snake_class);
+    self->options =
+        type->defaults ? memory_copy(type->defaults, type->size) : memory_new(1, type->size);
+    return self->options ? COH_OK : COH_ERROR_MEMORY;
+}
+
+static void drop_weights(coh_layer *self, size_t kept) {
+    while (self->weights.count > kept) {
+        const layer_weight *weight = &self->weights.items[--self->weights.count];
+        memory_free(weight->name);
+        coh_tensor_release(weight->variable);
+    }
+}
+
+void layer_destroy(void *layer) {
+    coh_layer *self = layer;
+    if (self->options && self->type->destroy)
+        self->type->destroy(self);
+    drop_weights(self, 0);
+    for (size_t i = 0; i < self->sublayers.count; i++) {
+        memory_free(self->sublayers.items[i].name);
+        coh_object_release(self->sublayers.items[i].layer);
+    }
+    for (size_t i = 0; i < self->constants.count; i++)
+        coh_tensor_release(self->constants.items[i]);
+    memory_free(self->weights.items);
+    memory_free(self->sublayers.items);
+    memory_free(self->constants.items);
+    json_object_put(self->build_config);
+    memory_free(self->name);
+    memory_free(self->options);
+}
+
+coh_layer *layer_blank(const layer_class *type) {
+    coh_layer *self = scope_adopt(object_new(sizeof *self, layer_destroy));
+    return self && layer_init(self, type) == COH_OK ? self : NULL;
+}
+
+coh_status layer_set_name(coh_layer *self, const char *name) {
+    if (!name)
+        return COH_OK;
+    if (!*name || strchr(name, '/'))
+        return coh_fail(COH_ERROR_ARGUMENT, "the name '%s' is empty or has a '/'", name);
+    memory_free(self->name);
+    self->name = memory_copy_text(name);
+    self->is_named = self->name != NULL;
+    return self->name ? COH_OK : COH_ERROR_MEMORY;
+}
+
+coh_status layer_prepare(coh_layer *self) {
+    const error_mark mark = error_mark_now();
+    coh_status status = regularizer_check(self->activity_regularizer);
+    if (status == COH_OK && self->type->prepare)
+        status = self->type->prepare(self);
+    if (self->name)
+        error_add_context(mark, "layer '%s' (%s)", self->name, self->type->name);
+    else
+        error_add_context(mark, "%s", self->type->name);
+    return status;
+}
+
+coh_layer *layer_new(const layer_class *type, const void *options, size_t size, const char *name,
+                     bool trainable, coh_regularizer activity_regularizer) {
+    coh_layer *self = layer_blank(type);
+    if (!self)
+        return NULL;
+    if (size)
+        memcpy(self->options, options, size);
+    self->trainable = trainable;
+    self->activity_regularizer = activity_regularizer;
+    return layer_set_name(self, name) == COH_OK && layer_prepare(self) == COH_OK ? self : NULL;
+}
+
+/* The variable starts on memory that is never touched, and so never resident. */
+static coh_tensor blank_variable(const coh_layer *self, const char *name, const coh_spec *spec) {
+    char *path = memory_format("%s/%s", coh_layer_name(self), name);
+    const coh_scope scope = coh_scope_begin();
+    const tensor *room = path ? tensor_new(spec->dtype, &spec->shape) : NULL;
+    coh_tensor variable = room ? coh_variable(room->handle, .name = path) : INVALID_TENSOR;
+    variable = coh_is_valid(variable) ? coh_tensor_keep(variable) : INVALID_TENSOR;
+    coh_scope_end(scope);
+    memory_free(path);
+    return variable;
+}
+
+static coh_status add_variable(coh_layer *self, const char *name, coh_spec spec,
+                               layer_weight weight) {
+    const error_mark mark = error_mark_now();
+    if (regularizer_check(weight.regularizer) == COH_OK &&
+        shape_check(&spec.shape, false) == COH_OK &&
+        initializer_prepare(self, &weight.initializer, COH_GLOROT_UNIFORM) == COH_OK) {
+        weight.name = memory_copy_text(name);
+        weight.variable = blank_variable(self, name, &spec);
+    }
+    if (error_since(mark) == COH_OK && LIST_PUSH(self->weights, weight) == COH_OK)
+        return COH_OK;
+    memory_free(weight.name);
+    if (coh_is_valid(weight.variable))
+        coh_tensor_release(weight.variable);
+    if (spec.shape.rank >= 0 && spec.shape.rank <= COH_MAX_RANK)
+        error_add_context(mark, "its %s %s", name, describe_shape(&spec.shape).text);
+    return error_pending();
+}
+
+coh_status layer_add_weight(coh_layer *self, const char *name, coh_shape shape,
+                            coh_initializer initializer, coh_regularizer regularizer) {
+    return add_variable(
+        self, name, (coh_spec){COH_FLOAT32, shape},
+        (layer_weight){.initializer = initializer, .regularizer = regularizer, .trainable = true});
+}
+
+coh_status layer_add_state(coh_layer *self, const char *name, coh_spec spec,
+                           coh_initializer initializer) {
+    return add_variable(self, name, spec, (layer_weight){.initializer = initializer});
+}
+
+coh_status layer_add_sublayer(coh_layer *self, const char *name, coh_layer *inner) {
+    if (!inner)
+        return error_invalid("the inner layer");
+    const sublayer added = {memory_copy_text(name), inner};
+    if (!added.name || LIST_PUSH(self->sublayers, added) != COH_OK) {
+        memory_free(added.name);
+        return COH_ERROR_MEMORY;
+    }
+    coh_object_keep(inner);
+    return self->trainable ? COH_OK : coh_layer_set_trainable(inner, false);
+}
+
+coh_status layer_hold(coh_layer *self, coh_tensor constant) {
+    if (!tensor_get(constant))
+        return error_pending();
+    TRY(LIST_PUSH(self->constants, constant));
+    coh_tensor_keep(constant);
+    return COH_OK;
+}
+
+coh_status layer_build(coh_layer *self, const coh_spec *inputs, int count) {
+    if (self->is_built)
+        return COH_OK;
+    const size_t weights = self->weights.count, sublayers = self->sublayers.count;
+    const error_mark mark = error_mark_now();
+    const coh_scope scope = coh_scope_begin();
+    coh_status status = self->type->build ? self->type->build(self, inputs, count) : COH_OK;
+    status = status != COH_OK ? status : error_since(mark);
+    coh_scope_end(scope);
+    self->is_built = status == COH_OK;
+    if (!self->is_built) {
+        /* The layer may yet serve in another model. */
+        drop_weights(self, weights);
+        while (self->sublayers.count > sublayers) {
+            const sublayer *inner = &self->sublayers.items[--self->sublayers.count];
+            memory_free(inner->name);
+            coh_object_release(inner->layer);
+        }
+    }
+    return status;
+}
+
+coh_status layer_fixed_extent(const coh_spec *input, int axis, int64_t *extent) {
+    const int rank = input->shape.rank, place = axis < 0 ? axis + rank : axis;
+    if (place < 1 || place >= rank)
+        return coh_fail(COH_ERROR_SHAPE, "the input has no axis %d beside the batch axis", axis);
+    *extent = input->shape.dims[place];
+    if (*extent < 0)
+        return coh_fail(COH_ERROR_SHAPE, "axis %d of the input needs a fixed length", axis);
+    return COH_OK;
+}
+
+coh_status layer_expect_rank(const coh_shape *input, int rank) {
+    if (input->rank == rank)
+        return COH_OK;
+    return coh_fail(COH_ERROR_SHAPE, "the input needs %d axes with the batch axis, and has %d",
+                    rank, input->rank);
+}
+
+coh_status layer_expect_positive(const char *option, int64_t value) {
+    if (value >= 1)
+        return COH_OK;
+    return coh_fail(COH_ERROR_ARGUMENT, "%s must be at least 1, not %lld", option,
+                    (long long)value);
+}
+
+coh_tensor *scoped_tensors(size_t count) {
+    struct {
+        object base;
+        coh_tensor items[];
+    } *array = scope_adopt(object_new(sizeof *array + count * sizeof(coh_tensor), NULL));
+    return array ? array->items : NULL;
+}
+
+const char *coh_layer_name(const coh_layer *layer) {
+    if (!layer) {
+        error_invalid("the layer");
+        return "";
+    }
+    return layer->name ? layer->name : layer->snake_class;
+}
+
+const char *coh_layer_class(const coh_layer *layer) {
+    if (!layer) {
+        error_invalid("the layer");
+        return "";
+    }
+    return layer->type->name;
+}
+
+bool coh_layer_is_trainable(const coh_layer *layer) {
+    if (!layer)
+        error_invalid("the layer");
+    return layer && layer->trainable;
+}
+
+coh_status coh_layer_set_trainable(coh_layer *layer, bool trainable) {
+    if (!layer)
+        return error_invalid("the layer");
+    layer->trainable = trainable;
+    for (size_t i = 0; i < layer->sublayers.count; i++)
+        coh_layer_set_trainable(layer->sublayers.items[i].layer, trainable);
+    return COH_OK;
+}

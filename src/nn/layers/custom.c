@@ -1,0 +1,96 @@
+/* Layers that users write. No file can name one, so they are in no family. */
+#include "nn/layer.h"
+
+#include <string.h>
+
+DEFINE_OPTIONS(custom_layer, COH_CUSTOM_LAYER_DEFAULTS);
+DEFINE_OPTIONS(weight, COH_WEIGHT_DEFAULTS);
+
+typedef struct custom {
+    coh_custom_layer_options given;
+    bool owns_user, is_building;
+} custom;
+
+static coh_status prepare_custom(coh_layer *self) {
+    const coh_custom_layer_options *options = self->options;
+    if (!options->call)
+        return error_invalid("the call");
+    TRY(layer_expect_positive("inputs", options->inputs));
+    TRY(layer_expect_positive("outputs", options->outputs));
+    self->min_inputs = self->max_inputs = options->inputs;
+    self->outputs = options->outputs;
+    return COH_OK;
+}
+
+static coh_status build_custom(coh_layer *self, const coh_spec *inputs, int count) {
+    (void)count;
+    custom *options = self->options;
+    if (!options->given.build)
+        return COH_OK;
+    options->is_building = true;
+    const coh_status status = options->given.build(self, inputs, options->given.user);
+    options->is_building = false;
+    return status == COH_OK ? COH_OK : coh_fail(status, "its build callback failed");
+}
+
+static void call_custom(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
+                        coh_tensor *outputs) {
+    const coh_custom_layer_options *options = self->options;
+    options->call(context, inputs, outputs, options->user);
+}
+
+static void release_user(const coh_custom_layer_options *options) {
+    if (options->release)
+        options->release(options->user);
+}
+
+static void destroy_custom(coh_layer *self) {
+    const custom *options = self->options;
+    if (options->owns_user)
+        release_user(&options->given);
+}
+
+static const layer_class custom_class = {.name = "CustomLayer",
+                                         .size = sizeof(custom),
+                                         .prepare = prepare_custom,
+                                         .build = build_custom,
+                                         .call = call_custom,
+                                         .destroy = destroy_custom};
+
+coh_layer *coh_custom_layer_with(const coh_custom_layer_options *given) {
+    const coh_custom_layer_options options = custom_layer_options(given);
+    coh_layer *self = layer_new(&custom_class, &options, sizeof options, options.name,
+                                options.trainable, options.activity_regularizer);
+    if (self)
+        ((custom *)self->options)->owns_user = true;
+    else
+        release_user(&options);
+    return self;
+}
+
+/* Keras keeps a layer's trainable weights before its others. */
+static void move_last_before_states(coh_layer *self) {
+    layer_weight *weights = self->weights.items;
+    for (size_t i = self->weights.count - 1; i > 0 && !weights[i - 1].trainable; i--) {
+        const layer_weight state = weights[i - 1];
+        weights[i - 1] = weights[i];
+        weights[i] = state;
+    }
+}
+
+coh_status coh_layer_add_weight_with(coh_layer *layer, const char *name, coh_shape shape,
+                                     const coh_weight_options *given) {
+    if (!layer || !name)
+        return error_invalid(layer ? "the name" : "the layer");
+    if (layer->type != &custom_class || !((custom *)layer->options)->is_building)
+        return coh_fail(COH_ERROR_ARGUMENT, "only a custom layer's build callback can add weights");
+    for (size_t i = 0; i < layer->weights.count; i++)
+        if (strcmp(layer->weights.items[i].name, name) == 0)
+            return coh_fail(COH_ERROR_ARGUMENT, "two weights are named '%s'", name);
+    const coh_weight_options options = weight_options(given);
+    if (!options.trainable)
+        return layer_add_state(layer, name, (coh_spec){COH_FLOAT32, shape}, options.initializer);
+    TRY(layer_add_weight(layer, name, shape, options.initializer, options.regularizer));
+    move_last_before_states(layer);
+    return COH_OK;
+}

@@ -1,0 +1,22 @@
+/* Options of the layers that work along spatial axes. */
+#ifndef COHORT_NN_LAYERS_SPATIAL_H
+#define COHORT_NN_LAYERS_SPATIAL_H
+
+#include "nn/layer.h"
+
+#include <cohort/layers.h>
+
+void spatial_map_padding(config *c, coh_padding *padding);
+void spatial_map_format(config *c, coh_data_format *format);
+
+/* Makes an option positive for each of `rank` axes. One number serves them all, and none at all
+ * means `usual`, which is NULL for an option that must be given. */
+coh_status spatial_prepare_sizes(const char *option, int sizes[3], int rank, const int *usual);
+coh_status spatial_check_padding(coh_padding padding, bool may_be_causal);
+coh_status spatial_check_format(coh_data_format format);
+
+/* To the ops' layout with the channels last, and back. */
+coh_tensor spatial_channels_last(coh_tensor x, coh_data_format format);
+coh_tensor spatial_restore_format(coh_tensor x, coh_data_format format);
+
+#endif

@@ -1,0 +1,20 @@
+/* One call of a whole model: what its layers share while it lasts. */
+#ifndef COHORT_NN_RUN_H
+#define COHORT_NN_RUN_H
+
+#include "nn/layer.h"
+
+struct model_run {
+    uint64_t seed;
+    coh_tensor counter;
+    coh_tensor step; /* the counter's value for this call, read when a layer first draws */
+    bool wants_penalty;
+    coh_tensor penalty; /* invalid until there is one */
+};
+
+void run_add_penalty(model_run *run, coh_tensor penalty);
+
+/* Calls context.layer on context.inputs, and adds its activity penalty. */
+coh_status run_layer(coh_context context, coh_tensor *outputs);
+
+#endif

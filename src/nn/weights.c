@@ -1,0 +1,154 @@
+#include "nn/weights.h"
+
+#include "base/random.h"
+#include "nn/initializer.h"
+#include "nn/regularizer.h"
+#include "tensor/tensor.h"
+
+typedef struct placed_weight {
+    coh_layer *owner;
+    const layer_weight *weight;
+    uint64_t stream;
+} placed_weight;
+
+typedef struct survey {
+    LIST(const coh_layer *) seen;
+    LIST(placed_weight) found;
+} survey;
+
+static coh_status survey_layer(survey *self, coh_layer *layer, uint64_t stream) {
+    if (layer->weights.count == 0 && layer->sublayers.count == 0)
+        return COH_OK;
+    for (size_t i = 0; i < self->seen.count; i++)
+        if (self->seen.items[i] == layer)
+            return COH_OK;
+    TRY(LIST_PUSH(self->seen, layer));
+    uint64_t place = 0;
+    for (size_t i = 0; i < layer->weights.count; i++)
+        TRY(LIST_PUSH(self->found, (placed_weight){layer, &layer->weights.items[i],
+                                                   random_fold(stream, place++)}));
+    for (size_t i = 0; i < layer->sublayers.count; i++)
+        TRY(survey_layer(self, layer->sublayers.items[i].layer, random_fold(stream, place++)));
+    return COH_OK;
+}
+
+/* The caller frees `found`, also on failure. */
+static coh_status survey_weights(survey *self, const coh_layer *root, uint64_t seed) {
+    *self = (survey){0};
+    const coh_status status = survey_layer(self, (coh_layer *)root, seed);
+    memory_free(self->seen.items);
+    if (status != COH_OK)
+        self->found.count = 0;
+    return status;
+}
+
+static bool is_trainable(const placed_weight *placed) {
+    return placed->owner->trainable && placed->weight->trainable;
+}
+
+coh_status weights_count(const coh_layer *root, weight_counts *counts) {
+    survey all;
+    const coh_status status = survey_weights(&all, root, 0);
+    *counts = (weight_counts){0};
+    for (size_t i = 0; i < all.found.count; i++) {
+        const coh_tensor variable = all.found.items[i].weight->variable;
+        const int64_t size = coh_size(variable);
+        const double bytes = (double)size * (double)coh_dtype_size(coh_dtype_of(variable));
+        counts->all += size;
+        counts->bytes += bytes;
+        if (is_trainable(&all.found.items[i])) {
+            counts->trainable += size;
+            counts->trainable_bytes += bytes;
+        }
+    }
+    memory_free(all.found.items);
+    return status;
+}
+
+void weights_mark_in_use(coh_layer *root) {
+    if (atomic_load(&root->state) == WEIGHTS_IN_USE)
+        return;
+    for (size_t i = 0; i < root->sublayers.count; i++)
+        weights_mark_in_use(root->sublayers.items[i].layer);
+    atomic_store(&root->state, WEIGHTS_IN_USE);
+}
+
+coh_weights weights_list(coh_layer *root, bool trainable_only) {
+    if (!root) {
+        error_invalid("the layer or model");
+        return (coh_weights){0};
+    }
+    if (atomic_load(&root->state) == WEIGHTS_BLANK)
+        return (coh_weights){0};
+    weights_mark_in_use(root);
+    survey all;
+    coh_tensor *items =
+        survey_weights(&all, root, 0) == COH_OK ? scoped_tensors(all.found.count) : NULL;
+    int count = 0;
+    for (size_t i = 0; items && i < all.found.count; i++)
+        if (!trainable_only || is_trainable(&all.found.items[i]))
+            items[count++] = all.found.items[i].weight->variable;
+    memory_free(all.found.items);
+    return (coh_weights){count, items};
+}
+
+coh_weights coh_layer_weights(coh_layer *layer) {
+    return weights_list(layer, false);
+}
+
+static void mark_drawn(coh_layer *layer) {
+    if (atomic_load(&layer->state) != WEIGHTS_BLANK)
+        return;
+    for (size_t i = 0; i < layer->sublayers.count; i++)
+        mark_drawn(layer->sublayers.items[i].layer);
+    atomic_store(&layer->state, WEIGHTS_DRAWN);
+}
+
+coh_status weights_draw(coh_layer *root, uint64_t seed) {
+    survey all;
+    coh_status status = survey_weights(&all, root, seed);
+    for (size_t i = 0; i < all.found.count && status == COH_OK; i++) {
+        const placed_weight *placed = &all.found.items[i];
+        if (atomic_load(&placed->owner->state) == WEIGHTS_IN_USE)
+            continue;
+        const error_mark mark = error_mark_now();
+        const coh_scope scope = coh_scope_begin();
+        const coh_tensor variable = placed->weight->variable;
+        status = coh_assign(variable, initializer_draw(placed->weight, placed->stream));
+        coh_scope_end(scope);
+        error_add_context(mark, "initializing %s", coh_variable_name(variable));
+    }
+    memory_free(all.found.items);
+    if (status == COH_OK)
+        mark_drawn(root);
+    return status;
+}
+
+coh_regularizer weights_regularizer(const coh_layer *root, coh_tensor variable) {
+    survey all;
+    survey_weights(&all, root, 0);
+    coh_regularizer regularizer = {0};
+    for (size_t i = 0; i < all.found.count; i++)
+        if (all.found.items[i].weight->variable.id == variable.id &&
+            is_trainable(&all.found.items[i]))
+            regularizer = all.found.items[i].weight->regularizer;
+    memory_free(all.found.items);
+    return regularizer;
+}
+
+coh_status weights_penalty(const coh_layer *root, coh_tensor *penalty) {
+    const error_mark mark = error_mark_now();
+    survey all;
+    survey_weights(&all, root, 0);
+    *penalty = INVALID_TENSOR;
+    for (size_t i = 0; i < all.found.count; i++) {
+        const layer_weight *weight = all.found.items[i].weight;
+        if (!is_trainable(&all.found.items[i]) || !regularizer_is_set(weight->regularizer))
+            continue;
+        const coh_tensor term =
+            regularizer_penalty(weight->regularizer, weight->variable, COH_ALL_AXES);
+        *penalty = coh_is_valid(*penalty) ? coh_add(*penalty, term) : term;
+    }
+    memory_free(all.found.items);
+    return error_since(mark);
+}

@@ -1,0 +1,22 @@
+/* The weights of a layer and of all the layers inside it, each of which counts once. */
+#ifndef COHORT_NN_WEIGHTS_H
+#define COHORT_NN_WEIGHTS_H
+
+#include "nn/layer.h"
+
+typedef struct weight_counts {
+    int64_t all, trainable;
+    double bytes, trainable_bytes;
+} weight_counts;
+
+coh_status weights_count(const coh_layer *root, weight_counts *counts);
+/* The scope owns the array. */
+coh_weights weights_list(coh_layer *root, bool trainable_only);
+/* Gives initial values to those that are not in use, by their place under `root`. */
+coh_status weights_draw(coh_layer *root, uint64_t seed);
+void weights_mark_in_use(coh_layer *root);
+coh_regularizer weights_regularizer(const coh_layer *root, coh_tensor variable);
+/* The sum of the trainable weights' penalties. It stays invalid if none has a regularizer. */
+coh_status weights_penalty(const coh_layer *root, coh_tensor *penalty);
+
+#endif
