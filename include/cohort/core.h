@@ -98,7 +98,9 @@ COH_END_DECLS
 #define COH_ALLOW_OVERRIDES COH_PRAGMA(GCC diagnostic ignored "-Woverride-init")
 #endif
 
-/* Evaluates a call with COH_OPTIONS in it, without the warnings that overriding a default draws. */
+/* Evaluates a call with COH_OPTIONS in it, without the warnings that overriding a default draws.
+ * The second variable makes gcc forget omitted braces, which it would else blame on an array around
+ * the call. */
 /* clang-format off */
 #define COH_CALL(...)                                                   \
     __extension__({                                                     \
@@ -107,7 +109,8 @@ COH_END_DECLS
         COH_PRAGMA(GCC diagnostic ignored "-Wmissing-braces")           \
         COH_PRAGMA(GCC diagnostic ignored "-Wmissing-field-initializers") \
         COH_PRAGMA(GCC diagnostic ignored "-Wshadow")                   \
-        __auto_type coh_result_ = __VA_ARGS__;                          \
+        __auto_type coh_value_ = __VA_ARGS__;                           \
+        __auto_type coh_result_ = coh_value_;                           \
         COH_PRAGMA(GCC diagnostic pop)                                  \
         coh_result_;                                                    \
     })
