@@ -18,11 +18,17 @@ static const struct dense_layer {
     const char *name;
     int64_t batch, rows, inputs, outputs;
 } DENSE_LAYERS[] = {
-    {"guide-cnn", 1, 200, 147456, 256}, {"small-cnn", 1, 128, 1600, 10},
-    {"mlp", 1, 32, 784, 128},           {"mlp logits", 1, 32, 128, 10},
-    {"square", 1, 1024, 1024, 1024},    {"transformer", 1, 4096, 128, 512},
-    {"attention", 128, 64, 32, 64},     {"one row", 1, 1, 1024, 1024},
-    {"one column", 1, 1024, 1024, 1},   {"long and thin", 1, 100000, 24, 24},
+    {"guide-cnn", 1, 200, 147456, 256},
+    {"small-cnn", 1, 128, 1600, 10},
+    {"mlp", 1, 32, 784, 128},
+    {"mlp logits", 1, 32, 128, 10},
+    {"square", 1, 1024, 1024, 1024},
+    {"transformer", 1, 4096, 128, 512},
+    {"few rows", 1, 32, 2048, 2048},
+    {"attention", 128, 64, 32, 64},
+    {"one row", 1, 1, 1024, 1024},
+    {"one column", 1, 1024, 1024, 1},
+    {"long and thin", 1, 100000, 24, 24},
 };
 
 static const struct conv_layer {
@@ -100,10 +106,11 @@ static void run_ours(const contest *c) {
 }
 
 static void run_theirs(const contest *c) {
+    const sink result = {store, c->theirs.values};
     if (c->product)
-        onednn_matmul(c->product, c->a.values, c->b.values, c->theirs.values);
+        onednn_matmul(c->product, c->a.values, c->b.values, &result);
     else
-        onednn_conv_run(c->prepared);
+        onednn_conv_run(c->prepared, &result);
 }
 
 static double thread_seconds(void) {
@@ -150,8 +157,7 @@ static void compete(const char *name, contest c, const int64_t sizes[3], int64_t
     c.ours = buffer_new(sizes[c.pass == CONV_FORWARD ? 2 : c.pass == CONV_INPUT_GRAD ? 0 : 1]);
     c.theirs = buffer_new(c.ours.count);
     if (c.convolution)
-        c.prepared =
-            onednn_conv_new(c.convolution, c.pass, c.a.values, c.b.values, c.theirs.values);
+        c.prepared = onednn_conv_new(c.convolution, c.pass, c.a.values, c.b.values);
     const int64_t runs = max64(10000000 / multiplications, 1);
     double ours[MAX_ROUNDS], theirs[MAX_ROUNDS], ratios[MAX_ROUNDS];
     int rounds = 0;

@@ -1,5 +1,7 @@
 #include "onednn.h"
 
+#include "base/integers.h"
+
 #include <dnnl.h>
 #include <omp.h>
 #include <stdio.h>
@@ -12,14 +14,26 @@ static void check(dnnl_status_t status) {
     }
 }
 
-void onednn_matmul(const matmul_problem *problem, const float *a, const float *b, float *result) {
+void onednn_matmul(const matmul_problem *problem, const float *a, const float *b,
+                   const sink *result) {
+    enum { ROWS = 256, COLUMNS = 512 };
+    static _Alignas(64) float block[ROWS * COLUMNS];
     const int64_t m = problem->m, n = problem->n, k = problem->k;
     const bool transpose_a = problem->transpose_a, transpose_b = problem->transpose_b;
     omp_set_num_threads(1);
-    for (int64_t i = 0; i < problem->batch; i++)
-        check(dnnl_sgemm(transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', m, n, k, 1,
-                         a + i * m * k, transpose_a ? m : k, b + i * k * n, transpose_b ? k : n, 0,
-                         result + i * m * n, n));
+    for (int64_t item = 0; item < problem->batch; item++, a += m * k, b += k * n)
+        for (int64_t column = 0; column < n; column += COLUMNS)
+            for (int64_t row = 0; row < m; row += ROWS) {
+                const int64_t height = min64(m - row, ROWS), width = min64(n - column, COLUMNS);
+                check(dnnl_sgemm(transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', height, width, k,
+                                 1, a + row * (transpose_a ? 1 : k), transpose_a ? m : k,
+                                 b + column * (transpose_b ? k : 1), transpose_b ? k : n, 0, block,
+                                 width));
+                const int64_t run_rows = width == n ? height : 1;
+                for (int64_t i = 0; i < height; i += run_rows)
+                    sink_emit(result, 0, block + i * width, (item * m + row + i) * n + column,
+                              run_rows * width);
+            }
 }
 
 /* A pointer in version 3, and a struct before. */
@@ -35,6 +49,8 @@ typedef dnnl_memory_desc_t layout;
 #define LAYOUT_BY_TAG dnnl_memory_desc_init_by_tag
 #define LAYOUT_FREE(description) (void)(description)
 #endif
+
+#define floats_in(view) (int64_t)(dnnl_memory_desc_get_size(view) / sizeof(float))
 
 typedef struct geometry {
     layout input, output, filter, any_filter;
@@ -101,23 +117,35 @@ struct onednn_conv {
     dnnl_engine_t engine;
     dnnl_stream_t stream;
     conv_pass pass;
+    int64_t calls, a_floats, block_floats; /* of one call */
+    float *a, *block;
     dnnl_primitive_t convolution, reorder;
     dnnl_memory_t input, output, filter, own_filter;
 };
 
-onednn_conv *onednn_conv_new(const conv_problem *problem, conv_pass pass, float *a, float *b,
-                             float *result) {
+onednn_conv *onednn_conv_new(const conv_problem *problem, conv_pass pass, float *a, float *b) {
     onednn_conv *c = calloc(1, sizeof *c);
     check(c ? dnnl_success : dnnl_out_of_memory);
     omp_set_num_threads(1);
     c->pass = pass;
     check(dnnl_engine_create(&c->engine, dnnl_cpu, 0));
     check(dnnl_stream_create(&c->stream, c->engine, dnnl_stream_default_flags));
-    geometry g = geometry_of(problem);
+    const bool to_filter = pass == CONV_FILTER_GRAD;
+    conv_problem part = *problem;
+    part.images = to_filter ? problem->images : 1;
+    geometry g = geometry_of(&part);
+    c->calls = problem->images / part.images;
+    c->a = a;
+    c->a_floats = floats_in(pass == CONV_INPUT_GRAD ? VIEW(g.output) : VIEW(g.input));
+    c->block_floats = floats_in(pass == CONV_FORWARD ? VIEW(g.output)
+                                : to_filter          ? VIEW(g.filter)
+                                                     : VIEW(g.input));
+    float *result = c->block =
+        aligned_alloc(64, (size_t)round_up(c->block_floats, 16) * sizeof(float));
+    check(result ? dnnl_success : dnnl_out_of_memory);
     dnnl_primitive_desc_t forward = describe(c->engine, &g, CONV_FORWARD, NULL), reorder = NULL;
     dnnl_primitive_desc_t convolution =
         describe(c->engine, &g, pass, pass == CONV_FORWARD ? NULL : forward);
-    const bool to_filter = pass == CONV_FILTER_GRAD;
 #define OWN_FILTER                \
     dnnl_primitive_desc_query_md( \
         convolution, to_filter ? dnnl_query_diff_weights_md : dnnl_query_weights_md, 0)
@@ -150,7 +178,7 @@ static void reorder(const onednn_conv *c, dnnl_memory_t from, dnnl_memory_t to) 
     check(dnnl_primitive_execute(c->reorder, c->stream, 2, arguments));
 }
 
-void onednn_conv_run(const onednn_conv *prepared) {
+void onednn_conv_run(const onednn_conv *prepared, const sink *result) {
     const conv_pass pass = prepared->pass;
     const dnnl_exec_arg_t arguments[] = {
         {pass == CONV_INPUT_GRAD ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC, prepared->input},
@@ -158,10 +186,17 @@ void onednn_conv_run(const onednn_conv *prepared) {
         {pass == CONV_FORWARD ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, prepared->output}};
     if (pass != CONV_FILTER_GRAD)
         reorder(prepared, prepared->filter, prepared->own_filter);
-    check(dnnl_primitive_execute(prepared->convolution, prepared->stream, 3, arguments));
-    if (pass == CONV_FILTER_GRAD)
-        reorder(prepared, prepared->own_filter, prepared->filter);
-    check(dnnl_stream_wait(prepared->stream));
+    for (int64_t call = 0; call < prepared->calls; call++) {
+        check(dnnl_memory_set_data_handle(pass == CONV_INPUT_GRAD ? prepared->output
+                                                                  : prepared->input,
+                                          prepared->a + call * prepared->a_floats));
+        check(dnnl_primitive_execute(prepared->convolution, prepared->stream, 3, arguments));
+        if (pass == CONV_FILTER_GRAD)
+            reorder(prepared, prepared->own_filter, prepared->filter);
+        check(dnnl_stream_wait(prepared->stream));
+        sink_emit(result, 0, prepared->block, call * prepared->block_floats,
+                  prepared->block_floats);
+    }
 }
 
 void onednn_conv_free(onednn_conv *prepared) {
@@ -173,5 +208,6 @@ void onednn_conv_free(onednn_conv *prepared) {
     dnnl_memory_destroy(prepared->own_filter);
     dnnl_stream_destroy(prepared->stream);
     dnnl_engine_destroy(prepared->engine);
+    free(prepared->block);
     free(prepared);
 }

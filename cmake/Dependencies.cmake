@@ -19,3 +19,16 @@ cohort_require(zlib zlib1g-dev)
 cohort_require(json-c libjson-c-dev)
 cohort_require(libzip libzip-dev)
 cohort_require(hdf5 libhdf5-dev)
+
+# Only oneDNN's x86-64 code is faster than ours anywhere. Its own CMake package is not used, because
+# Debian's asks for OpenCL's development files.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  find_path(DNNL_INCLUDE_DIR dnnl.h)
+  find_library(DNNL_LIBRARY dnnl)
+  if(NOT DNNL_INCLUDE_DIR OR NOT DNNL_LIBRARY)
+    message(FATAL_ERROR "cohort needs oneDNN: install libdnnl-dev")
+  endif()
+  target_include_directories(cohort_dependencies SYSTEM INTERFACE ${DNNL_INCLUDE_DIR})
+  target_link_libraries(cohort_dependencies INTERFACE ${DNNL_LIBRARY})
+  target_compile_definitions(cohort_dependencies INTERFACE COHORT_HAS_ONEDNN)
+endif()

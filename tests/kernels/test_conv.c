@@ -160,6 +160,15 @@ static void large_extents_are_cut_into_blocks(void **state) {
     check((conv_problem){2, 5, 7, 1, {axis_of(1, 1, 1, 1, 0, 0), axis_of(3000, 5, 1, 3, 12, 0)}});
 }
 
+static void unit_strides_match_the_reference(void **state) {
+    (void)state;
+    const window uneven = {axis_of(9, 4, 1, 1, 1, 2), axis_of(11, 3, 1, 2, 4, 0)};
+    check((conv_problem){2, 20, 9, 1, square(10, 5, 1, 2)});
+    check((conv_problem){2, 34, 10, 2, uneven});
+    check((conv_problem){2, 19, 19, 19, uneven});
+    check((conv_problem){2, 16, 5, 1, square(5, 2, 1, 3)});
+}
+
 static void pointwise_matches_the_reference(void **state) {
     (void)state;
     check((conv_problem){3, 24, 50, 1, square(9, 1, 1, 0)});
@@ -193,6 +202,7 @@ int main(void) {
         cmocka_unit_test(any_geometry_matches_the_reference),
         cmocka_unit_test(depthwise_matches_the_reference),
         cmocka_unit_test(large_extents_are_cut_into_blocks),
+        cmocka_unit_test(unit_strides_match_the_reference),
         cmocka_unit_test(pointwise_matches_the_reference),
         cmocka_unit_test(wide_3x3_matches_the_reference),
         cmocka_unit_test(no_images_give_a_zero_filter_gradient),

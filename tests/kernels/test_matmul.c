@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static size_t run(const kernel_call *call, const kernel_context *context, const sink *result) {
     if (result)
@@ -37,7 +38,7 @@ static void check_tail_alone(const kernel_call *whole, isa set, const float *res
     const float *a_end = whole->a + p.batch * p.m * p.k, *b = whole->b + (p.batch - 1) * p.k * p.n;
     p.batch = 1;
     if (!p.transpose_a)
-        p.m = draw(1, p.m);
+        p.m = draw(0, 2) ? draw(1, p.m) : 1;
     const kernel_call call = call_of(&p, a_end - p.m * p.k, b);
     float *alone = run_kernel(&call, set);
     expect_same_bits(&call, set, alone, result + whole->size - call.size);
@@ -78,6 +79,7 @@ static void every_kind_of_blocking_matches_the_reference(void **state) {
         {1, 1, 1, 1},      {1, 1, 320, 300},  {1, 500, 1, 260},  {1, 32, 128, 400},
         {1, 250, 70, 512}, {1, 55, 1100, 9},  {1, 14, 530, 600}, {1, 1152, 144, 20},
         {2, 7, 10, 5000},  {1, 20, 48, 4100}, {40, 16, 16, 8},   {2, 100, 96, 33},
+        {1, 2, 2100, 301}, {1, 2, 75, 2500},  {1, 300, 1, 3100}, {2, 100, 40, 1100},
     };
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         check_each_layout(shapes[i][0], shapes[i][1], shapes[i][2], shapes[i][3]);
@@ -90,6 +92,28 @@ static void any_extent_may_be_zero(void **state) {
     check_each_layout(2, 3, 0, 5);
     check_each_layout(2, 3, 4, 0);
     check_each_layout(1, 300, 600, 0);
+}
+
+static void alignment_does_not_change_the_bits(void **state) {
+    (void)state;
+    static const int64_t shapes[][3] = {{40, 1, 1500}, {24, 24, 1500}, {1, 100, 70}, {50, 64, 70}};
+    for (size_t i = 0; i < 2 * COUNT_OF(shapes); i++) {
+        const int64_t *shape = shapes[i / 2];
+        const matmul_problem p = {1, shape[0], shape[1], shape[2], .transpose_a = i % 2};
+        const int64_t a_size = p.m * p.k, size = a_size + p.k * p.n;
+        for (isa set = 0; next_isa(&set); set++) {
+            float *a = draw_floats(size + 1);
+            const kernel_call call = call_of(&p, a, a + a_size),
+                              moved = call_of(&p, a + 1, a + 1 + a_size);
+            float *before = run_kernel(&call, set);
+            memmove(a + 1, a, (size_t)size * sizeof(float));
+            float *after = run_kernel(&moved, set);
+            expect_same_bits(&call, set, after, before);
+            free(a);
+            free(before);
+            free(after);
+        }
+    }
 }
 
 /* Joins neighbours level by level, which does not rely on replica_tree.h. */
@@ -139,6 +163,9 @@ static void shares_have_the_bits_of_products_joined_by_the_tree(void **state) {
     check_shares(1100, 80, 8, 25);
     check_shares(20, 300, 5, 600);
     check_shares(9, 20, 7, 5000);
+    check_shares(9, 70, 7, 5000);
+    check_shares(30, 20, 8, 2000);
+    check_shares(260, 1, 5, 2000);
 }
 
 int main(void) {
@@ -146,6 +173,7 @@ int main(void) {
         cmocka_unit_test(random_shapes_match_the_reference),
         cmocka_unit_test(every_kind_of_blocking_matches_the_reference),
         cmocka_unit_test(any_extent_may_be_zero),
+        cmocka_unit_test(alignment_does_not_change_the_bits),
         cmocka_unit_test(shares_have_the_bits_of_products_joined_by_the_tree),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -8,6 +8,11 @@
 
 enum { CACHE_LINE = 64, LINE_FLOATS = CACHE_LINE / sizeof(float) };
 
+/* By the smallest L2 caches in servers. */
+static inline bool outgrows_l2(int64_t floats) {
+    return floats > 128 * 1024;
+}
+
 /* Hands out consecutive parts of the scratch memory. Without a base it only adds up their sizes,
  * so one function both measures a kernel's need and lays it out. */
 typedef struct arena {

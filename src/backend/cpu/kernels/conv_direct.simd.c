@@ -153,6 +153,7 @@ SPECIALIZED void depthwise_tile(const product *p, int64_t row, int64_t column, i
 
 static void multiply_depthwise(const product *p) {
     for (int64_t row = 0; row < p->rows; row += DEPTHWISE_ROWS) {
+
         int64_t column = 0;
         for (; column + LANES <= p->columns; column += LANES)
             depthwise_tile(p, row, column, LANES);
@@ -194,6 +195,7 @@ static void forward_patch(void *context, int64_t index, int thread) {
                     .row_at = of_thread(w->pixel_at, thread),
                     .depth_at = w->term_at,
                     .b = panels_in_place(j->filter, p->out_channels),
+                    .b_is_far = outgrows_l2(p->groups * j->group_floats),
                     .c = output,
                     .c_stride = p->out_channels,
                     .ahead = &ahead};
@@ -217,7 +219,10 @@ size_t conv_direct_forward(const kernel_context *context, const conv_problem *pr
     const int threads = threads_worth(context->threads, conv_work(problem));
     const int64_t channels = problem->out_channels, depth = conv_depth(problem);
     /* A patch's output should stay in a near cache, yet repay the reading of a deep filter. */
-    const int64_t pixels = min64(max64(6144 / channels, min64(4 * depth, 144)), 1024);
+    int64_t pixels = min64(max64(6144 / channels, min64(4 * depth, 144)), 1024);
+    /* Beside so little arithmetic, copying the rows that two patches share would be dear. */
+    if (conv_is_depthwise(problem))
+        pixels = max64(pixels, 4 * min64(problem->window.width.output, 64));
     const int64_t packed_groups = conv_is_depthwise(problem) ? 0 : problem->groups;
     arena memory = arena_of(context, result);
     forward_job j = {.filter = b,
@@ -307,9 +312,9 @@ size_t conv_direct_filter_grad(const kernel_context *context, const conv_problem
     j.row_blocks = ceil_div(depth, j.rows);
     j.column_blocks = ceil_div(columns, j.columns);
     /* Patches and slices decide bits, so they do not depend on the threads. */
-    j.windows =
-        windows_of(problem, a, depth <= 2 * (int64_t)TILE_ROWS ? max64(8192 / channels, 32) : 256,
-                   threads, &memory);
+    j.windows = windows_of(
+        problem, a, depth <= 2 * (int64_t)TILE_ROWS ? min64(max64(8192 / channels, 32), 256) : 128,
+        threads, &memory);
     const patch_grid *grid = &j.windows.grid;
     const int64_t most_slices = min64(min64(MAX_SLICES, PARTIAL_FLOATS / (depth * channels)),
                                       conv_output_pixels(problem) / 512);

@@ -1,6 +1,8 @@
 /* The input's gradient, for any geometry. Each output pixel's gradient times the transposed filter
  * gives a term for every tap and channel of its window, and the terms are added where they fall.
- * So strides waste no arithmetic. A task owns a patch of the input. */
+ * So strides waste no arithmetic. A task owns a patch of the input.
+ *
+ * Without strides the gradient is also a forward pass with the flipped filter. */
 #include "backend/cpu/kernels/conv_methods.h"
 #include "backend/cpu/kernels/tile.h"
 #include "base/threads.h"
@@ -49,26 +51,38 @@ SPECIALIZED void add_products(float *to, const float *a, const float *b, int64_t
     }
 }
 
+/* The taps of a window at `corner` that fall in [0, extent). */
+static inline span taps_within(const window_axis *axis, int64_t corner, int64_t extent) {
+    int64_t first = 0, end = axis->taps;
+    while (first < end && corner + first * axis->dilation < 0)
+        first++;
+    while (first < end && corner + (end - 1) * axis->dilation >= extent)
+        end--;
+    return (span){first, end - first};
+}
+
 /* Adds a window's [taps, channels] terms, times `factors` if given, to the pixels in the patch. */
 SPECIALIZED void scatter(const job *j, const patch *box, struct corner corner, float *sums,
                          const float *terms, const float *factors, int64_t channels) {
     const window_axis *down = &j->problem->window.height, *across = &j->problem->window.width;
+    const span columns = taps_within(across, corner.x, box->columns.count);
+    /* The taps of a row go as one run if their pixels adjoin. */
+    const int64_t step =
+        !factors && across->dilation == 1 && channels == j->sum_channels ? columns.count : 1;
     for (int64_t i = 0, y = corner.y; i < down->taps; i++, y += down->dilation) {
         if (y < 0 || y >= box->rows.count)
             continue;
         float *row =
             sums + (corner.image * box->rows.count + y) * box->columns.count * j->sum_channels;
-        for (int64_t t = 0, x = corner.x; t < across->taps; t++, x += across->dilation) {
-            if (x < 0 || x >= box->columns.count)
-                continue;
-            float *to = row + x * j->sum_channels;
-            const float *from = terms + (i * across->taps + t) * channels;
+        for (int64_t x = columns.first; x < span_end(columns); x += step) {
+            float *to = row + (corner.x + x * across->dilation) * j->sum_channels;
+            const float *from = terms + (i * across->taps + x) * channels;
             if (factors)
                 add_products(to, from, factors, channels);
-            else if (channels >= LANES)
-                floats_add(to, from, channels);
+            else if (step * channels >= LANES / 2)
+                floats_add(to, from, step * channels);
             else
-                for (int64_t c = 0; c < channels; c++)
+                for (int64_t c = 0; c < step * channels; c++)
                     to[c] += from[c];
         }
     }
@@ -89,6 +103,7 @@ static void add_batch(const job *j, const patch *box, const batch *pixels, int t
                     .depth = p->out_channels / p->groups,
                     .row_at = pixels->gradient_at,
                     .depth_at = j->channel_at,
+                    .b_is_far = outgrows_l2(p->groups * j->group_floats),
                     .c = of_thread(j->terms, thread)};
     part.c_stride = part.columns;
     for (int64_t group = 0; group < p->groups; group++) {
@@ -140,8 +155,8 @@ static void run_patch(void *context, int64_t index, int thread) {
     sink_emit(j->result, thread, sums, patch_first_pixel(&j->grid, &box) * p->in_channels, count);
 }
 
-size_t conv_direct_input_grad(const kernel_context *context, const conv_problem *problem,
-                              const float *a, const float *b, const sink *result) {
+static size_t by_scattering(const kernel_context *context, const conv_problem *problem,
+                            const float *a, const float *b, const sink *result) {
     const window_axis *down = &problem->window.height, *across = &problem->window.width;
     const int threads = threads_worth(context->threads, conv_work(problem));
     const bool depthwise = conv_is_depthwise(problem);
@@ -172,4 +187,51 @@ size_t conv_direct_input_grad(const kernel_context *context, const conv_problem 
         parallel_for(threads, j.grid.count, run_patch, &j);
     }
     return memory.used;
+}
+
+static window_axis reversed(const window_axis *axis) {
+    return (window_axis){axis->output,   axis->input,
+                         axis->taps,     1,
+                         axis->dilation, window_reach(axis, 1) - 1 - axis->padding};
+}
+
+/* Reverses the taps, and swaps each group's input and output channels. */
+static void flip_filter(float *to, const float *filter, const conv_problem *p) {
+    const int64_t ins = p->in_channels / p->groups, outs = p->out_channels / p->groups;
+    for (int64_t tap = conv_taps(p) - 1; tap >= 0; tap--)
+        for (int64_t out = 0; out < outs; out++)
+            for (int64_t group = 0; group < p->groups; group++)
+                for (int64_t in = 0; in < ins; in++)
+                    *to++ = filter[(tap * ins + in) * p->out_channels + group * outs + out];
+}
+
+static size_t by_flipping(const kernel_context *context, const conv_problem *problem,
+                          const float *a, const float *b, const sink *result) {
+    const conv_problem forward = {
+        problem->images,
+        problem->out_channels,
+        problem->in_channels,
+        problem->groups,
+        {reversed(&problem->window.height), reversed(&problem->window.width)}};
+    arena memory = arena_of(context, result);
+    float *flipped =
+        arena_take(&memory, conv_depth(problem) * problem->out_channels, sizeof(float));
+    kernel_context rest = *context;
+    rest.scratch = arena_take(&memory, 0, 1);
+    if (result)
+        flip_filter(flipped, b, problem);
+    return memory.used + conv_direct_forward(&rest, &forward, a, flipped, result);
+}
+
+/* Flipping saves the scattering, but multiplies padding where the output is the smaller, and its
+ * vectors run along the input's channels. */
+size_t conv_direct_input_grad(const kernel_context *context, const conv_problem *problem,
+                              const float *a, const float *b, const sink *result) {
+    const window_axis *down = &problem->window.height, *across = &problem->window.width;
+    const bool fills_vectors = conv_is_depthwise(problem)
+                                   ? problem->out_channels == problem->groups
+                                   : problem->in_channels / problem->groups >= LANES;
+    const bool flip = down->stride == 1 && across->stride == 1 && fills_vectors &&
+                      5 * down->input * across->input <= 6 * down->output * across->output;
+    return (flip ? by_flipping : by_scattering)(context, problem, a, b, result);
 }

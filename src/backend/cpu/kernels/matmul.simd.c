@@ -1,5 +1,7 @@
 /* A task is one block of one result, summed over all of k or over one slice of it. */
 #include "backend/cpu/kernels/builds.h"
+#include "backend/cpu/kernels/matvec.h"
+#include "backend/cpu/kernels/onednn.h"
 #include "backend/cpu/kernels/partial_sums.h"
 #include "backend/cpu/kernels/replica_tree.h"
 #include "backend/cpu/kernels/tile.h"
@@ -13,6 +15,7 @@ enum {
     HOT_FLOATS = 12 * 1024,   /* a block of results that reaches the sink from a near cache */
 };
 
+typedef enum method { BY_TILES, BY_DOTS, BY_ONE_ROW, BY_ONEDNN } method;
 typedef enum b_access { B_IN_PLACE, B_PACKED_BY_STEP, B_KEPT_PACKED } b_access;
 
 typedef struct job {
@@ -20,6 +23,7 @@ typedef struct job {
     const float *a, *b;
     const sink *result;
     int threads;
+    method method;
     int64_t slice_depth, slices; /* no slices unless some share is deeper than one */
     int64_t rows, columns;       /* of a block */
     int64_t row_blocks, column_blocks, tasks;
@@ -86,8 +90,8 @@ static panels whole_b(const job *j, const task *t) {
     return pack_b(j, t, t->depth);
 }
 
-static void sum_over(const job *j, const task *t, span depth, float *c, int64_t c_stride,
-                     int joins) {
+static void sum_by_tiles(const job *j, const task *t, span depth, float *c, int64_t c_stride,
+                         int joins) {
     product p = {.rows = t->rows.count,
                  .columns = t->columns.count,
                  .row_at = j->row_at,
@@ -117,6 +121,24 @@ static void sum_over(const job *j, const task *t, span depth, float *c, int64_t 
         p.joins = k >= span_end(depth) ? joins : 0;
         multiply(&p);
     } while (k < span_end(depth));
+}
+
+static void sum_over(const job *j, const task *t, span depth, float *c, int64_t c_stride,
+                     int joins) {
+    const matmul_problem *p = &j->problem;
+    const float *a = region_of_a(j, t, depth).first, *b = region_of_b(j, t, depth).first;
+    if (j->method == BY_DOTS) {
+        for (int64_t i = 0; i < t->rows.count; i++)
+            c[i] = dot(a + i * p->k, b, depth.count);
+    } else if (j->method == BY_ONE_ROW) {
+        row_times_matrix(a, b, p->n, depth.count, t->columns.count, c);
+    } else if (j->method == BY_ONEDNN && depth.count >= ONEDNN_LEAST_DEPTH &&
+               onednn_multiply(p, t->rows.count, depth.count, a, b, c)) {
+        for (const int64_t level = j->rows * j->columns; joins > 0; joins--, c -= level)
+            floats_add(c - level, c, t->rows.count * p->n);
+    } else {
+        sum_by_tiles(j, t, depth, c, c_stride, joins);
+    }
 }
 
 static span slice_at(const job *j, int64_t slice) {
@@ -188,8 +210,19 @@ static void run_task(void *context, int64_t index, int thread) {
         sink_emit(j->result, thread, stack + row * width, t.first + row * p->n, run_rows * width);
 }
 
-/* This alone decides bits, so it must not depend on threads, nor on m unless a is transposed.
- * Slices are deep enough for their results to be small beside the operands. */
+static method choose_method(isa set, const matmul_problem *p) {
+    if (!p->transpose_a && p->n == 1)
+        return BY_DOTS;
+    if (!p->transpose_a && !p->transpose_b && p->m == 1 && p->n > PANEL)
+        return BY_ONE_ROW;
+    for (int i = 0; i < p->share_count; i++)
+        if (p->shares[i] >= ONEDNN_LEAST_DEPTH && onednn_suits(set, p))
+            return BY_ONEDNN;
+    return BY_TILES;
+}
+
+/* Slices decide bits, so they must not depend on threads, nor on m unless a is transposed.
+ * They are deep enough for their results to be small beside the operands. */
 static void choose_slices(job *j) {
     const matmul_problem *p = &j->problem;
     const int64_t side = p->transpose_a ? min64(p->m, p->n) : p->n;
@@ -201,38 +234,47 @@ static void choose_slices(job *j) {
         j->slices = 0;
 }
 
-static void choose_blocks(job *j) {
+/* Shrinks the blocks until every thread gets one, and the same number if there are few. */
+static void share_among_threads(job *j, int64_t matrices) {
     const matmul_problem *p = &j->problem;
-    const int64_t matrices = p->batch * max64(j->slices, 1);
     const int64_t wanted = ceil_div(j->threads, matrices);
-    j->columns = even_block(p->n, 512, PANEL);
-    j->shallow = !j->slices && p->k * j->columns <= KEPT_FLOATS;
-    if (!j->shallow)
-        j->columns = even_block(p->n, 256, PANEL);
-    j->rows = even_block(
-        p->m, j->shallow ? min64(max64(HOT_FLOATS / j->columns, 48), MAX_ROWS) : MAX_ROWS,
-        TILE_ROWS);
-    /* Every thread should get a block, and the same number if there are few. */
     for (;;) {
-        j->row_blocks = ceil_div(p->m, j->rows);
-        j->column_blocks = ceil_div(p->n, j->columns);
-        const int64_t blocks = j->row_blocks * j->column_blocks;
+        const int64_t blocks = ceil_div(p->m, j->rows) * ceil_div(p->n, j->columns);
         if (blocks % wanted == 0 || blocks >= 4 * wanted)
-            break;
+            return;
         if (j->columns > PANEL && (j->columns > 2 * j->rows || j->rows <= 2 * TILE_ROWS))
             j->columns = even_block(p->n, j->columns - PANEL, PANEL);
         else if (j->rows > 2 * TILE_ROWS)
             j->rows = even_block(p->m, j->rows - TILE_ROWS, TILE_ROWS);
         else
-            break;
+            return;
     }
+}
+
+static void choose_blocks(job *j) {
+    const matmul_problem *p = &j->problem;
+    const int64_t matrices = p->batch * max64(j->slices, 1);
+    const int64_t wide = even_block(p->n, j->method == BY_ONE_ROW ? MATVEC_COLUMNS : 512, PANEL);
+    j->shallow = j->method == BY_TILES && !j->slices && p->k * wide <= KEPT_FLOATS;
+    j->columns = j->shallow || j->method == BY_ONE_ROW ? wide : even_block(p->n, 256, PANEL);
+    const int64_t hot_rows = max64(HOT_FLOATS / j->columns, p->k < 128 ? 48 : 96);
+    j->rows = even_block(p->m, j->shallow ? min64(hot_rows, MAX_ROWS) : MAX_ROWS, TILE_ROWS);
+    if (j->method != BY_ONEDNN)
+        share_among_threads(j, matrices);
+    j->row_blocks = ceil_div(p->m, j->rows);
+    j->column_blocks = ceil_div(p->n, j->columns);
     j->tasks = matrices * j->row_blocks * j->column_blocks;
     j->streams = p->batch * (p->m + p->n) * p->k > STREAM_FLOATS;
-    const bool b_readable = !p->transpose_b && p->n % LANES == 0;
-    if (b_readable && (p->n <= 2 * PANEL || p->m <= 2 * TILE_ROWS))
-        j->b_access = B_IN_PLACE;
-    else
-        j->b_access = j->shallow && j->row_blocks > 1 ? B_KEPT_PACKED : B_PACKED_BY_STEP;
+}
+
+/* Packing b pays unless its rows are short or few tiles read it. */
+static b_access choose_b_access(const job *j) {
+    const matmul_problem *p = &j->problem;
+    const bool readable = !p->transpose_b && p->n % LANES == 0;
+    const int64_t few_rows = (p->n <= 256 ? 8 : 2) * (int64_t)TILE_ROWS;
+    if (j->method == BY_ONE_ROW || (readable && (p->n <= 2 * PANEL || p->m <= few_rows)))
+        return B_IN_PLACE;
+    return j->shallow && j->row_blocks > 1 ? B_KEPT_PACKED : B_PACKED_BY_STEP;
 }
 
 /* Lines of a that are far apart, or a multiple of 1 KiB apart, evict each other from the caches.
@@ -281,8 +323,10 @@ size_t SIMD_NAME(matmul)(const kernel_context *context, const matmul_problem *pr
     }
     /* The sink's work on an element counts as a few terms more. */
     j.threads = threads_worth(context->threads, size * (problem->k + 8));
+    j.method = choose_method(context->set, &j.problem);
     choose_slices(&j);
     choose_blocks(&j);
+    j.b_access = choose_b_access(&j);
     choose_a_layout(&j);
     arena memory = arena_of(context, result);
     lay_out(&j, &memory);

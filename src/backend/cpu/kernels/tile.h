@@ -55,6 +55,7 @@ typedef struct product {
     const float *a;
     const int64_t *row_at, *depth_at;
     panels b;
+    bool b_is_far; /* not in the L2 cache, so each panel is fetched during the one before */
     float *c;
     int64_t c_stride;
     bool accumulate; /* add to what c holds */

@@ -8,6 +8,7 @@ typedef struct strip {
     const float *a, *b;
     const int64_t *row_at, *depth_at;
     int64_t depth, b_stride;
+    const float *next_b; /* the panel to fetch meanwhile, or NULL */
     float *c;
     int64_t c_stride;
     int64_t last_lanes; /* the columns in the panel's last vector */
@@ -65,12 +66,18 @@ SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors) 
         for (int v = 0; v < vectors; v++)
             sums[i][v] = (vec){0};
     }
+    float *c = s->c + first_row * s->c_stride;
+    if (s->addends) {
+        UNROLLED
+        for (int64_t i = 0; i < rows; i++)
+            for (int64_t v = 0; v < vectors * LANES; v += LINE_FLOATS)
+                __builtin_prefetch(c + i * s->c_stride + v, 1);
+    }
     const float *b = s->b;
     const int64_t *at = s->depth_at, *end = at + s->depth, b_stride = s->b_stride;
 #pragma GCC unroll 4
     for (; at != end; at++, b += b_stride)
         tile_term(sums, a, *at, b, rows, vectors);
-    float *c = s->c + first_row * s->c_stride;
     if (s->last_lanes == LANES)
         tile_finish(s, sums, c, rows, vectors, LANES);
     else
@@ -101,6 +108,12 @@ TILE_SHAPES(DEFINE_TILE)
 static tile_function *const TILES[PANEL_VECTORS + 1][NARROW_TILE_ROWS + 1] = {
     TILE_SHAPES(LIST_TILE)};
 
+static void fetch_panel_rows(const strip *s, span rows) {
+    for (int64_t k = rows.first; k < span_end(rows); k++)
+        for (int64_t column = 0; column < PANEL; column += LINE_FLOATS)
+            __builtin_prefetch(s->next_b + k * s->b_stride + column, 0, 2);
+}
+
 /* Rows are shared evenly among the tiles, since a very low tile waits on its own sums. */
 static void multiply_strip(const strip *s, int64_t rows, int64_t width, lookahead *ahead) {
     const int64_t vectors = ceil_div(width, LANES);
@@ -110,6 +123,8 @@ static void multiply_strip(const strip *s, int64_t rows, int64_t width, lookahea
         const int64_t height = rows / tiles + (i < rows % tiles);
         if (ahead)
             lookahead_advance(ahead, height * width * s->depth);
+        if (s->next_b)
+            fetch_panel_rows(s, span_of_block(i, ceil_div(s->depth, tiles), s->depth));
         TILES[vectors][height](s, row);
         row += height;
     }
@@ -130,6 +145,7 @@ void multiply(const product *p) {
         for (int64_t column = 0; column < p->columns; column += PANEL) {
             const int64_t width = min64(p->columns - column, PANEL);
             s.b = p->b.values + panels_offset(&p->b, k, column);
+            s.next_b = p->b_is_far && column + PANEL < p->columns ? s.b + p->b.panel_stride : NULL;
             s.c = p->c - joins * p->stack_stride + column;
             s.last_lanes = (width - 1) % LANES + 1;
             multiply_strip(&s, p->rows, width, p->ahead);

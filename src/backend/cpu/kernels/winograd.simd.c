@@ -252,6 +252,7 @@ static void image_block(void *context, int64_t index, int thread) {
                             .row_at = j->row_at,
                             .depth_at = j->channel_at,
                             .b = matrix_of_point(&j->filter_points, point),
+                            .b_is_far = outgrows_l2(POINTS * j->filter_points.stride),
                             .c = results + point * j->point_stride,
                             .c_stride = j->row_stride,
                             .ahead = &ahead});
@@ -434,8 +435,8 @@ size_t conv_winograd_filter_grad(const kernel_context *context, const conv_probl
         .input = tiled_input(problem, a), .gradient = tiled_output(problem, b), .result = result};
     /* Blocks and slices decide bits, so they do not depend on the threads. */
     const bool small = rows * columns <= 64 * 64;
-    j.blocks = blocks_over(&j.gradient, problem->images, small ? 36 : 144);
-    j.slice_blocks = small ? max64(ceil_div(j.blocks.count, 16), 2) : j.blocks.count;
+    j.blocks = blocks_over(&j.gradient, problem->images, small ? 128 : 144);
+    j.slice_blocks = small ? ceil_div(j.blocks.count, 16) : j.blocks.count;
     j.slices = ceil_div(j.blocks.count, j.slice_blocks);
     j.block_threads = j.slices == 1 ? threads : 1;
     const int slice_threads = j.slices == 1 ? 1 : threads;
