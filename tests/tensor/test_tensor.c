@@ -1,0 +1,105 @@
+/* Handles, scopes, errors and options. */
+#include "checks.h"
+
+#include <float.h>
+#include <stdlib.h>
+
+#define S COH_SHAPE
+
+TEST(the_first_error_travels) {
+    const coh_tensor bad = coh_add(coh_range(2), coh_range(3));
+    const coh_tensor worse =
+        coh_sum(coh_matmul(coh_softmax(coh_transpose(bad, COH_ALL_AXES), 3), bad), COH_AXES(5));
+    assert_false(coh_is_valid(worse));
+    assert_true(isnan(coh_item(worse)));
+    assert_int_equal(coh_assign(coh_variable(worse), worse), COH_ERROR_SHAPE);
+    assert_string_equal(coh_error_message(), "add: shapes (2) and (3) do not broadcast");
+    coh_error_clear();
+}
+
+TEST(a_released_tensor_is_an_error) {
+    const coh_scope scope = coh_scope_begin();
+    const coh_tensor lost = coh_scalar(1), kept = coh_keep(coh_scalar(2));
+    const coh_tensor returned = coh_scope_return(scope, coh_scalar(3));
+    coh_scalar(4); /* takes the slot that `lost` had */
+    assert_prints(coh_add(kept, returned), "5 float32 ()");
+    coh_neg(lost);
+    assert_error(COH_ERROR_ARGUMENT, "used after its scope has ended");
+    coh_release(kept);
+    assert_false(coh_is_valid(kept));
+    assert_false(coh_is_valid((coh_tensor){UINT64_MAX}));
+}
+
+static void count_call(void *calls) {
+    ++*(int *)calls;
+}
+
+TEST(wrapped_data_is_released_once) {
+    static const int32_t data[] = {1, 2};
+    int calls = 0;
+    const coh_scope scope = coh_scope_begin();
+    const coh_tensor view =
+        coh_keep(coh_reshape(coh_tensor_wrap(COH_INT32, S(2), data, count_call, &calls), S(2, 1)));
+    coh_scope_end(scope);
+    assert_ptr_equal(coh_data(view), data);
+    assert_int_equal(calls, 0);
+    coh_release(view);
+    coh_tensor_wrap(COH_INT32, S(-2), data, count_call, &calls);
+    assert_error(COH_ERROR_SHAPE, "negative length -2");
+    assert_int_equal(calls, 2);
+}
+
+TEST(what_cannot_fit_is_refused) {
+    coh_zeros(COH_FLOAT32, S(1 << 22, 1 << 22));
+    assert_error(COH_ERROR_MEMORY, "64.0 TiB is needed");
+    coh_zeros(COH_FLOAT32, S(INT64_MAX, 0, INT64_MAX));
+    assert_error(COH_ERROR_MEMORY, "too large for any memory");
+    coh_zeros(COH_FLOAT32, (coh_shape){.rank = 9});
+    assert_error(COH_ERROR_SHAPE, "0 to 8 axes");
+    coh_full(COH_UINT8, S(1), 256);
+    assert_error(COH_ERROR_SHAPE, "256 is not a value of type uint8");
+}
+
+TEST(printing) {
+    assert_prints(FLOATS(S(4), 0.1F, 1e-7F, 16777216, 1.0F / 3),
+                  "[0.1, 1e-07, 16777216, 0.33333334] float32 (4)");
+    assert_prints(coh_range(2000), "[0, 1, 2, ..., 1997, 1998, 1999] int32 (2000)");
+    assert_prints(coh_tensor_from(COH_BOOL, S(2), (uint8_t[]){0, 7}), "[false, true] bool (2)");
+}
+
+TEST(an_older_programs_options_get_defaults) {
+    coh_window_options options;
+    memset(&options, 0x7f, sizeof options);
+    coh_window_defaults(&options, offsetof(coh_window_options, dilation));
+    assert_int_equal(options.dilation[0], 0x7f7f7f7f);
+    assert_prints(coh_max_pool_with(FLOATS(S(1, 2, 1), 1, 2), &options),
+                  "[[[2]]] float32 (1, 1, 1)");
+}
+
+TEST(the_callers_denormal_mode_is_kept) {
+    assert_prints(coh_mul(coh_scalar(FLT_MIN), coh_scalar(0.5)), "0 float32 ()");
+    volatile float tiny = FLT_MIN;
+    tiny /= 2;
+    assert_true(tiny > 0);
+}
+
+TEST(an_unknown_instruction_set_is_refused) {
+    setenv("COHORT_ISA", "mmx", 1);
+    assert_false(coh_is_valid(coh_range(1)));
+    assert_error(COH_ERROR_UNSUPPORTED, "COHORT_ISA is 'mmx', but this CPU runs baseline");
+    setenv("COHORT_ISA", "baseline", 1);
+    assert_string_equal(coh_instruction_set(), "baseline");
+    unsetenv("COHORT_ISA");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {SCOPED(the_first_error_travels),
+                                       SCOPED(a_released_tensor_is_an_error),
+                                       SCOPED(wrapped_data_is_released_once),
+                                       SCOPED(what_cannot_fit_is_refused),
+                                       SCOPED(printing),
+                                       SCOPED(an_older_programs_options_get_defaults),
+                                       SCOPED(the_callers_denormal_mode_is_kept),
+                                       SCOPED(an_unknown_instruction_set_is_refused)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
