@@ -4,6 +4,7 @@
 
 #include <cohort/core.h>
 #include <cohort/dataset.h>
+#include <cohort/device.h>
 #include <cohort/files.h>
 #include <cohort/function.h>
 #include <cohort/layer.h>
@@ -19,5 +20,6 @@
 #include <cohort/tape.h>
 #include <cohort/tensor.h>
 #include <cohort/train.h>
+#include <cohort/workers.h>
 
 #endif

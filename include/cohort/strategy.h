@@ -1,7 +1,11 @@
 /* Strategies. A step is written for one replica, and a strategy runs it on several.
  *
- * Replicas are logical: their count belongs to the run, not to the hardware. With the count fixed,
- * any number of threads gives the same bits. Different counts agree to rounding. */
+ * Replicas are logical: their count belongs to the run, not to the hardware. Workers, which are
+ * processes, share the replicas out. With the count fixed, any number of workers and threads gives
+ * the same bits. Different counts agree to rounding.
+ *
+ * With several workers, all make the calls marked "collective" in the same order. Such a call
+ * succeeds on all of them or fails on all, with the first failing worker's message. */
 #ifndef COHORT_STRATEGY_H
 #define COHORT_STRATEGY_H
 
@@ -16,15 +20,34 @@ typedef struct coh_strategy coh_strategy;
 
 typedef struct coh_strategy_options {
     size_t size;
-    int replicas; /* 0 means one for each process */
+    int replicas;        /* in all; 0 means one for each device of each worker */
+    const char *devices; /* of this process, with commas between them; all by default */
+    double timeout;      /* seconds to wait for another worker; 0 means half an hour */
 } coh_strategy_options;
 COH_API void coh_strategy_defaults(coh_strategy_options *options, size_t size);
 
-/* Synchronous replicas in this process. */
-COH_API coh_strategy *coh_mirrored_strategy_with(const coh_strategy_options *options);
 /* One replica. */
 COH_API coh_strategy *coh_default_strategy(void);
+COH_API coh_strategy *coh_one_device_strategy(const char *device);
+/* Synchronous replicas in this process. */
+COH_API coh_strategy *coh_mirrored_strategy_with(const coh_strategy_options *options);
+/* The same over all processes that mpirun or srun started. Without a launcher there is one worker,
+ * and MPI is never started. Collective; every worker takes on the chief's coh_seed. If this call
+ * starts MPI, the library finalizes it when the process exits. */
+COH_API coh_strategy *coh_multi_worker_strategy_with(const coh_strategy_options *options);
+/* The same for a program that uses MPI itself, over a duplicate of the communicator that
+ * MPI_Comm_c2f gives. It needs MPI_THREAD_FUNNELED, and never aborts or finalizes. Releasing it,
+ * and what was made with it, is collective too. */
+COH_API coh_strategy *coh_guest_strategy_with(int communicator,
+                                              const coh_strategy_options *options);
+
 COH_API int coh_strategy_replicas(const coh_strategy *strategy);
+/* How many of them this worker has. */
+COH_API int coh_strategy_local_replicas(const coh_strategy *strategy);
+/* The id of its first; the others follow. */
+COH_API int coh_strategy_first_replica(const coh_strategy *strategy);
+/* The full name of a replica's device. The scope owns the text. */
+COH_API const char *coh_strategy_device(const coh_strategy *strategy, int replica);
 
 /* A model that this thread makes between these two calls trains under the strategy. They nest. */
 COH_API coh_status coh_strategy_enter(coh_strategy *strategy);
@@ -38,21 +61,32 @@ COH_API coh_strategy *coh_current_strategy(void);
 /* Shares out the first axis of a global batch, without copying. Replicas take consecutive rows, the
  * first ones one more if they do not divide evenly, so a share may be empty. */
 COH_API coh_tensor coh_strategy_split(coh_strategy *strategy, coh_tensor batch);
-/* Runs the function on every replica. A split input has a COH_BATCH axis there, so batches of any
- * length share one trace. A plain input goes whole to each replica. */
+/* Collective. The same for rows that each worker supplies for itself, in any amounts. The global
+ * batch is the workers' rows in order, and no row leaves its worker. */
+COH_API coh_tensor coh_strategy_split_local(coh_strategy *strategy, coh_tensor rows);
+/* Collective. The same from one batch for each local replica. */
+COH_API coh_tensor coh_strategy_join_batches(coh_strategy *strategy, const coh_tensor *batches);
+/* The rows of all replicas together in a tensor with a batch axis; -1 on failure. */
+COH_API int64_t coh_strategy_global_rows(const coh_strategy *strategy, coh_tensor value);
+
+/* Collective. Runs the function on every replica, with the chief's values of its variables. A split
+ * input has a COH_BATCH axis there, so batches of any length share one trace. A plain input goes
+ * whole to each replica. */
 COH_API coh_status coh_strategy_run(coh_strategy *strategy, coh_function *function,
                                     const coh_tensor *inputs, coh_tensor *outputs);
 
 typedef enum coh_reduce_op { COH_REDUCE_SUM, COH_REDUCE_MEAN } coh_reduce_op;
 
-/* Reduces across replicas, element by element. */
+/* The next three are collective, and give every worker the result.
+ * This one reduces across replicas, element by element. */
 COH_API coh_tensor coh_strategy_reduce(coh_strategy *strategy, coh_reduce_op op, coh_tensor value);
 /* Reduces along axes as well. Over the batch axis, each row of the global batch weighs the same. */
 COH_API coh_tensor coh_strategy_reduce_along(coh_strategy *strategy, coh_reduce_op op,
                                              coh_tensor value, coh_axes axes);
 /* Joins the replicas' values along an axis, in replica order. */
 COH_API coh_tensor coh_strategy_gather(coh_strategy *strategy, coh_tensor value, int axis);
-COH_API coh_tensor coh_strategy_local_result(coh_strategy *strategy, coh_tensor value, int replica);
+/* The value on one of this worker's replicas, which count from 0. */
+COH_API coh_tensor coh_strategy_local_result(coh_strategy *strategy, coh_tensor value, int index);
 
 /* Inside a replica. Anywhere else these act as the only replica would. */
 
@@ -62,6 +96,15 @@ COH_API coh_tensor coh_replica_id(void);
 /* Gives every replica the sum or mean of all replicas' values, added in a fixed order. Its gradient
  * is the all-reduce of the replicas' gradients. The value has no batch axis. */
 COH_API coh_tensor coh_all_reduce(coh_reduce_op op, coh_tensor value);
+/* Gives every replica all replicas' values, joined along an axis. Along the batch axis, the result
+ * has the global batch's rows as a plain extent, so the function is traced again for each such
+ * count. This and the next two have gradients. */
+COH_API coh_tensor coh_all_gather(coh_tensor value, int axis);
+/* Cuts the value into equal parts along `split_axis` and sends part i to replica i, which joins
+ * what it gets along `join_axis`. The value has no batch axis. */
+COH_API coh_tensor coh_all_to_all(coh_tensor value, int split_axis, int join_axis);
+/* Gives every replica the value that one has. The value has no batch axis. */
+COH_API coh_tensor coh_broadcast(coh_tensor value, int from_replica);
 /* The mean over axes, across all replicas' rows. */
 COH_API coh_tensor coh_all_mean(coh_tensor value, coh_axes axes);
 /* This replica's part of the mean of all replicas' losses. The parts add up to the global batch's
@@ -76,6 +119,12 @@ COH_END_DECLS
 /* coh_mirrored_strategy(.replicas = 8) */
 #define coh_mirrored_strategy(...) \
     COH_CALL(coh_mirrored_strategy_with(COH_OPTIONS(coh_strategy_options, __VA_ARGS__)))
+#define coh_multi_worker_strategy(...) \
+    COH_CALL(coh_multi_worker_strategy_with(COH_OPTIONS(coh_strategy_options, __VA_ARGS__)))
+/* coh_guest_strategy(MPI_Comm_c2f(communicator), .timeout = 60) */
+#define coh_guest_strategy(...) COH_GUEST_STRATEGY_(__VA_ARGS__, )
+#define COH_GUEST_STRATEGY_(communicator, ...) \
+    COH_CALL(coh_guest_strategy_with(communicator, COH_OPTIONS(coh_strategy_options, __VA_ARGS__)))
 #endif
 
 #endif

@@ -86,6 +86,9 @@ COH_API coh_tensor coh_scope_return(coh_scope scope, coh_tensor result);
 typedef struct coh_variable_options {
     size_t size;
     const char *name; /* for messages and files */
+    /* For optimizer state: once a function on several workers uses it, each keeps only a slice, and
+     * reading it outside a function is a collective call. */
+    bool sharded;
 } coh_variable_options;
 COH_API void coh_variable_defaults(coh_variable_options *options, size_t size);
 
