@@ -21,11 +21,11 @@ typedef struct coh_crossentropy_options {
     size_t size;
     coh_loss_reduction reduction;
     bool from_logits;
-    int axis;               /* of the classes */
-    double label_smoothing; /* not for the sparse loss */
-    int64_t ignore_class;   /* only for the sparse loss: a label that does not count */
+    int axis; /* of the classes */
+    double label_smoothing;
+    int ignore_class; /* only for the sparse loss: a label that does not count */
 } coh_crossentropy_options;
-#define COH_NO_CLASS INT64_MIN
+#define COH_NO_CLASS INT32_MIN
 #define COH_CROSSENTROPY_DEFAULTS .axis = -1, .ignore_class = COH_NO_CLASS
 COH_API void coh_crossentropy_defaults(coh_crossentropy_options *options, size_t size);
 

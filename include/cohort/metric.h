@@ -39,7 +39,7 @@ COH_API coh_metric *coh_binary_accuracy_with(const coh_binary_accuracy_options *
 typedef struct coh_top_k_options {
     size_t size;
     const char *name;
-    int64_t k;
+    int k;
 } coh_top_k_options;
 #define COH_TOP_K_DEFAULTS .k = 5
 COH_API void coh_top_k_defaults(coh_top_k_options *options, size_t size);
@@ -50,8 +50,8 @@ typedef struct coh_precision_options {
     size_t size;
     const char *name;
     double threshold; /* negative for the default: 0.5, or none beside `top_k` */
-    int64_t top_k;    /* only a row's highest predictions count as positive; 0 for all */
-    int64_t class_id; /* only this class counts */
+    int top_k;        /* only a row's highest predictions count as positive; 0 for all */
+    int class_id;     /* only this class counts */
 } coh_precision_options;
 #define COH_PRECISION_DEFAULTS .threshold = -1, .class_id = COH_NO_CLASS
 COH_API void coh_precision_defaults(coh_precision_options *options, size_t size);
@@ -61,17 +61,22 @@ COH_API coh_metric *coh_recall_with(const coh_precision_options *options);
 typedef enum coh_curve { COH_ROC, COH_PR } coh_curve;
 typedef enum coh_summation { COH_INTERPOLATION, COH_MINORING, COH_MAJORING } coh_summation;
 
+/* COH_NUMBERS(0.25, 0.5) */
+typedef struct coh_numbers {
+    int count;
+    const double *items;
+} coh_numbers;
+
 typedef struct coh_auc_options {
     size_t size;
     const char *name;
-    int64_t num_thresholds;   /* evenly spaced, with both ends; or the count of `thresholds` */
-    const double *thresholds; /* between 0 and 1 */
+    int num_thresholds;     /* evenly spaced, with both ends */
+    coh_numbers thresholds; /* between 0 and 1, instead of those */
     coh_curve curve;
     coh_summation summation_method;
     bool multi_label; /* a curve for each label, and the mean of their areas */
     bool from_logits;
-    int64_t num_labels;          /* the count of `label_weights` */
-    const double *label_weights; /* may be NULL */
+    coh_numbers label_weights;
 } coh_auc_options;
 #define COH_AUC_DEFAULTS .num_thresholds = 200
 COH_API void coh_auc_defaults(coh_auc_options *options, size_t size);
@@ -108,6 +113,9 @@ COH_API coh_status coh_metric_reset(coh_metric *metric);
 COH_END_DECLS
 
 #ifndef __cplusplus
+#define COH_NUMBERS(...) COH_LIST_(coh_numbers, double, __VA_ARGS__)
+#define COH_LIST_(list, item, ...) ((list){COH_COUNT(item, __VA_ARGS__), (item[]){__VA_ARGS__}})
+
 /* coh_mean_metric(.name = "loss"), coh_auc(.curve = COH_PR) */
 #define coh_mean_metric(...) COH_METRIC_(mean_metric, metric, __VA_ARGS__)
 #define coh_sum_metric(...) COH_METRIC_(sum_metric, metric, __VA_ARGS__)

@@ -79,10 +79,10 @@ typedef struct coh_optimizer coh_optimizer;
     coh_schedule *schedule;                      \
     double weight_decay;                         \
     double clipnorm, clipvalue, global_clipnorm; \
-    int64_t gradient_accumulation_steps;         \
+    int gradient_accumulation_steps;             \
     bool use_ema;                                \
     double ema_momentum;                         \
-    int64_t ema_overwrite_frequency
+    int ema_overwrite_frequency
 
 typedef struct coh_sgd_options {
     COH_OPTIMIZER_FIELDS;

@@ -8,13 +8,12 @@
 #ifndef COHORT_TRAIN_H
 #define COHORT_TRAIN_H
 
+#include <cohort/dataset.h>
 #include <cohort/metric.h>
+#include <cohort/model.h>
 #include <cohort/optimizer.h>
 
 COH_BEGIN_DECLS
-
-typedef struct coh_model coh_model;
-typedef struct coh_dataset coh_dataset;
 
 /* Results under Keras's names: "loss", "accuracy", "val_loss". They never change. */
 typedef struct coh_logs coh_logs;
@@ -37,7 +36,7 @@ typedef struct coh_compile_options {
     bool from_logits;         /* makes every cross-entropy loss take logits */
     /* Names with commas between them. Only weighted metrics see sample and class weights. */
     const char *metrics, *weighted_metrics;
-    /* Metrics with options, after the named ones. Each output gets a copy of its own. */
+    /* Metrics with options, after the named ones. Their results appear only in the logs. */
     coh_metric_list metric_list, weighted_metric_list;
     int64_t steps_per_execution; /* steps between the calls of batch callbacks; 1 by default */
     bool run_eagerly;            /* op by op, for debugging; needs one replica */
@@ -109,13 +108,6 @@ typedef struct coh_callback_list {
     coh_callback *const *items;
 } coh_callback_list;
 
-/* A weight for the rows of each class from 0 up; further classes weigh 1.
- * COH_CLASS_WEIGHTS(1, 5) */
-typedef struct coh_class_weights {
-    int count;
-    const double *items;
-} coh_class_weights;
-
 typedef struct coh_fit_options {
     size_t size;
     int64_t epochs, initial_epoch;
@@ -125,7 +117,7 @@ typedef struct coh_fit_options {
     coh_dataset *validation_data;
     int64_t validation_steps; /* 0 for all; the same batches each time */
     int64_t validation_freq;  /* in epochs */
-    coh_class_weights class_weight;
+    coh_numbers class_weight; /* for the rows of each class from 0 up; further classes weigh 1 */
     coh_callback_list callbacks;
     bool verbose; /* on standard error: a progress bar on a terminal, else a line for each epoch */
 } coh_fit_options;
@@ -172,8 +164,6 @@ COH_END_DECLS
 #ifndef __cplusplus
 #define COH_METRICS(...) COH_LIST_(coh_metric_list, coh_metric *, __VA_ARGS__)
 #define COH_CALLBACKS(...) COH_LIST_(coh_callback_list, coh_callback *, __VA_ARGS__)
-#define COH_CLASS_WEIGHTS(...) COH_LIST_(coh_class_weights, double, __VA_ARGS__)
-#define COH_LIST_(list, item, ...) ((list){COH_COUNT(item, __VA_ARGS__), (item[]){__VA_ARGS__}})
 
 /* coh_compile(model, .optimizer = coh_adam(), .loss = coh_huber(), .metrics = "mae") */
 #define coh_compile(...) COH_COMPILE_(coh_compile_with, __VA_ARGS__, )

@@ -1,0 +1,210 @@
+/* What all metrics share: their state, their names and Keras's config. */
+#include "nn/metrics/metric.h"
+
+#include "nn/arithmetic.h"
+#include "nn/keras/values.h"
+#include "tensor/shape.h"
+
+#include <cohort/strategy.h>
+
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+static void destroy_metric(void *metric) {
+    coh_metric *self = metric;
+    memory_free(self->name);
+    memory_free(self->auc.thresholds.items);
+    memory_free(self->auc.label_weights.items);
+    coh_release(self->loss);
+    custom_score_release(&self->custom);
+    tally_release(&self->own);
+}
+
+coh_metric *metric_new(const metric_class *kind, const char *name) {
+    coh_metric *self = scope_adopt(object_new(sizeof *self, destroy_metric));
+    if (!self)
+        return NULL;
+    self->kind = kind;
+    self->threshold = NAN;
+    self->class_id = COH_NO_CLASS;
+    self->auc.num_thresholds = (coh_auc_options){COH_AUC_DEFAULTS}.num_thresholds;
+    self->name = memory_copy_text(name ? name : kind->name);
+    return self->name ? self : NULL;
+}
+
+coh_metric *metric_checked(coh_metric *self) {
+    return self && (!self->kind->check || self->kind->check(self) == COH_OK) ? self : NULL;
+}
+
+static bool means_accuracy(const char *name) {
+    return !strcasecmp(name, "accuracy") || !strcasecmp(name, "acc");
+}
+
+/* NULL, with no error, for an unknown name. */
+static const loss_class *averaged_loss_named(const char *name) {
+    const loss_class *kind = loss_class_named(name);
+    return kind && kind->class_name ? kind : NULL;
+}
+
+/* As in Keras's compile, the name that was given is the one in the logs. */
+coh_metric *coh_metric_named(const char *name) {
+    if (!name) {
+        error_invalid("the metric's name");
+        return NULL;
+    }
+    if (means_accuracy(name))
+        return metric_new(&accuracy_by_targets_class, name);
+    if (metric_class_named(name))
+        return metric_new(metric_class_named(name), name);
+    if (averaged_loss_named(name))
+        return coh_loss_metric(coh_loss_named(name), .name = name);
+    return setting_unknown("metric", name, coh_metric_name_at);
+}
+
+const char *coh_metric_name(const coh_metric *metric) {
+    if (!metric)
+        error_invalid("the metric");
+    return metric ? metric->name : NULL;
+}
+
+/* Updates and results */
+
+/* Each row weighs as one value would, however many it has. */
+static coh_tensor sum_of_row_means(coh_tensor x) {
+    const coh_shape shape = coh_shape_of(x);
+    const int64_t each = shape_span(&shape, 1, shape.rank);
+    return each > 1 ? over(sum_of_all(x), (double)each) : sum_of_all(x);
+}
+
+coh_tensor metric_mean_sums(const coh_metric *self, const samples *s, const scores *scored) {
+    (void)self;
+    coh_tensor weights;
+    if (scores_weights(scored, s->weights, &weights) != COH_OK)
+        return (coh_tensor){0};
+    if (is_given(weights)) {
+        const coh_tensor total = sum_of_row_means(coh_mul(scored->values, weights));
+        return tally_pair(total, sum_of_row_means(weights));
+    }
+    const coh_tensor total = sum_of_row_means(scored->values);
+    return tally_pair(total, coh_rank(scored->values) ? as_float(coh_extent(scored->values, 0))
+                                                      : coh_scalar(1));
+}
+
+double metric_mean_result(const coh_metric *self, const tally *sums) {
+    (void)self;
+    return tally_mean(sums);
+}
+
+static coh_status add_samples(const coh_metric *self, tally *sums, samples *s) {
+    const error_mark mark = error_mark_now();
+    scores scored = {0};
+    if (self->kind->score) {
+        TRY(samples_prepare(s));
+        TRY(self->kind->score(self, s, &scored));
+    } else {
+        scored.values = as_float(s->predictions);
+    }
+    TRY(error_since(mark));
+    return tally_add(sums, coh_all_reduce(COH_REDUCE_SUM, self->kind->sum(self, s, &scored)));
+}
+
+coh_status metric_update(const coh_metric *self, tally *sums, samples s) {
+    const error_mark mark = error_mark_now();
+    const coh_scope scope = coh_scope_begin();
+    const coh_status status = add_samples(self, sums, &s);
+    coh_scope_end(scope);
+    if (status == COH_ERROR_SHAPE)
+        error_add_context(mark, "metric %s", self->name);
+    return status;
+}
+
+coh_status coh_metric_update_with(coh_metric *metric, coh_tensor targets, coh_tensor predictions,
+                                  const coh_sample_options *options) {
+    if (!metric)
+        return error_invalid("the metric");
+    if (!metric->kind->score)
+        return coh_fail(COH_ERROR_ARGUMENT, "metric %s takes values: call coh_metric_add",
+                        metric->name);
+    return metric_update(metric, &metric->own, samples_from(targets, predictions, options));
+}
+
+coh_status coh_metric_add_with(coh_metric *metric, coh_tensor values,
+                               const coh_sample_options *options) {
+    if (!metric)
+        return error_invalid("the metric");
+    if (metric->kind->score)
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "metric %s takes targets and predictions: call coh_metric_update",
+                        metric->name);
+    return metric_update(metric, &metric->own, samples_from(values, values, options));
+}
+
+double coh_metric_result(const coh_metric *metric) {
+    return coh_metric_name(metric) ? metric->kind->result(metric, &metric->own) : NAN;
+}
+
+coh_status coh_metric_reset(coh_metric *metric) {
+    return metric ? tally_reset(&metric->own) : error_invalid("the metric");
+}
+
+/* Keras's config */
+
+static const char *name_in(json_object *json) {
+    return value_text(value_get(json, "name"));
+}
+
+static coh_metric *loss_metric_from_json(json_object *json, const config_object *opened,
+                                         refusals *refused) {
+    const char *name = opened->config ? name_in(opened->config) : opened->class_name;
+    coh_loss *loss = loss_from_json(json, refused);
+    return loss ? coh_loss_metric(loss, .name = name) : NULL;
+}
+
+coh_metric *metric_from_json(json_object *json, refusals *refused) {
+    config_object opened;
+    if (!setting_open(json, "metric", refused, &opened))
+        return NULL;
+    if (averaged_loss_named(opened.class_name))
+        return loss_metric_from_json(json, &opened, refused);
+    const metric_class *kind = metric_class_named(opened.class_name);
+    if (!opened.config && (kind || means_accuracy(opened.class_name)))
+        return coh_metric_named(opened.class_name);
+    if (!kind)
+        return setting_refuse("metric", &opened, refused);
+
+    coh_metric *self = metric_new(kind, name_in(opened.config));
+    if (!self)
+        return NULL;
+    config c = config_reader(opened.config, refused, "metric %s", self->name);
+    config_take(&c, "name");
+    config_take(&c, "dtype");
+    if (kind->map)
+        kind->map(&c, self);
+    return config_finish(&c) == COH_OK ? metric_checked(self) : NULL;
+}
+
+/* Keras has a metric for each of these losses but Huber's, and takes a loss as a metric too. */
+static json_object *loss_metric_to_json(config *c, const coh_loss *loss) {
+    loss_settings settings = loss->settings;
+    loss_map_options(c, loss->kind, &settings);
+    const bool has_metric = strcmp(loss->kind->class_name, "Huber") != 0;
+    return config_written_object(c, has_metric ? "keras.metrics" : "keras.losses",
+                                 loss->kind->class_name);
+}
+
+json_object *metric_to_json(const coh_metric *self) {
+    if (self->kind == &accuracy_by_targets_class)
+        return value_made(json_object_new_string(self->name));
+    if (!(self->loss ? self->loss->kind->class_name : self->kind->class_name))
+        return setting_custom_to_json(self->name);
+    coh_metric fields = *self;
+    const char *name = self->name;
+    config c = config_writer();
+    config_text(&c, "name", &name);
+    if (self->loss)
+        return loss_metric_to_json(&c, self->loss);
+    if (self->kind->map)
+        self->kind->map(&c, &fields);
+    return config_written_object(&c, "keras.metrics", self->kind->class_name);
+}

@@ -1,0 +1,65 @@
+/* A metric turns each replica's rows into a few sums, and the sums of all rows so far into a
+ * number. Those sums are kept in a tally, so one metric can serve several outputs and steps. */
+#ifndef COHORT_NN_METRICS_METRIC_H
+#define COHORT_NN_METRICS_METRIC_H
+
+#include "nn/losses/loss.h"
+#include "nn/metrics/tally.h"
+#include "nn/settings.h"
+
+#include <cohort/metric.h>
+
+typedef struct metric_class {
+    const char *class_name, *name;
+    /* Gives the values that `sum` gets. NULL if the metric is handed values. */
+    coh_status (*score)(const coh_metric *self, samples *s, scores *scored);
+    coh_tensor (*sum)(const coh_metric *self, const samples *s, const scores *scored);
+    double (*result)(const coh_metric *self, const tally *sums);
+    void (*map)(config *c, coh_metric *self);    /* may be NULL */
+    coh_status (*check)(const coh_metric *self); /* may be NULL */
+} metric_class;
+
+typedef struct auc_settings {
+    int num_thresholds;
+    number_list thresholds, label_weights;
+    coh_curve curve;
+    coh_summation summation;
+    bool multi_label, from_logits;
+} auc_settings;
+
+struct coh_metric {
+    object base;
+    const metric_class *kind;
+    char *name;
+    double threshold; /* NaN if none was given */
+    int k;            /* 0 if none was given */
+    int class_id;
+    auc_settings auc;
+    coh_loss *loss;
+    custom_score custom;
+    tally own; /* for the public calls */
+};
+
+extern const metric_class precision_class, recall_class, auc_class;
+/* What the name "accuracy" stands for. */
+extern const metric_class accuracy_by_targets_class;
+
+/* NULL, with no error, for an unknown name. */
+const metric_class *metric_class_named(const char *name);
+/* A NULL name is the class's. */
+coh_metric *metric_new(const metric_class *kind, const char *name);
+/* NULL passes through, and so does a metric whose settings are valid. */
+coh_metric *metric_checked(coh_metric *self);
+
+/* The `sum` and `result` of a weighted mean. */
+coh_tensor metric_mean_sums(const coh_metric *self, const samples *s, const scores *scored);
+double metric_mean_result(const coh_metric *self, const tally *sums);
+
+/* Adds all replicas' rows to `sums`. */
+coh_status metric_update(const coh_metric *self, tally *sums, samples s);
+
+/* NULL with an error, or with a refusal. The scope owns the result. */
+coh_metric *metric_from_json(json_object *json, refusals *refused);
+json_object *metric_to_json(const coh_metric *self);
+
+#endif

@@ -1,0 +1,205 @@
+/* One step of an optimizer, in Keras's order: accumulate, clip, decay, the rule, moving averages.
+ */
+#include "nn/arithmetic.h"
+#include "nn/optimizers/optimizer.h"
+#include "tensor/shape.h"
+
+#include <cohort/strategy.h>
+
+/* The scalars that all weights' updates share. */
+typedef struct step_factors {
+    coh_tensor updates_done;
+    coh_tensor step_size;
+    coh_tensor decay; /* if weights decay */
+    coh_tensor due;   /* if gradients accumulate: whether this step updates */
+} step_factors;
+
+static coh_tensor ends_period(coh_tensor done, int period) {
+    const coh_tensor length = coh_full(COH_INT64, COH_SCALAR_SHAPE, period);
+    return coh_equal(coh_mod(plus(done, 1), length), coh_scalar(0));
+}
+
+static step_factors factors_of_step(const coh_optimizer *self) {
+    const optimizer_common *common = &self->options.common;
+    const coh_tensor rate = optimizer_rate(self);
+    step_factors factors = {.updates_done = coh_read(self->steps), .step_size = rate};
+    const int period = common->gradient_accumulation_steps;
+    if (period) {
+        factors.due = ends_period(factors.updates_done, period);
+        factors.updates_done = coh_floor_div(factors.updates_done, coh_scalar(period));
+    }
+    if (common->weight_decay > 0)
+        factors.decay = times(rate, common->weight_decay);
+    if (self->kind->step_size)
+        factors.step_size =
+            self->kind->step_size(&self->options, rate, plus(as_float(factors.updates_done), 1));
+    return factors;
+}
+
+/* Replaces the gradient by the mean of its period. */
+static coh_status accumulate_gradient(const coh_optimizer *self, const step_factors *factors,
+                                      size_t place, coh_tensor *gradient) {
+    const coh_tensor accumulator = optimizer_accumulator(self, place);
+    const coh_tensor sum = coh_add(*gradient, accumulator);
+    *gradient = over(sum, self->options.common.gradient_accumulation_steps);
+    return coh_assign(accumulator, coh_where(factors->due, coh_scalar(0), sum));
+}
+
+/* The factor that brings the joint norm of some gradients down to `limit`. */
+static coh_tensor norm_factor(const coh_tensor *gradients, int count, double limit) {
+    const coh_scope scope = coh_scope_begin();
+    coh_tensor squares = sum_of_all(coh_square(gradients[0]));
+    for (int i = 1; i < count; i++)
+        squares = coh_add(squares, sum_of_all(coh_square(gradients[i])));
+    const coh_tensor most = coh_scalar(limit);
+    return coh_scope_return(scope, coh_div(most, coh_maximum(coh_sqrt(squares), most)));
+}
+
+static void clip_gradients(const optimizer_common *common, coh_tensor *gradients, int count) {
+    coh_tensor global_factor = {0};
+    if (common->global_clipnorm > 0 && count)
+        global_factor = norm_factor(gradients, count, common->global_clipnorm);
+    for (coh_tensor *gradient = gradients; gradient < gradients + count; gradient++) {
+        if (common->global_clipnorm > 0)
+            *gradient = coh_mul(*gradient, global_factor);
+        else if (common->clipnorm > 0)
+            *gradient = coh_mul(*gradient, norm_factor(gradient, 1, common->clipnorm));
+        else if (common->clipvalue > 0)
+            *gradient =
+                coh_clip(*gradient, coh_scalar(-common->clipvalue), coh_scalar(common->clipvalue));
+    }
+}
+
+static coh_status assign_if_due(const step_factors *factors, coh_tensor variable,
+                                coh_tensor value) {
+    return coh_assign(variable,
+                      is_given(factors->due) ? coh_where(factors->due, value, variable) : value);
+}
+
+static coh_status update_weight(const coh_optimizer *self, const step_factors *factors,
+                                size_t place, coh_tensor gradient) {
+    const coh_tensor variable = self->weights.items[place];
+    const int slot_count = self->kind->slots(&self->options).count;
+    coh_tensor slots[OPTIMIZER_MAX_SLOTS] = {0};
+    for (int i = 0; i < slot_count; i++)
+        slots[i] = optimizer_slot(self, place, i);
+
+    coh_tensor weight = variable;
+    if (is_given(factors->decay))
+        weight = coh_sub(weight, coh_mul(weight, factors->decay));
+    weight = self->kind->rule(&self->options, factors->step_size, gradient, weight, slots);
+
+    TRY(assign_if_due(factors, variable, weight));
+    for (int i = 0; i < slot_count; i++)
+        TRY(assign_if_due(factors, optimizer_slot(self, place, i), slots[i]));
+    return COH_OK;
+}
+
+static coh_status update_averages(const coh_optimizer *self, const step_factors *factors) {
+    const optimizer_common *common = &self->options.common;
+    /* An average starts as its weight, not as zero. */
+    const coh_tensor started = coh_not_equal(factors->updates_done, coh_scalar(0));
+    const coh_tensor kept = times(as_float(started), common->ema_momentum), taken = one_minus(kept);
+    const int period = common->ema_overwrite_frequency;
+    const coh_tensor overwrite =
+        period ? ends_period(factors->updates_done, period) : (coh_tensor){0};
+    for (size_t i = 0; i < self->weights.count; i++) {
+        const coh_tensor weight = self->weights.items[i], average = optimizer_average(self, i);
+        const coh_tensor old = coh_mul(average, kept);
+        TRY(coh_assign(average, coh_add(old, coh_mul(weight, taken))));
+        if (period)
+            TRY(coh_assign(weight, coh_where(overwrite, average, weight)));
+    }
+    return COH_OK;
+}
+
+static coh_status find_place(const coh_optimizer *self, coh_tensor variable, size_t guess,
+                             size_t *place) {
+    if (!coh_is_valid(variable))
+        return error_invalid("a variable");
+    for (size_t i = 0; i < self->weights.count; i++) {
+        *place = (guess + i) % self->weights.count;
+        if (self->weights.items[*place].id == variable.id)
+            return COH_OK;
+    }
+    return coh_fail(COH_ERROR_ARGUMENT,
+                    "%s has no state for '%s', which was not among the variables of its first "
+                    "step; after unfreezing layers, or for another model, make a new optimizer",
+                    self->kind->class_name,
+                    coh_is_variable(variable) ? coh_variable_name(variable) : "a plain tensor");
+}
+
+static coh_status check_gradient(coh_tensor gradient, coh_tensor variable) {
+    if (!coh_is_valid(gradient))
+        return error_invalid("a gradient");
+    const coh_spec given = {coh_dtype_of(gradient), coh_shape_of(gradient)};
+    const coh_spec wanted = {COH_FLOAT32, coh_shape_of(variable)};
+    if (spec_equal(&given, &wanted))
+        return COH_OK;
+    return coh_fail(COH_ERROR_SHAPE, "the gradient of '%s' is %s, but the variable is %s",
+                    coh_variable_name(variable), describe_spec(&given).text,
+                    describe_spec(&wanted).text);
+}
+
+static coh_status apply(coh_optimizer *self, coh_tensor *gradients, const coh_tensor *variables,
+                        int count, size_t *places) {
+    for (int i = 0; i < count; i++) {
+        TRY(find_place(self, variables[i], i, &places[i]));
+        TRY(check_gradient(gradients[i], variables[i]));
+    }
+    const error_mark mark = error_mark_now();
+    const step_factors factors = factors_of_step(self);
+    TRY(error_since(mark));
+
+    for (int i = 0; i < count && is_given(factors.due); i++)
+        TRY(accumulate_gradient(self, &factors, places[i], &gradients[i]));
+    clip_gradients(&self->options.common, gradients, count);
+    for (int i = 0; i < count; i++) {
+        const coh_scope scope = coh_scope_begin();
+        const coh_status status = update_weight(self, &factors, places[i], gradients[i]);
+        coh_scope_end(scope);
+        TRY(status);
+    }
+    if (self->options.common.use_ema)
+        TRY(update_averages(self, &factors));
+    return coh_assign(self->steps, plus(self->steps, 1));
+}
+
+coh_status optimizer_apply_sums(coh_optimizer *self, coh_tensor *gradients,
+                                const coh_tensor *variables, int count) {
+    TRY(coh_optimizer_build(self, variables, count));
+    size_t *places = memory_new(count, sizeof *places);
+    if (!places)
+        return error_pending();
+    const coh_status status = apply(self, gradients, variables, count, places);
+    memory_free(places);
+    return status;
+}
+
+coh_status coh_apply_gradients(coh_optimizer *optimizer, const coh_tensor *gradients,
+                               const coh_tensor *variables, int count) {
+    if (count < 0 || (count && !gradients))
+        return error_invalid("the list of gradients");
+    coh_tensor *sums = memory_new(count, sizeof *sums);
+    if (!sums)
+        return error_pending();
+    const coh_scope scope = coh_scope_begin();
+    for (int i = 0; i < count; i++)
+        sums[i] = coh_all_reduce(COH_REDUCE_SUM, gradients[i]);
+    const coh_status status = optimizer_apply_sums(optimizer, sums, variables, count);
+    coh_scope_end(scope);
+    memory_free(sums);
+    return status;
+}
+
+coh_status coh_optimizer_finalize(coh_optimizer *optimizer) {
+    const int64_t *steps = coh_data(coh_optimizer_variable(optimizer, 0));
+    if (!steps)
+        return error_pending();
+    /* Before the first step the averages are zeros. */
+    if (!optimizer->options.common.use_ema || *steps == 0)
+        return COH_OK;
+    for (size_t i = 0; i < optimizer->weights.count; i++)
+        TRY(coh_assign(optimizer->weights.items[i], optimizer_average(optimizer, i)));
+    return COH_OK;
+}

@@ -1,0 +1,298 @@
+/* An optimizer's settings and state. */
+#include "nn/optimizers/optimizer.h"
+
+#include "nn/arithmetic.h"
+#include "nn/keras/values.h"
+#include "nn/optimizers/schedule.h"
+#include "nn/settings.h"
+
+#include <math.h>
+#include <string.h>
+
+static void release_tensors(coh_tensor *tensors, size_t *count) {
+    while (*count)
+        coh_release(tensors[--*count]);
+}
+
+static void unbuild(coh_optimizer *self) {
+    release_tensors(self->weights.items, &self->weights.count);
+    release_tensors(self->state.items, &self->state.count);
+}
+
+static void destroy_optimizer(void *optimizer) {
+    coh_optimizer *self = optimizer;
+    unbuild(self);
+    memory_free(self->weights.items);
+    memory_free(self->state.items);
+    coh_release(self->steps);
+    coh_release(self->rate);
+    coh_release(self->options.common.schedule);
+}
+
+static coh_status check_rate(const char *owner, double rate) {
+    return setting_in_range(owner, "learning_rate", rate, 0, SETTING_UNBOUNDED);
+}
+
+static coh_status check_common(const char *owner, const optimizer_common *common) {
+    TRY(check_rate(owner, common->learning_rate));
+    const struct {
+        const char *name;
+        double value;
+    } amounts[] = {
+        {"weight_decay", common->weight_decay},
+        {"clipnorm", common->clipnorm},
+        {"clipvalue", common->clipvalue},
+        {"global_clipnorm", common->global_clipnorm},
+        {"gradient_accumulation_steps", common->gradient_accumulation_steps},
+        {"ema_overwrite_frequency", common->ema_overwrite_frequency},
+    };
+    for (size_t i = 0; i < COUNT_OF(amounts); i++)
+        TRY(setting_in_range(owner, amounts[i].name, amounts[i].value, 0, SETTING_UNBOUNDED));
+    if ((common->clipnorm > 0) + (common->clipvalue > 0) + (common->global_clipnorm > 0) > 1)
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "%s: only one of clipnorm, clipvalue and global_clipnorm may be set",
+                        owner);
+    return setting_in_range(owner, "ema_momentum", common->ema_momentum, 0, 1);
+}
+
+/* The caller owns the result. */
+static coh_tensor new_variable(const char *name, coh_dtype dtype, coh_shape shape, double value) {
+    const coh_scope scope = coh_scope_begin();
+    const coh_tensor variable = coh_keep(coh_variable(coh_full(dtype, shape, value), .name = name));
+    coh_scope_end(scope);
+    return variable;
+}
+
+coh_optimizer *optimizer_new(const optimizer_class *kind, const optimizer_options *options) {
+    if (check_common(kind->class_name, &options->common) != COH_OK ||
+        kind->check(kind->class_name, options) != COH_OK)
+        return NULL;
+    coh_optimizer *self = scope_adopt(object_new(sizeof *self, destroy_optimizer));
+    if (!self)
+        return NULL;
+    self->kind = kind;
+    self->options = *options;
+    optimizer_common *common = &self->options.common;
+    coh_keep(common->schedule);
+    if (common->gradient_accumulation_steps == 1)
+        common->gradient_accumulation_steps = 0;
+    self->steps = new_variable("iteration", COH_INT64, COH_SCALAR_SHAPE, 0);
+    self->rate =
+        new_variable("learning_rate", COH_FLOAT32, COH_SCALAR_SHAPE, common->learning_rate);
+    return coh_is_valid(self->steps) && coh_is_valid(self->rate) ? self : NULL;
+}
+
+coh_optimizer *coh_optimizer_named(const char *name) {
+    if (!name) {
+        error_invalid("the optimizer's name");
+        return NULL;
+    }
+    const optimizer_class *kind = optimizer_class_named(name);
+    return kind ? optimizer_new(kind, &kind->defaults)
+                : setting_unknown("optimizer", name, coh_optimizer_name_at);
+}
+
+static bool exists(const coh_optimizer *optimizer) {
+    if (!optimizer)
+        error_invalid("the optimizer");
+    return optimizer;
+}
+
+const char *coh_optimizer_name(const coh_optimizer *optimizer) {
+    return exists(optimizer) ? optimizer->kind->name : NULL;
+}
+
+/* State */
+
+/* How many kinds of state come before the rule's slots. */
+static int leading_kinds(const coh_optimizer *self) {
+    return self->options.common.use_ema + (self->options.common.gradient_accumulation_steps > 0);
+}
+
+static int scalar_count(const coh_optimizer *self) {
+    return self->options.common.schedule ? 1 : 2;
+}
+
+int optimizer_variables_for(const coh_optimizer *self, int weights) {
+    const int kinds = leading_kinds(self) + self->kind->slots(&self->options).count;
+    return scalar_count(self) + weights * kinds;
+}
+
+coh_tensor optimizer_average(const coh_optimizer *self, size_t place) {
+    return self->state.items[place];
+}
+
+coh_tensor optimizer_accumulator(const coh_optimizer *self, size_t place) {
+    return self->state.items[(leading_kinds(self) - 1) * self->weights.count + place];
+}
+
+coh_tensor optimizer_slot(const coh_optimizer *self, size_t place, int slot) {
+    const int alternating = self->kind->slots(&self->options).alternating;
+    const coh_tensor *slots = self->state.items + leading_kinds(self) * self->weights.count;
+    return slots[slot < alternating ? place * alternating + slot
+                                    : slot * self->weights.count + place];
+}
+
+/* Adds `each` variables in a row for every weight. */
+static coh_status add_state(coh_optimizer *self, const char *name, int each, double initial) {
+    for (size_t i = 0; i < self->weights.count * each; i++) {
+        const coh_shape shape = coh_shape_of(self->weights.items[i / each]);
+        const coh_tensor variable = new_variable(name, COH_FLOAT32, shape, initial);
+        if (!coh_is_valid(variable))
+            return error_pending();
+        self->state.items[self->state.count++] = variable;
+    }
+    return COH_OK;
+}
+
+static coh_status add_weight(coh_optimizer *self, coh_tensor weight) {
+    const size_t index = self->weights.count;
+    if (!coh_is_valid(weight))
+        return error_invalid("a variable");
+    if (!coh_is_variable(weight) || coh_dtype_of(weight) != COH_FLOAT32)
+        return coh_fail(COH_ERROR_ARGUMENT, "%s: tensor %zu is not a float32 variable",
+                        self->kind->class_name, index);
+    TRY(LIST_PUSH(self->weights, weight));
+    coh_keep(weight);
+    return COH_OK;
+}
+
+static coh_status build(coh_optimizer *self, const coh_tensor *variables, int count) {
+    for (int i = 0; i < count; i++)
+        TRY(add_weight(self, variables[i]));
+    TRY(memory_reserve(&self->state.items, &self->state.capacity,
+                       optimizer_variables_for(self, count), sizeof(coh_tensor)));
+    const optimizer_common *common = &self->options.common;
+    TRY(add_state(self, "average", common->use_ema, 0));
+    TRY(add_state(self, "gradient_accumulator", common->gradient_accumulation_steps > 0, 0));
+    const slot_layout slots = self->kind->slots(&self->options);
+    TRY(add_state(self, "slot", slots.alternating, slots.initial));
+    for (int slot = slots.alternating; slot < slots.count; slot++)
+        TRY(add_state(self, "slot", 1, slots.initial));
+    return COH_OK;
+}
+
+coh_status coh_optimizer_build(coh_optimizer *optimizer, const coh_tensor *variables, int count) {
+    if (!exists(optimizer))
+        return error_pending();
+    if (count < 0 || (count && !variables))
+        return error_invalid("the list of variables");
+    if (optimizer->built)
+        return COH_OK;
+    const error_mark mark = error_mark_now();
+    const coh_status status = build(optimizer, variables, count);
+    optimizer->built = status == COH_OK;
+    if (!optimizer->built)
+        unbuild(optimizer);
+    if (status == COH_ERROR_MEMORY)
+        error_add_context(mark, "making %s's state", optimizer->kind->class_name);
+    return status;
+}
+
+int coh_optimizer_variable_count(const coh_optimizer *optimizer) {
+    return exists(optimizer) ? scalar_count(optimizer) + (int)optimizer->state.count : 0;
+}
+
+coh_tensor coh_optimizer_variable(const coh_optimizer *optimizer, int index) {
+    const int count = coh_optimizer_variable_count(optimizer);
+    if (index < 0 || index >= count) {
+        coh_fail(COH_ERROR_ARGUMENT, "the optimizer has %d variables, so none at %d", count, index);
+        return (coh_tensor){0};
+    }
+    if (index < scalar_count(optimizer))
+        return index == 0 ? optimizer->steps : optimizer->rate;
+    return optimizer->state.items[index - scalar_count(optimizer)];
+}
+
+int64_t coh_optimizer_iterations(const coh_optimizer *optimizer) {
+    const int64_t *steps = exists(optimizer) ? coh_data(optimizer->steps) : NULL;
+    if (!steps)
+        return -1;
+    const int period = optimizer->options.common.gradient_accumulation_steps;
+    return period ? *steps / period : *steps;
+}
+
+/* The learning rate */
+
+coh_tensor optimizer_rate(const coh_optimizer *self) {
+    const coh_schedule *schedule = self->options.common.schedule;
+    return schedule ? coh_schedule_call(schedule, self->steps) : coh_read(self->rate);
+}
+
+double coh_optimizer_learning_rate(const coh_optimizer *optimizer) {
+    if (!exists(optimizer))
+        return NAN;
+    const coh_scope scope = coh_scope_begin();
+    const double rate = coh_item(optimizer_rate(optimizer));
+    coh_scope_end(scope);
+    return rate;
+}
+
+coh_status coh_optimizer_set_learning_rate(coh_optimizer *optimizer, double rate) {
+    if (!exists(optimizer))
+        return error_pending();
+    TRY(check_rate(optimizer->kind->class_name, rate));
+    const coh_scope scope = coh_scope_begin();
+    const coh_status status = coh_assign(optimizer->rate, coh_scalar(rate));
+    coh_scope_end(scope);
+    TRY(status);
+    coh_release(optimizer->options.common.schedule);
+    optimizer->options.common.schedule = NULL;
+    return COH_OK;
+}
+
+/* Keras's config */
+
+static void map_rate(config *c, optimizer_common *common) {
+    const char *key = "learning_rate";
+    json_object *json = config_take(c, key);
+    if (json && !value_is_number(json))
+        common->schedule = schedule_from_json(json, c->refused);
+    else if (common->schedule)
+        config_put(c, key, schedule_to_json(common->schedule));
+    else
+        config_number(c, key, &common->learning_rate);
+}
+
+static void map_optimizer(config *c, const optimizer_class *kind, optimizer_options *options) {
+    optimizer_common *common = &options->common;
+    const char *name = kind->name;
+    config_text(c, "name", &name);
+    map_rate(c, common);
+    if (kind->defaults.common.weight_decay > 0) /* then Keras refuses null */
+        config_number(c, "weight_decay", &common->weight_decay);
+    else
+        config_optional_number(c, "weight_decay", &common->weight_decay, 0);
+    config_optional_number(c, "clipnorm", &common->clipnorm, 0);
+    config_optional_number(c, "global_clipnorm", &common->global_clipnorm, 0);
+    config_optional_number(c, "clipvalue", &common->clipvalue, 0);
+    config_bool(c, "use_ema", &common->use_ema);
+    config_number(c, "ema_momentum", &common->ema_momentum);
+    config_optional_int(c, "ema_overwrite_frequency", &common->ema_overwrite_frequency, 0);
+    config_take(c, "loss_scale_factor"); /* cancels out in float32 */
+    config_optional_int(c, "gradient_accumulation_steps", &common->gradient_accumulation_steps, 0);
+    kind->map(c, options);
+}
+
+coh_optimizer *optimizer_from_json(json_object *json, refusals *refused) {
+    config_object opened;
+    if (!setting_open(json, "optimizer", refused, &opened))
+        return NULL;
+    if (!strcmp(opened.class_name, "LossScaleOptimizer"))
+        return optimizer_from_json(value_get(opened.config, "inner_optimizer"), refused);
+    const optimizer_class *kind = optimizer_class_named(opened.class_name);
+    if (!kind)
+        return setting_refuse("optimizer", &opened, refused);
+    optimizer_options options = kind->defaults;
+    config c = config_reader(opened.config, refused, "optimizer %s", kind->class_name);
+    map_optimizer(&c, kind, &options);
+    return config_finish(&c) == COH_OK ? optimizer_new(kind, &options) : NULL;
+}
+
+json_object *optimizer_to_json(const coh_optimizer *self) {
+    optimizer_options options = self->options;
+    config c = config_writer();
+    options.common.learning_rate = coh_item(self->rate);
+    map_optimizer(&c, self->kind, &options);
+    return config_written_object(&c, "keras.optimizers", self->kind->class_name);
+}

@@ -1,0 +1,351 @@
+#include "train/compile.h"
+
+#include "base/options.h"
+#include "nn/losses/loss.h"
+#include "nn/metrics/metric.h"
+#include "nn/model.h"
+#include "train/saving.h"
+
+#include <string.h>
+
+DEFINE_OPTIONS(compile, .steps_per_execution = 0);
+DEFINE_OPTIONS(compile_output, COH_COMPILE_OUTPUT_DEFAULTS);
+
+void part_set(compile_part *self, compile_part value) {
+    coh_keep(value.object);
+    json_object_get(value.unsupported);
+    coh_release(self->object);
+    json_object_put(self->unsupported);
+    *self = value;
+}
+
+coh_status part_list_add(part_list *list, compile_part value) {
+    TRY(LIST_PUSH(*list, (compile_part){0}));
+    part_set(&list->items[list->count - 1], value);
+    return COH_OK;
+}
+
+static void clear_metrics(output_settings *output) {
+    for (part_list *list = output->metrics; list < output->metrics + METRIC_GROUPS; list++) {
+        for (size_t i = 0; i < list->count; i++)
+            part_set(&list->items[i], (compile_part){0});
+        memory_free(list->items);
+        *list = (part_list){0};
+    }
+}
+
+static void destroy_settings(void *settings) {
+    compile_settings *self = settings;
+    part_set(&self->optimizer, (compile_part){0});
+    for (int i = 0; i < self->output_count; i++) {
+        part_set(&self->outputs[i].loss, (compile_part){0});
+        clear_metrics(&self->outputs[i]);
+    }
+}
+
+compile_settings *compile_settings_new(const coh_model *model) {
+    const int count = coh_model_output_count(model);
+    compile_settings *self =
+        scope_adopt(object_new(sizeof *self + count * sizeof(output_settings), destroy_settings));
+    if (!self)
+        return NULL;
+    self->steps_per_execution = 1;
+    self->output_count = count;
+    for (int i = 0; i < count; i++)
+        self->outputs[i].loss_weight = 1;
+    return self;
+}
+
+static coh_status copy_settings(compile_settings *self, const compile_settings *source) {
+    part_set(&self->optimizer, source->optimizer);
+    self->steps_per_execution = source->steps_per_execution;
+    self->run_eagerly = source->run_eagerly;
+    for (int i = 0; i < self->output_count; i++) {
+        const output_settings *from = &source->outputs[i];
+        output_settings *to = &self->outputs[i];
+        part_set(&to->loss, from->loss);
+        to->loss_weight = from->loss_weight;
+        for (int group = 0; group < METRIC_GROUPS; group++)
+            for (size_t m = 0; m < from->metrics[group].count; m++)
+                TRY(part_list_add(&to->metrics[group], from->metrics[group].items[m]));
+    }
+    return COH_OK;
+}
+
+/* The model's state */
+
+void training_clear_history(training_state *self) {
+    while (self->history.count)
+        coh_release(self->history.items[--self->history.count]);
+}
+
+static void forget_steps(training_state *self) {
+    for (int mode = 0; mode < STEP_MODES; mode++) {
+        coh_release(self->steps[mode]);
+        self->steps[mode] = NULL;
+    }
+}
+
+static void destroy_training(void *state) {
+    training_state *self = state;
+    forget_steps(self);
+    coh_release(self->settings);
+    training_clear_history(self);
+    memory_free(self->history.items);
+}
+
+training_state *training_of(coh_model *model) {
+    if (!model_compiled(model)) {
+        training_state *self = object_new(sizeof *self, destroy_training);
+        model_set_compiled(model, self);
+        coh_release(self);
+    }
+    return model_compiled(model);
+}
+
+compile_settings *training_settings(const coh_model *model) {
+    const training_state *self = model_compiled(model);
+    return self ? self->settings : NULL;
+}
+
+coh_status training_set(coh_model *model, compile_settings *settings) {
+    training_state *self = training_of(model);
+    if (!self)
+        return error_pending();
+    forget_steps(self);
+    coh_release(self->settings);
+    self->settings = coh_keep(settings);
+    return COH_OK;
+}
+
+coh_status training_check_no_error(void) {
+    return coh_error_status() == COH_OK ? COH_OK : error_invalid("an option");
+}
+
+coh_status training_check(const coh_model *model, step_mode mode) {
+    if (!model)
+        return error_invalid("the model");
+    if (coh_is_tracing())
+        return coh_fail(COH_ERROR_ARGUMENT, "a traced function cannot fit, evaluate or predict; "
+                                            "use coh_model_call there");
+    if (mode == STEP_PREDICT)
+        return COH_OK;
+    const compile_settings *settings = training_settings(model);
+    if (!settings)
+        return coh_fail(COH_ERROR_ARGUMENT, "the model is not compiled, so it has no loss");
+    TRY(training_refuse_unsupported(settings, mode == STEP_TRAIN));
+    for (int i = 0; i < settings->output_count; i++)
+        if (settings->outputs[i].loss.object)
+            return COH_OK;
+    return coh_fail(COH_ERROR_ARGUMENT, "the model was compiled without a loss");
+}
+
+/* Compiling */
+
+static coh_status add_metric(part_list *list, coh_metric *metric) {
+    if (!metric)
+        return error_invalid("a metric");
+    if (!metric->kind->score)
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "metric %s takes values, not targets and predictions, so only a loop of "
+                        "your own can feed it",
+                        metric->name);
+    return part_list_add(list, (compile_part){.object = metric});
+}
+
+static coh_status add_metrics(part_list *list, const char *names, coh_metric_list more) {
+    const char *separators = ", ";
+    while (names && *(names += strspn(names, separators))) {
+        const int length = (int)strcspn(names, separators);
+        char name[128];
+        snprintf(name, sizeof name, "%.*s", length, names);
+        TRY(add_metric(list, coh_metric_named(name)));
+        names += length;
+    }
+    for (int i = 0; i < more.count; i++)
+        TRY(add_metric(list, more.items ? more.items[i] : NULL));
+    return COH_OK;
+}
+
+static coh_status change_output(output_settings *output, const coh_compile_output_options *change) {
+    if (change->loss)
+        part_set(&output->loss, (compile_part){.object = change->loss});
+    if (!(change->loss_weight < 0)) {
+        TRY(setting_in_range("compile", "loss_weight", change->loss_weight, 0, SETTING_UNBOUNDED));
+        output->loss_weight = change->loss_weight;
+    }
+    if (change->metrics || change->weighted_metrics || change->metric_list.count ||
+        change->weighted_metric_list.count)
+        clear_metrics(output);
+    TRY(add_metrics(&output->metrics[PLAIN_METRICS], change->metrics, change->metric_list));
+    return add_metrics(&output->metrics[WEIGHTED_METRICS], change->weighted_metrics,
+                       change->weighted_metric_list);
+}
+
+static coh_status take_logits(compile_settings *settings) {
+    bool any = false;
+    for (int i = 0; i < settings->output_count; i++) {
+        compile_part *loss = &settings->outputs[i].loss;
+        any |= loss->unsupported != NULL; /* that has the better message */
+        if (!loss->object || !loss_is_crossentropy(loss->object))
+            continue;
+        coh_loss *changed = loss_from_logits(loss->object);
+        if (!changed)
+            return error_pending();
+        part_set(loss, (compile_part){.object = changed});
+        any = true;
+    }
+    return any ? COH_OK
+               : coh_fail(COH_ERROR_ARGUMENT, "from_logits needs a cross-entropy as the loss");
+}
+
+static coh_status change_all(compile_settings *settings, const coh_compile_options *change) {
+    if (change->steps_per_execution < 0)
+        return coh_fail(COH_ERROR_ARGUMENT, "steps_per_execution must be at least 1, not %lld",
+                        (long long)change->steps_per_execution);
+    if (change->steps_per_execution)
+        settings->steps_per_execution = change->steps_per_execution;
+    settings->run_eagerly |= change->run_eagerly;
+    if (change->optimizer)
+        part_set(&settings->optimizer, (compile_part){.object = change->optimizer});
+    const coh_compile_output_options each = {
+        COH_COMPILE_OUTPUT_DEFAULTS,        .loss = change->loss,
+        .metrics = change->metrics,         .weighted_metrics = change->weighted_metrics,
+        .metric_list = change->metric_list, .weighted_metric_list = change->weighted_metric_list,
+    };
+    for (int i = 0; i < settings->output_count; i++)
+        TRY(change_output(&settings->outputs[i], &each));
+    return change->from_logits ? take_logits(settings) : COH_OK;
+}
+
+/* A copy of the model's settings to change, or the defaults. */
+static compile_settings *draft(const coh_model *model, bool keep) {
+    if (!model)
+        error_invalid("the model");
+    if (!model || training_check_no_error() != COH_OK)
+        return NULL;
+    const compile_settings *old = keep ? training_settings(model) : NULL;
+    compile_settings *settings = compile_settings_new(model);
+    return settings && (!old || copy_settings(settings, old) == COH_OK) ? settings : NULL;
+}
+
+static coh_status adopt(coh_model *model, compile_settings *settings) {
+    const int replicas = coh_strategy_replicas(model_strategy(model));
+    if (settings->run_eagerly && replicas > 1)
+        return coh_fail(COH_ERROR_ARGUMENT, "run_eagerly needs one replica, not %d", replicas);
+    if (!part_is_set(settings->optimizer))
+        part_set(&settings->optimizer, (compile_part){.object = coh_rmsprop()});
+    return part_is_set(settings->optimizer) ? training_set(model, settings) : error_pending();
+}
+
+static coh_status compile(coh_model *model, const coh_compile_options *options, bool keep) {
+    const coh_compile_options full = compile_options(options);
+    const coh_scope scope = coh_scope_begin();
+    compile_settings *settings = draft(model, keep);
+    const coh_status status = settings && change_all(settings, &full) == COH_OK
+                                  ? adopt(model, settings)
+                                  : error_pending();
+    coh_scope_end(scope);
+    return status;
+}
+
+coh_status coh_compile_with(coh_model *model, const coh_compile_options *options) {
+    return compile(model, options, false);
+}
+
+coh_status coh_recompile_with(coh_model *model, const coh_compile_options *options) {
+    return compile(model, options, true);
+}
+
+static output_settings *find_output(const coh_model *model, compile_settings *settings,
+                                    const char *name) {
+    if (!name) {
+        error_invalid("the output's name");
+        return NULL;
+    }
+    char known[1024] = "";
+    size_t used = 0;
+    for (int i = 0; i < settings->output_count; i++) {
+        const char *own = coh_model_output_name(model, i);
+        if (!strcmp(name, own))
+            return &settings->outputs[i];
+        if (used < sizeof known)
+            used += snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", own);
+    }
+    coh_fail(COH_ERROR_ARGUMENT, "the model has no output '%s', only: %s", name, known);
+    return NULL;
+}
+
+coh_status coh_compile_output_with(coh_model *model, const char *output,
+                                   const coh_compile_output_options *options) {
+    const coh_compile_output_options full = compile_output_options(options);
+    const coh_scope scope = coh_scope_begin();
+    compile_settings *settings = draft(model, true);
+    output_settings *found = settings ? find_output(model, settings, output) : NULL;
+    const coh_status status =
+        found && change_output(found, &full) == COH_OK ? adopt(model, settings) : error_pending();
+    coh_scope_end(scope);
+    return status;
+}
+
+/* Reading the settings */
+
+static const compile_settings *settings_if_any(const coh_model *model) {
+    if (!model)
+        error_invalid("the model");
+    return model ? training_settings(model) : NULL;
+}
+
+coh_optimizer *coh_model_optimizer(const coh_model *model) {
+    const compile_settings *settings = settings_if_any(model);
+    if (settings && settings->optimizer.unsupported)
+        training_refuse_unsupported(settings, true);
+    return settings ? settings->optimizer.object : NULL;
+}
+
+coh_loss *coh_model_loss(const coh_model *model, int output) {
+    const compile_settings *settings = settings_if_any(model);
+    if (!model || !coh_model_output_name(model, output) || !settings)
+        return NULL;
+    if (settings->outputs[output].loss.unsupported)
+        training_refuse_unsupported(settings, false);
+    return settings->outputs[output].loss.object;
+}
+
+static const char *doubt_about(const coh_loss *loss, coh_activation activation, int64_t width) {
+    if (!loss || !loss_is_crossentropy(loss))
+        return NULL;
+    if (activation == COH_LINEAR && !loss->settings.from_logits)
+        return "does not end in a softmax or sigmoid, but its loss wants probabilities; if it "
+               "gives "
+               "logits, set from_logits";
+    if (activation != COH_LINEAR && loss->settings.from_logits)
+        return "ends in a softmax or sigmoid, but its loss was told to expect logits";
+    if (width == 1 && loss->kind->class_name && loss->kind->activation == COH_SOFTMAX &&
+        loss->settings.axis == -1)
+        return "has one class, so its loss is always zero; two classes in one unit need "
+               "binary_crossentropy";
+    return NULL;
+}
+
+const char *coh_compile_warning(coh_model *model) {
+    const compile_settings *settings = settings_if_any(model);
+    for (int i = 0; settings && i < settings->output_count; i++) {
+        const coh_shape shape = coh_model_output_spec(model, i).shape;
+        const char *doubt =
+            doubt_about(settings->outputs[i].loss.object, model_output_activation(model, i),
+                        shape.rank ? shape.dims[shape.rank - 1] : 0);
+        if (!doubt)
+            continue;
+        enum { MOST = 512 };
+        struct {
+            object base;
+            char text[MOST];
+        } *warning = scope_adopt(object_new(sizeof *warning, NULL));
+        if (warning)
+            snprintf(warning->text, MOST, "output '%.200s' %s", coh_model_output_name(model, i),
+                     doubt);
+        return warning ? warning->text : NULL;
+    }
+    return NULL;
+}

@@ -1,0 +1,224 @@
+/* evaluate and predict, and the calls that take a single batch. */
+#include "base/error.h"
+#include "base/options.h"
+#include "nn/arithmetic.h"
+#include "nn/losses/samples.h"
+#include "tensor/shape.h"
+#include "tensor/tensor.h"
+#include "train/logs.h"
+#include "train/run.h"
+
+#include <string.h>
+
+DEFINE_OPTIONS(pass, .steps = 0);
+
+static coh_status pass(coh_run *run, coh_dataset *data, const coh_pass_options *options) {
+    const coh_pass_options full = pass_options(options);
+    progress display;
+    run->callbacks = full.callbacks;
+    run->limit = full.steps;
+    run->epochs = 1;
+    TRY(run_open(run, data, "steps", (coh_numbers){0}));
+    run->display = progress_open(&display, full.verbose);
+    const coh_status status = run_pass(run);
+    run->display = NULL;
+    progress_close(&display);
+    return status;
+}
+
+/* Ends a scope, but hands the logs to the one around it. */
+static coh_logs *return_logs(coh_scope scope, coh_logs *logs) {
+    coh_keep(logs);
+    coh_scope_end(scope);
+    return scope_adopt(logs);
+}
+
+coh_logs *coh_evaluate_with(coh_model *model, coh_dataset *data, const coh_pass_options *options) {
+    const coh_scope scope = coh_scope_begin();
+    coh_run run = {.model = model, .mode = STEP_TEST};
+    const coh_status status = pass(&run, data, options);
+    return return_logs(scope, status == COH_OK ? run.final_logs : NULL);
+}
+
+/* Predicting */
+
+/* The rows of one output so far. */
+typedef struct collected {
+    coh_spec spec;
+    LIST(char) bytes;
+} collected;
+
+typedef struct collection {
+    int count;
+    collected *outputs;
+} collection;
+
+static coh_status append_rows(collected *self, coh_tensor rows) {
+    const coh_spec spec = {coh_dtype_of(rows), coh_shape_of(rows)};
+    const void *data = coh_data(rows);
+    if (!data)
+        return error_pending();
+    const int64_t before = self->spec.shape.dims[0];
+    self->spec.shape.dims[0] = spec.shape.dims[0];
+    if (self->spec.dtype && !spec_equal(&self->spec, &spec))
+        return coh_fail(COH_ERROR_SHAPE, "predictions of shape %s cannot follow those of shape %s",
+                        describe_shape(&spec.shape).text, describe_shape(&self->spec.shape).text);
+    self->spec = spec;
+    self->spec.shape.dims[0] += before;
+
+    const size_t size = coh_size(rows) * coh_dtype_size(spec.dtype);
+    TRY(memory_reserve(&self->bytes.items, &self->bytes.capacity, self->bytes.count + size + 1, 1));
+    memcpy(self->bytes.items + self->bytes.count, data, size);
+    self->bytes.count += size;
+    return COH_OK;
+}
+
+static coh_status collect(const coh_tensor *predictions, void *user) {
+    const collection *all = user;
+    for (int i = 0; i < all->count; i++)
+        TRY(append_rows(&all->outputs[i], predictions[i]));
+    return COH_OK;
+}
+
+static coh_status predict(coh_model *model, coh_dataset *data, const coh_pass_options *options,
+                          collection *all, coh_tensor *outputs) {
+    coh_run run = {.model = model,
+                   .mode = STEP_PREDICT,
+                   .collect = collect,
+                   .collector = all,
+                   .predictions = outputs};
+    TRY(pass(&run, data, options));
+    if (run.step == 0)
+        return coh_fail(COH_ERROR_ARGUMENT, "a callback ended predicting before the first batch");
+    for (int i = 0; i < all->count; i++) {
+        collected *output = &all->outputs[i];
+        char *bytes = output->bytes.items;
+        output->bytes.items = NULL;
+        outputs[i] =
+            coh_tensor_wrap(output->spec.dtype, output->spec.shape, bytes, memory_free, bytes);
+        if (!coh_is_valid(outputs[i]))
+            return error_pending();
+    }
+    return COH_OK;
+}
+
+coh_status coh_predict_outputs_with(coh_model *model, coh_dataset *data, coh_tensor *outputs,
+                                    const coh_pass_options *options) {
+    if (!model || !outputs)
+        return error_invalid(model ? "the list of outputs" : "the model");
+    collection all = {.count = coh_model_output_count(model)};
+    all.outputs = memory_new(all.count, sizeof *all.outputs);
+    const coh_scope scope = coh_scope_begin();
+    const coh_status status =
+        all.outputs ? predict(model, data, options, &all, outputs) : COH_ERROR_MEMORY;
+    for (int i = 0; all.outputs && i < all.count; i++)
+        memory_free(all.outputs[i].bytes.items);
+    memory_free(all.outputs);
+    return scope_return_all(scope, status, outputs, all.count);
+}
+
+coh_tensor coh_predict_with(coh_model *model, coh_dataset *data, const coh_pass_options *options) {
+    coh_tensor output = {0};
+    if (model && coh_model_output_count(model) != 1)
+        coh_fail(COH_ERROR_ARGUMENT, "the model has %d outputs: call coh_predict_outputs",
+                 coh_model_output_count(model));
+    else
+        coh_predict_outputs_with(model, data, &output, options);
+    return output;
+}
+
+/* Single batches */
+
+typedef struct single_batch {
+    const coh_tensor *inputs, *targets;
+    coh_tensor sample_weight;
+    coh_tensor *predictions;
+    coh_logs *logs;
+} single_batch;
+
+static coh_status check_rows(coh_tensor x, coh_tensor first, const char *what) {
+    if (!coh_is_valid(x))
+        return error_invalid(what);
+    if (coh_rank(x) == 0 || coh_dim(x, 0) == 0)
+        return coh_fail(COH_ERROR_SHAPE, "%s has no rows", what);
+    if (coh_dim(x, 0) != coh_dim(first, 0))
+        return coh_fail(COH_ERROR_SHAPE, "%s has %lld rows, but the first input has %lld", what,
+                        (long long)coh_dim(x, 0), (long long)coh_dim(first, 0));
+    return COH_OK;
+}
+
+static coh_status lay_out(const coh_model *model, step_mode mode, const single_batch *given,
+                          coh_tensor *batch) {
+    if (!given->inputs || (mode != STEP_PREDICT && !given->targets))
+        return error_invalid(given->inputs ? "the list of targets" : "the list of inputs");
+    const int inputs = coh_model_input_count(model), outputs = coh_model_output_count(model);
+    for (int i = 0; i < inputs; i++) {
+        batch[i] = given->inputs[i];
+        TRY(check_rows(batch[i], batch[0], "an input"));
+    }
+    for (int i = 0; mode != STEP_PREDICT && i < outputs; i++) {
+        if (!output_needs_targets(&training_settings(model)->outputs[i]))
+            continue;
+        batch[inputs + i] = given->targets[i];
+        TRY(check_rows(given->targets[i], batch[0], "a tensor of targets"));
+        batch[inputs + outputs + i] = given->sample_weight;
+    }
+    if (is_given(given->sample_weight))
+        TRY(check_rows(given->sample_weight, batch[0], "the tensor of sample weights"));
+    return COH_OK;
+}
+
+static coh_status step_once(coh_model *model, step_mode mode, single_batch *given,
+                            coh_tensor *batch, bool *present) {
+    TRY(lay_out(model, mode, given, batch));
+    for (int i = 0; i < batch_length(model); i++)
+        present[i] = is_given(batch[i]);
+    step *worker = step_acquire(model, mode, present, (coh_numbers){0});
+    if (!worker)
+        return error_pending();
+    TRY(step_reset(worker));
+    TRY(step_run(worker, batch, given->predictions));
+    if (mode == STEP_PREDICT)
+        return COH_OK;
+    given->logs = logs_new();
+    return step_log(worker, "", given->logs);
+}
+
+static coh_status run_single(coh_model *model, step_mode mode, single_batch *given) {
+    TRY(training_check(model, mode));
+    coh_tensor *batch = memory_new(batch_length(model), sizeof *batch);
+    bool *present = memory_new(batch_length(model), sizeof *present);
+    const coh_status status =
+        batch && present ? step_once(model, mode, given, batch, present) : COH_ERROR_MEMORY;
+    memory_free(batch);
+    memory_free(present);
+    return status;
+}
+
+static coh_logs *score_batch(coh_model *model, step_mode mode, const coh_tensor *inputs,
+                             const coh_tensor *targets, const coh_sample_options *options) {
+    single_batch given = {inputs, targets, .sample_weight = sample_weight_in(options)};
+    const coh_scope scope = coh_scope_begin();
+    const bool done =
+        training_check_no_error() == COH_OK && run_single(model, mode, &given) == COH_OK;
+    return return_logs(scope, done ? given.logs : NULL);
+}
+
+coh_logs *coh_train_on_batch_with(coh_model *model, const coh_tensor *inputs,
+                                  const coh_tensor *targets, const coh_sample_options *options) {
+    return score_batch(model, STEP_TRAIN, inputs, targets, options);
+}
+
+coh_logs *coh_test_on_batch_with(coh_model *model, const coh_tensor *inputs,
+                                 const coh_tensor *targets, const coh_sample_options *options) {
+    return score_batch(model, STEP_TEST, inputs, targets, options);
+}
+
+coh_status coh_predict_on_batch(coh_model *model, const coh_tensor *inputs, coh_tensor *outputs) {
+    if (!model || !outputs)
+        return error_invalid(model ? "the list of outputs" : "the model");
+    single_batch given = {.inputs = inputs, .predictions = outputs};
+    const coh_scope scope = coh_scope_begin();
+    return scope_return_all(scope, run_single(model, STEP_PREDICT, &given), outputs,
+                            coh_model_output_count(model));
+}

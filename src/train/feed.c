@@ -1,0 +1,143 @@
+#include "train/feed.h"
+
+#include "base/error.h"
+
+static void destroy_feed(void *released) {
+    feed *self = released;
+    coh_release(self->iterator);
+    coh_release(self->data);
+    memory_free(self->columns);
+    memory_free(self->present);
+    memory_free(self->batch);
+}
+
+static coh_status fail_empty(const coh_dataset *data) {
+    return coh_fail(COH_ERROR_DATA, "%s is empty: it gives no batch",
+                    coh_dataset_description(data));
+}
+
+static coh_status check_data(const coh_dataset *data, int64_t limit, const char *limit_name) {
+    if (!data)
+        return error_invalid("the dataset");
+    if (limit < 0)
+        return coh_fail(COH_ERROR_ARGUMENT, "%s must not be negative, but is %lld", limit_name,
+                        (long long)limit);
+    const char *source = coh_dataset_description(data);
+    const int64_t cardinality = coh_dataset_cardinality(data);
+    if (cardinality == 0)
+        return fail_empty(data);
+    if (coh_dataset_batch_size(data) == 0)
+        return coh_fail(COH_ERROR_ARGUMENT, "%s is not batched; pass it through coh_batch", source);
+    if (cardinality == COH_ENDLESS && limit == 0)
+        return coh_fail(COH_ERROR_ARGUMENT, "%s is endless, so %s must be set", source, limit_name);
+    return COH_OK;
+}
+
+/* Finds the inputs' columns, and those of the outputs that `wanted` lists. */
+static coh_status match(feed *self, const coh_model *model, const int *wanted, int count) {
+    const int inputs = coh_model_input_count(model), outputs = coh_model_output_count(model);
+    const char **names = memory_new(inputs + count, sizeof *names);
+    int *found = memory_new(inputs + 2 * count, sizeof *found);
+    coh_status status = names && found ? COH_OK : COH_ERROR_MEMORY;
+    for (int i = 0; status == COH_OK && i < inputs + count; i++)
+        names[i] = i < inputs ? coh_model_input_name(model, i)
+                              : coh_model_output_name(model, wanted[i - inputs]);
+    if (status == COH_OK)
+        status = coh_dataset_match(self->data, names, inputs, names + inputs, count, found);
+    for (int i = 0; status == COH_OK && i < self->length; i++)
+        self->columns[i] = i < inputs ? found[i] : -1;
+    for (int i = 0; status == COH_OK && i < count; i++) {
+        self->columns[inputs + wanted[i]] = found[inputs + i];
+        self->columns[inputs + outputs + wanted[i]] = found[inputs + count + i];
+    }
+    memory_free(names);
+    memory_free(found);
+    return status;
+}
+
+/* The data may have targets for all outputs, or only for those with a loss or metric. */
+static coh_status match_targets(feed *self, const coh_model *model, int *wanted) {
+    const compile_settings *settings = training_settings(model);
+    int count = 0;
+    for (int i = 0; i < settings->output_count; i++)
+        wanted[i] = i;
+    const error_mark mark = error_mark_now();
+    if (match(self, model, wanted, settings->output_count) == COH_OK)
+        return COH_OK;
+    error_rewind(mark);
+    for (int i = 0; i < settings->output_count; i++)
+        if (output_needs_targets(&settings->outputs[i]))
+            wanted[count++] = i;
+    return match(self, model, wanted, count);
+}
+
+static coh_status find_columns(feed *self, const coh_model *model, step_mode mode) {
+    if (mode == STEP_PREDICT)
+        return match(self, model, NULL, 0);
+    int *wanted = memory_new(coh_model_output_count(model), sizeof *wanted);
+    const coh_status status = wanted ? match_targets(self, model, wanted) : COH_ERROR_MEMORY;
+    memory_free(wanted);
+    return status;
+}
+
+feed *feed_open(const coh_model *model, step_mode mode, coh_dataset *data, int64_t limit,
+                const char *limit_name) {
+    if (check_data(data, limit, limit_name) != COH_OK)
+        return NULL;
+    feed *self = scope_adopt(object_new(sizeof *self, destroy_feed));
+    if (!self)
+        return NULL;
+    self->data = coh_keep(data);
+    self->length = batch_length(model);
+    self->columns = memory_new(self->length, sizeof *self->columns);
+    self->present = memory_new(self->length, sizeof *self->present);
+    self->batch = memory_new(self->length, sizeof *self->batch);
+    if (!self->columns || !self->present || !self->batch ||
+        find_columns(self, model, mode) != COH_OK)
+        return NULL;
+    for (int i = 0; i < self->length; i++)
+        self->present[i] = self->columns[i] >= 0;
+    return self;
+}
+
+coh_status feed_rehearse(const feed *self, step *target) {
+    coh_spec *specs = memory_new(self->length, sizeof *specs);
+    if (!specs)
+        return error_pending();
+    for (int i = 0; i < self->length; i++)
+        if (self->present[i])
+            specs[i] = coh_column_spec(self->data, self->columns[i]);
+    const coh_status status = step_rehearse(target, specs);
+    memory_free(specs);
+    return status;
+}
+
+int64_t feed_steps(const feed *self, int64_t limit) {
+    const int64_t cardinality = coh_dataset_cardinality(self->data);
+    if (cardinality >= 0 && (limit == 0 || cardinality < limit))
+        return cardinality;
+    return limit ? limit : -1;
+}
+
+coh_status feed_start(feed *self, int64_t pass) {
+    coh_release(self->iterator);
+    const coh_scope scope = coh_scope_begin();
+    self->iterator = coh_keep(coh_iterate(self->data, .epoch = pass));
+    coh_scope_end(scope);
+    self->pass = pass;
+    self->taken = 0;
+    return self->iterator ? COH_OK : error_pending();
+}
+
+coh_status feed_next(feed *self) {
+    coh_tensor element[COH_MAX_COLUMNS];
+    const coh_status status = coh_next(self->iterator, element);
+    if (status == COH_END && self->taken == 0)
+        return fail_empty(self->data);
+    TRY(status);
+    self->taken++;
+    for (int i = 0; i < self->length; i++)
+        if (self->present[i])
+            self->batch[i] = element[self->columns[i]];
+    return COH_OK;
+}

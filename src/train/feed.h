@@ -1,0 +1,31 @@
+/* A dataset's elements as the batches of a step. */
+#ifndef COHORT_TRAIN_FEED_H
+#define COHORT_TRAIN_FEED_H
+
+#include "train/step.h"
+
+typedef struct feed {
+    object base;
+    coh_dataset *data;
+    int length;   /* of a batch */
+    int *columns; /* for each tensor of a batch; -1 if absent */
+    bool *present;
+    coh_tensor *batch; /* the latest */
+    coh_iterator *iterator;
+    int64_t pass, taken; /* which pass this is, and how many batches it has given */
+} feed;
+
+/* Checks that the data suits the model. `limit` is the option, named `limit_name`, that may end an
+ * endless dataset. The scope owns the result. */
+feed *feed_open(const coh_model *model, step_mode mode, coh_dataset *data, int64_t limit,
+                const char *limit_name);
+/* Finds the mistakes that the step would meet in any batch. */
+coh_status feed_rehearse(const feed *self, step *target);
+/* How many steps a pass of at most `limit` has, or -1 if that is unknown. */
+int64_t feed_steps(const feed *self, int64_t limit);
+
+coh_status feed_start(feed *self, int64_t pass);
+/* Fills `batch`, whose tensors the scope owns, or gives COH_END. */
+coh_status feed_next(feed *self);
+
+#endif

@@ -1,0 +1,32 @@
+/* What a verbose run prints on standard error: on a terminal a bar that is redrawn in place, and
+ * elsewhere one line for each epoch. */
+#ifndef COHORT_TRAIN_PROGRESS_H
+#define COHORT_TRAIN_PROGRESS_H
+
+#include <cohort/train.h>
+
+typedef struct progress {
+    bool terminal, unicode, colour;
+    bool line_open; /* the cursor stands at the end of a bar */
+    int64_t epoch, epochs;
+    double began, drawn;
+    double first_step_ended; /* that step compiles, so it does not count towards the step time */
+    double step_seconds;     /* once the steps have stopped */
+} progress;
+
+/* Gives `self`, or NULL unless `verbose`. */
+progress *progress_open(progress *self, bool verbose);
+/* Leaves the cursor on a line of its own, also after a failure. */
+void progress_close(progress *self);
+
+/* `epoch` counts from 1, and is 0 outside fit. A count of `steps` is -1 while it is unknown. */
+void progress_begin(progress *self, int64_t epoch, int64_t epochs, int64_t steps);
+/* Call it after every step. True when it is time to redraw. */
+bool progress_is_due(progress *self, int64_t step);
+void progress_show(progress *self, int64_t step, int64_t steps, const coh_logs *logs);
+/* What follows the steps, such as validation, does not count towards the step time either. */
+void progress_stop_steps(progress *self, int64_t step);
+void progress_show_validation(progress *self, int64_t step, int64_t steps);
+void progress_end(progress *self, int64_t step, int64_t steps, const coh_logs *logs);
+
+#endif

@@ -1,0 +1,220 @@
+#include "train/run.h"
+
+#include "base/error.h"
+#include "base/options.h"
+#include "train/logs.h"
+
+struct coh_callback {
+    object base;
+    coh_callback_options hooks;
+};
+
+DEFINE_OPTIONS(callback, .user = NULL);
+
+static void release_user(const coh_callback_options *hooks) {
+    if (hooks->release)
+        hooks->release(hooks->user);
+}
+
+static void destroy_callback(void *callback) {
+    release_user(&((coh_callback *)callback)->hooks);
+}
+
+coh_callback *coh_callback_with(const coh_callback_options *options) {
+    const coh_callback_options hooks = callback_options(options);
+    coh_callback *self = object_new(sizeof *self, destroy_callback);
+    if (self)
+        self->hooks = hooks;
+    else
+        release_user(&hooks);
+    return scope_adopt(self);
+}
+
+static coh_hook hook_for(const coh_callback_options *on, step_mode mode, run_event event) {
+    const coh_hook hooks[STEP_MODES][BATCH_END + 1] = {
+        [STEP_TRAIN] = {on->on_train_begin, on->on_train_end, on->on_epoch_begin, on->on_epoch_end,
+                        on->on_train_batch_begin, on->on_train_batch_end},
+        [STEP_TEST] = {on->on_test_begin, on->on_test_end, NULL, NULL, on->on_test_batch_begin,
+                       on->on_test_batch_end},
+        [STEP_PREDICT] = {on->on_predict_begin, on->on_predict_end, NULL, NULL,
+                          on->on_predict_batch_begin, on->on_predict_batch_end},
+    };
+    return hooks[mode][event];
+}
+
+coh_status run_notify(coh_run *run, run_event event) {
+    for (int i = 0; i < run->callbacks.count; i++) {
+        const coh_callback_options *hooks = &run->callbacks.items[i]->hooks;
+        const coh_hook hook = hook_for(hooks, run->mode, event);
+        if (!hook)
+            continue;
+        const coh_scope scope = coh_scope_begin();
+        const coh_status status = hook(run, hooks->user);
+        coh_scope_end(scope);
+        /* A hook that wants to go on after a failed call clears the error. */
+        if (status != COH_OK && status != COH_END)
+            return coh_fail(status, "a callback failed");
+        TRY(coh_error_status());
+        run->stopping |= status == COH_END;
+    }
+    return COH_OK;
+}
+
+coh_status run_open(coh_run *run, coh_dataset *data, const char *limit_name,
+                    coh_numbers class_weight) {
+    TRY(training_check_no_error());
+    TRY(training_check(run->model, run->mode));
+    for (int i = 0; i < run->callbacks.count; i++)
+        if (!run->callbacks.items || !run->callbacks.items[i])
+            return error_invalid("a callback");
+    run->source = feed_open(run->model, run->mode, data, run->limit, limit_name);
+    if (!run->source)
+        return error_pending();
+    run->worker = step_acquire(run->model, run->mode, run->source->present, class_weight);
+    if (!run->worker)
+        return error_pending();
+    const bool restarts = run->mode == STEP_TRAIN && run->limit;
+    run->steps = restarts ? run->limit : feed_steps(run->source, run->limit);
+    return COH_OK;
+}
+
+static void add_place(const coh_run *run, error_mark mark) {
+    const char *source = coh_dataset_description(run->source->data);
+    const long long epoch = run->epoch + 1, number = run->step + 1;
+    if (error_since(mark) != COH_ERROR_DATA && error_since(mark) != COH_ERROR_NUMERIC)
+        error_add_context(mark, "%s%s", run->validating ? "validating on " : "", source);
+    else if (run->mode == STEP_TRAIN)
+        error_add_context(mark, "%s, epoch %lld, step %lld", source, epoch, number);
+    else if (run->validating)
+        error_add_context(mark, "%s, epoch %lld, validation step %lld", source, epoch, number);
+    else
+        error_add_context(mark, "%s, step %lld", source, number);
+}
+
+static coh_status next_batch(coh_run *run) {
+    const coh_status status = feed_next(run->source);
+    if (status != COH_END || run->mode != STEP_TRAIN || !run->limit)
+        return status;
+    TRY(feed_start(run->source, run->source->pass + 1));
+    return feed_next(run->source);
+}
+
+static coh_status show_progress(coh_run *run) {
+    if (!run->display || !progress_is_due(run->display, run->step))
+        return COH_OK;
+    if (run->validating) {
+        progress_show_validation(run->display, run->step, run->steps);
+        return COH_OK;
+    }
+    const coh_logs *logs = coh_run_logs(run);
+    if (logs)
+        progress_show(run->display, run->step, run->steps, logs);
+    return logs ? COH_OK : error_pending();
+}
+
+static coh_status take_step(coh_run *run, int64_t per_execution) {
+    TRY(next_batch(run));
+    if (run->step % per_execution == 0)
+        TRY(run_notify(run, BATCH_BEGIN));
+    const error_mark mark = error_mark_now();
+    if (step_run(run->worker, run->source->batch, run->predictions) != COH_OK) {
+        add_place(run, mark);
+        return error_pending();
+    }
+    if (run->collect)
+        TRY(run->collect(run->predictions, run->collector));
+    run->step++;
+    run->global_step += run->mode == STEP_TRAIN;
+    TRY(show_progress(run));
+    return run->step % per_execution == 0 ? run_notify(run, BATCH_END) : COH_OK;
+}
+
+coh_status run_steps(coh_run *run) {
+    const int64_t per_execution = step_count_per_execution(run->worker);
+    coh_status status = COH_OK;
+    while (status == COH_OK && !run->stopping && (!run->limit || run->step < run->limit)) {
+        const coh_scope scope = coh_scope_begin();
+        status = take_step(run, per_execution);
+        coh_scope_end(scope);
+    }
+    if (status == COH_END)
+        run->steps = run->step;
+    else
+        TRY(status);
+    if (run->display && !run->validating)
+        progress_stop_steps(run->display, run->step);
+    return run->step % per_execution ? run_notify(run, BATCH_END) : COH_OK;
+}
+
+coh_status run_rewind(coh_run *run) {
+    run->step = 0;
+    run->final_logs = NULL;
+    return step_reset(run->worker);
+}
+
+coh_status run_pass(coh_run *run) {
+    run->stopping = false;
+    TRY(run_rewind(run));
+    TRY(feed_start(run->source, 0));
+    TRY(run_notify(run, RUN_BEGIN));
+    const bool shown = run->display && !run->validating;
+    if (shown)
+        progress_begin(run->display, 0, 0, run->steps);
+    TRY(run_steps(run));
+    run->final_logs = coh_run_logs(run);
+    if (!run->final_logs)
+        return error_pending();
+    if (shown)
+        progress_end(run->display, run->step, run->steps, run->final_logs);
+    return run_notify(run, RUN_END);
+}
+
+coh_status run_rehearse(const coh_run *run) {
+    const error_mark mark = error_mark_now();
+    const coh_status status = feed_rehearse(run->source, run->worker);
+    add_place(run, mark);
+    return status;
+}
+
+/* What hooks see */
+
+static const coh_run *seen(const coh_run *run) {
+    static const coh_run none = {
+        .epoch = -1, .epochs = -1, .step = -1, .steps = -1, .global_step = -1};
+    if (!run)
+        error_invalid("the run");
+    return run ? run : &none;
+}
+
+coh_model *coh_run_model(const coh_run *run) {
+    return seen(run)->model;
+}
+
+int64_t coh_run_epoch(const coh_run *run) {
+    return seen(run)->epoch;
+}
+
+int64_t coh_run_epochs(const coh_run *run) {
+    return seen(run)->epochs;
+}
+
+int64_t coh_run_step(const coh_run *run) {
+    return seen(run)->step;
+}
+
+int64_t coh_run_steps(const coh_run *run) {
+    return seen(run)->steps;
+}
+
+int64_t coh_run_global_step(const coh_run *run) {
+    return seen(run)->global_step;
+}
+
+coh_logs *coh_run_logs(coh_run *run) {
+    if (!seen(run)->worker)
+        return NULL;
+    if (run->final_logs)
+        return scope_adopt(coh_keep(run->final_logs));
+    coh_logs *logs = logs_new();
+    return step_log(run->worker, "", logs) == COH_OK ? logs : NULL;
+}

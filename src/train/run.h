@@ -1,0 +1,52 @@
+/* A pass of steps over a dataset, with its callbacks and its progress. */
+#ifndef COHORT_TRAIN_RUN_H
+#define COHORT_TRAIN_RUN_H
+
+#include "train/feed.h"
+#include "train/progress.h"
+
+struct coh_run {
+    coh_model *model;
+    step_mode mode;
+    feed *source;
+    step *worker;
+    coh_callback_list callbacks;
+    progress *display; /* NULL unless verbose */
+    bool validating;   /* inside a fit, whose display it shares */
+
+    int64_t limit; /* of steps in a pass; 0 for all of the data */
+    int64_t epoch, epochs, step, steps, global_step;
+    coh_logs *final_logs; /* borrowed; once a pass has ended */
+    bool stopping;
+
+    /* When predicting, receives each batch's outputs. */
+    coh_status (*collect)(const coh_tensor *predictions, void *user);
+    void *collector;
+    coh_tensor *predictions;
+};
+
+typedef enum run_event {
+    RUN_BEGIN,
+    RUN_END,
+    EPOCH_BEGIN,
+    EPOCH_END,
+    BATCH_BEGIN,
+    BATCH_END
+} run_event;
+
+/* Checks the model, data and callbacks that `run` names, and sets `source`, `worker` and `steps`.
+ */
+coh_status run_open(coh_run *run, coh_dataset *data, const char *limit_name,
+                    coh_numbers class_weight);
+coh_status run_notify(coh_run *run, run_event event);
+/* Finds the mistakes that any batch would meet, before any work is done. */
+coh_status run_rehearse(const coh_run *run);
+/* Forgets the steps and results of the last pass. */
+coh_status run_rewind(coh_run *run);
+/* Steps on from where the data is. */
+coh_status run_steps(coh_run *run);
+/* All of an evaluate, predict or validation: the hooks around the steps, from the data's start. It
+ * leaves `final_logs`, which the scope owns. */
+coh_status run_pass(coh_run *run);
+
+#endif

@@ -1,0 +1,278 @@
+#include "train/saving.h"
+
+#include "base/notice.h"
+#include "nn/keras/values.h"
+#include "nn/metrics/metric.h"
+#include "nn/optimizers/optimizer.h"
+#include "tensor/shape.h"
+
+#include <cohort/ops.h>
+
+static const char *const metric_keys[METRIC_GROUPS] = {"metrics", "weighted_metrics"};
+
+typedef enum part_kind { OPTIMIZER, LOSS, METRIC } part_kind;
+
+static void *make_part(part_kind kind, json_object *json, refusals *refused) {
+    if (kind == OPTIMIZER)
+        return optimizer_from_json(json, refused);
+    return kind == LOSS ? (void *)loss_from_json(json, refused) : metric_from_json(json, refused);
+}
+
+/* Reading */
+
+/* Only a lack of memory fails here. */
+static coh_status read_part(part_kind kind, json_object *json, compile_part *read) {
+    *read = (compile_part){0};
+    if (!json)
+        return COH_OK;
+    const error_mark mark = error_mark_now();
+    refusals refused = {0};
+    void *made = make_part(kind, json, &refused);
+    *read = made && !refused.count ? (compile_part){.object = made}
+                                   : (compile_part){.unsupported = json};
+    refusals_free(&refused);
+    if (error_since(mark) == COH_ERROR_MEMORY)
+        return COH_ERROR_MEMORY;
+    error_rewind(mark);
+    return COH_OK;
+}
+
+static bool is_dict(json_object *json) {
+    return json_object_is_type(json, json_type_object) && !value_get(json, "class_name");
+}
+
+/* The share of a setting that concerns one output. Keras takes one value for all, a list in the
+ * outputs' order, or a dict by their names. Anything else comes back whole, to be refused. */
+static json_object *share_of(const coh_model *model, json_object *json, int output) {
+    const int outputs = coh_model_output_count(model);
+    json_object *list = value_list(json);
+    if (list && json_object_array_length(list) == (size_t)outputs)
+        return json_object_array_get_idx(list, output);
+    if (!is_dict(json))
+        return json;
+    int known = 0;
+    for (int i = 0; i < outputs; i++)
+        known += json_object_object_get_ex(json, coh_model_output_name(model, i), NULL);
+    return known < json_object_object_length(json)
+               ? json
+               : value_get(json, coh_model_output_name(model, output));
+}
+
+static coh_status read_metrics(json_object *json, bool flatten_dicts, part_list *metrics) {
+    json_object *list = value_list(json);
+    if (list) {
+        for (size_t i = 0; i < json_object_array_length(list); i++)
+            TRY(read_metrics(json_object_array_get_idx(list, i), flatten_dicts, metrics));
+        return COH_OK;
+    }
+    if (flatten_dicts && is_dict(json)) {
+        json_object_iter entry;
+        json_object_object_foreachC(json, entry) TRY(read_metrics(entry.val, true, metrics));
+        return COH_OK;
+    }
+    compile_part metric;
+    TRY(read_part(METRIC, json, &metric));
+    return json ? part_list_add(metrics, metric) : COH_OK;
+}
+
+static coh_status read_output(const coh_model *model, json_object *json, int index,
+                              output_settings *output) {
+    compile_part loss;
+    TRY(read_part(LOSS, share_of(model, value_get(json, "loss"), index), &loss));
+    json_object *weight = share_of(model, value_get(json, "loss_weights"), index);
+    if (value_is_number(weight))
+        output->loss_weight = json_object_get_double(weight);
+    else if (weight)
+        loss = (compile_part){.unsupported = weight};
+    part_set(&output->loss, loss);
+
+    const bool alone = coh_model_output_count(model) == 1;
+    for (int group = 0; group < METRIC_GROUPS; group++) {
+        json_object *metrics = value_get(json, metric_keys[group]);
+        TRY(read_metrics(alone ? metrics : share_of(model, metrics, index), alone,
+                         &output->metrics[group]));
+    }
+    return COH_OK;
+}
+
+/* `run_eagerly` and `jit_compile` say how Keras was to run, and change no result. */
+static coh_status read_settings(coh_model *model, json_object *json) {
+    compile_settings *settings = compile_settings_new(model);
+    if (!settings)
+        return error_pending();
+    compile_part optimizer;
+    TRY(read_part(OPTIMIZER, value_get(json, "optimizer"), &optimizer));
+    if (!part_is_set(optimizer) && !(optimizer.object = coh_optimizer_named("rmsprop")))
+        return error_pending();
+    part_set(&settings->optimizer, optimizer);
+    for (int i = 0; i < settings->output_count; i++)
+        TRY(read_output(model, json, i, &settings->outputs[i]));
+    const int64_t steps = json_object_get_int64(value_get(json, "steps_per_execution"));
+    settings->steps_per_execution = steps > 1 ? steps : 1;
+    return training_set(model, settings);
+}
+
+coh_status training_from_json(coh_model *model, json_object *compile_config) {
+    if (!json_object_is_type(compile_config, json_type_object) ||
+        !json_object_object_length(compile_config))
+        return COH_OK;
+    const coh_scope scope = coh_scope_begin();
+    const coh_status status = read_settings(model, compile_config);
+    coh_scope_end(scope);
+    return status;
+}
+
+static void refuse_part(part_kind kind, compile_part self, refusals *refused) {
+    if (self.unsupported)
+        make_part(kind, self.unsupported, refused);
+}
+
+coh_status training_refuse_unsupported(const compile_settings *settings, bool optimizer_too) {
+    const error_mark mark = error_mark_now();
+    const coh_scope scope = coh_scope_begin();
+    refusals refused = {0};
+    if (optimizer_too)
+        refuse_part(OPTIMIZER, settings->optimizer, &refused);
+    for (int i = 0; i < settings->output_count; i++) {
+        const output_settings *output = &settings->outputs[i];
+        refuse_part(LOSS, output->loss, &refused);
+        for (int group = 0; group < METRIC_GROUPS; group++)
+            for (size_t m = 0; m < output->metrics[group].count; m++)
+                refuse_part(METRIC, output->metrics[group].items[m], &refused);
+    }
+    if (error_since(mark) == COH_OK)
+        refusals_raise(&refused);
+    refusals_free(&refused);
+    coh_scope_end(scope);
+    return error_since(mark);
+}
+
+/* Writing */
+
+static json_object *part_to_json(part_kind kind, compile_part self) {
+    if (self.unsupported)
+        return json_object_get(self.unsupported);
+    if (kind == OPTIMIZER)
+        return optimizer_to_json(self.object);
+    return kind == LOSS ? loss_to_json(self.object) : metric_to_json(self.object);
+}
+
+static coh_status append_null(json_object *list) {
+    return json_object_array_add(list, NULL) == 0 ? COH_OK
+                                                  : coh_fail(COH_ERROR_MEMORY, "out of memory");
+}
+
+static coh_status append_loss(json_object *list, const output_settings *output) {
+    return part_is_set(output->loss) ? value_append(list, part_to_json(LOSS, output->loss))
+                                     : append_null(list);
+}
+
+static coh_status append_weight(json_object *list, const output_settings *output) {
+    return value_append(list, value_made(json_object_new_double(output->loss_weight)));
+}
+
+static coh_status append_metrics(json_object *list, const part_list *metrics) {
+    json_object *own = value_made(json_object_new_array());
+    coh_status status = COH_OK;
+    for (size_t i = 0; i < metrics->count && status == COH_OK; i++)
+        status = value_append(own, part_to_json(METRIC, metrics->items[i]));
+    return value_append(list, value_unless_failed(own, status));
+}
+
+static coh_status append_plain(json_object *list, const output_settings *output) {
+    return append_metrics(list, &output->metrics[PLAIN_METRICS]);
+}
+
+static coh_status append_weighted(json_object *list, const output_settings *output) {
+    return append_metrics(list, &output->metrics[WEIGHTED_METRICS]);
+}
+
+/* Writes a list in the outputs' order, or for one output its bare value. */
+static void put_for_outputs(config *c, const char *key, const compile_settings *settings, bool used,
+                            coh_status (*append)(json_object *, const output_settings *)) {
+    if (!used) {
+        config_put_null(c, key);
+        return;
+    }
+    json_object *list = value_made(json_object_new_array());
+    coh_status status = list ? COH_OK : error_pending();
+    for (int i = 0; i < settings->output_count && status == COH_OK; i++)
+        status = append(list, &settings->outputs[i]);
+    if (status == COH_OK)
+        config_put(c, key,
+                   json_object_get(settings->output_count == 1 ? json_object_array_get_idx(list, 0)
+                                                               : list));
+    json_object_put(list);
+}
+
+coh_status training_to_json(const coh_model *model, json_object **compile_config) {
+    const compile_settings *settings = training_settings(model);
+    *compile_config = NULL;
+    if (!settings)
+        return COH_OK;
+    bool losses = false, weights = false, plain = false, weighted = false;
+    for (int i = 0; i < settings->output_count; i++) {
+        const output_settings *output = &settings->outputs[i];
+        losses |= part_is_set(output->loss);
+        weights |= output->loss_weight != 1;
+        plain |= output->metrics[PLAIN_METRICS].count > 0;
+        weighted |= output->metrics[WEIGHTED_METRICS].count > 0;
+    }
+    config c = config_writer();
+    config_put(&c, "optimizer", part_to_json(OPTIMIZER, settings->optimizer));
+    put_for_outputs(&c, "loss", settings, losses, append_loss);
+    put_for_outputs(&c, "loss_weights", settings, weights, append_weight);
+    put_for_outputs(&c, metric_keys[PLAIN_METRICS], settings, plain, append_plain);
+    put_for_outputs(&c, metric_keys[WEIGHTED_METRICS], settings, weighted, append_weighted);
+    bool eager = settings->run_eagerly;
+    config_bool(&c, "run_eagerly", &eager);
+    config_put(&c, "steps_per_execution",
+               value_made(json_object_new_int64(settings->steps_per_execution)));
+    *compile_config = config_written(&c);
+    return *compile_config ? COH_OK : error_pending();
+}
+
+/* Optimizer state */
+
+coh_optimizer *training_saved_optimizer(const coh_model *model) {
+    const compile_settings *settings = training_settings(model);
+    return settings ? settings->optimizer.object : NULL;
+}
+
+static coh_status restore_variable(coh_optimizer *optimizer, int index, coh_tensor value) {
+    const coh_tensor variable = coh_optimizer_variable(optimizer, index);
+    const coh_shape wanted = coh_shape_of(variable), given = coh_shape_of(value);
+    if (!shape_equal(&wanted, &given))
+        return coh_fail(COH_ERROR_DATA, "optimizer variable %d has shape %s, but should have %s",
+                        index, describe_shape(&given).text, describe_shape(&wanted).text);
+    return coh_assign(variable, coh_cast(value, coh_dtype_of(variable)));
+}
+
+static coh_status restore(coh_model *model, coh_optimizer *optimizer, const coh_tensor *values,
+                          int count) {
+    const coh_weights weights = coh_model_trainable_weights(model);
+    if (count > optimizer_variables_for(optimizer, 0)) {
+        /* As when layers were frozen or unfrozen just before saving. Keras starts afresh too. */
+        if (count != optimizer_variables_for(optimizer, weights.count)) {
+            notice_send("the saved optimizer has %d variables, but the trainable weights need %d, "
+                        "so it starts afresh",
+                        count, optimizer_variables_for(optimizer, weights.count));
+            return COH_OK;
+        }
+        TRY(coh_optimizer_build(optimizer, weights.items, weights.count));
+    }
+    for (int i = 0; i < count; i++)
+        TRY(restore_variable(optimizer, i, values[i]));
+    return COH_OK;
+}
+
+coh_status training_restore_optimizer(coh_model *model, const coh_tensor *values, int count) {
+    coh_optimizer *optimizer = training_saved_optimizer(model);
+    if (!optimizer)
+        return COH_OK;
+    const error_mark mark = error_mark_now();
+    const coh_scope scope = coh_scope_begin();
+    restore(model, optimizer, values, count);
+    coh_scope_end(scope);
+    return error_since(mark);
+}

@@ -1,0 +1,32 @@
+/* One traced step of training, testing or predicting, with the running results that it logs.
+ *
+ * A batch is an array with a tensor for each of the model's inputs, then each output's targets,
+ * then each output's sample weights. Those that are absent are zero handles. */
+#ifndef COHORT_TRAIN_STEP_H
+#define COHORT_TRAIN_STEP_H
+
+#include "train/compile.h"
+
+typedef struct step step;
+
+static inline int batch_length(const coh_model *model) {
+    return coh_model_input_count(model) + 2 * coh_model_output_count(model);
+}
+
+/* The step for batches that have the tensors marked `present`, of a model that has passed
+ * training_check. The model keeps it, and its traces, for as long as it fits. The scope holds it
+ * too, and until then nobody else gets it. */
+step *step_acquire(coh_model *model, step_mode mode, const bool *present, coh_numbers class_weight);
+
+/* Runs a global batch on all replicas. Predicting gives a tensor for each output. */
+coh_status step_run(step *self, const coh_tensor *batch, coh_tensor *predictions);
+/* Traces for batches like these, to find mistakes before any work is done. */
+coh_status step_rehearse(step *self, const coh_spec *batch);
+
+coh_status step_reset(step *self);
+coh_status step_log(const step *self, const char *prefix, coh_logs *logs);
+int64_t step_count_per_execution(const step *self);
+/* What fit does once it has trained. */
+coh_status step_finish_training(const step *self);
+
+#endif
