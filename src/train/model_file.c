@@ -1,0 +1,59 @@
+/* Loading and saving a model together with its training state. */
+#include "nn/keras/model_file.h"
+
+#include "nn/layer.h"
+#include "nn/model.h"
+#include "train/saving.h"
+
+static coh_status restore_training(coh_model *model, const stored_training *stored) {
+    TRY(training_from_json(model, stored->compile_config));
+    if (stored->optimizer.count == 0)
+        return COH_OK;
+    TRY(training_restore_optimizer(model, stored->optimizer.items, stored->optimizer.count));
+    /* Keras's files hold no random state. Counting on from the steps done gives dropout the masks
+     * of an unbroken run. */
+    const coh_tensor steps = stored->optimizer.items[0];
+    if (coh_dtype_of(steps) != COH_INT64 || coh_rank(steps) != 0)
+        return COH_OK;
+    return coh_assign(model_random_counter(model), steps);
+}
+
+coh_model *coh_model_load(const char *path) {
+    const coh_scope scope = coh_scope_begin();
+    stored_training stored;
+    coh_model *model = model_file_read(path, &stored);
+    const error_mark mark = error_mark_now();
+    if (model && restore_training(model, &stored) != COH_OK) {
+        error_add_context(mark, "%s", path);
+        model = NULL;
+    }
+    coh_object_keep(model);
+    coh_scope_end(scope);
+    return scope_adopt(model);
+}
+
+static coh_status gather_training(const coh_model *model, stored_training *stored) {
+    TRY(training_to_json(model, &stored->compile_config));
+    coh_optimizer *optimizer = training_saved_optimizer(model);
+    const int count = optimizer ? coh_optimizer_variable_count(optimizer) : 0;
+    coh_tensor *variables = scoped_tensors((size_t)count);
+    if (!variables)
+        return COH_ERROR_MEMORY;
+    for (int i = 0; i < count; i++)
+        variables[i] = coh_optimizer_variable(optimizer, i);
+    stored->optimizer = (coh_weights){count, variables};
+    return COH_OK;
+}
+
+coh_status coh_model_save(coh_model *model, const char *path) {
+    if (!model)
+        return error_invalid("the model");
+    const coh_scope scope = coh_scope_begin();
+    stored_training stored = {0};
+    coh_status status = gather_training(model, &stored);
+    if (status == COH_OK)
+        status = model_file_write(model, path, &stored);
+    json_object_put(stored.compile_config);
+    coh_scope_end(scope);
+    return status;
+}
