@@ -70,8 +70,9 @@ static const layer_class *find_class(config *c, const config_object *opened) {
         return &sequential_class;
     if (strcmp(name, functional_class.name) == 0)
         return &functional_class;
-    const bool is_op =
-        starts_with(opened->module, "keras.src.ops") || starts_with(opened->module, "keras.ops");
+    const bool is_op = starts_with(opened->module, "keras.src.ops") ||
+                       starts_with(opened->module, "keras.ops") ||
+                       starts_with(opened->module, "keras.src.activations");
     const layer_class *type = layer_class_named(name, is_op);
     if (!type)
         config_refuse(c, "%s %s", is_op ? "op" : "class", name);
