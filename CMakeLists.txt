@@ -17,6 +17,7 @@ option(COHORT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitiz
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Library.cmake)
+add_subdirectory(cli)
 
 if(COHORT_TESTS)
   enable_testing()

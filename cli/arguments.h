@@ -1,0 +1,64 @@
+/* The command line: which commands and flags there are, and what the user asked for. */
+#ifndef COHORT_CLI_ARGUMENTS_H
+#define COHORT_CLI_ARGUMENTS_H
+
+#include "names.h"
+
+/* A flag that was not given is NULL, false or zero, unless it says otherwise here. */
+typedef struct arguments {
+    const struct command *command;
+    const char *model;
+    const char *data, *validation_data, *split;
+    const char *output, *history;
+    const char *optimizer, *loss, *metrics;
+    const char *device, *strategy, *precision;
+    int64_t epochs, steps_per_execution; /* 1 */
+    int64_t batch_size, steps, steps_per_epoch, validation_steps;
+    int64_t seed, replicas, threads;
+    double learning_rate, rescale; /* NaN */
+    bool no_shuffle, from_logits, json, quiet;
+} arguments;
+
+typedef enum command_set {
+    TRAIN = 1,
+    EVALUATE = 2,
+    PREDICT = 4,
+    SUMMARY = 8,
+    BENCH = 16,
+} command_set;
+
+typedef struct command {
+    const char *name;
+    coh_status (*run)(const arguments *args); /* NULL if this version lacks the command */
+    command_set id;
+    const char *synopsis, *purpose, *example;
+} command;
+
+typedef enum flag_kind {
+    FLAG_SWITCH,
+    FLAG_TEXT,
+    FLAG_CHOICE,
+    FLAG_INTEGER,
+    FLAG_NUMBER, /* a decimal or a fraction, not negative */
+    FLAG_UNAVAILABLE,
+} flag_kind;
+
+typedef struct flag {
+    const char *name;
+    flag_kind kind;
+    unsigned commands;
+    size_t offset; /* of its field in `arguments` */
+    const char *value_name, *help;
+    unsigned required_by;
+    int64_t least, most;
+    name_list choices;
+} flag;
+
+/* Each table ends with a row that has no name. */
+extern const command commands[];
+extern const flag flags[];
+
+/* Exits on wrong usage, and after it has answered --help or --version. */
+arguments arguments_parse(int count, char **words);
+
+#endif

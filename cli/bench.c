@@ -1,0 +1,124 @@
+/* Times the steps of an ordinary fit, fed from memory. */
+#include "built_in.h"
+#include "commands.h"
+#include "messages.h"
+#include "model.h"
+#include "random_data.h"
+#include "results.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+/* The steps cycle through many batches: one alone is soon learnt, and its gradients vanish. */
+enum { WARMUP_CALLS = 2, BUILT_IN_ROWS = 60000, FILE_BATCHES = 8 };
+
+/* When each call ended, in seconds since the machine started. */
+typedef struct stopwatch {
+    double *ends;
+    int64_t count, capacity;
+} stopwatch;
+
+static coh_status record_call(coh_run *run, void *user) {
+    (void)run;
+    stopwatch *watch = user;
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    if (watch->count < watch->capacity)
+        watch->ends[watch->count++] = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    return COH_OK;
+}
+
+/* On the stopwatch's clock, so the loading of libraries counts too. NaN without /proc. */
+static double process_start(void) {
+    enum { FIELDS_FROM_NAME_TO_START = 20 };
+    char text[1024];
+    FILE *file = fopen("/proc/self/stat", "re");
+    if (!file)
+        return NAN;
+    const char *field = fgets(text, sizeof text, file) ? strrchr(text, ')') : NULL;
+    fclose(file);
+    for (int i = 0; field && i < FIELDS_FROM_NAME_TO_START; i++)
+        field = strchr(field + 1, ' ');
+    return field ? strtod(field, NULL) / (double)sysconf(_SC_CLK_TCK) : NAN;
+}
+
+static int compare_numbers(const void *a, const void *b) {
+    const double first = *(const double *)a, second = *(const double *)b;
+    return (first > second) - (first < second);
+}
+
+/* Uses up the stopwatch's readings. */
+static double median_call_seconds(stopwatch *watch) {
+    double *times = watch->ends + WARMUP_CALLS - 1;
+    const size_t count = (size_t)(watch->count - WARMUP_CALLS);
+    for (size_t i = 0; i < count; i++)
+        times[i] = times[i + 1] - times[i];
+    qsort(times, count, sizeof *times, compare_numbers);
+    return (times[(count - 1) / 2] + times[count / 2]) / 2;
+}
+
+static double rounded(double value, int decimals) {
+    return round(value * pow(10, decimals)) / pow(10, decimals);
+}
+
+static void report(const coh_model *model, const arguments *args, stopwatch *watch) {
+    const double first_step = watch->ends[0] - process_start();
+    const double step = median_call_seconds(watch) / (double)args->steps_per_execution;
+    struct rusage usage = {0};
+    getrusage(RUSAGE_SELF, &usage);
+
+    json_line line = {.stream = stdout};
+    json_line_text(&line, "peer", "cohort");
+    json_line_text(&line, "version", coh_version());
+    json_line_text(&line, "model", args->model);
+    json_line_text(&line, "precision", args->precision ? args->precision : "f32");
+    json_line_integer(&line, "batch", model_batch_size(args));
+    json_line_integer(&line, "threads", coh_threads());
+    json_line_integer(&line, "steps_per_execution", args->steps_per_execution);
+    json_line_number(&line, "median_step_ms", rounded(1e3 * step, 4));
+    json_line_number(&line, "first_step_s", rounded(first_step, 2));
+    json_line_integer(&line, "peak_rss_mb", (usage.ru_maxrss + 512) / 1024);
+    json_line_number(&line, "loss", rounded(coh_logs_get(coh_history(model, -1), "loss"), 4));
+    json_line_integer(&line, "replicas", coh_strategy_replicas(coh_current_strategy()));
+    json_line_text(&line, "instruction_set", coh_instruction_set());
+    json_line_end(&line);
+}
+
+static coh_dataset *make_batches(const coh_model *model, const arguments *args, int64_t steps) {
+    const int64_t batch = model_batch_size(args);
+    if (!built_in_find(args->model))
+        return coh_batch(random_data(model, FILE_BATCHES * batch, 1), batch);
+    const int64_t most = batch < BUILT_IN_ROWS ? BUILT_IN_ROWS / batch : 1;
+    /* After the model's rescaling, these too lie between -0.5 and 0.5. */
+    const int64_t rows = (steps < most ? steps : most) * batch;
+    return coh_batch(random_data(model, rows, BUILT_IN_PIXEL_RANGE), batch);
+}
+
+coh_status run_bench(const arguments *args) {
+    if (args->steps_per_execution > args->steps)
+        exit_usage("--steps must be at least --steps-per-execution");
+    coh_model *model = model_open(args);
+    if (!model)
+        return coh_error_status();
+    if (!model_has_loss(model))
+        TRY(model_compile_as_classifier(model, NULL));
+    TRY(model_apply_flags(model, args));
+
+    const int64_t calls = WARMUP_CALLS + args->steps / args->steps_per_execution;
+    const int64_t steps = calls * args->steps_per_execution;
+    coh_dataset *batches = coh_repeat(make_batches(model, args, steps));
+    stopwatch watch = {.ends = calloc((size_t)calls, sizeof(double)), .capacity = calls};
+    if (!watch.ends)
+        return coh_fail(COH_ERROR_MEMORY, "not enough memory to time so many steps");
+    coh_callback *timer = coh_callback(.on_train_batch_end = record_call, .user = &watch);
+    const coh_status status =
+        coh_fit(model, batches, .steps_per_epoch = steps, .callbacks = COH_CALLBACKS(timer));
+    if (status == COH_OK)
+        report(model, args, &watch);
+    free(watch.ends);
+    return status;
+}

@@ -1,0 +1,51 @@
+#include "help.h"
+
+#include "built_in.h"
+
+enum { HELP_COLUMN = 27 };
+
+static void describe_models(FILE *stream) {
+    fputs("MODEL is a .keras file, an architecture from Keras's to_json(), or built in:\n ",
+          stream);
+    for (int i = 0; built_in_name_at(i); i++)
+        fprintf(stream, "%s %s", i ? "," : "", built_in_name_at(i));
+    fputc('\n', stream);
+}
+
+static void describe_data(FILE *stream) {
+    fputs("DATA is a folder of IDX files, such as MNIST's, an IDX or .npy file, or an .npz\n"
+          "  with x (or an array for each input's name), y and perhaps sample_weight\n",
+          stream);
+}
+
+void help_overview(FILE *stream) {
+    fputs("Train neural networks, with the same result on any number of threads.\n\n"
+          "Usage: cohort COMMAND [ARGUMENTS]\n"
+          "       cohort COMMAND --help\n"
+          "       cohort --version\n\n"
+          "Commands:\n",
+          stream);
+    for (const command *each = commands; each->name; each++)
+        if (each->run)
+            fprintf(stream, "  %-10s%s\n", each->name, each->purpose);
+    fputc('\n', stream);
+    describe_models(stream);
+    describe_data(stream);
+    fprintf(stream, "\nExample:\n  cohort %s %s\n", commands[0].name, commands[0].example);
+}
+
+void help_command(const command *subject) {
+    printf("%s.\n\nUsage: cohort %s %s [FLAGS]\n\n", subject->purpose, subject->name,
+           subject->synopsis);
+    describe_models(stdout);
+    if (subject->id & (TRAIN | EVALUATE | PREDICT))
+        describe_data(stdout);
+    puts("\nFlags:");
+    for (const flag *each = flags; each->name; each++) {
+        if (!(each->commands & subject->id) || each->kind == FLAG_UNAVAILABLE)
+            continue;
+        const int width = printf("  %s %s", each->name, each->value_name ? each->value_name : "");
+        printf("%*s%s\n", HELP_COLUMN - width, "", each->help);
+    }
+    printf("\nExample:\n  cohort %s %s\n", subject->name, subject->example);
+}

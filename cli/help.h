@@ -1,0 +1,12 @@
+/* The answers to --help. */
+#ifndef COHORT_CLI_HELP_H
+#define COHORT_CLI_HELP_H
+
+#include "arguments.h"
+
+#include <stdio.h>
+
+void help_overview(FILE *stream);
+void help_command(const command *subject);
+
+#endif

@@ -1,0 +1,30 @@
+/* What the command says on standard error, and how it ends. */
+#ifndef COHORT_CLI_MESSAGES_H
+#define COHORT_CLI_MESSAGES_H
+
+#include "names.h"
+
+#define TRY(call)                         \
+    do {                                  \
+        const coh_status tried_ = (call); \
+        if (tried_ != COH_OK)             \
+            return tried_;                \
+    } while (0)
+
+void warn_user(const char *format, ...) COH_PRINTF(1, 2);
+
+/* Ends the command: with 0 if all went well and all results were written, else with the pending
+ * error's message and 1. */
+_Noreturn void exit_with(coh_status status);
+/* For what the command line may ask for, but this version cannot do. Exits with 1. */
+_Noreturn void exit_unavailable(const char *what, const char *value);
+
+/* Wrong usage exits with 2. */
+_Noreturn void exit_usage(const char *format, ...) COH_PRINTF(1, 2);
+/* Suggests the nearest name, or else lists them all. `kind` is a noun such as "optimizer". */
+_Noreturn void exit_unknown(const char *kind, const char *word, name_list names);
+
+/* Makes usage errors point to this command's help. */
+void messages_set_command(const char *name);
+
+#endif

@@ -1,0 +1,82 @@
+#include "model.h"
+
+#include "built_in.h"
+#include "messages.h"
+
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { DEFAULT_BATCH_SIZE = 32 };
+
+static void check_metric_names(const char *list) {
+    for (list += strspn(list, ", "); *list; list += strspn(list, ", ")) {
+        const size_t length = strcspn(list, ", ");
+        char name[128];
+        snprintf(name, sizeof name, "%.*s", (int)length, list);
+        if (!coh_metric_named(name))
+            exit_unknown("metric", name, coh_metric_name_at);
+        list += length;
+    }
+}
+
+void model_check_names(const arguments *args) {
+    const bool is_path = strpbrk(args->model, "./") || access(args->model, F_OK) == 0;
+    if (!is_path && !built_in_find(args->model))
+        exit_unknown("model", args->model, built_in_name_at);
+    if (args->optimizer && !coh_optimizer_named(args->optimizer))
+        exit_unknown("optimizer", args->optimizer, coh_optimizer_name_at);
+    if (args->loss && !coh_loss_named(args->loss))
+        exit_unknown("loss", args->loss, coh_loss_name_at);
+    if (args->metrics)
+        check_metric_names(args->metrics);
+}
+
+coh_model *model_open(const arguments *args) {
+    const built_in *known = built_in_find(args->model);
+    if (!known)
+        return coh_model_load(args->model);
+    coh_model *model = known->make(known->name);
+    return model_compile_as_classifier(model, "accuracy") == COH_OK ? model : NULL;
+}
+
+int64_t model_batch_size(const arguments *args) {
+    const built_in *known = built_in_find(args->model);
+    if (args->batch_size)
+        return args->batch_size;
+    return known ? known->batch_size : DEFAULT_BATCH_SIZE;
+}
+
+bool model_has_loss(const coh_model *model) {
+    for (int i = 0; i < coh_model_output_count(model); i++) {
+        if (coh_model_loss(model, i) || coh_error_status() != COH_OK) {
+            coh_error_clear();
+            return true;
+        }
+    }
+    return false;
+}
+
+coh_status model_compile_as_classifier(coh_model *model, const char *metrics) {
+    return coh_compile(model, .optimizer = coh_adam(),
+                       .loss = coh_sparse_categorical_crossentropy(.from_logits = true),
+                       .metrics = metrics);
+}
+
+coh_status model_apply_flags(coh_model *model, const arguments *args) {
+    if (!args->loss && !model_has_loss(model))
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "%s was saved without a loss; name one, as in "
+                        "--loss sparse_categorical_crossentropy --from-logits",
+                        args->model);
+    TRY(coh_recompile(
+        model, .optimizer = args->optimizer ? coh_optimizer_named(args->optimizer) : NULL,
+        .loss = args->loss ? coh_loss_named(args->loss) : NULL, .from_logits = args->from_logits,
+        .metrics = args->metrics, .steps_per_execution = args->steps_per_execution));
+    if (!isnan(args->learning_rate))
+        TRY(coh_optimizer_set_learning_rate(coh_model_optimizer(model), args->learning_rate));
+    const char *warning = coh_compile_warning(model);
+    if (warning)
+        warn_user("%s", warning);
+    return coh_error_status();
+}

@@ -1,0 +1,41 @@
+#include "outputs.h"
+
+#include "built_in.h"
+#include "messages.h"
+
+#include <string.h>
+#include <sys/stat.h>
+
+bool output_ends_with(const char *path, const char *suffix) {
+    const char *dot = strrchr(path, '.');
+    return dot && strcmp(dot, suffix) == 0;
+}
+
+static bool same_file(const char *a, const char *b) {
+    struct stat first, second;
+    if (stat(a, &first) != 0 || stat(b, &second) != 0)
+        return strcmp(a, b) == 0;
+    return first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+static void protect(const char *path, const char *what, const char *output) {
+    if (path && same_file(path, output))
+        exit_usage("writing %s would overwrite %s", output, what);
+}
+
+static coh_status check(const arguments *args, const char *output, bool may_replace_model) {
+    if (!output)
+        return COH_OK;
+    protect(args->data, "the data", output);
+    protect(args->validation_data, "the validation data", output);
+    if (!may_replace_model && !built_in_find(args->model))
+        protect(args->model, "the model", output);
+    return coh_check_writable(output);
+}
+
+coh_status outputs_check(const arguments *args) {
+    if (args->history)
+        protect(args->output, "the trained model", args->history);
+    TRY(check(args, args->output, args->command->id == TRAIN));
+    return check(args, args->history, false);
+}

@@ -1,0 +1,42 @@
+#include "commands.h"
+#include "data.h"
+#include "messages.h"
+#include "model.h"
+#include "outputs.h"
+
+static coh_status save(const char *path, const coh_model *model, const coh_tensor *predictions) {
+    const int count = coh_model_output_count(model);
+    const char *names[COH_MAX_COLUMNS] = {0};
+    for (int i = 0; i < count; i++)
+        names[i] = coh_model_output_name(model, i);
+    if (output_ends_with(path, ".npz"))
+        return coh_save_npz(path, names, predictions, count);
+    if (output_ends_with(path, ".csv"))
+        return coh_save_csv(path, count > 1 ? names : NULL, predictions, count);
+    return coh_save_npy(path, predictions[0]);
+}
+
+coh_status run_predict(const arguments *args) {
+    const char *path = args->output;
+    const bool holds_one_array = output_ends_with(path, ".npy");
+    if (!holds_one_array && !output_ends_with(path, ".npz") && !output_ends_with(path, ".csv"))
+        exit_usage("--output must end in .npy, .npz or .csv, not '%s'", path);
+    TRY(outputs_check(args));
+    coh_model *model = model_open(args);
+    if (!model)
+        return coh_error_status();
+    const int outputs = coh_model_output_count(model);
+    if (outputs > COH_MAX_COLUMNS)
+        return coh_fail(COH_ERROR_UNSUPPORTED, "the model has over %d outputs", COH_MAX_COLUMNS);
+    if (outputs > 1 && holds_one_array)
+        exit_usage("%s has %d outputs, and a .npy holds one; write an .npz or a .csv", args->model,
+                   outputs);
+
+    coh_tensor predictions[COH_MAX_COLUMNS];
+    TRY(coh_predict_outputs(model, data_for_one_pass(model, args), predictions,
+                            .verbose = !args->quiet));
+    TRY(save(path, model, predictions));
+    if (!args->quiet)
+        fprintf(stderr, "Saved %s\n", path);
+    return COH_OK;
+}

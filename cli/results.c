@@ -1,0 +1,65 @@
+#include "results.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+void results_print(const coh_logs *logs) {
+    int width = 0;
+    for (int i = 0; i < coh_logs_count(logs); i++) {
+        const int length = (int)strlen(coh_logs_name(logs, i));
+        width = length > width ? length : width;
+    }
+    for (int i = 0; i < coh_logs_count(logs); i++)
+        printf("%-*s  %.6g\n", width, coh_logs_name(logs, i), coh_logs_value(logs, i));
+}
+
+static void write_string(FILE *stream, const char *text) {
+    fputc('"', stream);
+    for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++) {
+        if (*byte < ' ')
+            fprintf(stream, "\\u%04x", *byte);
+        else
+            fprintf(stream, *byte == '"' || *byte == '\\' ? "\\%c" : "%c", *byte);
+    }
+    fputc('"', stream);
+}
+
+static void begin_field(json_line *line, const char *name) {
+    fputs(line->fields++ ? ", " : "{", line->stream);
+    write_string(line->stream, name);
+    fputs(": ", line->stream);
+}
+
+void json_line_text(json_line *line, const char *name, const char *text) {
+    begin_field(line, name);
+    write_string(line->stream, text);
+}
+
+void json_line_integer(json_line *line, const char *name, int64_t value) {
+    begin_field(line, name);
+    fprintf(line->stream, "%" PRId64, value);
+}
+
+void json_line_number(json_line *line, const char *name, double value) {
+    char text[32] = "null";
+    for (int digits = DBL_DIG; isfinite(value) && digits <= DBL_DECIMAL_DIG; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, value);
+        if (strtod(text, NULL) == value)
+            break;
+    }
+    begin_field(line, name);
+    /* With a point, a whole number still reads back as a float. */
+    fprintf(line->stream, strpbrk(text, ".en") ? "%s" : "%s.0", text);
+}
+
+void json_line_logs(json_line *line, const coh_logs *logs) {
+    for (int i = 0; i < coh_logs_count(logs); i++)
+        json_line_number(line, coh_logs_name(logs, i), coh_logs_value(logs, i));
+}
+
+void json_line_end(json_line *line) {
+    fputs(line->fields ? "}\n" : "{}\n", line->stream);
+}

@@ -1,0 +1,116 @@
+/* Every command and flag. Parsing, help and suggestions all come from these rows. */
+#include "arguments.h"
+#include "commands.h"
+
+#include <cohort/strategy.h>
+
+const command commands[] = {
+    {"train", run_train, TRAIN, "MODEL --data DATA", "Train a model",
+     "small-cnn --data mnist/ --epochs 5 --output trained.keras"},
+    {"evaluate", run_evaluate, EVALUATE, "MODEL --data DATA", "Measure a model's loss and metrics",
+     "trained.keras --data test.npz --json"},
+    {"predict", run_predict, PREDICT, "MODEL --data DATA --output FILE",
+     "Write a model's predictions", "trained.keras --data images.npy --output scores.npy"},
+    {"summary", run_summary, SUMMARY, "MODEL", "List a model's layers, shapes and parameters",
+     "guide-cnn"},
+    {"bench", run_bench, BENCH, "--model MODEL --steps N", "Time training steps on random data",
+     "--model mlp --steps 1000"},
+    {.name = "devices"},
+    {.name = "selfcheck"},
+    {.name = "data"},
+    {0},
+};
+
+static const char *device_at(int index) {
+    static const char *const names[] = {"cpu", "xla-cpu", "gpu", "tpu", NULL};
+    return names[index];
+}
+
+static const char *strategy_at(int index) {
+    static const char *const names[] = {
+        "default",          "one-device", "mirrored", "multi-worker-mirrored",
+        "parameter-server", "tpu",        NULL};
+    return names[index];
+}
+
+static const char *precision_at(int index) {
+    static const char *const names[] = {"f32", "bf16", NULL};
+    return names[index];
+}
+
+static const char *split_at(int index) {
+    static const char *const names[] = {"train", "validation", "test", NULL};
+    return names[index];
+}
+
+enum {
+    READS_DATA = TRAIN | EVALUATE | PREDICT,
+    UPDATES = TRAIN | BENCH,
+    SCORES = TRAIN | EVALUATE | BENCH,
+    ALL = TRAIN | EVALUATE | PREDICT | SUMMARY | BENCH,
+};
+
+#define FIELD(name) offsetof(arguments, name)
+#define COUNT_UP_TO(limit) .least = 1, .most = (limit)
+#define COUNT COUNT_UP_TO(INT32_MAX)
+
+const flag flags[] = {
+    {"--model", FLAG_TEXT, BENCH, FIELD(model), "MODEL", .help = "the model to time"},
+    {"--steps", FLAG_INTEGER, BENCH, FIELD(steps), "N", "steps to time, after two warm-up calls",
+     .required_by = BENCH, COUNT},
+    {"--data", FLAG_TEXT, READS_DATA, FIELD(data), "DATA", "the rows to read",
+     .required_by = READS_DATA},
+    {"--split", FLAG_CHOICE, EVALUATE | PREDICT, FIELD(split), "NAME",
+     "train, validation or test (default: the held-out split, if any)", .choices = split_at},
+    {"--validation-data", FLAG_TEXT, TRAIN, FIELD(validation_data), "DATA",
+     .help = "rows to score after each epoch (default: DATA's held-out split)"},
+    {"--rescale", FLAG_NUMBER, READS_DATA, FIELD(rescale), "X",
+     .help = "multiply the inputs by a number or fraction, such as 1/255"},
+    {"--batch-size", FLAG_INTEGER, READS_DATA | BENCH, FIELD(batch_size), "B",
+     "rows in a step, over all replicas (default: 32, or a built-in's own)", COUNT},
+    {"--epochs", FLAG_INTEGER, TRAIN, FIELD(epochs), "N", "passes over the data (default: 1)",
+     COUNT},
+    {"--steps-per-epoch", FLAG_INTEGER, TRAIN, FIELD(steps_per_epoch), "N",
+     "make an epoch N steps long; the data starts again when it ends", COUNT},
+    {"--validation-steps", FLAG_INTEGER, TRAIN, FIELD(validation_steps), "N",
+     "validate on the first N batches only", COUNT},
+    {"--steps-per-execution", FLAG_INTEGER, UPDATES, FIELD(steps_per_execution), "K",
+     "steps between looks at the progress (default: 1)", COUNT},
+    {"--no-shuffle", FLAG_SWITCH, TRAIN, FIELD(no_shuffle), .help = "keep the rows in their order"},
+
+    {"--optimizer", FLAG_TEXT, UPDATES, FIELD(optimizer), "NAME",
+     .help = "replace the optimizer and its state, such as adam or sgd"},
+    {"--learning-rate", FLAG_NUMBER, UPDATES, FIELD(learning_rate), "X",
+     .help = "replace the learning rate or its schedule"},
+    {"--loss", FLAG_TEXT, SCORES, FIELD(loss), "NAME",
+     .help = "replace the loss, such as mse or binary_crossentropy"},
+    {"--from-logits", FLAG_SWITCH, SCORES, FIELD(from_logits),
+     .help = "the cross-entropy gets logits, not probabilities"},
+    {"--metrics", FLAG_TEXT, SCORES, FIELD(metrics), "A,B",
+     .help = "replace the metrics, such as accuracy,auc"},
+
+    {"--output", FLAG_TEXT, TRAIN, FIELD(output), "FILE.keras", .help = "save the trained model"},
+    {"--output", FLAG_TEXT, PREDICT, FIELD(output), "FILE",
+     "a .npy, a .csv, or an .npz with an array for each output", .required_by = PREDICT},
+    {"--history", FLAG_TEXT, TRAIN, FIELD(history), "FILE.jsonl",
+     .help = "write a line of JSON as each epoch ends"},
+    {"--json", FLAG_SWITCH, EVALUATE, FIELD(json), .help = "print the results as one JSON object"},
+    {"--quiet", FLAG_SWITCH, READS_DATA, FIELD(quiet), .help = "show no progress"},
+
+    {"--seed", FLAG_INTEGER, ALL, FIELD(seed), "S",
+     "decides new weights, shuffling and dropout (default: 0)", .most = INT64_MAX},
+    {"--replicas", FLAG_INTEGER, ALL, FIELD(replicas), "N",
+     "logical replicas that share each batch (default: 1)", COUNT_UP_TO(COH_MAX_REPLICAS)},
+    {"--threads", FLAG_INTEGER, ALL, FIELD(threads), "T",
+     "threads to use, which changes no result (default: all cores)", COUNT_UP_TO(1024)},
+    {"--strategy", FLAG_CHOICE, ALL, FIELD(strategy), "NAME",
+     "mirrored (the default), or one-device", .choices = strategy_at},
+    {"--device", FLAG_CHOICE, ALL, FIELD(device), "NAME", "cpu", .choices = device_at},
+    {"--precision", FLAG_CHOICE, ALL, FIELD(precision), "NAME", "f32", .choices = precision_at},
+
+    {"--label", FLAG_UNAVAILABLE, .commands = READS_DATA},
+    {"--checkpoint-dir", FLAG_UNAVAILABLE, .commands = TRAIN},
+    {"--checkpoint-every", FLAG_UNAVAILABLE, .commands = TRAIN},
+    {"--log-dir", FLAG_UNAVAILABLE, .commands = TRAIN},
+    {0},
+};

@@ -1,0 +1,106 @@
+#include "built_in.h"
+#include "commands.h"
+#include "data.h"
+#include "messages.h"
+#include "model.h"
+#include "outputs.h"
+#include "results.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+typedef struct history_file {
+    const char *path;
+    FILE *stream; /* opened by the first line, so an old file outlives a run that fails early */
+    int error;    /* of the first write that failed */
+} history_file;
+
+/* A history that cannot be written is no reason to lose the model, so training goes on. */
+static coh_status write_history(coh_run *run, void *user) {
+    history_file *history = user;
+    const coh_logs *logs = coh_run_logs(run);
+    if (!logs || !history->path || history->error)
+        return coh_error_status();
+    if (!history->stream)
+        history->stream = fopen(history->path, "we");
+    if (history->stream) {
+        json_line line = {.stream = history->stream};
+        json_line_integer(&line, "epoch", coh_run_epoch(run) + 1);
+        json_line_integer(&line, "step", coh_run_global_step(run));
+        json_line_logs(&line, logs);
+        json_line_end(&line);
+    }
+    if (!history->stream || fflush(history->stream) != 0)
+        history->error = errno;
+    return COH_OK;
+}
+
+static coh_status load_validation(const coh_model *model, const arguments *args,
+                                  coh_dataset **batches) {
+    const char *path = args->validation_data ? args->validation_data : args->data;
+    const char *split = data_held_out_split(path);
+    if (split || args->validation_data)
+        *batches = data_batches(coh_load(path, split), model, args);
+    else if (args->validation_steps)
+        exit_usage("--validation-steps needs --validation-data, since %s holds no rows out", path);
+    return coh_error_status();
+}
+
+static void announce(const coh_model *model, const coh_dataset *rows, const arguments *args) {
+    const int replicas = coh_strategy_replicas(coh_current_strategy()), threads = coh_threads();
+    fprintf(stderr,
+            "Training %s (%" PRId64 " parameters) on %" PRId64 " rows in batches of %" PRId64
+            ": %d replica%s, %d thread%s\n",
+            args->model, coh_model_parameter_count(model), coh_dataset_cardinality(rows),
+            model_batch_size(args), replicas, replicas == 1 ? "" : "s", threads,
+            threads == 1 ? "" : "s");
+}
+
+static coh_status fit(coh_model *model, const arguments *args, history_file *history) {
+    coh_dataset *rows = coh_load(args->data, "train");
+    coh_dataset *batches =
+        data_batches(args->no_shuffle ? rows : coh_shuffle(rows, COH_SHUFFLE_ALL), model, args);
+    if (!batches)
+        return coh_error_status();
+    coh_dataset *validation = NULL;
+    TRY(load_validation(model, args, &validation));
+
+    if (!args->output)
+        warn_user("the trained model will not be saved; add --output FILE.keras to keep it");
+    if (!isnan(args->rescale) && built_in_find(args->model))
+        warn_user("%s divides its input by 255 itself, on top of --rescale", args->model);
+    if (!args->quiet)
+        announce(model, rows, args);
+    coh_callback *recorder = coh_callback(.on_epoch_end = write_history, .user = history);
+    return coh_fit(model, batches, .epochs = args->epochs, .steps_per_epoch = args->steps_per_epoch,
+                   .validation_data = validation, .validation_steps = args->validation_steps,
+                   .callbacks = COH_CALLBACKS(recorder), .verbose = !args->quiet);
+}
+
+coh_status run_train(const arguments *args) {
+    if (args->output && !output_ends_with(args->output, ".keras"))
+        exit_usage("--output must end in .keras for Keras to open it, not '%s'", args->output);
+    TRY(outputs_check(args));
+    coh_model *model = model_open(args);
+    if (!model)
+        return coh_error_status();
+    TRY(model_apply_flags(model, args));
+
+    history_file history = {.path = args->history};
+    const coh_status status = fit(model, args, &history);
+    if (history.stream && fclose(history.stream) != 0 && !history.error)
+        history.error = errno;
+    TRY(status);
+
+    if (args->output) {
+        TRY(coh_model_save(model, args->output));
+        if (!args->quiet)
+            fprintf(stderr, "Saved %s\n", args->output);
+    }
+    results_print(coh_history(model, -1));
+    if (history.error)
+        return coh_fail(COH_ERROR_IO, "cannot write %s: %s", history.path, strerror(history.error));
+    return COH_OK;
+}
