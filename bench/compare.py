@@ -1,0 +1,171 @@
+#!/usr/bin/env python3
+"""Compare the training step of cohort with those of Keras, PyTorch and JAX on this machine.
+
+The programs take turns on the same CPUs, so a slow spell of the machine hits them alike. Every
+figure is the median over the rounds.
+
+    scripts/build
+    bench/compare.py --install        # once: gives each peer an environment; several gigabytes
+    bench/compare.py guide-cnn mlp
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import venv
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PEER_PACKAGES = {
+    "keras": ["keras", "tensorflow-cpu" if os.uname().machine == "x86_64" else "tensorflow"],
+    "torch": ["keras", "torch"],
+    "jax": ["keras", "jax", "optax"],
+}
+# Enough steps for a few seconds of timing.
+BUILT_IN_STEPS = {"guide-cnn": 5, "small-cnn": 100, "mlp": 3000}
+FILE_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Measurement:
+    step_ms: float
+    memory_mb: float
+    first_step_s: float
+
+
+def measure(command: list[str]) -> Measurement:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} exited with {done.returncode}:\n{done.stderr[-2000:]}")
+    fields = json.loads(done.stdout.splitlines()[-1])
+    return Measurement(fields["median_step_ms"], fields["peak_rss_mb"], fields["first_step_s"])
+
+
+def median(runs: list[Measurement]) -> Measurement:
+    return Measurement(
+        statistics.median(run.step_ms for run in runs),
+        statistics.median(run.memory_mb for run in runs),
+        statistics.median(run.first_step_s for run in runs),
+    )
+
+
+def interpreter(args: argparse.Namespace, peer: str) -> Path:
+    return Path(getattr(args, f"{peer}_python") or args.environments / peer / "bin" / "python")
+
+
+def commands(args: argparse.Namespace, model: str) -> dict[str, list[str]]:
+    steps = args.steps or BUILT_IN_STEPS.get(model, FILE_STEPS)
+    job = ["--model", model, "--steps", str(steps), "--threads", str(args.threads)]
+    if model not in BUILT_IN_STEPS:
+        job += ["--batch-size", str(args.batch_size)]
+    programs = {"cohort": [str(args.cohort), "bench", "--replicas", str(args.replicas)]}
+    for peer in args.peers:
+        programs[peer] = [str(interpreter(args, peer)), str(args.peer_script), "--peer", peer]
+    return {name: program + job for name, program in programs.items()}
+
+
+def take_turns(programs: dict[str, list[str]], rounds: int) -> dict[str, list[Measurement]]:
+    runs: dict[str, list[Measurement]] = {name: [] for name in programs}
+    for number in range(1, rounds + 1):
+        for name, command in programs.items():
+            runs[name].append(measure(command))
+            print(f"round {number}: {name} {runs[name][-1].step_ms:.4g} ms", file=sys.stderr)
+    return runs
+
+
+def report(runs: dict[str, list[Measurement]]) -> None:
+    medians = {name: median(each) for name, each in runs.items()}
+    print(f"  {'':8}{'step ms':>10}{'range':>22}{'peak MB':>10}{'first step s':>14}")
+    for name, middle in medians.items():
+        times = [run.step_ms for run in runs[name]]
+        spread = f"{min(times):.4g} to {max(times):.4g}"
+        print(
+            f"  {name:8}{middle.step_ms:10.4g}{spread:>22}"
+            f"{middle.memory_mb:10.0f}{middle.first_step_s:14.2f}"
+        )
+    ours = medians.pop("cohort")
+    fastest = min(medians, key=lambda name: medians[name].step_ms)
+    leanest = min(medians, key=lambda name: medians[name].memory_mb)
+    speed = medians[fastest].step_ms / ours.step_ms
+    memory = ours.memory_mb / medians[leanest].memory_mb
+    print(f"  speed:  {speed:.2f} times that of the fastest peer, {fastest}")
+    print(f"  memory: {memory:.2f} of that of the leanest peer, {leanest}\n", flush=True)
+
+
+def install(args: argparse.Namespace) -> None:
+    for peer in args.peers:
+        folder = args.environments / peer
+        print(f"Installing {' '.join(PEER_PACKAGES[peer])} in {folder}", file=sys.stderr)
+        venv.create(folder, with_pip=True)
+        pip = [str(folder / "bin" / "pip"), "install", "--quiet", "--upgrade"]
+        if subprocess.run(pip + PEER_PACKAGES[peer], check=False).returncode:
+            sys.exit(f"could not install {peer}")
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    reference = os.environ.get("COHORT_REFERENCE_DIR")
+    script = Path(reference, "peers", "peer_bench.py") if reference else HERE / "peer.py"
+
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("models", nargs="*", help="built-in models (default: all) or files from to_json()")
+    add("--peers", type=lambda text: text.split(","), default=list(PEER_PACKAGES), metavar="A,B")
+    add("--rounds", type=positive, default=3, help="turns of each program (default: 3)")
+    add("--steps", type=positive, help="timed steps in a turn (default: by model)")
+    add("--threads", type=positive, default=len(os.sched_getaffinity(0)), help="default: all CPUs")
+    add("--replicas", type=positive, default=1, help="for cohort (default: 1)")
+    add("--batch-size", type=positive, default=64, help="for a file (default: 64)")
+    add("--cohort", type=Path, default=HERE.parent / "build" / "cohort", metavar="PATH")
+    add("--peer-script", type=Path, default=script, metavar="PATH", help="default: %(default)s")
+    add("--install", action="store_true", help="install the peers' current releases, and stop")
+    add(
+        "--environments",
+        type=Path,
+        default=cache / "cohort" / "peers",
+        metavar="DIR",
+        help="holds an environment named after each peer (default: %(default)s)",
+    )
+    for peer in PEER_PACKAGES:
+        add(f"--{peer}-python", metavar="PATH", help=f"another interpreter for {peer}")
+    return parser
+
+
+def main() -> None:
+    parser = make_parser()
+    args = parser.parse_args()
+    cpus = sorted(os.sched_getaffinity(0))
+    if not set(args.peers) <= set(PEER_PACKAGES):
+        parser.error(f"the peers are {', '.join(PEER_PACKAGES)}")
+    if args.threads > len(cpus):
+        parser.error(f"--threads is more than the {len(cpus)} CPUs at hand")
+    if args.install:
+        install(args)
+        return
+    if not args.cohort.is_file():
+        parser.error(f"{args.cohort} is missing; run scripts/build")
+    for peer in args.peers:
+        if not interpreter(args, peer).is_file():
+            parser.error(f"{interpreter(args, peer)} is missing; use --install or --{peer}-python")
+
+    os.sched_setaffinity(0, cpus[: args.threads])
+    for model in args.models or BUILT_IN_STEPS:
+        runs = take_turns(commands(args, model), args.rounds)
+        print(f"{model}: float32, threads {args.threads}, rounds {args.rounds}")
+        report(runs)
+
+
+if __name__ == "__main__":
+    main()
