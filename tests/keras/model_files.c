@@ -12,6 +12,7 @@
 enum { MAX_PORTS = 64 };
 
 static coh_model *build_chain(void) {
+    coh_layer *twice = coh_dense(5, COH_SELU);
     coh_model *model = coh_sequential(
         coh_input(9, 8, 2, .dtype = COH_UINT8), coh_rescaling(1.0 / 128, -1),
         coh_conv2d(4, {3, 2}, .strides = 2, .padding = COH_SAME, .groups = 2,
@@ -19,7 +20,7 @@ static coh_model *build_chain(void) {
         coh_max_pooling2d(2, .strides = 1), coh_flatten(), coh_dropout(0, .seed = 5),
         coh_dense(5, COH_TANH, .kernel_regularizer = {0.01, 0.02}, .activity_regularizer.l2 = 0.1,
                   .bias_initializer = {COH_RANDOM_NORMAL, .stddev = 0.3}),
-        coh_dense(3, .use_bias = false, .kernel_initializer = COH_ORTHOGONAL));
+        twice, twice, coh_dense(3, .use_bias = false, .kernel_initializer = COH_ORTHOGONAL));
     coh_compile(model, .optimizer = coh_adam(.learning_rate = 0.01),
                 .loss = coh_mean_squared_error());
     return model;

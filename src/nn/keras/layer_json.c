@@ -12,9 +12,18 @@
 
 void json_session_free(json_session *session) {
     refusals_free(&session->refused);
-    for (size_t i = 0; i < session->shared.count; i++)
+    for (size_t i = 0; i < session->shared.count; i++) {
+        coh_object_release(session->shared.items[i].layer);
         json_object_put(session->shared.items[i].written);
+    }
     memory_free(session->shared.items);
+}
+
+static coh_status remember(json_session *session, shared_layer shared) {
+    TRY(LIST_PUSH(session->shared, shared));
+    coh_object_keep(shared.layer);
+    json_object_get(shared.written);
+    return COH_OK;
 }
 
 static void map_policy(coh_layer *self, config *c) {
@@ -140,8 +149,7 @@ coh_layer *layer_from_json(json_session *session, json_object *json) {
         return NULL;
     if (!is_model)
         self->build_config = json_object_get(value_get(json, "build_config"));
-    if (id &&
-        LIST_PUSH(session->shared, (shared_layer){self, json_object_get_int64(id), NULL}) != COH_OK)
+    if (id && remember(session, (shared_layer){self, json_object_get_int64(id), NULL}) != COH_OK)
         return NULL;
     return self;
 }
@@ -171,10 +179,7 @@ static coh_status mark_if_shared(json_session *session, coh_layer *layer, json_o
             return value_put(written, SHARED_ID, json_object_new_int64(earlier->id));
         }
     }
-    const shared_layer first = {layer, (int64_t)session->shared.count + 1, written};
-    TRY(LIST_PUSH(session->shared, first));
-    json_object_get(written);
-    return COH_OK;
+    return remember(session, (shared_layer){layer, (int64_t)session->shared.count + 1, written});
 }
 
 static coh_status complete_envelope(json_session *session, coh_layer *layer, json_object *written) {

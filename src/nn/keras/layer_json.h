@@ -6,11 +6,11 @@
 
 #include <cohort/model.h>
 
-/* A layer that may come again in another model of the same file. */
+/* A layer that may come again in another model of the same file. The session retains it. */
 typedef struct shared_layer {
     coh_layer *layer;
     int64_t id;
-    json_object *written; /* retained */
+    json_object *written;
 } shared_layer;
 
 /* The reading or writing of one outermost model. Zero is a fresh one. */
