@@ -5,6 +5,7 @@
 #include <cohort/core.h>
 #include <cohort/dataset.h>
 #include <cohort/device.h>
+#include <cohort/distributed_dataset.h>
 #include <cohort/files.h>
 #include <cohort/function.h>
 #include <cohort/layer.h>
@@ -15,6 +16,7 @@
 #include <cohort/notice.h>
 #include <cohort/ops.h>
 #include <cohort/optimizer.h>
+#include <cohort/predictor.h>
 #include <cohort/random.h>
 #include <cohort/strategy.h>
 #include <cohort/tape.h>

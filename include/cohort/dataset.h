@@ -104,6 +104,9 @@ COH_API coh_dataset *coh_batch_with(coh_dataset *dataset, int64_t rows,
 /* At most the first `count` elements, and all but those. */
 COH_API coh_dataset *coh_take(coh_dataset *dataset, int64_t count);
 COH_API coh_dataset *coh_skip(coh_dataset *dataset, int64_t count);
+/* Every `count`th element, from the one at `index` on. The shards 0 to count - 1 hold each element
+ * once. */
+COH_API coh_dataset *coh_shard(coh_dataset *dataset, int64_t count, int64_t index);
 
 /* What a dataset holds. Strings live as long as it does. */
 
@@ -145,6 +148,8 @@ COH_API coh_iterator *coh_iterate_with(coh_dataset *dataset, const coh_iterate_o
 /* Sets one tensor for each column, which the current scope owns. After the last element it gives
  * COH_END, and goes on doing so. */
 COH_API coh_status coh_next(coh_iterator *iterator, coh_tensor *element);
+/* Goes back to the start, as a new iterator for this epoch would be. */
+COH_API coh_status coh_iterator_restart(coh_iterator *iterator, int64_t epoch);
 
 COH_END_DECLS
 
