@@ -77,7 +77,7 @@ COH_API int64_t coh_run_epoch(const coh_run *run);
 COH_API int64_t coh_run_epochs(const coh_run *run);
 /* The steps done in this epoch or validation pass, and how many it has: -1 while unknown. */
 COH_API int64_t coh_run_step(const coh_run *run);
-COH_API int64_t coh_run_steps(const coh_run *run);
+COH_API int64_t coh_run_step_count(const coh_run *run);
 /* The training steps done in this fit. */
 COH_API int64_t coh_run_global_step(const coh_run *run);
 /* The results so far, with those of validation once an epoch has ended. They are read only when

@@ -202,7 +202,7 @@ int64_t coh_run_step(const coh_run *run) {
     return seen(run)->step;
 }
 
-int64_t coh_run_steps(const coh_run *run) {
+int64_t coh_run_step_count(const coh_run *run) {
     return seen(run)->steps;
 }
 

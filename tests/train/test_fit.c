@@ -83,7 +83,7 @@ NOTING(note_begin, "begin", coh_run_epochs(run))
 NOTING(note_end, "end", coh_run_global_step(run))
 NOTING(note_epoch, "epoch", coh_run_epoch(run))
 NOTING(note_logs, "logs", coh_logs_count(coh_run_logs(run)))
-NOTING(note_test, "test", coh_run_steps(run))
+NOTING(note_test, "test", coh_run_step_count(run))
 NOTING(note_before, "<", coh_run_step(run))
 
 static coh_status note_after(coh_run *run, void *user) {
