@@ -26,7 +26,7 @@ typedef struct coh_crossentropy_options {
     int ignore_class; /* only for the sparse loss: a label that does not count */
 } coh_crossentropy_options;
 #define COH_NO_CLASS INT32_MIN
-#define COH_CROSSENTROPY_DEFAULTS .axis = -1, .ignore_class = COH_NO_CLASS
+#define COH_CROSSENTROPY_DEFAULTS .axis = (-1), .ignore_class = COH_NO_CLASS
 COH_API void coh_crossentropy_defaults(coh_crossentropy_options *options, size_t size);
 
 /* Targets are class numbers, and one that is no class is an error. */

@@ -53,7 +53,7 @@ typedef struct coh_precision_options {
     int top_k;        /* only a row's highest predictions count as positive; 0 for all */
     int class_id;     /* only this class counts */
 } coh_precision_options;
-#define COH_PRECISION_DEFAULTS .threshold = -1, .class_id = COH_NO_CLASS
+#define COH_PRECISION_DEFAULTS .threshold = (-1), .class_id = COH_NO_CLASS
 COH_API void coh_precision_defaults(coh_precision_options *options, size_t size);
 COH_API coh_metric *coh_precision_with(const coh_precision_options *options);
 COH_API coh_metric *coh_recall_with(const coh_precision_options *options);

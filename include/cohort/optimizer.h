@@ -39,7 +39,7 @@ typedef struct coh_cosine_decay_options {
     double warmup_target; /* the peak, reached after `warmup_steps`; negative for no warm-up */
     int64_t warmup_steps;
 } coh_cosine_decay_options;
-#define COH_COSINE_DECAY_DEFAULTS .warmup_target = -1
+#define COH_COSINE_DECAY_DEFAULTS .warmup_target = (-1)
 COH_API void coh_cosine_decay_defaults(coh_cosine_decay_options *options, size_t size);
 COH_API coh_schedule *coh_cosine_decay_with(double initial_rate, int64_t decay_steps,
                                             const coh_cosine_decay_options *options);
@@ -72,7 +72,8 @@ typedef struct coh_optimizer coh_optimizer;
 
 /* The options that all optimizers start with. Zero turns a feature off. A `schedule` takes the
  * place of `learning_rate`. One kind of clipping may be chosen, and it acts on the sum of the
- * replicas' gradients. With `use_ema`, fit ends by giving the weights their moving averages. */
+ * replicas' gradients. With `use_ema`, fit ends by giving the weights their moving averages.
+ * While an error is pending none is made, since it may be the schedule that failed. */
 #define COH_OPTIMIZER_FIELDS                     \
     size_t size;                                 \
     double learning_rate;                        \

@@ -55,7 +55,7 @@ typedef struct coh_compile_output_options {
     const char *metrics, *weighted_metrics;
     coh_metric_list metric_list, weighted_metric_list;
 } coh_compile_output_options;
-#define COH_COMPILE_OUTPUT_DEFAULTS .loss_weight = -1
+#define COH_COMPILE_OUTPUT_DEFAULTS .loss_weight = (-1)
 COH_API void coh_compile_output_defaults(coh_compile_output_options *options, size_t size);
 /* The same for the output of that name alone. */
 COH_API coh_status coh_compile_output_with(coh_model *model, const char *output,

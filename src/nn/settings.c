@@ -94,7 +94,9 @@ static json_object *numbers_to_json(const number_list *list) {
 /* Through a tensor, because Keras saves some of these lists as arrays. */
 static void numbers_from_json(config *c, const char *key, json_object *json, number_list *list) {
     const coh_scope scope = coh_scope_begin();
+    const error_mark mark = error_mark_now();
     const coh_tensor numbers = value_to_tensor(json, COH_FLOAT32);
+    error_add_context(mark, "%s: option %s", c->owner, key);
     const float *values = coh_data(numbers);
     if (values && coh_rank(numbers) > 1)
         config_reject(c, key, "a list of numbers");

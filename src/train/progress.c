@@ -127,14 +127,29 @@ static void append_bar(const progress *self, line *out, int width, double fracti
         append(out, "\033[0m");
 }
 
+static int count_before_validation(const coh_logs *logs, int results) {
+    int count = 0;
+    while (count < results && strncmp(coh_logs_name(logs, count), "val_", 4) != 0)
+        count++;
+    return count;
+}
+
+static int width_of_results(const coh_logs *logs, int first, int end) {
+    int width = 0;
+    for (int i = first; i < end; i++)
+        width += (int)describe_result(logs, i).length;
+    return width;
+}
+
 /* Draws over the last bar. The bar shrinks to make room for the results; those that still do not
- * fit are left out, or for the `last` bar of an epoch go on further lines. */
+ * fit are left out, or for the `last` bar of an epoch go on further lines. Validation's results
+ * stay together if they can. */
 static void draw(progress *self, const line *count, double fraction, const line *times,
                  const coh_logs *logs, bool last) {
     const int columns = usable_columns(), results = logs ? coh_logs_count(logs) : 0;
-    int used = (int)(count->length + times->length), wanted = used;
-    for (int i = 0; i < results; i++)
-        wanted += (int)describe_result(logs, i).length;
+    const int own = count_before_validation(logs, results);
+    int used = (int)(count->length + times->length);
+    const int wanted = used + width_of_results(logs, 0, own);
 
     line out = {0};
     append(&out, "\r%.*s", columns, count->text);
@@ -148,14 +163,14 @@ static void draw(progress *self, const line *count, double fraction, const line 
         append(&out, "%s", times->text);
     for (int i = 0; i < results; i++) {
         const line result = describe_result(logs, i);
-        used += (int)result.length;
-        if (used > columns && !last)
-            break;
-        if (used > columns) {
+        if (used + width_of_results(logs, i, i == own ? results : i + 1) > columns) {
+            if (!last)
+                break;
             append(&out, "\033[K\n");
             flush(&out);
-            used = (int)result.length;
+            used = 0;
         }
+        used += (int)result.length;
         append(&out, "%s", result.text);
     }
     append(&out, last ? "\033[K\n" : "\033[K");

@@ -78,7 +78,7 @@ TEST(a_log_gets_one_line_for_each_epoch) {
 TEST(a_terminal_gets_a_bar_with_the_time_left) {
     capture_terminal(120);
     assert_output_matches("\r2/4 ={10}\\.{10} [0-9]+s left, [0-9.]+m?s/step - loss: 0.5000");
-    assert_output_matches("Epoch 2/2.*\r4/4 =+ .*val_mean_absolute_error: 1.5000");
+    assert_output_matches("Epoch 2/2.*\r4/4 ={20} .*\n - val_loss: 3.5000 - val_mean_abs");
 }
 
 TEST(the_bar_fits_a_narrow_terminal) {
