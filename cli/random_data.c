@@ -59,6 +59,8 @@ coh_dataset *random_data(const coh_model *model, int64_t rows, double spread) {
         columns[i].role = i < inputs ? COH_ROLE_INPUT : COH_ROLE_TARGET;
         columns[i].values = i < inputs ? random_input(key, model, i, rows, spread)
                                        : random_target(key, model, i - inputs, rows);
+        if (!coh_is_valid(columns[i].values))
+            return NULL;
     }
     return coh_dataset_from_columns(columns, count);
 }
