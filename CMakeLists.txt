@@ -21,6 +21,7 @@ add_subdirectory(cli)
 
 if(COHORT_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()

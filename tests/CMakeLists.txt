@@ -18,3 +18,4 @@ foreach(program IN LISTS programs)
 endforeach()
 
 add_subdirectory(keras)
+add_subdirectory(cli)

@@ -1,0 +1,11 @@
+# Each NAME.c is built as examples/NAME, against the shared library as a user's program would be.
+file(GLOB examples CONFIGURE_DEPENDS *.c)
+add_custom_target(examples)
+foreach(example IN LISTS examples)
+  get_filename_component(name ${example} NAME_WE)
+  add_executable(example_${name} ${example})
+  target_link_libraries(example_${name} PRIVATE cohort::cohort)
+  set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})
+  cohort_strict(example_${name})
+  add_dependencies(examples example_${name})
+endforeach()

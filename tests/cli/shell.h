@@ -1,0 +1,34 @@
+/* Runs command lines as a user would, in a temporary folder and with the command on the PATH. */
+#ifndef COHORT_TESTS_CLI_SHELL_H
+#define COHORT_TESTS_CLI_SHELL_H
+
+#include "scratch.h"
+
+/* A group's setup, which scratch_leave undoes. The folder starts with made-up data:
+ *
+ *   mnist/     100 training and 30 test images in IDX files, each with a bar that gives its class
+ *   rows.npz   23 rows of 5 numbers, in 3 classes
+ *   net.keras  a compiled classifier for those rows, with dropout
+ *   net.json   its architecture alone */
+int shell_enter(void **state);
+
+/* What the latest command line wrote. */
+extern char *shell_out, *shell_err;
+
+/* Fails the test unless the line exits with `status`. */
+void shell_run(int status, const char *format, ...) COH_PRINTF(2, 3);
+
+/* The caller frees it. */
+char *read_whole(const char *path);
+
+void assert_contains(const char *text, const char *part);
+void assert_lacks(const char *text, const char *part);
+
+/* The line fails with this status, names the cause, and gives no results. */
+void assert_refused(int status, const char *line, const char *cause);
+
+/* A number from the JSON object on this line of the text, counting from 0. */
+double json_number(const char *text, int line, const char *name);
+int count_lines(const char *text);
+
+#endif
