@@ -19,3 +19,4 @@ endforeach()
 
 add_subdirectory(keras)
 add_subdirectory(cli)
+add_subdirectory(kernels)
