@@ -348,7 +348,7 @@ typedef struct filter_block {
     region next_input, next_gradient;
 } filter_block;
 
-enum { TASK_TILES = 12, TASK_CHANNELS = 8 };
+enum { MAX_SLICES = 16, TASK_TILES = 12, TASK_CHANNELS = 8 };
 
 static void block_to_points(void *context, int64_t index, int thread) {
     (void)thread;
@@ -436,7 +436,7 @@ size_t conv_winograd_filter_grad(const kernel_context *context, const conv_probl
     /* Blocks and slices decide bits, so they do not depend on the threads. */
     const bool small = rows * columns <= 64 * 64;
     j.blocks = blocks_over(&j.gradient, problem->images, small ? 128 : 144);
-    j.slice_blocks = small ? ceil_div(j.blocks.count, 16) : j.blocks.count;
+    j.slice_blocks = max64(ceil_div(j.blocks.count, small ? MAX_SLICES : 1), 1);
     j.slices = ceil_div(j.blocks.count, j.slice_blocks);
     j.block_threads = j.slices == 1 ? threads : 1;
     const int slice_threads = j.slices == 1 ? 1 : threads;
