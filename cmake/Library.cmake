@@ -23,6 +23,10 @@ endif()
 set(avx2_flags -mavx2 -mfma)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl
                  -mprefer-vector-width=512)
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  # On Arm, gcc's early scheduling moves loads up until the tile kernel's sums spill.
+  set(baseline_flags -fno-schedule-insns)
+endif()
 if(simd_sources)
   foreach(isa IN LISTS instruction_sets)
     cohort_objects(cohort_${isa} ${simd_sources})
