@@ -12,8 +12,8 @@ typedef struct arguments {
     const char *output, *history;
     const char *optimizer, *loss, *metrics;
     const char *device, *strategy, *precision;
-    int64_t epochs, steps_per_execution; /* 1 */
-    int64_t batch_size, steps, steps_per_epoch, validation_steps;
+    int64_t epochs; /* 1 */
+    int64_t batch_size, steps, steps_per_epoch, steps_per_execution, validation_steps;
     int64_t seed, replicas, threads;
     double learning_rate, rescale; /* NaN */
     bool no_shuffle, from_logits, json, quiet;

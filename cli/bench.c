@@ -98,7 +98,7 @@ static coh_dataset *make_batches(const coh_model *model, const arguments *args, 
     return coh_batch(random_data(model, rows, BUILT_IN_PIXEL_RANGE), batch);
 }
 
-coh_status run_bench(const arguments *args) {
+static coh_status bench(const arguments *args) {
     if (args->steps_per_execution > args->steps)
         exit_usage("--steps must be at least --steps-per-execution");
     coh_model *model = model_open(args);
@@ -121,4 +121,12 @@ coh_status run_bench(const arguments *args) {
         report(model, args, &watch);
     free(watch.ends);
     return status;
+}
+
+coh_status run_bench(const arguments *args) {
+    /* The count of calls must not depend on what a file was compiled with. */
+    arguments settings = *args;
+    if (!settings.steps_per_execution)
+        settings.steps_per_execution = 1;
+    return bench(&settings);
 }

@@ -75,7 +75,7 @@ const flag flags[] = {
     {"--validation-steps", FLAG_INTEGER, TRAIN, FIELD(validation_steps), "N",
      "validate on the first N batches only", COUNT},
     {"--steps-per-execution", FLAG_INTEGER, UPDATES, FIELD(steps_per_execution), "K",
-     "steps between looks at the progress (default: 1)", COUNT},
+     "steps in one call; it changes no result", COUNT},
     {"--no-shuffle", FLAG_SWITCH, TRAIN, FIELD(no_shuffle), .help = "keep the rows in their order"},
 
     {"--optimizer", FLAG_TEXT, UPDATES, FIELD(optimizer), "NAME",

@@ -51,6 +51,16 @@ static void the_history_holds_the_librarys_numbers_exactly(void **state) {
     free(history);
 }
 
+static void a_killed_run_leaves_whole_lines_of_history(void **state) {
+    (void)state;
+    shell_run(0, "cohort train mlp --data mnist --epochs 2000000000 --quiet --history live.jsonl & "
+                 "until [ -s live.jsonl ] || ! kill -0 $!; do sleep 0.01; done; "
+                 "kill -9 $!; wait; cat live.jsonl");
+    const int lines = count_lines(shell_out);
+    assert_true(json_number(shell_out, lines - 1, "epoch") == lines);
+    assert_int_equal(shell_out[strlen(shell_out) - 1], '\n');
+}
+
 static void threads_change_no_digit(void **state) {
     (void)state;
     static const char *const runs[] = {
@@ -173,6 +183,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_folder_gives_both_splits_and_the_model_learns),
         cmocka_unit_test(the_history_holds_the_librarys_numbers_exactly),
+        cmocka_unit_test(a_killed_run_leaves_whole_lines_of_history),
         cmocka_unit_test(threads_change_no_digit),
         cmocka_unit_test(replica_counts_agree_to_rounding),
         cmocka_unit_test(each_flag_changes_what_it_should),
