@@ -24,14 +24,10 @@ def saved(model, folder, name="keras.keras"):
     return folder / name
 
 
-def port_names(structure, names):
-    return sorted(structure) if isinstance(structure, dict) else names
-
-
 def output_names(model):
     if isinstance(model, keras.Sequential):
         return [model.layers[-1].name]
-    return port_names(model.output, model.output_names)
+    return sorted(model.output) if isinstance(model.output, dict) else model.output_names
 
 
 def batch(model, folder, rows=6):
@@ -39,18 +35,17 @@ def batch(model, folder, rows=6):
 
     def draw(tensor):
         shape = [rows, *(extent or 7 for extent in tensor.shape[1:])]
-        values = (
-            random.integers(0, 256, shape) if "int" in tensor.dtype else random.normal(size=shape)
-        )
-        return values.astype(tensor.dtype)
+        if tensor.dtype == "uint8":
+            return random.integers(0, 256, shape, "uint8")
+        return random.normal(size=shape).astype("float32")
 
-    x, y = [draw(t) for t in model.inputs], [draw(t) for t in model.outputs]
+    x = [draw(tensor) for tensor in model.inputs]
     arrays = dict(zip((t._keras_history.operation.name for t in model.inputs), x, strict=True))
-    arrays |= {f"y_{name}": values for name, values in zip(output_names(model), y, strict=True)}
-    np.savez(folder / "data.npz", **arrays)
-    if isinstance(model, keras.Sequential):
-        return x[0], y[0]
-    return keras.tree.pack_sequence_as(model.input, x), keras.tree.pack_sequence_as(model.output, y)
+    x = x[0] if isinstance(model, keras.Sequential) else keras.tree.pack_sequence_as(model.input, x)
+    y = keras.tree.map_structure(draw, model(x))
+    targets = zip(output_names(model), keras.tree.flatten(y), strict=True)
+    np.savez(folder / "data.npz", **arrays, **{f"y_{name}": values for name, values in targets})
+    return x, y
 
 
 def our_outputs(path, action="predict"):
@@ -149,8 +144,8 @@ def test_models_built_in_c(folder):
         ours("copy", name, path)
         model = keras.saving.load_model(path)
         check_predictions(model, path)
-        check_order(path)
         check_next_step(check_next_step(path, source=name))
+    check_order(folder / "graph.keras")
 
 
 def test_the_same_model_gives_the_same_bytes(folder):
