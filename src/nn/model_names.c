@@ -5,10 +5,12 @@
 
 #include <string.h>
 
-static bool member_name_is_taken(const coh_model *model, const char *name) {
+static bool member_name_is_taken(const coh_model *model, const char *name, bool nested_too) {
     for (size_t i = 0; i < model->layer.sublayers.count; i++) {
-        const char *taken = model->layer.sublayers.items[i].name;
-        if (taken && strcmp(taken, name) == 0)
+        const sublayer *member = &model->layer.sublayers.items[i];
+        const coh_model *nested = nested_too ? model_of(member->layer) : NULL;
+        if ((member->name && strcmp(member->name, name) == 0) ||
+            (nested && member_name_is_taken(nested, name, true)))
             return true;
     }
     return false;
@@ -18,6 +20,16 @@ static char *numbered(const char *stem, int number) {
     return number ? memory_format("%s_%d", stem, number) : memory_copy_text(stem);
 }
 
+static char *first_free_name(const coh_model *model, const char *stem, int number,
+                             bool nested_too) {
+    char *name = numbered(stem, number);
+    while (name && member_name_is_taken(model, name, nested_too)) {
+        memory_free(name);
+        name = numbered(stem, ++number);
+    }
+    return name;
+}
+
 static coh_status name_after_place(coh_model *model, size_t place) {
     sublayer *members = model->layer.sublayers.items;
     coh_layer *layer = members[place].layer;
@@ -25,15 +37,17 @@ static coh_status name_after_place(coh_model *model, size_t place) {
     for (size_t i = 0; i < place; i++)
         number += !members[i].layer->is_named &&
                   strcmp(members[i].layer->snake_class, layer->snake_class) == 0;
-    char *name = numbered(layer->snake_class, number);
-    while (name && member_name_is_taken(model, name)) {
-        memory_free(name);
-        name = numbered(layer->snake_class, ++number);
-    }
-    members[place].name = name;
-    if (name && !layer->name)
-        layer->name = memory_copy_text(name);
-    return name && layer->name ? COH_OK : COH_ERROR_MEMORY;
+    members[place].name = first_free_name(model, layer->snake_class, number, false);
+    layer->name = members[place].name ? memory_copy_text(members[place].name) : NULL;
+    return layer->name ? COH_OK : COH_ERROR_MEMORY;
+}
+
+/* A file has one name for a layer, so this one must be free in the layer's other models too. */
+static coh_status name_again(coh_model *model, sublayer *member) {
+    char *stem = memory_format("%s_reused", member->layer->name);
+    member->name = stem ? first_free_name(model, stem, 0, true) : NULL;
+    memory_free(stem);
+    return member->name ? COH_OK : COH_ERROR_MEMORY;
 }
 
 /* Names that were given come first, then those from earlier models as far as they are free. */
@@ -45,7 +59,7 @@ static coh_status name_members(coh_model *model) {
             const coh_layer *layer = members[i].layer;
             if (!layer->name || layer->is_named != given)
                 continue;
-            if (!member_name_is_taken(model, layer->name)) {
+            if (!member_name_is_taken(model, layer->name, false)) {
                 members[i].name = memory_copy_text(layer->name);
                 if (!members[i].name)
                     return COH_ERROR_MEMORY;
@@ -55,7 +69,8 @@ static coh_status name_members(coh_model *model) {
         }
     for (size_t i = 0; i < count; i++)
         if (!members[i].name)
-            TRY(name_after_place(model, i));
+            TRY(members[i].layer->name ? name_again(model, &members[i])
+                                       : name_after_place(model, i));
     return COH_OK;
 }
 

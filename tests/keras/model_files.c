@@ -34,14 +34,16 @@ static coh_model *build_graph(void) {
         coh_functional(COH_SYMBOLS(inner), COH_SYMBOLS(coh_apply(coh_dense(4), hidden), hidden)));
     coh_layer *frozen = coh_as_layer(coh_sequential(coh_input(4), coh_dense(4), coh_dense(4)));
     coh_layer_set_trainable(frozen, false);
+    coh_layer *chain = coh_as_layer(coh_sequential(
+        coh_input(4), coh_as_layer(coh_sequential(coh_input(4), everywhere, frozen)), shared));
 
     coh_symbol *a = coh_input(4, .name = "a"), *b = coh_input(4, .name = "b");
     coh_symbol *once = coh_apply(fork, coh_apply(shared, a));
     coh_symbol *twice = coh_apply(fork, coh_apply(frozen, coh_symbol_output(once, 1)));
     coh_symbol *side = coh_apply(coh_dense(4), coh_apply(shared, coh_apply(coh_dense(4), b)));
-    coh_model *model = coh_functional(
-        COH_SYMBOLS(a, b, coh_input(4, .name = "unused")),
-        COH_SYMBOLS(side, twice, coh_apply(everywhere, side), coh_apply(coh_dense(4), once)));
+    coh_model *model = coh_functional(COH_SYMBOLS(a, b, coh_input(4, .name = "unused")),
+                                      COH_SYMBOLS(side, twice, coh_apply(everywhere, side),
+                                                  coh_apply(coh_dense(4), coh_apply(chain, once))));
     coh_compile(model, .optimizer = coh_rmsprop(.learning_rate = 0.01, .momentum = 0.5),
                 .loss = coh_mean_squared_error());
     return model;

@@ -149,7 +149,7 @@ def test_models_built_in_c(folder):
 
 
 def test_the_same_model_gives_the_same_bytes(folder):
-    ours("copy", "graph", folder / "a.keras")
+    ours("copy", "chain", folder / "a.keras")
     ours("copy", folder / "a.keras", folder / "b.keras")
     assert (folder / "a.keras").read_bytes() == (folder / "b.keras").read_bytes()
 

@@ -22,6 +22,7 @@ typedef struct saved_layer {
     const char *name;
     coh_layer *layer;
     size_t first_call, call_count, calls_made;
+    int first_number; /* by which the file names its first call here */
 } saved_layer;
 
 typedef struct graph_reader {
@@ -167,7 +168,8 @@ static saved_layer *find_saved(const graph_reader *self, const char *name) {
 
 static coh_status read_member(graph_reader *self, json_object *json, coh_layer *layer) {
     const char *name = value_text(value_get(json, "name"));
-    saved_layer saved = {name ? name : coh_layer_name(layer), layer, self->calls.count, 0, 0};
+    saved_layer saved = {name ? name : coh_layer_name(layer), layer, self->calls.count,
+                         .first_number = json_object_get_int(value_get(json, FIRST_CALL_KEY))};
     if (find_saved(self, saved.name))
         return coh_fail(COH_ERROR_DATA, "two layers are named '%s'", saved.name);
     json_object *nodes = value_list(value_get(json, "inbound_nodes"));
@@ -205,6 +207,7 @@ static coh_status resolve(graph_reader *self, tensor_source source, bool is_port
     /* Only among a model's outputs does the first call of a nested Functional count as 1. */
     if (saved && is_port_of_model && saved->layer->type == &functional_class)
         source.call = source.call == 0 ? (int64_t)saved->call_count - 1 : source.call - 1;
+    source.call -= saved ? saved->first_number : 0;
     if (!saved || source.call < 0 || source.call >= (int64_t)saved->call_count ||
         source.output < 0 || source.output >= saved->layer->outputs)
         return coh_fail(COH_ERROR_DATA, "there is no output %lld of call %lld of a layer '%s'",

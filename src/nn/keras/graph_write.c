@@ -6,15 +6,44 @@
 
 /* What the markers that are being replaced stand for: a node's inputs, or else ports. */
 typedef struct marked {
+    const json_session *session;
     const coh_model *model;
     const model_node *node;
     const model_ports *ports;
 } marked;
 
-static json_object *name_tensor(const coh_model *model, model_link link, bool is_port) {
+static int earlier_calls(const json_session *session, const coh_layer *layer) {
+    const shared_layer *written = json_session_find(session, layer);
+    return written ? written->calls : 0;
+}
+
+static void count_calls(json_session *session, const coh_model *model) {
+    for (size_t i = 0; i < model->nodes.count; i++) {
+        shared_layer *written =
+            json_session_find(session, model_member(model, &model->nodes.items[i])->layer);
+        if (written)
+            written->calls++;
+    }
+}
+
+/* Keras calls the layers of a Sequential once it has read the outermost Sequential around them. */
+static void count_calls_if_chain(json_session *session, const coh_layer *layer) {
+    shared_layer *written = json_session_find(session, layer);
+    if (layer->type != &sequential_class || written->is_counted)
+        return;
+    written->is_counted = true;
+    for (size_t i = 0; i < layer->sublayers.count; i++)
+        count_calls_if_chain(session, layer->sublayers.items[i].layer);
+    count_calls(session, model_of(layer));
+}
+
+static json_object *name_tensor(const marked *self, model_link link) {
+    const coh_model *model = self->model;
     const model_node *node = &model->nodes.items[link.node];
     const sublayer *member = model_member(model, node);
-    int call = is_port && member->layer->type == &functional_class;
+    /* Among the ports, the first call of a nested Functional counts as 1. */
+    int call = earlier_calls(self->session, member->layer) +
+               (self->ports && member->layer->type == &functional_class);
     for (int i = 0; i < link.node; i++)
         call += model->nodes.items[i].member == node->member;
     const error_mark mark = error_mark_now();
@@ -30,13 +59,13 @@ static json_object *replace_marker(json_object *marker, void *user) {
     const coh_model *model = self->model;
     const int index = argument_input(marker);
     if (self->ports)
-        return name_tensor(model, self->ports->items[index].link, true);
+        return name_tensor(self, self->ports->items[index].link);
     const model_link link = model->links.items[self->node->first_link + index];
     const coh_spec *spec = &model->specs[model_value(model, link)];
     config c = config_writer();
     config_put(&c, "shape", value_from_shape(&spec->shape));
     config_put(&c, "dtype", json_object_new_string(coh_dtype_name(spec->dtype)));
-    config_put(&c, "keras_history", name_tensor(model, link, false));
+    config_put(&c, "keras_history", name_tensor(self, link));
     return value_with_tag("__keras_tensor__", config_written(&c));
 }
 
@@ -47,41 +76,52 @@ static json_object *replace_markers(json_object *tree, marked meaning) {
     return copy;
 }
 
-static json_object *write_calls(const coh_model *model, int member) {
+static coh_status write_calls(const json_session *session, const coh_model *model, int member,
+                              json_object *written) {
+    const sublayer *entry = &model->layer.sublayers.items[member];
     json_object *calls = json_object_new_array();
-    coh_status status = COH_OK;
-    for (size_t i = 0; i < model->nodes.count && status == COH_OK; i++) {
+    TRY(value_put(written, "inbound_nodes", calls));
+    for (size_t i = 0; i < model->nodes.count; i++) {
         const model_node *node = &model->nodes.items[i];
         if (node->member == member && node->arguments)
-            status =
-                value_append(calls, replace_markers(node->arguments, (marked){model, node, NULL}));
+            TRY(value_append(
+                calls, replace_markers(node->arguments, (marked){session, model, node, NULL})));
     }
-    return value_unless_failed(calls, status);
+    const int first = earlier_calls(session, entry->layer);
+    if (first)
+        TRY(value_put(written, FIRST_CALL_KEY, json_object_new_int(first)));
+    return value_put_text(written, "name", entry->name);
 }
 
-static coh_status write_layers(config *c, const coh_model *model, json_object *list) {
-    const bool is_chain = model->layer.type == &sequential_class;
-    const size_t count = is_chain ? model->nodes.count : model->layer.sublayers.count;
-    for (size_t i = 0; i < count; i++) {
-        const int place = is_chain ? model->nodes.items[i].member : (int)i;
-        const sublayer *member = &model->layer.sublayers.items[place];
-        json_object *written = layer_to_json(c->session, member->layer, member->name);
-        TRY(value_append(list, written));
-        if (is_chain)
-            continue;
-        TRY(value_put_text(written, "name", member->name));
-        TRY(value_put(written, "inbound_nodes", write_calls(model, place)));
+static coh_status write_chain(config *c, const coh_model *model, json_object *list) {
+    for (size_t i = 0; i < model->nodes.count; i++) {
+        const sublayer *member = model_member(model, &model->nodes.items[i]);
+        TRY(value_append(list, layer_to_json(c->session, member->layer, member->name)));
     }
+    return COH_OK;
+}
+
+static coh_status write_graph(config *c, const coh_model *model, json_object *list) {
+    json_session *session = c->session;
+    for (size_t i = 0; i < model->layer.sublayers.count; i++) {
+        const sublayer *member = &model->layer.sublayers.items[i];
+        TRY(value_append(list, layer_to_json(session, member->layer, member->name)));
+        count_calls_if_chain(session, member->layer);
+    }
+    for (size_t i = 0; i < model->layer.sublayers.count; i++)
+        TRY(write_calls(session, model, (int)i, json_object_array_get_idx(list, i)));
+    const model_ports *inputs = &model->inputs, *outputs = &model->outputs;
+    config_put(c, "input_layers",
+               replace_markers(inputs->structure, (marked){session, model, NULL, inputs}));
+    config_put(c, "output_layers",
+               replace_markers(outputs->structure, (marked){session, model, NULL, outputs}));
+    count_calls(session, model);
     return COH_OK;
 }
 
 void graph_write(config *c, const coh_model *model) {
     json_object *list = json_object_new_array();
-    config_put(c, "layers", value_unless_failed(list, write_layers(c, model, list)));
-    if (model->layer.type == &sequential_class)
-        return;
-    config_put(c, "input_layers",
-               replace_markers(model->inputs.structure, (marked){model, NULL, &model->inputs}));
-    config_put(c, "output_layers",
-               replace_markers(model->outputs.structure, (marked){model, NULL, &model->outputs}));
+    const bool is_chain = model->layer.type == &sequential_class;
+    config_put(c, "layers",
+               value_unless_failed(list, (is_chain ? write_chain : write_graph)(c, model, list)));
 }

@@ -115,9 +115,10 @@ static coh_layer *read_layer(config *c, const layer_class *type, const char *nam
 
 /* The keys around a config are read elsewhere, or repeat what the graph says. */
 static coh_status check_envelope(json_object *json, const config *c) {
-    static const char *const keys[] = {
-        "module",       "class_name",     "config",  "registered_name", "name",   "inbound_nodes",
-        "build_config", "compile_config", SHARED_ID, "keras_version",   "backend"};
+    static const char *const keys[] = {"module",          "class_name",     "config",
+                                       "registered_name", "name",           "inbound_nodes",
+                                       "build_config",    "compile_config", SHARED_ID,
+                                       FIRST_CALL_KEY,    "keras_version",  "backend"};
     config envelope = config_reader(json, c->refused, "%s", c->owner);
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         config_take(&envelope, keys[i]);
@@ -149,7 +150,7 @@ coh_layer *layer_from_json(json_session *session, json_object *json) {
         return NULL;
     if (!is_model)
         self->build_config = json_object_get(value_get(json, "build_config"));
-    if (id && remember(session, (shared_layer){self, json_object_get_int64(id), NULL}) != COH_OK)
+    if (id && remember(session, (shared_layer){self, .id = json_object_get_int64(id)}) != COH_OK)
         return NULL;
     return self;
 }
@@ -171,15 +172,29 @@ static json_object *chain_build_config(json_object *written) {
     return config_written(&c);
 }
 
-static coh_status mark_if_shared(json_session *session, coh_layer *layer, json_object *written) {
-    for (size_t i = 0; i < session->shared.count; i++) {
-        const shared_layer *earlier = &session->shared.items[i];
-        if (earlier->layer == layer) {
-            TRY(value_put(earlier->written, SHARED_ID, json_object_new_int64(earlier->id)));
-            return value_put(written, SHARED_ID, json_object_new_int64(earlier->id));
-        }
+shared_layer *json_session_find(const json_session *session, const coh_layer *layer) {
+    for (size_t i = session->shared.count; i-- > 0;)
+        if (session->shared.items[i].layer == layer)
+            return &session->shared.items[i];
+    return NULL;
+}
+
+static json_object *write_again(const shared_layer *earlier, const char *name) {
+    static const char *const keys[] = {"module", "class_name", "config", "registered_name",
+                                       SHARED_ID};
+    config c = config_writer();
+    /* A name that a model had to change serves in all of them. */
+    if (strcmp(name, coh_layer_name(earlier->layer)) != 0)
+        value_put_text(value_get(earlier->written, "config"), "name", name);
+    value_put(earlier->written, SHARED_ID, json_object_new_int64(earlier->id));
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        json_object *value = value_get(earlier->written, keys[i]);
+        if (value)
+            config_put(&c, keys[i], json_object_get(value));
+        else
+            config_put_null(&c, keys[i]);
     }
-    return remember(session, (shared_layer){layer, (int64_t)session->shared.count + 1, written});
+    return config_written(&c);
 }
 
 static coh_status complete_envelope(json_session *session, coh_layer *layer, json_object *written) {
@@ -191,10 +206,16 @@ static coh_status complete_envelope(json_session *session, coh_layer *layer, jso
     else if (layer->build_config)
         TRY(value_put(written, "build_config", json_object_get(layer->build_config)));
     /* An input that two models share is only a description, and each gets its own. */
-    return layer->type == input_class ? COH_OK : mark_if_shared(session, layer, written);
+    if (layer->type == input_class)
+        return COH_OK;
+    return remember(session,
+                    (shared_layer){layer, (int64_t)session->shared.count + 1, .written = written});
 }
 
 json_object *layer_to_json(json_session *session, coh_layer *layer, const char *name) {
+    const shared_layer *earlier = json_session_find(session, layer);
+    if (earlier)
+        return write_again(earlier, name);
     const layer_class *type = layer->type;
     config c = config_writer();
     c.session = session;

@@ -11,6 +11,8 @@ typedef struct shared_layer {
     coh_layer *layer;
     int64_t id;
     json_object *written;
+    int calls;       /* that Keras will have made of it, by this point in the file */
+    bool is_counted; /* of a model: its own calls are among its layers' */
 } shared_layer;
 
 /* The reading or writing of one outermost model. Zero is a fresh one. */
@@ -21,6 +23,12 @@ typedef struct json_session {
 } json_session;
 
 void json_session_free(json_session *session);
+/* NULL if the layer has not been written yet. */
+shared_layer *json_session_find(const json_session *session, const coh_layer *layer);
+
+/* Keras numbers a layer's calls through all the models of a file when it reads. Where a model's
+ * numbers do not start at 0, this key beside `inbound_nodes`, which Keras ignores, says so. */
+#define FIRST_CALL_KEY "first_node_index"
 
 /* The scope owns the layer. Once anything has been refused, the rest is only read for what else it
  * asks for: the result is then unfit for use, or NULL with no error. */
