@@ -1,6 +1,8 @@
 /* Sequential and functional models, through the public API. */
 #include "checks.h"
 
+#include "nn/model.h"
+
 #include <stdlib.h>
 
 static coh_tensor rows(coh_shape shape) {
@@ -296,6 +298,27 @@ TEST(penalties_count_once_on_any_number_of_replicas) {
     assert_near(results[1], coh_scalar(activity), 1e-6);
 }
 
+TEST(a_loss_finds_the_logits_behind_a_nested_softmax) {
+    coh_layer *head = coh_as_layer(coh_sequential(
+        coh_input(2), coh_dense(2, COH_SOFTMAX, .kernel_initializer = COH_IDENTITY)));
+    coh_model *model = coh_sequential(coh_input(2), head);
+    assert_int_equal(model_output_activation(model, 0), COH_SOFTMAX);
+    assert_int_equal(model_output_activation(small_cnn(), 0), COH_LINEAR);
+    coh_compile(model, .loss = coh_sparse_categorical_crossentropy());
+    const coh_tensor x = FLOATS(COH_SHAPE(1, 2), 30, 0), label = INTS(COH_SHAPE(1), 1);
+    assert_float_equal(coh_logs_get(coh_test_on_batch(model, &x, &label), "loss"), 30, 1e-5);
+}
+
+TEST(depth_has_a_limit_that_the_stack_can_bear) {
+    coh_layer *layer = coh_flatten();
+    coh_symbol *x = coh_input(2), *y = x;
+    for (int i = 0; i < 8192; i++)
+        y = coh_apply(layer, y);
+    assert_output_shape(coh_functional(COH_SYMBOLS(x), COH_SYMBOLS(y)), 0, "(batch, 2)");
+    assert_null(coh_apply(layer, y));
+    assert_error(COH_ERROR_UNSUPPORTED, "at most 8192 layers deep");
+}
+
 static coh_status build_gate(coh_layer *layer, const coh_spec *inputs, void *user) {
     (void)user;
     coh_layer_add_weight(layer, "shift", COH_SCALAR_SHAPE, .initializer = COH_ONES,
@@ -365,6 +388,8 @@ int main(void) {
         SCOPED(dropout_drops_only_in_training_and_anew_each_time),
         SCOPED(each_call_of_a_shared_dropout_has_its_own_mask),
         SCOPED(penalties_count_once_on_any_number_of_replicas),
+        SCOPED(a_loss_finds_the_logits_behind_a_nested_softmax),
+        SCOPED(depth_has_a_limit_that_the_stack_can_bear),
         SCOPED(a_custom_layer_has_weights_losses_and_gradients),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
