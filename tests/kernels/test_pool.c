@@ -124,6 +124,9 @@ static void large_images_are_cut_into_patches(void **state) {
     const window_axis halving = axis_of(27, 2, 2, 1, 0, 0),
                       overlapping = axis_of(40, 3, 2, 1, 0, 1);
     check((pool_problem){3, 32, {halving, halving}});
+    const window_axis padded_thirds = axis_of(41, 3, 3, 1, 1, 0);
+    check((pool_problem){2, 40, {padded_thirds, padded_thirds}});
+    check((pool_problem){2, 40, {axis_of(26, 2, 2, 1, 0, 0), axis_of(25, 2, 2, 1, 0, 1)}});
     check((pool_problem){2, 19, {overlapping, overlapping}});
     check((pool_problem){2, 20, {axis_of(1, 1, 1, 1, 0, 0), axis_of(1000, 3, 1, 1, 1, 1)}});
 }

@@ -111,16 +111,21 @@ typedef struct patch_grid {
     int64_t count;
 } patch_grid;
 
-/* Cuts images into patches of at most `pixels` pixels. */
-static inline patch_grid patch_grid_of(int64_t images, int64_t height, int64_t width,
-                                       int64_t pixels) {
-    const patch largest = {{0, even_block(images, pixels / (height * width), 1)},
-                           {0, even_block(height, pixels / width, 1)},
-                           {0, even_block(width, pixels, 1)}};
+static inline patch_grid patch_grid_with(int64_t images, int64_t height, int64_t width,
+                                         patch largest) {
     return (patch_grid){images, height, width, largest,
                         ceil_div(images, largest.images.count) *
                             ceil_div(height, largest.rows.count) *
                             ceil_div(width, largest.columns.count)};
+}
+
+/* Cuts images into patches of at most `pixels` pixels. */
+static inline patch_grid patch_grid_of(int64_t images, int64_t height, int64_t width,
+                                       int64_t pixels) {
+    return patch_grid_with(images, height, width,
+                           (patch){{0, even_block(images, pixels / (height * width), 1)},
+                                   {0, even_block(height, pixels / width, 1)},
+                                   {0, even_block(width, pixels, 1)}});
 }
 
 static inline patch patch_at(const patch_grid *grid, int64_t index) {

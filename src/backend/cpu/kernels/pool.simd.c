@@ -16,15 +16,18 @@ typedef struct job {
     per_thread values;
 } job;
 
-/* One window, without its padding. */
+/* A window without its padding, and those to its right that have the same shape. */
 typedef struct site {
+    int64_t windows, window_stride; /* the latter in the input */
     int64_t height, width;
     int64_t pixel_stride, row_stride;
-    int64_t input, output; /* offsets of its first input pixel and of its output pixel */
+    int64_t below, new_rows; /* the way to the window below, and its rows that this one lacks */
+    int64_t input, output;   /* offsets of its first input pixel and of its output pixel */
     /* For gradients: the part that lies in the patch, counted from the window's corner. */
     span rows, columns;
     float *to; /* the output pixel, or the first pixel of that part */
     int64_t to_row_stride;
+    bool overlapping; /* so a pixel may hold another window's gradient */
 } site;
 
 static bool is_gradient(pool_pass pass) {
@@ -46,7 +49,8 @@ SPECIALIZED winner find_winner(const site *s, const float *a, const float *b, in
                 best.value == best.value; /* NOLINT(misc-redundant-expression) */
             const vec_mask wins = ~(value <= best.value) & is_number;
             best.value = vec_select(wins, value, best.value);
-            best.place = (wins & (int32_t)(y * s->width + x)) | (~wins & best.place);
+            const vec_mask place = (vec_mask){0} + (int32_t)(y * s->width + x);
+            best.place = (vec_mask)vec_select(wins, (vec)place, (vec)best.place);
             if (b)
                 best.picked = vec_select(wins, vec_load_some(b + at, lanes), best.picked);
         }
@@ -67,9 +71,9 @@ SPECIALIZED void spread(const site *s, float *to, vec gradient, const vec_mask *
     for (int64_t y = 0; y < s->rows.count; y++)
         for (int64_t x = 0; x < s->columns.count; x++) {
             const int32_t place = (int32_t)((s->rows.first + y) * s->width + s->columns.first + x);
-            const vec term = winners ? vec_select(*winners == place, gradient, (vec){0}) : gradient;
+            const vec term = winners ? (vec)((*winners == place) & (vec_mask)gradient) : gradient;
             float *sum = to + y * s->to_row_stride + x * s->pixel_stride;
-            vec_store_some(sum, vec_load_some(sum, lanes) + term, lanes);
+            vec_store_some(sum, s->overlapping ? vec_load_some(sum, lanes) + term : term, lanes);
         }
 }
 
@@ -99,23 +103,40 @@ SPECIALIZED void pool_vector(const float *a, const float *b, pool_pass pass, con
     }
 }
 
-SPECIALIZED void pool_window(const job *j, pool_pass pass, site s) {
+/* The CPU's own prefetching does not keep up with rows that are read side by side. */
+SPECIALIZED void fetch_window_below(const float *a, const site *s) {
+    for (int64_t y = s->height - s->new_rows; y < s->height; y++)
+        for (int64_t x = 0; x < s->window_stride; x += LINE_FLOATS)
+            __builtin_prefetch(a + s->input + s->below + y * s->row_stride + x);
+}
+
+SPECIALIZED void pool_windows(const job *j, pool_pass pass, site s) {
     const float *a = j->a, *b = j->b;
-    int64_t channel = 0;
-    for (; channel + LANES <= s.pixel_stride; channel += LANES)
-        pool_vector(a, b, pass, &s, channel, LANES);
-    if (channel < s.pixel_stride)
-        pool_vector(a, b, pass, &s, channel, s.pixel_stride - channel);
+    const int64_t channels = s.pixel_stride;
+    for (int64_t i = 0; i < s.windows; i++) {
+        int64_t channel = 0;
+        if (pass != POOL_AVERAGE_GRAD)
+            fetch_window_below(a, &s);
+        for (; channel + LANES <= channels; channel += LANES)
+            pool_vector(a, b, pass, &s, channel, LANES);
+        if (channel < channels)
+            pool_vector(a, b, pass, &s, channel, channels - channel);
+        s.input += s.window_stride;
+        s.output += channels;
+        s.to += is_gradient(pass) ? s.window_stride : channels;
+    }
 }
 
 /* The commonest window gets a copy of the code with its loops unrolled. */
 SPECIALIZED void pool_site(const job *j, pool_pass pass, site s) {
-    if (s.height == 2 && s.width == 2 && s.rows.count == 2 && s.columns.count == 2) {
-        s.height = s.width = 2;
+    if (s.height == 2 && s.width == 2 && s.rows.count == 2 && s.columns.count == 2 &&
+        !s.overlapping) {
+        s.height = s.width = s.new_rows = 2;
         s.rows = s.columns = (span){0, 2};
-        pool_window(j, pass, s);
+        s.overlapping = false;
+        pool_windows(j, pass, s);
     } else {
-        pool_window(j, pass, s);
+        pool_windows(j, pass, s);
     }
 }
 
@@ -125,20 +146,28 @@ SPECIALIZED void pool_patch(const job *j, pool_pass pass, const patch *box, floa
     const bool gradient = is_gradient(pass);
     const span rows = gradient ? windows_over(&down, box->rows) : box->rows;
     const span columns = gradient ? windows_over(&across, box->columns) : box->columns;
-    site s = {.pixel_stride = channels,
+    const int64_t right_edge = gradient ? span_end(box->columns) : across.input;
+    const int64_t whole_end =
+        min64((right_edge + across.padding - across.taps) / across.stride + 1, span_end(columns));
+    site s = {.window_stride = across.stride * channels,
+              .pixel_stride = channels,
               .row_stride = across.input * channels,
-              .to_row_stride = box->columns.count * channels};
+              .below = down.stride * across.input * channels,
+              .to_row_stride = box->columns.count * channels,
+              .overlapping = down.stride < down.taps || across.stride < across.taps};
     for (int64_t image = box->images.first; image < span_end(box->images); image++) {
         for (int64_t y = rows.first; y < span_end(rows); y++) {
             const span ys = inputs_under(&down, (span){y, 1});
             const span to_ys =
                 gradient ? span_clip(ys.first, span_end(ys), box->rows) : (span){y, ys.count};
-            for (int64_t x = columns.first; x < span_end(columns); x++) {
+            for (int64_t x = columns.first; x < span_end(columns); x += s.windows) {
                 const span xs = inputs_under(&across, (span){x, 1});
                 const span to_xs = gradient ? span_clip(xs.first, span_end(xs), box->columns)
                                             : (span){x, xs.count};
+                s.windows = to_xs.count == across.taps ? whole_end - x : 1;
                 s.height = ys.count;
                 s.width = xs.count;
+                s.new_rows = min64(ys.count, down.stride);
                 s.input = ((image * down.input + ys.first) * across.input + xs.first) * channels;
                 s.output = ((image * down.output + y) * across.output + x) * channels;
                 s.rows = (span){to_ys.first - ys.first, to_ys.count};
@@ -152,12 +181,19 @@ SPECIALIZED void pool_patch(const job *j, pool_pass pass, const patch *box, floa
     }
 }
 
+/* Whether each input position is in one window and no more. */
+static bool tiles_exactly(const window_axis *axis) {
+    return axis->taps == axis->stride && axis->padding >= 0 &&
+           axis->output * axis->stride >= axis->padding + axis->input;
+}
+
 static void run_patch(void *context, int64_t index, int thread) {
     const job *j = context;
     const patch box = patch_at(&j->grid, index);
     const int64_t channels = j->problem->channels, count = patch_pixels(&box) * channels;
     float *values = of_thread(j->values, thread);
-    if (is_gradient(j->pass))
+    if (is_gradient(j->pass) &&
+        !(tiles_exactly(&j->problem->window.height) && tiles_exactly(&j->problem->window.width)))
         memset(values, 0, (size_t)count * sizeof(float));
     if (j->pass == POOL_MAX)
         pool_patch(j, POOL_MAX, &box, values);
@@ -183,6 +219,11 @@ size_t SIMD_NAME(pool)(const kernel_context *context, const pool_problem *proble
     const int64_t least_rows = is_gradient(pass) ? min64(4 * down->taps, height) : 0;
     j.grid =
         patch_grid_of(problem->images, height, width, max64(4096 / channels, least_rows * width));
+    if (is_gradient(pass)) {
+        patch aligned = j.grid.largest;
+        aligned.rows.count = min64(round_up(aligned.rows.count, down->stride), height);
+        j.grid = patch_grid_with(problem->images, height, width, aligned);
+    }
     arena memory = arena_of(context, result);
     j.values =
         arena_per_thread(&memory, threads, patch_pixels(&j.grid.largest) * channels, sizeof(float));

@@ -53,7 +53,11 @@ SPECIALIZED vec vec_splat(float value) {
 }
 
 SPECIALIZED vec vec_select(vec_mask mask, vec chosen, vec other) {
+#if LANES == 8
+    return _mm256_blendv_ps(other, chosen, (vec)mask);
+#else
     return (vec)((mask & (vec_mask)chosen) | (~mask & (vec_mask)other));
+#endif
 }
 
 /* a * b + c, rounded once where the instruction set can. */
