@@ -34,15 +34,6 @@ static void model_destroy(void *model) {
     layer_destroy(&self->layer);
 }
 
-static coh_status check_symbols(coh_symbols symbols, const char *what) {
-    if (symbols.count < 1 || !symbols.items)
-        return coh_fail(COH_ERROR_ARGUMENT, "a model needs %s", what);
-    for (int i = 0; i < symbols.count; i++)
-        if (!symbols.items[i])
-            return error_invalid(what);
-    return COH_OK;
-}
-
 static coh_status set_structure(model_ports *ports, json_object *given) {
     if (given)
         ports->structure = json_object_get(given);
@@ -55,8 +46,6 @@ static coh_status set_structure(model_ports *ports, json_object *given) {
 static coh_status assemble(coh_model *self, const model_plan *plan) {
     TRY(layer_init(&self->layer, plan->type));
     TRY(layer_set_name(&self->layer, plan->name));
-    TRY(check_symbols(plan->inputs, "an input"));
-    TRY(check_symbols(plan->outputs, "an output"));
     if (coh_is_tracing())
         return coh_fail(COH_ERROR_ARGUMENT, "a model cannot be made inside a traced function");
     self->layer.min_inputs = self->layer.max_inputs = plan->inputs.count;

@@ -140,7 +140,18 @@ static coh_status link_ports(const walk *self, coh_symbols symbols, model_ports 
     return COH_OK;
 }
 
+static coh_status check_symbols(coh_symbols symbols, const char *what) {
+    if (symbols.count < 1 || !symbols.items)
+        return coh_fail(COH_ERROR_ARGUMENT, "a model needs %s", what);
+    for (int i = 0; i < symbols.count; i++)
+        if (!symbols.items[i])
+            return error_invalid(what);
+    return COH_OK;
+}
+
 static coh_status gather(walk *self, const model_plan *plan) {
+    TRY(check_symbols(plan->inputs, "an input"));
+    TRY(check_symbols(plan->outputs, "an output"));
     for (int i = 0; i < plan->outputs.count; i++)
         TRY(visit(self, plan->outputs.items[i]));
     TRY(measure_depths(self));

@@ -24,7 +24,7 @@ coh_symbol *symbol_for_input(coh_layer *layer);
 
 extern const layer_class *const input_class;
 /* With COH_BATCH and COH_ANY. */
-const coh_spec *input_layer_spec(const coh_layer *input);
+const coh_spec *input_layer_spec(const coh_layer *layer);
 
 /* One output of one node. */
 typedef struct model_link {

@@ -67,29 +67,31 @@ static coh_status refuse_saved_model(const char *path) {
     return found ? refuse_keras_2(path, "a TensorFlow SavedModel", path) : COH_OK;
 }
 
-/* The scope owns the result. */
+/* Of a file, or of its member if there is one. The scope owns the result. */
+static json_object *parse_json(const char *text, size_t size, const char *path,
+                               const char *member) {
+    const error_mark mark = error_mark_now();
+    json_object *json = text ? value_parse(text, size) : NULL;
+    if (member)
+        error_add_context(mark, "%s", member);
+    error_add_context(mark, "%s", path);
+    return value_hand_to_scope(json) == COH_OK ? json : NULL;
+}
+
 static json_object *read_json_member(archive *zip, const char *path, const char *name) {
     size_t size = 0;
     char *text = archive_read(zip, name, &size);
-    if (!text)
-        return NULL;
-    const error_mark mark = error_mark_now();
-    json_object *json = value_parse(text, size);
-    error_add_context(mark, "%s: %s", path, name);
+    json_object *json = parse_json(text, size, path, name);
     bulk_free(text, size + 1);
-    return value_hand_to_scope(json) == COH_OK ? json : NULL;
+    return json;
 }
 
 static json_object *read_json_file(const char *path) {
     size_t size = 0;
     char *text = file_read(path, INT32_MAX, &size);
-    if (!text)
-        return NULL;
-    const error_mark mark = error_mark_now();
-    json_object *json = value_parse(text, size);
-    error_add_context(mark, "%s", path);
+    json_object *json = parse_json(text, size, path, NULL);
     memory_free(text);
-    return value_hand_to_scope(json) == COH_OK ? json : NULL;
+    return json;
 }
 
 static coh_status read_weights_member(archive *zip, const char *path, coh_model *model,
