@@ -1,6 +1,7 @@
 #include "nn/activation.h"
 
 #include "nn/keras/layer_json.h"
+#include "nn/keras/values.h"
 #include "tensor/tensor.h"
 
 #include <math.h>
@@ -209,15 +210,12 @@ static void write_activation(const coh_layer *self, config *c, const char *key,
 void activation_map(coh_layer *self, config *c, const char *key, coh_activation *activation) {
     if (c->writing)
         write_activation(self, c, key, *activation);
-    json_object *json = config_take(c, key);
-    if (!json)
-        return;
     config_object opened;
-    if (!config_open_object(json, &opened)) {
-        config_reject(c, key, "an activation");
-    } else if (opened.config) {
+    if (!config_take_object(c, key, "an activation", &opened))
+        return;
+    if (opened.config) {
         const size_t index = self->sublayers.count;
-        coh_layer *inner = layer_from_json(c->session, json);
+        coh_layer *inner = layer_from_json(c->session, value_get(c->json, key));
         if (inner && layer_add_sublayer(self, key, inner) == COH_OK)
             *activation = (coh_activation)(FIRST_SUBLAYER + index);
     } else if (opened.is_custom || !activation_named(opened.class_name, activation)) {

@@ -308,3 +308,11 @@ bool config_open_object(json_object *json, config_object *opened) {
     opened->is_custom |= registered && strchr(registered, '>');
     return true;
 }
+
+bool config_take_object(config *c, const char *key, const char *expected, config_object *opened) {
+    json_object *json = config_take(c, key);
+    const bool is_object = config_open_object(json, opened);
+    if (json && !is_object)
+        config_reject(c, key, expected);
+    return is_object;
+}

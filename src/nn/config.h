@@ -103,5 +103,8 @@ typedef struct config_object {
 
 /* False, with no error, if `json` is neither. */
 bool config_open_object(json_object *json, config_object *opened);
+/* Takes the key and opens its value. False if there is none, or if it is not `expected`, such as
+ * "an initializer", which is an error. */
+bool config_take_object(config *c, const char *key, const char *expected, config_object *opened);
 
 #endif

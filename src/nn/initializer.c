@@ -132,14 +132,9 @@ void initializer_map(config *c, const char *key, coh_initializer *initializer) {
             c, key,
             config_written_object(&inner, "keras.initializers", kinds[copy.kind].class_name));
     }
-    json_object *json = config_take(c, key);
-    if (!json)
-        return;
     config_object opened;
-    if (!config_open_object(json, &opened)) {
-        config_reject(c, key, "an initializer");
+    if (!config_take_object(c, key, "an initializer", &opened))
         return;
-    }
     coh_initializer read = {.kind = kind_named(opened.class_name)};
     if (opened.is_custom || read.kind == COH_DEFAULT_INITIALIZER) {
         config_refuse(c, "initializer %s", opened.class_name);

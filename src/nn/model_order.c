@@ -65,6 +65,7 @@ static coh_status measure_depths(walk *self) {
     for (size_t i = model->nodes.count; i-- > 0;) {
         const model_node *node = &model->nodes.items[i];
         found_layer *layer = &self->layers.items[node->member];
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): every node has a layer */
         layer->depth = max64(layer->depth, depths[i]);
         for (int j = 0; j < node->link_count; j++) {
             const int parent = model->links.items[node->first_link + j].node;

@@ -44,14 +44,9 @@ static void write_regularizer(config *c, const char *key, coh_regularizer *regul
 void regularizer_map(config *c, const char *key, coh_regularizer *regularizer) {
     if (c->writing)
         write_regularizer(c, key, regularizer);
-    json_object *json = config_take(c, key);
-    if (!json)
-        return;
     config_object opened;
-    if (!config_open_object(json, &opened)) {
-        config_reject(c, key, "a regularizer");
+    if (!config_take_object(c, key, "a regularizer", &opened))
         return;
-    }
     for (size_t kind = 0; kind < COUNT_OF(kinds) && !opened.is_custom; kind++)
         if (strcmp(opened.class_name, kinds[kind].class_name) == 0 ||
             strcmp(opened.class_name, kinds[kind].short_name) == 0) {

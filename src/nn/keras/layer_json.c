@@ -31,14 +31,9 @@ static void map_policy(coh_layer *self, config *c) {
                                            "float16", "bfloat16",      "float64"};
     if (c->writing)
         config_put(c, "dtype", json_object_new_string(self->policy ? self->policy : policies[0]));
-    json_object *json = config_take(c, "dtype");
-    if (!json)
-        return;
     config_object opened;
-    if (!config_open_object(json, &opened)) {
-        config_reject(c, "dtype", "a dtype policy");
+    if (!config_take_object(c, "dtype", "a dtype policy", &opened))
         return;
-    }
     const char *name = opened.class_name, *inner = value_text(value_get(opened.config, "name"));
     if (inner && !opened.is_custom &&
         (strcmp(name, "DTypePolicy") == 0 || strcmp(name, "FloatDTypePolicy") == 0))
