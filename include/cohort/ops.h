@@ -147,6 +147,9 @@ COH_API coh_tensor coh_matmul(coh_tensor a, coh_tensor b);
 /* The same with the last two axes of an operand swapped, at no cost. */
 COH_API coh_tensor coh_matmul_transposed(coh_tensor a, coh_tensor b, bool transpose_a,
                                          bool transpose_b);
+/* Einstein's summation as in NumPy, such as "bij,bjk->bik", with "..." and axes of length 1 that
+ * broadcast. Operands are multiplied from left to right. */
+COH_API coh_tensor coh_einsum(const char *equation, const coh_tensor *operands, int count);
 
 /* Windows slide over [batch, width, channels] or [batch, height, width, channels]. */
 
