@@ -69,12 +69,20 @@ static coh_tensor leaky_relu(coh_tensor x) {
     return activation_leaky_relu(x, 0.2);
 }
 
+coh_tensor activation_hard_shrink(coh_tensor x, double threshold) {
+    return coh_where(coh_greater(coh_abs(x), coh_scalar(threshold)), x, coh_scalar(0));
+}
+
 static coh_tensor hard_shrink(coh_tensor x) {
-    return coh_where(coh_greater(coh_abs(x), coh_scalar(0.5)), x, coh_scalar(0));
+    return activation_hard_shrink(x, 0.5);
+}
+
+coh_tensor activation_soft_shrink(coh_tensor x, double threshold) {
+    return coh_sub(x, coh_clip(x, coh_scalar(-threshold), coh_scalar(threshold)));
 }
 
 static coh_tensor soft_shrink(coh_tensor x) {
-    return coh_sub(x, coh_clip(x, coh_scalar(-0.5), coh_scalar(0.5)));
+    return activation_soft_shrink(x, 0.5);
 }
 
 static coh_tensor hard_sigmoid(coh_tensor x) {
@@ -124,8 +132,12 @@ static coh_tensor sparsemax(coh_tensor x) {
     return coh_relu(coh_sub(x, coh_max(thresholds, COH_KEPT_AXES(-1))));
 }
 
+coh_tensor activation_squareplus(coh_tensor x, double b) {
+    return times(coh_add(x, coh_sqrt(plus(coh_square(x), b))), 0.5);
+}
+
 static coh_tensor squareplus(coh_tensor x) {
-    return times(coh_add(x, coh_sqrt(plus(coh_square(x), 4))), 0.5);
+    return activation_squareplus(x, 4);
 }
 
 static coh_tensor tanh_shrink(coh_tensor x) {

@@ -9,6 +9,9 @@ bool activation_named(const char *name, coh_activation *activation);
 
 coh_tensor activation_elu(coh_tensor x, double alpha);
 coh_tensor activation_leaky_relu(coh_tensor x, double slope);
+coh_tensor activation_hard_shrink(coh_tensor x, double threshold);
+coh_tensor activation_soft_shrink(coh_tensor x, double threshold);
+coh_tensor activation_squareplus(coh_tensor x, double b);
 
 void activation_map(coh_layer *self, config *c, const char *key, coh_activation *activation);
 /* For `build`: checks the value, and builds an activation that is a layer for this input. */

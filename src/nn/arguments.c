@@ -24,13 +24,18 @@ const char *const *arguments_names(const layer_class *type) {
     return type->parameters ? type->parameters : usual;
 }
 
-json_object *argument_get(const coh_context *context, const char *parameter) {
-    json_object *positional = value_get(context->arguments, "args");
-    const char *const *names = arguments_names(context->layer->type);
+json_object *arguments_find(const layer_class *type, json_object *arguments,
+                            const char *parameter) {
+    json_object *positional = value_get(arguments, "args");
+    const char *const *names = arguments_names(type);
     for (size_t i = 0; positional && names[i] && i < json_object_array_length(positional); i++)
         if (strcmp(names[i], parameter) == 0)
             return json_object_array_get_idx(positional, i);
-    return value_get(value_get(context->arguments, "kwargs"), parameter);
+    return value_get(value_get(arguments, "kwargs"), parameter);
+}
+
+json_object *argument_get(const coh_context *context, const char *parameter) {
+    return arguments_find(context->layer->type, context->arguments, parameter);
 }
 
 coh_tensor argument_tensor(const coh_context *context, json_object *value, coh_dtype dtype) {
@@ -58,11 +63,10 @@ json_object *arguments_for_inputs(const coh_layer *layer, int count, json_object
         positional = json_object_new_array();
         value_append(positional, only);
     }
-    json_object *keywords = value_made(json_object_new_object());
-    if (keywords && layer->type->keywords)
-        layer->type->keywords(layer, keywords);
     json_object *arguments = json_object_new_object();
     value_put(arguments, "args", positional);
-    value_put(arguments, "kwargs", keywords);
+    value_put(arguments, "kwargs", json_object_new_object());
+    if (error_since(mark) == COH_OK && layer->type->keywords)
+        layer->type->keywords(layer, arguments);
     return value_unless_failed(arguments, error_since(mark));
 }

@@ -10,6 +10,8 @@
 /* One of the class's `parameters`, however it was passed. NULL if it is absent or null. See
  * keras/values.h for lists, slices and the like. */
 json_object *argument_get(const coh_context *context, const char *parameter);
+/* The same outside a call. */
+json_object *arguments_find(const layer_class *type, json_object *arguments, const char *parameter);
 /* True for the marker of one of the call's inputs. */
 bool argument_is_input(json_object *value);
 /* An input as it is, or a constant as `dtype`, for which COH_NO_DTYPE is the constant's own. */

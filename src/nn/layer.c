@@ -167,6 +167,13 @@ coh_status layer_hold(coh_layer *self, coh_tensor constant) {
     return COH_OK;
 }
 
+coh_status layer_hold_floats(coh_layer *self, coh_tensor *array) {
+    if (!array->id)
+        return COH_OK;
+    *array = coh_cast(*array, COH_FLOAT32);
+    return layer_hold(self, *array);
+}
+
 coh_status layer_build(coh_layer *self, const coh_spec *inputs, int count) {
     if (self->is_built)
         return COH_OK;
@@ -189,10 +196,17 @@ coh_status layer_build(coh_layer *self, const coh_spec *inputs, int count) {
     return status;
 }
 
-coh_status layer_fixed_extent(const coh_spec *input, int axis, int64_t *extent) {
-    const int rank = input->shape.rank, place = axis < 0 ? axis + rank : axis;
+coh_status layer_resolve_axis(int rank, int *axis) {
+    const int place = *axis < 0 ? *axis + rank : *axis;
     if (place < 1 || place >= rank)
-        return coh_fail(COH_ERROR_SHAPE, "the input has no axis %d beside the batch axis", axis);
+        return coh_fail(COH_ERROR_SHAPE, "the input has no axis %d beside the batch axis", *axis);
+    *axis = place;
+    return COH_OK;
+}
+
+coh_status layer_fixed_extent(const coh_spec *input, int axis, int64_t *extent) {
+    int place = axis;
+    TRY(layer_resolve_axis(input->shape.rank, &place));
     *extent = input->shape.dims[place];
     if (*extent < 0)
         return coh_fail(COH_ERROR_SHAPE, "axis %d of the input needs a fixed length", axis);
@@ -211,6 +225,12 @@ coh_status layer_expect_positive(const char *option, int64_t value) {
         return COH_OK;
     return coh_fail(COH_ERROR_ARGUMENT, "%s must be at least 1, not %lld", option,
                     (long long)value);
+}
+
+coh_status layer_expect_fraction(const char *option, double value) {
+    if (value >= 0 && value <= 1)
+        return COH_OK;
+    return coh_fail(COH_ERROR_ARGUMENT, "%s must be from 0 to 1, not %g", option, value);
 }
 
 coh_tensor *scoped_tensors(size_t count) {

@@ -30,8 +30,10 @@ typedef struct layer_class {
     void (*map)(coh_layer *self, config *c);
     /* Checks the options and fills in those left out, for a layer from C or from a file. */
     coh_status (*prepare)(coh_layer *self);
-    /* Adds the keyword arguments with which Keras calls a layer that was applied in C. */
-    coh_status (*keywords)(const coh_layer *self, json_object *kwargs);
+    /* Completes the arguments with which Keras calls a layer that was applied in C. */
+    coh_status (*keywords)(const coh_layer *self, json_object *arguments);
+    /* Sees the arguments of each application, which may change the number of outputs. */
+    coh_status (*applied)(coh_layer *self, json_object *arguments);
     /* Adds weights and builds sublayers, once. Open extents are COH_ANY. */
     coh_status (*build)(coh_layer *self, const coh_spec *inputs, int count);
     /* Sets every output, from ops; errors travel. It must not change the layer. */
@@ -81,7 +83,7 @@ struct coh_layer {
     _Atomic weight_state state;
     bool is_named; /* by the user or a file, rather than after its place */
     bool trainable, is_built;
-    int outputs;                /* 1, unless `prepare` changes it */
+    int outputs;                /* 1, unless `prepare` or `applied` changes it */
     int min_inputs, max_inputs; /* the class's, likewise */
     coh_regularizer activity_regularizer;
     /* What a file said, to write it back. Neither changes what is computed. */
@@ -138,14 +140,20 @@ coh_status layer_add_state(coh_layer *self, const char *name, coh_spec spec,
 coh_status layer_add_sublayer(coh_layer *self, const char *name, coh_layer *inner);
 /* Keeps a tensor of the options for as long as the layer lives. */
 coh_status layer_hold(coh_layer *self, coh_tensor constant);
+/* The same for an optional array, which becomes float32. */
+coh_status layer_hold_floats(coh_layer *self, coh_tensor *array);
 /* Does nothing the second time. */
 coh_status layer_build(coh_layer *self, const coh_spec *inputs, int count);
+/* Makes a negative axis count from the start. Fails for the batch axis, and beyond `rank`. */
+coh_status layer_resolve_axis(int rank, int *axis);
 /* An input's extent along an axis; fails if there is no such axis or it is open. */
 coh_status layer_fixed_extent(const coh_spec *input, int axis, int64_t *extent);
 /* Fails unless the input has this rank, with the batch axis. */
 coh_status layer_expect_rank(const coh_shape *input, int rank);
 /* Fails unless the option is at least 1. */
 coh_status layer_expect_positive(const char *option, int64_t value);
+/* Fails unless the option is from 0 to 1. */
+coh_status layer_expect_fraction(const char *option, double value);
 
 /* For `call`. See also coh_context_random_key, and activation.h. */
 

@@ -2,15 +2,32 @@
 
 #include <string.h>
 
-/* A row for each file in layers/ whose classes a model file may name. */
-#define FAMILIES(ROW) \
-    ROW(convolution)  \
-    ROW(dense)        \
-    ROW(dropout)      \
-    ROW(flatten)      \
-    ROW(input)        \
-    ROW(pooling)      \
-    ROW(rescaling)
+/* A row for each file in layers/ and op_nodes/ whose classes a model file may name. */
+#define FAMILIES(ROW)           \
+    ROW(activation_layers)      \
+    ROW(attention)              \
+    ROW(batch_normalization)    \
+    ROW(border)                 \
+    ROW(convolution)            \
+    ROW(dense)                  \
+    ROW(depthwise_convolution)  \
+    ROW(dropout)                \
+    ROW(einsum_dense)           \
+    ROW(embedding)              \
+    ROW(input)                  \
+    ROW(merging)                \
+    ROW(normalization)          \
+    ROW(op_activation)          \
+    ROW(op_elementwise)         \
+    ROW(op_index)               \
+    ROW(op_product)             \
+    ROW(op_reduce)              \
+    ROW(op_shape)               \
+    ROW(pooling)                \
+    ROW(rescaling)              \
+    ROW(reshaping)              \
+    ROW(transposed_convolution) \
+    ROW(up_sampling)
 
 #define DECLARE_FAMILY(name) extern const layer_family name##_family;
 #define LIST_FAMILY(name) &name##_family,

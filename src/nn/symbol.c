@@ -47,7 +47,10 @@ static coh_status check_application(const coh_layer *layer, coh_symbols inputs) 
 }
 
 coh_symbol *symbol_apply(coh_layer *layer, coh_symbols inputs, json_object *arguments) {
-    coh_symbol *self = check_application(layer, inputs) == COH_OK ? symbol_new(inputs.count) : NULL;
+    if (check_application(layer, inputs) != COH_OK ||
+        (layer->type->applied && layer->type->applied(layer, arguments) != COH_OK))
+        return NULL;
+    coh_symbol *self = symbol_new(inputs.count);
     if (!self)
         return NULL;
     self->layer = coh_object_keep(layer);

@@ -48,9 +48,11 @@ static void map_policy(coh_layer *self, config *c) {
 }
 
 static void map_common_options(coh_layer *self, config *c) {
-    /* Keras's ops take none of these and its inputs have a dtype of their own, but older versions
-     * wrote a policy for ops. */
-    if (self->type == input_class || (c->writing && self->type->module))
+    /* Keras's ops take none of these and its inputs have a dtype of their own, as do some ops. But
+     * older versions wrote a policy for ops. */
+    const char *dtype = value_text(value_get(c->json, "dtype"));
+    if (self->type == input_class ||
+        (self->type->module && (c->writing || (dtype && strcmp(dtype, "float32") != 0))))
         return;
     config_bool(c, "trainable", &self->trainable);
     if (!c->writing || self->type != &functional_class)

@@ -23,7 +23,7 @@ static coh_status build_dense(coh_layer *self, const coh_spec *inputs, int count
     coh_dense_options *options = self->options;
     int64_t features = 0;
     TRY(layer_fixed_extent(&inputs[0], -1, &features));
-    TRY(affine_add_weights(self, AFFINE_OF(options), COH_SHAPE(features, options->units),
+    TRY(affine_add_weights(self, AFFINE_OF(options), "kernel", COH_SHAPE(features, options->units),
                            COH_SHAPE(options->units)));
     coh_spec output = {COH_FLOAT32, inputs[0].shape};
     output.shape.dims[output.shape.rank - 1] = options->units;

@@ -2,6 +2,17 @@
 #include "nn/layers/spatial.h"
 
 DEFINE_OPTIONS(pooling, .trainable = true);
+DEFINE_OPTIONS(global_pooling, .trainable = true);
+
+typedef struct pooling {
+    coh_pooling_options options;
+    coh_tensor (*pool)(coh_tensor x, const coh_window_options *window);
+} pooling;
+
+typedef struct global_pooling {
+    coh_global_pooling_options options;
+    coh_tensor (*reduce)(coh_tensor x, coh_axes axes);
+} global_pooling;
 
 static void map_pooling(coh_layer *self, config *c) {
     coh_pooling_options *options = self->options;
@@ -21,28 +32,64 @@ static coh_status prepare_pooling(coh_layer *self) {
     return spatial_check_format(options->data_format);
 }
 
-static void call_max_pooling(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
-                             coh_tensor *outputs) {
+static void call_pooling(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
+                         coh_tensor *outputs) {
     (void)context;
-    const coh_pooling_options *options = self->options;
-    const coh_shape shape = coh_shape_of(inputs[0]);
-    if (layer_expect_rank(&shape, self->type->variant + 2) != COH_OK)
+    const pooling *layer = self->options;
+    const coh_pooling_options *options = &layer->options;
+    if (spatial_check_input(self, inputs[0]) != COH_OK)
         return;
-    const coh_tensor pooled = coh_max_pool(spatial_channels_last(inputs[0], options->data_format),
-                                           .window = {options->pool_size[0], options->pool_size[1]},
-                                           .strides = {options->strides[0], options->strides[1]},
-                                           .padding = options->padding);
-    outputs[0] = spatial_restore_format(pooled, options->data_format);
+    const coh_window_options window = {.size = sizeof window,
+                                       .window = {options->pool_size[0], options->pool_size[1]},
+                                       .strides = {options->strides[0], options->strides[1]},
+                                       .padding = options->padding};
+    const coh_tensor x = spatial_channels_last(inputs[0], options->data_format);
+    outputs[0] = spatial_restore_format(layer->pool(x, &window), options->data_format);
 }
 
+static void map_global_pooling(coh_layer *self, config *c) {
+    coh_global_pooling_options *options = self->options;
+    spatial_map_format(c, &options->data_format);
+    config_bool(c, "keepdims", &options->keepdims);
+}
+
+static coh_status prepare_global_pooling(coh_layer *self) {
+    return spatial_check_format(((const coh_global_pooling_options *)self->options)->data_format);
+}
+
+static void call_global_pooling(const coh_layer *self, coh_context *context,
+                                const coh_tensor *inputs, coh_tensor *outputs) {
+    (void)context;
+    const global_pooling *layer = self->options;
+    const int first = spatial_first_axis(layer->options.data_format);
+    const coh_axes axes = {self->type->variant, {first, first + 1}, layer->options.keepdims};
+    if (spatial_check_input(self, inputs[0]) == COH_OK)
+        outputs[0] = layer->reduce(inputs[0], axes);
+}
+
+#define POOLING(NAME, RANK, KIND, ...)                                                   \
+    {                                                                                    \
+        .name = (NAME), .variant = (RANK), .size = sizeof(KIND),                         \
+        .defaults = &(const KIND){__VA_ARGS__}, .float_inputs = true, .map = map_##KIND, \
+        .prepare = prepare_##KIND, .call = call_##KIND                                   \
+    }
+
 static const layer_class classes[] = {
-    {.name = "MaxPooling2D",
-     .variant = 2,
-     .size = sizeof(coh_pooling_options),
-     .float_inputs = true,
-     .map = map_pooling,
-     .prepare = prepare_pooling,
-     .call = call_max_pooling},
+    POOLING("MaxPooling1D", 1, pooling, .pool = coh_max_pool_with),
+    POOLING("MaxPooling2D", 2, pooling, .pool = coh_max_pool_with),
+    POOLING("AveragePooling1D", 1, pooling, .pool = coh_average_pool_with),
+    POOLING("AveragePooling2D", 2, pooling, .pool = coh_average_pool_with),
+    POOLING("GlobalMaxPooling1D", 1, global_pooling, .reduce = coh_max),
+    POOLING("GlobalMaxPooling2D", 2, global_pooling, .reduce = coh_max),
+    POOLING("GlobalAveragePooling1D", 1, global_pooling, .reduce = coh_mean),
+    POOLING("GlobalAveragePooling2D", 2, global_pooling, .reduce = coh_mean),
 };
 DEFINE_LAYER_FAMILY(pooling, classes);
-DEFINE_LAYER(max_pooling2d, pooling, classes[0]);
+DEFINE_LAYER(max_pooling1d, pooling, classes[0]);
+DEFINE_LAYER(max_pooling2d, pooling, classes[1]);
+DEFINE_LAYER(average_pooling1d, pooling, classes[2]);
+DEFINE_LAYER(average_pooling2d, pooling, classes[3]);
+DEFINE_LAYER(global_max_pooling1d, global_pooling, classes[4]);
+DEFINE_LAYER(global_max_pooling2d, global_pooling, classes[5]);
+DEFINE_LAYER(global_average_pooling1d, global_pooling, classes[6]);
+DEFINE_LAYER(global_average_pooling2d, global_pooling, classes[7]);

@@ -10,17 +10,10 @@ static void map_rescaling(coh_layer *self, config *c) {
     config_number_or_array(c, "offset", &options->offset, &options->offsets);
 }
 
-static coh_status hold_as_floats(coh_layer *self, coh_tensor *array) {
-    if (!array->id)
-        return COH_OK;
-    *array = coh_cast(*array, COH_FLOAT32);
-    return layer_hold(self, *array);
-}
-
 static coh_status prepare_rescaling(coh_layer *self) {
     coh_rescaling_options *options = self->options;
-    TRY(hold_as_floats(self, &options->scales));
-    return hold_as_floats(self, &options->offsets);
+    TRY(layer_hold_floats(self, &options->scales));
+    return layer_hold_floats(self, &options->offsets);
 }
 
 static void call_rescaling(const coh_layer *self, coh_context *context, const coh_tensor *inputs,

@@ -37,6 +37,17 @@ coh_status spatial_check_format(coh_data_format format) {
     return coh_fail(COH_ERROR_ARGUMENT, "%d is no data format", format);
 }
 
+coh_status spatial_check_format_from_2d(coh_data_format format, int rank) {
+    if (rank == 1 && format != COH_CHANNELS_LAST)
+        return coh_fail(COH_ERROR_ARGUMENT, "it has no option data_format");
+    return spatial_check_format(format);
+}
+
+coh_status spatial_check_input(const coh_layer *self, coh_tensor x) {
+    const coh_shape shape = coh_shape_of(x);
+    return layer_expect_rank(&shape, self->type->variant + 2);
+}
+
 coh_tensor spatial_channels_last(coh_tensor x, coh_data_format format) {
     return format == COH_CHANNELS_FIRST ? coh_move_axis(x, 1, -1) : x;
 }

@@ -14,6 +14,15 @@ void spatial_map_format(config *c, coh_data_format *format);
 coh_status spatial_prepare_sizes(const char *option, int sizes[3], int rank, const int *usual);
 coh_status spatial_check_padding(coh_padding padding, bool may_be_causal);
 coh_status spatial_check_format(coh_data_format format);
+/* The same for a layer that, as in Keras, has the option only with two or more spatial axes. */
+coh_status spatial_check_format_from_2d(coh_data_format format, int rank);
+
+/* For a class whose variant is its number of spatial axes: checks the input's rank. */
+coh_status spatial_check_input(const coh_layer *self, coh_tensor x);
+
+static inline int spatial_first_axis(coh_data_format format) {
+    return format == COH_CHANNELS_FIRST ? 2 : 1;
+}
 
 /* To the ops' layout with the channels last, and back. */
 coh_tensor spatial_channels_last(coh_tensor x, coh_data_format format);

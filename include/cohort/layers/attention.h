@@ -1,0 +1,41 @@
+/* Attention. */
+#ifndef COHORT_LAYERS_ATTENTION_H
+#define COHORT_LAYERS_ATTENTION_H
+
+#include <cohort/layers/core.h>
+
+COH_BEGIN_DECLS
+
+/* Apply it to (query, value), to (query, value, key) or to (query, value, key, mask). The mask is
+ * (batch, queries, keys), and true where a query may attend. With `return_attention_scores`, the
+ * scores are a second output: see coh_symbol_output. */
+typedef struct coh_multi_head_attention_options {
+    size_t size;
+    int num_heads, key_dim;
+    int value_dim;  /* key_dim by default */
+    double dropout; /* of the scores */
+    bool use_bias;  /* true by default */
+    bool use_gate;  /* multiplies each head's result by a sigmoid of the query */
+    bool use_causal_mask, return_attention_scores;
+    int sliding_window;               /* unless zero, only keys nearer than this are attended to */
+    int output_shape[COH_MAX_LIST];   /* in place of the query's last axis */
+    int attention_axes[COH_MAX_LIST]; /* by default all but the first and the last */
+    coh_initializer kernel_initializer, bias_initializer;
+    coh_regularizer kernel_regularizer, bias_regularizer;
+    int64_t seed; /* of the dropout */
+    COH_LAYER_OPTIONS;
+} coh_multi_head_attention_options;
+#define COH_MULTI_HEAD_ATTENTION_DEFAULTS .trainable = true, .use_bias = true
+COH_API void coh_multi_head_attention_defaults(coh_multi_head_attention_options *options,
+                                               size_t size);
+COH_API coh_layer *coh_multi_head_attention_with(const coh_multi_head_attention_options *options);
+
+COH_END_DECLS
+
+#ifndef __cplusplus
+#define coh_multi_head_attention(...)                                           \
+    COH_LAYER_(coh_multi_head_attention_with, coh_multi_head_attention_options, \
+               COH_MULTI_HEAD_ATTENTION_DEFAULTS, __VA_ARGS__)
+#endif
+
+#endif

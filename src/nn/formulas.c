@@ -1,0 +1,44 @@
+#include "nn/formulas.h"
+
+#include "nn/layer.h"
+#include "tensor/tensor.h"
+
+coh_dtype promote_types(coh_dtype a, coh_dtype b) {
+    static const int order[] = {
+        [COH_BOOL] = 1, [COH_UINT8] = 2, [COH_INT32] = 3, [COH_INT64] = 4, [COH_FLOAT32] = 5};
+    return order[a] < order[b] ? b : a;
+}
+
+coh_tensor *promote_tensors(const coh_tensor *tensors, int count) {
+    coh_dtype dtype = COH_BOOL;
+    for (int i = 0; i < count; i++)
+        dtype = promote_types(dtype, coh_dtype_of(tensors[i]));
+    coh_tensor *promoted = scoped_tensors((size_t)count);
+    for (int i = 0; promoted && i < count; i++)
+        promoted[i] = coh_cast(tensors[i], dtype);
+    return promoted;
+}
+
+coh_tensor unit_length(coh_tensor x, coh_axes axes, double epsilon) {
+    axes.keep_dims = true;
+    const coh_tensor squares = coh_sum(coh_square(x), axes);
+    return coh_mul(x, coh_rsqrt(coh_maximum(squares, coh_scalar(epsilon * epsilon))));
+}
+
+coh_tensor softmax_over(coh_tensor x, coh_axes axes) {
+    if (axes.count == 1)
+        return coh_softmax(x, axes.axes[0]);
+    axes.keep_dims = true;
+    const coh_tensor powers = coh_exp(coh_sub(x, coh_stop_gradient(coh_max(x, axes))));
+    return coh_div(powers, coh_sum(powers, axes));
+}
+
+coh_tensor softmax_among(coh_tensor x, coh_axes axes, coh_tensor mask) {
+    const coh_shape shape = coh_shape_of(x), places = coh_shape_of(mask);
+    coh_shape joined;
+    if (shape_broadcast(&shape, &places, &joined) && shape_equal(&joined, &shape))
+        return softmax_over(coh_where(mask, x, coh_scalar(-1e9)), axes);
+    coh_fail(COH_ERROR_SHAPE, "a mask of shape %s does not fit scores of shape %s",
+             describe_shape(&places).text, describe_shape(&shape).text);
+    return INVALID_TENSOR;
+}

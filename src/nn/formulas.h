@@ -1,0 +1,20 @@
+/* Computations that several layers and op nodes share. */
+#ifndef COHORT_NN_FORMULAS_H
+#define COHORT_NN_FORMULAS_H
+
+#include <cohort/ops.h>
+
+/* Keras's type promotion: the later of the two among bool, uint8, int32, int64 and float32. */
+coh_dtype promote_types(coh_dtype a, coh_dtype b);
+/* Copies of the tensors in the type that holds them all. The scope owns the array; NULL on failure.
+ */
+coh_tensor *promote_tensors(const coh_tensor *tensors, int count);
+
+/* x over its Euclidean length along the axes, or over `epsilon` if that is more. */
+coh_tensor unit_length(coh_tensor x, coh_axes axes, double epsilon);
+/* A softmax over one or more axes together. */
+coh_tensor softmax_over(coh_tensor x, coh_axes axes);
+/* The same among the places where `mask` is true. Where none is, all places count alike. */
+coh_tensor softmax_among(coh_tensor x, coh_axes axes, coh_tensor mask);
+
+#endif
