@@ -3,6 +3,10 @@ set(simd_sources ${sources})
 list(FILTER simd_sources INCLUDE REGEX "\\.simd\\.c$")
 list(FILTER sources EXCLUDE REGEX "\\.simd\\.c$")
 
+if(NOT cohort_has_mpi)
+  list(FILTER sources EXCLUDE REGEX "/mpi_transport\\.c$")
+endif()
+
 set(objects)
 function(cohort_objects target)
   add_library(${target} OBJECT ${ARGN})

@@ -3,8 +3,22 @@ if(NOT cmocka_FOUND)
   message(FATAL_ERROR "The tests need libcmocka-dev; -DCOHORT_TESTS=OFF builds without them")
 endif()
 
+# Runs a command as a test on several processes. The settings let Open MPI do so as root, on few
+# cores, quickly and within this machine. MPI's own leaks are not ours to report.
+function(cohort_mpi_test name processes)
+  add_test(NAME ${name} COMMAND ${MPIEXEC_EXECUTABLE} -n ${processes} ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 ENVIRONMENT
+    "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1;\
+OMPI_MCA_hwloc_base_binding_policy=none;OMPI_MCA_pml=ob1;OMPI_MCA_btl=self,vader;\
+OMPI_MCA_oob_tcp_if_include=lo;ASAN_OPTIONS=detect_leaks=0")
+endfunction()
+
 # Each AREA/test_NAME.c is the cmocka program AREA_NAME, linked with its folder's other sources.
+# Those in workers/ run under MPI, on the process counts in their line "/* Processes: 2 3 */".
 file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
+if(NOT cohort_has_mpi)
+  list(FILTER programs EXCLUDE REGEX "^workers/")
+endif()
 foreach(program IN LISTS programs)
   get_filename_component(area ${program} DIRECTORY)
   string(REGEX REPLACE "/test_(.*)\\.c$" "_\\1" name ${program})
@@ -13,8 +27,19 @@ foreach(program IN LISTS programs)
   add_executable(${name} ${program} ${helpers})
   target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PRIVATE cohort_internal PkgConfig::cmocka)
-  add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+  if(area STREQUAL "workers")
+    file(STRINGS ${program} line REGEX "^/\\* Processes: ")
+    string(REGEX MATCHALL "[0-9]+" counts "${line}")
+    if(NOT counts)
+      message(FATAL_ERROR "${program} does not say on how many processes it runs")
+    endif()
+    foreach(count IN LISTS counts)
+      cohort_mpi_test(${name}_on_${count} ${count} $<TARGET_FILE:${name}>)
+    endforeach()
+  else()
+    add_test(NAME ${name} COMMAND ${name})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+  endif()
 endforeach()
 
 add_subdirectory(keras)

@@ -19,7 +19,7 @@ typedef struct coh_worker_info {
     int first_replica, replicas;
     int idle_cores; /* of its host, which the launcher's binding keeps from every worker */
 } coh_worker_info;
-/* Lives as long as the strategy. NULL for a worker that there is not. */
+/* Valid until the next call, while the strategy lives. NULL for a worker that there is not. */
 COH_API const coh_worker_info *coh_worker_at(const coh_strategy *strategy, int worker);
 
 /* Collective. Fails unless all workers give the same `value`, and then names `what` and two of the

@@ -11,6 +11,7 @@ static _Thread_local struct {
     coh_status status;
     uint64_t failures; /* every failure counts, also one whose message is dropped */
     uint64_t first;    /* the number of the failure that the message describes */
+    uint64_t messages;
     char message[MESSAGE_SIZE];
 } current;
 
@@ -34,6 +35,7 @@ coh_status coh_fail(coh_status status, const char *format, ...) {
     if (current.status == COH_OK) {
         current.status = status;
         current.first = current.failures;
+        current.messages++;
         va_list arguments;
         va_start(arguments, format);
         vsnprintf(current.message, MESSAGE_SIZE, format, arguments);
@@ -77,4 +79,8 @@ void error_rewind(error_mark mark) {
     if (message_is_newer(mark))
         coh_error_clear();
     current.failures = mark.failures;
+}
+
+uint64_t error_identity(void) {
+    return current.messages + 1;
 }

@@ -34,4 +34,7 @@ void error_add_context(error_mark mark, const char *format, ...) COH_PRINTF(2, 3
 /* Forgets what was raised since the mark. */
 void error_rewind(error_mark mark);
 
+/* Tells this thread's pending error from earlier and later ones. Never 0. */
+uint64_t error_identity(void);
+
 #endif

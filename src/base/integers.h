@@ -19,4 +19,11 @@ static inline int64_t round_up(int64_t count, int64_t block) {
     return ceil_div(count, block) * block;
 }
 
+static inline int64_t sum_of(const int64_t *values, int count) {
+    int64_t sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += values[i];
+    return sum;
+}
+
 #endif

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { TEXT_SIZE = 4096 };
 
@@ -78,6 +79,16 @@ int machine_core_quota(void) {
     if (isfinite(period))
         cores = fmin(cores, read_limit("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") / period);
     return cores < INT_MAX ? (int)ceil(cores) : INT_MAX;
+}
+
+machine_identity machine_identify(void) {
+    machine_identity identity = {""};
+    char text[TEXT_SIZE];
+    if (read_text("/proc/sys/kernel/random/boot_id", text))
+        snprintf(identity.text, sizeof identity.text, "%.64s", text);
+    else
+        gethostname(identity.text, sizeof identity.text - 1);
+    return identity;
 }
 
 double machine_seconds(void) {

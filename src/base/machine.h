@@ -13,6 +13,12 @@ machine_memory machine_memory_now(void);
 /* The CPU quota of the process's control group in whole cores, or INT_MAX. */
 int machine_core_quota(void);
 
+/* The same in all processes and containers on one running kernel. */
+typedef struct machine_identity {
+    char text[72];
+} machine_identity;
+machine_identity machine_identify(void);
+
 /* Seconds on a clock that never goes back. */
 double machine_seconds(void);
 

@@ -66,3 +66,20 @@ void *scope_adopt(void *self) {
     coh_object_release(self);
     return NULL;
 }
+
+typedef struct owned_text {
+    object base;
+    char *text;
+} owned_text;
+
+static void destroy_text(void *self) {
+    memory_free(((owned_text *)self)->text);
+}
+
+const char *scope_adopt_text(char *text) {
+    owned_text *owner = text ? scope_adopt(object_new(sizeof *owner, destroy_text)) : NULL;
+    if (owner)
+        return owner->text = text;
+    memory_free(text);
+    return NULL;
+}

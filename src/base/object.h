@@ -19,6 +19,9 @@ void *object_new(size_t size, void (*destroy)(void *self));
  * If the scope cannot grow, the object is released and the result is NULL. */
 void *scope_adopt(void *self);
 
+/* The same for text from memory.h. */
+const char *scope_adopt_text(char *text);
+
 /* True if someone besides the caller holds the object. */
 static inline bool object_is_shared(const void *self) {
     return atomic_load(&((const object *)self)->references) > 1;

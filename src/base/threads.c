@@ -60,13 +60,36 @@ coh_status coh_set_threads(int threads) {
     return COH_OK;
 }
 
+static atomic_int default_limit;
+
+static int most_by_default(void) {
+    if (!default_limit)
+        default_limit = (int)min64(machine_core_quota(), MAX_THREADS);
+    return default_limit;
+}
+
+void threads_limit_default(int threads) {
+    default_limit = (int)min64(most_by_default(), threads);
+}
+
 int coh_threads(void) {
-    static atomic_int quota;
-    if (chosen_threads)
-        return chosen_threads;
-    if (!quota)
-        quota = (int)min64(machine_core_quota(), MAX_THREADS);
-    return (int)min64(omp_get_max_threads(), quota);
+    return chosen_threads ? chosen_threads : (int)min64(omp_get_max_threads(), most_by_default());
+}
+
+static _Thread_local struct {
+    void (*call)(void *context);
+    void *context;
+} heartbeat;
+
+void threads_set_pulse(void (*pulse)(void *context), void *context) {
+    heartbeat.call = pulse;
+    heartbeat.context = context;
+}
+
+static void run_block(block_function run, void *context, int64_t block, int thread) {
+    run(context, block, thread);
+    if (thread == 0 && heartbeat.call)
+        heartbeat.call(heartbeat.context);
 }
 
 typedef struct share {
@@ -79,7 +102,7 @@ enum { MAX_SHARES = 64 };
 void parallel_for(int threads, int64_t blocks, block_function run, void *context) {
     if (threads <= 1 || blocks <= 1) {
         for (int64_t block = 0; block < blocks; block++)
-            run(context, block, 0);
+            run_block(run, context, block, 0);
         return;
     }
     share shares[MAX_SHARES];
@@ -101,7 +124,7 @@ void parallel_for(int threads, int64_t blocks, block_function run, void *context
                 const int64_t block =
                     atomic_fetch_add_explicit(&from->next, 1, memory_order_relaxed);
                 if (block < from->end)
-                    run(context, block, thread);
+                    run_block(run, context, block, thread);
             }
         }
         denormals_restore(own_mode);

@@ -15,6 +15,12 @@ typedef void (*block_function)(void *context, int64_t block, int thread);
  * blocks run in order on the caller. Workers take on the caller's denormal mode meanwhile. */
 void parallel_for(int threads, int64_t blocks, block_function run, void *context);
 
+/* Until it is set to NULL, this thread calls `pulse` between the blocks that it runs. */
+void threads_set_pulse(void (*pulse)(void *context), void *context);
+
+/* Lowers the process's default thread count, because other processes use the same cores. */
+void threads_limit_default(int threads);
+
 /* Makes this thread treat denormal floats as zero, which are otherwise very slow. Returns the mode
  * to restore. */
 uint64_t denormals_flush(void);

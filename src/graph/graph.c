@@ -1,5 +1,7 @@
 #include "graph/graph.h"
 
+#include "graph/mirror.h"
+
 #include <string.h>
 
 static const op_type input_op = {OP_INPUT, "input", NULL};
@@ -9,10 +11,12 @@ static const op_type constant_op = {OP_CONSTANT, "constant", NULL};
 /* Constants up to this size are the same if their bytes are. Larger ones must share storage. */
 enum { SMALL_CONSTANT = 256 };
 
-graph *graph_new(int replicas) {
+graph *graph_new(const team *replicas) {
     graph *self = memory_new(1, sizeof *self);
-    if (self)
-        self->replicas = replicas;
+    if (self) {
+        self->team = *replicas;
+        coh_object_keep(replicas->link);
+    }
     return self;
 }
 
@@ -27,6 +31,7 @@ void graph_free(graph *self) {
     memory_free(self->nodes.items);
     memory_free(self->outputs.items);
     index_map_free(&self->known);
+    coh_object_release(self->team.link);
     memory_free(self);
 }
 
@@ -51,8 +56,7 @@ static bool node_equal(const node *a, const node *b) {
            (!a->input_count || memcmp(a->inputs, b->inputs, a->input_count * sizeof(int)) == 0);
 }
 
-/* Appends a node that shares nothing with `model` but the objects, which it retains. */
-static int append(graph *self, const node *model) {
+int graph_append(graph *self, const node *model) {
     const int index = graph_size(self);
     node added = *model;
     added.assigned = index;
@@ -67,19 +71,20 @@ static int append(graph *self, const node *model) {
 }
 
 static int find_or_append(graph *self, node wanted) {
-    wanted.varies = self->replicas > 1 && (wanted.varies || shape_batch_axes(&wanted.spec.shape));
+    wanted.varies =
+        self->team.range.replicas > 1 && (wanted.varies || shape_batch_axes(&wanted.spec.shape));
     uint64_t key = node_hash(&wanted);
     for (int found; (found = index_map_get(&self->known, key)) >= 0; key++)
         if (node_equal(&self->nodes.items[found], &wanted))
             return found;
-    const int index = append(self, &wanted);
+    const int index = graph_append(self, &wanted);
     return index >= 0 && index_map_put(&self->known, key, index) == COH_OK ? index : -1;
 }
 
 int graph_add(graph *self, const op *what, const coh_spec *spec, const int *inputs, int count) {
     const op_kind kind = what->type->kind;
     node wanted = {.op = *what, .spec = *spec, .inputs = (int *)inputs, .input_count = count};
-    wanted.varies = kind == OP_ROWS || kind == OP_REPLICA_ID;
+    wanted.varies = (kind == OP_ROWS && what->index != ROWS_IN_ALL) || kind == OP_REPLICA_ID;
     for (int i = 0; i < count && kind != OP_ALL_REDUCE; i++)
         wanted.varies |= self->nodes.items[inputs[i]].varies;
     return find_or_append(self, wanted);
@@ -98,6 +103,8 @@ int graph_add_value(graph *self, const tensor *value) {
 }
 
 int graph_add_variable(graph *self, tensor *variable) {
+    if (variable_shard(variable, self->team.link) != COH_OK)
+        return -1;
     return find_or_append(
         self, (node){.op.type = &variable_op, .spec = variable->spec, .variable = variable});
 }
@@ -118,7 +125,7 @@ static bool copy_needed(const graph *from, graph *to, int *place) {
     for (int i = 0; i < graph_size(from); i++) {
         if (!place[i])
             continue;
-        place[i] = append(to, &from->nodes.items[i]);
+        place[i] = graph_append(to, &from->nodes.items[i]);
         if (place[i] < 0)
             return false;
         node *copy = &to->nodes.items[place[i]];
@@ -129,7 +136,7 @@ static bool copy_needed(const graph *from, graph *to, int *place) {
 }
 
 graph *graph_prune(const graph *self, const int *outputs, int count, bool effects) {
-    graph *pruned = graph_new(self->replicas);
+    graph *pruned = graph_new(&self->team);
     int *place = memory_new(self->nodes.count, sizeof *place);
     bool ok = pruned && place;
     if (ok) {

@@ -7,6 +7,7 @@
 
 #include "base/index_map.h"
 #include "base/memory.h"
+#include "graph/communicator.h"
 #include "graph/op.h"
 
 typedef struct node {
@@ -21,7 +22,7 @@ typedef struct node {
 } node;
 
 typedef struct graph {
-    int replicas;
+    team team; /* retains its link */
     LIST(node) nodes;
     LIST(int) outputs;
     index_map known; /* from a node's hash to the node */
@@ -39,7 +40,7 @@ static inline bool graph_assigns(const graph *self, int index) {
     return self->nodes.items[index].variable && self->nodes.items[index].assigned != index;
 }
 
-graph *graph_new(int replicas);
+graph *graph_new(const team *replicas);
 void graph_free(graph *self);
 
 /* Each gives the node's number, which is an earlier node's if that is the same, or -1. */
@@ -48,6 +49,9 @@ int graph_add_input(graph *self, int index, const coh_spec *spec, bool per_repli
 /* A traced tensor's own node, or a constant for a plain one. NULL gives -1. */
 int graph_add_value(graph *self, const tensor *value);
 int graph_add_variable(graph *self, tensor *variable);
+
+/* Appends a copy of a node as it is, for a pass that rewrites a graph. */
+int graph_append(graph *self, const node *model);
 
 /* A new graph with just what `outputs` need, and with `effects` the assignments and checks too. */
 graph *graph_prune(const graph *self, const int *outputs, int count, bool effects);

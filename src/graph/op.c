@@ -1,5 +1,6 @@
 #include "graph/op.h"
 
+#include "graph/mirror.h"
 #include "graph/program.h"
 #include "graph/tape.h"
 #include "graph/trace.h"
@@ -15,7 +16,8 @@ static const op_type read_op = {OP_RESHAPE, "read", op_pass_gradient};
 static tensor *read_variable(tensor *variable) {
     const trace *open = trace_current();
     if (!open)
-        return tensor_over(TENSOR_PLAIN, &variable->spec, variable->storage);
+        return variable->shards ? variable_collect(variable)
+                                : tensor_over(TENSOR_PLAIN, &variable->spec, variable->storage);
     const int start = graph_add_variable(open->graph, variable);
     return start < 0 ? NULL : trace_tensor(open, open->graph->nodes.items[start].assigned);
 }
@@ -27,16 +29,19 @@ const tensor *op_operand(coh_tensor x) {
     if (given->kind == TENSOR_TRACED) {
         if (trace_current() && trace_current()->id == given->trace)
             return given;
-        coh_fail(COH_ERROR_ARGUMENT, "a tensor from a traced function is used outside that trace: "
-                                     "pass it as an input or output");
+        coh_fail(COH_ERROR_ARGUMENT, "a tensor from a traced function is used outside that trace, "
+                                     "or after a loop over data: "
+                                     "pass it as an input or output, or in a variable");
         return NULL;
     }
-    const tensor *value = NULL;
+    tensor *value = NULL;
     coh_shape shape;
     if (given->kind == TENSOR_VARIABLE)
         value = read_variable(given);
     else if (tensor_readable_shape(given, &shape) == COH_OK)
         value = tensor_replica_part(given, 0);
+    if (value)
+        value->device = given->device;
     const tensor *source = given;
     return value && tapes_record(&(op){.type = &read_op}, &source, 1, value) == COH_OK ? value
                                                                                        : NULL;
@@ -60,7 +65,7 @@ static coh_tensor run_now(const op *what, const coh_spec *result, const tensor *
                           int count) {
     if (what->type->kind == OP_RESHAPE)
         return tensor_handle(tensor_over(TENSOR_PLAIN, result, inputs[0]->storage));
-    graph *single = graph_new(1);
+    graph *single = graph_new(&solo_team);
     const int added = single ? add_to(single, what, result, inputs, count) : -1;
     if (added >= 0 && LIST_PUSH(single->outputs, added) == COH_OK)
         return program_evaluate(single);
@@ -74,8 +79,10 @@ coh_tensor op_apply(const op *what, const coh_spec *result, const tensor *const 
     if (dtype_check(result->dtype) != COH_OK ||
         shape_check(&result->shape, open && open->has_batch) != COH_OK)
         return INVALID_TENSOR;
-    const tensor *made = open ? trace_tensor(open, add_to(open->graph, what, result, inputs, count))
-                              : tensor_get(run_now(what, result, inputs, count));
+    tensor *made = open ? trace_tensor(open, add_to(open->graph, what, result, inputs, count))
+                        : tensor_get(run_now(what, result, inputs, count));
+    if (made && count > 0 && tensor_placement() == NO_DEVICE)
+        made->device = inputs[0]->device;
     return made && tapes_record(what, inputs, count, made) == COH_OK ? made->handle
                                                                      : INVALID_TENSOR;
 }

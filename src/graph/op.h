@@ -78,12 +78,15 @@ typedef enum op_kind {
 
     OP_RANGE,
     OP_RANDOM, /* (key): float32 in [0, 1), or 63 bits as int64 */
-    OP_ROWS,   /* this replica's row count */
+    OP_ROWS,   /* the row_count that `index` names */
     OP_REPLICA_ID,
     OP_ALL_REDUCE, /* a sum */
     OP_CHECK,      /* (condition, shown, message's bytes); `index` is the status */
+    OP_JOIN,       /* never traced: a back end adds it to finish a sum across workers */
     OP_COUNT,
 } op_kind;
+
+typedef enum row_count { ROWS_HERE, ROWS_BEFORE, ROWS_IN_ALL } row_count;
 
 static inline bool op_is_leaf(op_kind kind) {
     return kind <= OP_CONSTANT;
@@ -144,6 +147,10 @@ coh_tensor op_pass_gradient(const op_record *applied, int input, coh_tensor upst
 
 /* Fails in the name of `op` unless x is float32. */
 coh_status op_require_float(const char *name, const tensor *x);
+/* This replica's rows, those of the replicas before it, or those of all, as an int64 scalar. */
+coh_tensor op_rows(row_count which);
+/* The same as coh_count, summed over the replicas. */
+coh_tensor op_count_in_all(coh_tensor x, coh_axes axes);
 /* A scalar that the type holds. */
 coh_tensor op_scalar(coh_dtype dtype, double value);
 

@@ -6,11 +6,13 @@
 
 typedef struct program program;
 
-/* Takes over the graph, also on failure. NULL passes through. */
-program *program_new(graph *source);
+/* Takes over the graph, also on failure. NULL passes through. The name, for messages, may be
+ * NULL. */
+program *program_new(graph *source, const char *name);
 void program_free(program *self);
 
-/* `rows` is as in run_request. The current scope owns the outputs. */
+/* Collective if the graph has a link. `rows` is as in run_request. The current scope owns the
+ * outputs. */
 coh_status program_run(program *self, storage *const *inputs, const int64_t *rows,
                        coh_tensor *outputs);
 

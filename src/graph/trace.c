@@ -4,9 +4,11 @@
 
 static _Thread_local trace *innermost;
 
-coh_status trace_open(trace *self, int replicas) {
-    static _Atomic uint64_t last_id;
-    *self = (trace){.id = ++last_id, .graph = graph_new(replicas), .outer = innermost};
+static _Atomic uint64_t last_id;
+
+coh_status trace_open(trace *self, const team *replicas) {
+    *self = (trace){
+        .id = ++last_id, .graph = graph_new(replicas), .global_rows = -1, .outer = innermost};
     if (!self->graph)
         return COH_ERROR_MEMORY;
     innermost = self;
@@ -30,6 +32,23 @@ coh_tensor trace_input(trace *self, int index, const coh_spec *spec, bool per_re
         trace_tensor(self, graph_add_input(self->graph, index, spec, per_replica)));
 }
 
+coh_status trace_restart(trace *self, const coh_tensor *inputs, int count) {
+    graph *fresh = graph_new(&self->graph->team);
+    if (!fresh)
+        return COH_ERROR_MEMORY;
+    graph_free(self->graph);
+    self->graph = fresh;
+    self->id = ++last_id;
+    for (int i = 0; i < count; i++) {
+        tensor *input = tensor_get(inputs[i]);
+        input->node = graph_add_input(fresh, i, &input->spec, false);
+        if (input->node < 0)
+            return COH_ERROR_MEMORY;
+        input->trace = self->id;
+    }
+    return COH_OK;
+}
+
 tensor *trace_tensor(const trace *self, int index) {
     tensor *result =
         index < 0 ? NULL : tensor_over(TENSOR_TRACED, &self->graph->nodes.items[index].spec, NULL);
@@ -42,6 +61,7 @@ tensor *trace_tensor(const trace *self, int index) {
 
 static bool needs_a_run(const node *n) {
     return n->varies || node_kind(n) == OP_INPUT || node_kind(n) == OP_ROWS ||
+           node_kind(n) == OP_ALL_REDUCE || (n->variable && n->variable->shards) ||
            shape_batch_axes(&n->spec.shape);
 }
 
@@ -55,6 +75,10 @@ coh_tensor trace_evaluate(trace *self, coh_tensor value) {
             graph_free(needed);
             return INVALID_TENSOR;
         }
+    }
+    if (needed) { /* this worker computes it alone */
+        coh_object_release(needed->team.link);
+        needed->team = solo_team;
     }
     return program_evaluate(needed);
 }

@@ -9,16 +9,21 @@ typedef struct trace {
     graph *graph;
     bool has_batch; /* an input has a batch axis, so there is a row count */
     bool forbids_variables;
+    int64_t global_rows;     /* of the call that is traced, or -1 */
+    bool used_global_rows;   /* so the graph is right for that count only */
+    struct session *session; /* of the function that is being recorded, if any */
     struct trace *outer;
 } trace;
 
 /* `self` lives on the caller's stack until trace_close, which frees the graph. */
-coh_status trace_open(trace *self, int replicas);
+coh_status trace_open(trace *self, const team *replicas);
 void trace_close(trace *self);
 /* NULL when ops run at once. */
 trace *trace_current(void);
 
 coh_tensor trace_input(trace *self, int index, const coh_spec *spec, bool per_replica);
+/* Starts again with an empty graph. Of the earlier tensors only these inputs stay usable. */
+coh_status trace_restart(trace *self, const coh_tensor *inputs, int count);
 /* A new tensor for a node. -1 gives NULL. */
 tensor *trace_tensor(const trace *self, int index);
 

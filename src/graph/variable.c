@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "base/options.h"
+#include "graph/mirror.h"
 #include "graph/trace.h"
 
 DEFINE_OPTIONS(variable, .name = NULL);
@@ -21,10 +22,14 @@ coh_tensor coh_variable_with(coh_tensor initial, const coh_variable_options *giv
     if (open && value && value->kind == TENSOR_TRACED)
         value = tensor_get(trace_evaluate(open, value->handle));
     tensor *made = value ? tensor_over(TENSOR_VARIABLE, &value->spec, value->storage) : NULL;
-    if (made)
+    if (made) {
         made->name = memory_copy_text(name);
+        made->wants_shards = options.sharded;
+    }
+    const bool is_made =
+        made && made->name && variable_shard(made, open ? open->graph->team.link : NULL) == COH_OK;
     error_add_context(mark, "the initial value of '%s'", name);
-    return coh_scope_return(scope, made && made->name ? made->handle : INVALID_TENSOR);
+    return coh_scope_return(scope, is_made ? made->handle : INVALID_TENSOR);
 }
 
 coh_tensor coh_read(coh_tensor variable) {
@@ -57,9 +62,12 @@ static coh_status assign(tensor *variable, const tensor *value) {
                         describe_spec(&variable->spec).text, describe_spec(&value->spec).text);
     if (trace_current())
         return assign_in_trace(trace_current()->graph, variable, value);
-    storage *old = variable->storage;
-    variable->storage = coh_object_keep(value->storage);
-    coh_object_release(old);
+    storage *stored = variable_storage_for(variable, value->storage);
+    if (!stored)
+        return COH_ERROR_MEMORY;
+    coh_object_release(variable->storage);
+    variable->storage = stored;
+    variable->is_mirrored = false;
     return COH_OK;
 }
 

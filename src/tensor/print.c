@@ -3,7 +3,6 @@
 #include "tensor/tensor.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* Past this many elements, a long axis shows only its ends. */
@@ -41,15 +40,17 @@ static void write_values(FILE *out, const tensor *x, int indent) {
 static coh_status write_tensor(FILE *out, const tensor *x) {
     if (x->kind == TENSOR_TRACED) {
         fprintf(out, "traced %s", describe_spec(&x->spec).text);
+    } else if (x->shards) {
+        fprintf(out, "sharded %s", describe_spec(&x->spec).text);
     } else if (x->kind != TENSOR_PER_REPLICA) {
         write_values(out, x, 0);
     } else {
-        for (int replica = 0; replica < x->replicas; replica++) {
+        for (int replica = 0; replica < x->range.local; replica++) {
             const tensor *part = tensor_replica_part(x, replica);
             if (!part)
                 return error_pending();
             fputs(replica ? "\n" : "", out);
-            write_values(out, part, fprintf(out, "replica %d: ", replica));
+            write_values(out, part, fprintf(out, "replica %d: ", x->range.first + replica));
         }
     }
     return COH_OK;
@@ -67,25 +68,16 @@ coh_status coh_print(FILE *stream, coh_tensor x) {
     return status;
 }
 
-typedef struct owned_text {
-    object base;
-    char *text;
-    size_t length;
-} owned_text;
-
-static void destroy_text(void *self) {
-    free(((owned_text *)self)->text);
-}
-
 const char *coh_format(coh_tensor x) {
     const tensor *self = tensor_get(x);
-    owned_text *result = self ? scope_adopt(object_new(sizeof *result, destroy_text)) : NULL;
-    if (!result)
-        return "invalid tensor";
-    FILE *out = open_memstream(&result->text, &result->length);
+    char *text = NULL;
+    size_t length = 0;
+    FILE *out = self ? open_memstream(&text, &length) : NULL;
     const bool written = out && write_tensor(out, self) == COH_OK;
-    if (out && fclose(out) == 0 && written)
-        return result->text;
+    const bool closed = out && fclose(out) == 0;
+    const char *owned = scope_adopt_text(text);
+    if (owned && written && closed)
+        return owned;
     coh_fail(COH_ERROR_MEMORY, "out of memory while formatting a tensor");
     return "invalid tensor";
 }

@@ -13,6 +13,16 @@ void tensor_set_tracing(bool tracing) {
     is_tracing = tracing;
 }
 
+static _Thread_local int placement = NO_DEVICE;
+
+void tensor_set_placement(int device) {
+    placement = device;
+}
+
+int tensor_placement(void) {
+    return placement;
+}
+
 tensor *tensor_get(coh_tensor handle) {
     tensor *self = handle_target(handle.id);
     if (!self && handle.id)
@@ -29,6 +39,7 @@ static void destroy(void *pointer) {
         handle_close(self->handle.id);
     coh_object_release(self->storage);
     coh_object_release(self->logits);
+    coh_object_release(self->shards);
     memory_free(self->name);
     memory_free(self->rows);
 }
@@ -38,6 +49,7 @@ tensor *tensor_over(tensor_kind kind, const coh_spec *spec, storage *values) {
     if (!self)
         return NULL;
     self->kind = kind;
+    self->device = placement == NO_DEVICE ? 0 : placement;
     self->spec = *spec;
     self->storage = coh_object_keep(values);
     self->handle.id = handle_open(self);
@@ -65,31 +77,35 @@ tensor *tensor_new(coh_dtype dtype, const coh_shape *shape) {
     return adopt_storage(&(coh_spec){dtype, *shape}, storage_new(bytes));
 }
 
-tensor *tensor_per_replica(const coh_spec *spec, storage *values, int replicas,
+tensor *tensor_per_replica(const coh_spec *spec, storage *values, const replica_range *range,
                            const int64_t *rows) {
     tensor *self = tensor_over(TENSOR_PER_REPLICA, spec, values);
     if (!self)
         return NULL;
-    self->replicas = replicas;
+    self->range = *range;
     if (!shape_batch_axes(&spec->shape))
         return self;
-    self->rows = memory_copy(rows, replicas * sizeof *rows);
+    self->rows = memory_copy(rows, range->replicas * sizeof *rows);
     return self->rows ? self : NULL;
 }
 
 static coh_shape part_shape(const tensor *self, int replica) {
-    return self->rows ? shape_with_rows(&self->spec.shape, self->rows[replica]) : self->spec.shape;
+    return self->rows ? shape_with_rows(&self->spec.shape, self->rows[self->range.first + replica])
+                      : self->spec.shape;
+}
+
+size_t tensor_replica_bytes(const tensor *whole, int replica) {
+    return shape_count_with_rows(&whole->spec.shape, whole->rows ? whole->rows[replica] : 0) *
+           coh_dtype_size(whole->spec.dtype);
 }
 
 tensor *tensor_replica_part(const tensor *whole, int replica) {
-    coh_spec spec = whole->spec;
-    size_t offset = 0, bytes = 0;
-    for (int i = 0; i <= replica; i++) {
-        offset += bytes;
-        spec.shape = part_shape(whole, i);
-        bytes = shape_count(&spec.shape) * coh_dtype_size(spec.dtype);
-    }
-    return adopt_storage(&spec, storage_view(whole->storage, offset, bytes));
+    size_t offset = 0;
+    for (int i = 0; i < replica; i++)
+        offset += tensor_replica_bytes(whole, whole->range.first + i);
+    return adopt_storage(&(coh_spec){whole->spec.dtype, part_shape(whole, replica)},
+                         storage_view(whole->storage, offset,
+                                      tensor_replica_bytes(whole, whole->range.first + replica)));
 }
 
 coh_tensor coh_tensor_from(coh_dtype dtype, coh_shape shape, const void *data) {
@@ -154,7 +170,7 @@ coh_shape coh_shape_of(coh_tensor x) {
     const tensor *self = tensor_get(x);
     if (!self)
         return COH_SCALAR_SHAPE;
-    return self->replicas == 1 ? part_shape(self, 0) : self->spec.shape;
+    return self->range.replicas == 1 ? part_shape(self, 0) : self->spec.shape;
 }
 
 int coh_rank(coh_tensor x) {
@@ -178,11 +194,14 @@ coh_status tensor_readable_shape(const tensor *self, coh_shape *shape) {
         return coh_fail(COH_ERROR_ARGUMENT,
                         "a value cannot be read while a function is traced: return it as an "
                         "output, or make the function eager");
-    if (self->replicas > 1)
+    if (self->shards)
+        return coh_fail(COH_ERROR_ARGUMENT, "'%s' is sharded: have all workers call coh_read on it",
+                        self->name);
+    if (self->range.replicas > 1)
         return coh_fail(COH_ERROR_ARGUMENT,
                         "this tensor has a value for each of %d replicas: reduce or gather it, or "
                         "take a local result",
-                        self->replicas);
+                        self->range.replicas);
     *shape = part_shape(self, 0);
     return COH_OK;
 }

@@ -11,9 +11,15 @@
 typedef enum tensor_kind {
     TENSOR_PLAIN,       /* values that never change */
     TENSOR_VARIABLE,    /* an assignment gives it other storage, or writes to unshared storage */
-    TENSOR_PER_REPLICA, /* each replica's dense array, one after the other */
+    TENSOR_PER_REPLICA, /* each local replica's dense array, one after the other */
     TENSOR_TRACED,      /* a node of the graph that is being recorded; it has no storage */
 } tensor_kind;
+
+/* Each worker has consecutive replicas. */
+typedef struct replica_range {
+    int replicas;     /* of all workers */
+    int first, local; /* this one's */
+} replica_range;
 
 typedef struct tensor {
     object base;
@@ -21,6 +27,7 @@ typedef struct tensor {
     tensor_kind kind;
     coh_spec spec;
     storage *storage;
+    int device;
 
     bool is_literal; /* from coh_scalar, so it may take another operand's type */
     double literal;
@@ -28,10 +35,13 @@ typedef struct tensor {
     struct tensor *logits; /* what softmax or sigmoid made this from: see graph/logits.h */
     int logits_axis;
 
-    char *name; /* of a variable */
+    /* Of a variable; see graph/mirror.h. */
+    char *name;
+    bool wants_shards, is_mirrored;
+    struct communicator *shards; /* set once the storage is only this worker's slice */
 
-    int replicas;  /* of a per-replica tensor, */
-    int64_t *rows; /* and each one's row count if the shape has a batch axis */
+    replica_range range; /* of a per-replica tensor, */
+    int64_t *rows;       /* and if it has a batch axis, the row counts of all workers' replicas */
 
     uint64_t trace; /* of a traced tensor: which recording, */
     int node;       /* and which of its nodes */
@@ -51,9 +61,11 @@ tensor *tensor_new(coh_dtype dtype, const coh_shape *shape);
 /* Retains `values`, which is NULL for a traced tensor. */
 tensor *tensor_over(tensor_kind kind, const coh_spec *spec, storage *values);
 /* Retains `values` and copies `rows`, which may be NULL if the shape has no batch axis. */
-tensor *tensor_per_replica(const coh_spec *spec, storage *values, int replicas,
+tensor *tensor_per_replica(const coh_spec *spec, storage *values, const replica_range *range,
                            const int64_t *rows);
-/* One replica's part of a per-replica tensor, as a plain one. */
+/* The size of any replica's part, also of another worker's. */
+size_t tensor_replica_bytes(const tensor *whole, int replica);
+/* One local replica's part of a per-replica tensor, as a plain one. */
 tensor *tensor_replica_part(const tensor *whole, int replica);
 
 /* coh_scope_return for several results. They all become invalid unless the result is COH_OK. */
@@ -64,5 +76,10 @@ coh_status tensor_readable_shape(const tensor *self, coh_shape *shape);
 
 /* While this thread traces, variables have no present value to read. */
 void tensor_set_tracing(bool tracing);
+
+/* The device that this thread puts new tensors on, or NO_DEVICE if it has chosen none. */
+enum { NO_DEVICE = -1 };
+void tensor_set_placement(int device);
+int tensor_placement(void);
 
 #endif

@@ -121,6 +121,96 @@ TEST(the_batch_axis_is_tracked) {
     assert_error(COH_ERROR_ARGUMENT, "replicas share 'w'");
 }
 
+BODY(gathered, coh_all_gather(x, -1))
+BODY(gathered_rows, coh_all_gather(x, 0))
+BODY(exchanged, coh_all_to_all(coh_add(x, coh_mul(coh_replica_id(), coh_scalar(100))), 1, 0))
+BODY(from_last, coh_broadcast(coh_less(x, coh_replica_id()), 2))
+
+TEST(the_other_collectives) {
+    coh_strategy *three = coh_mirrored_strategy(.replicas = 3);
+    assert_prints(
+        run_one(three, gathered, run_one(three, add_id, INTS(S(2, 1), 10, 20), NULL), NULL),
+        "[[10, 11, 12],\n [20, 21, 22]] int32 (2, 3)");
+    assert_prints(coh_strategy_local_result(
+                      three, run_one(three, exchanged, INTS(S(1, 3), 1, 2, 3), NULL), 1),
+                  "[[2],\n [102],\n [202]] int32 (3, 1)");
+    assert_prints(run_one(three, from_last, INTS(S(2), 1, 2), NULL), "[true, false] bool (2)");
+    run_one(three, exchanged, INTS(S(1, 2), 1, 2), NULL);
+    assert_error(COH_ERROR_SHAPE,
+                 "all_to_all: cannot cut axis 1 of shape (1, 2) into 3 equal parts");
+
+    coh_function *rows = coh_trace(gathered_rows, .inputs = 1, .outputs = 1);
+    for (int i = 0; i < 4; i++) {
+        coh_tensor shares = coh_strategy_split(three, coh_range(i % 2 ? 2 : 7)), whole;
+        coh_strategy_run(three, rows, &shares, &whole);
+        assert_same_bits(whole, coh_range(i % 2 ? 2 : 7));
+    }
+    assert_int_equal(coh_function_traces(rows), 2);
+}
+
+/* The loss of replica r is (r + 1) times the sum of the squares that a collective gives it. */
+static void slope_through(const coh_tensor *inputs, coh_tensor *outputs, void *user) {
+    const int collective = *(int *)user;
+    const coh_tensor weight = coh_cast(coh_add(coh_replica_id(), coh_scalar(1)), COH_FLOAT32);
+    const coh_tensor x = coh_mul(inputs[0], weight);
+    coh_tape *tape = coh_tape_begin();
+    const coh_tensor got = collective == 0   ? coh_all_gather(x, 0)
+                           : collective == 1 ? coh_all_to_all(x, 0, 0)
+                                             : coh_broadcast(x, 1);
+    outputs[0] = coh_gradient(tape, coh_mul(coh_square(got), weight), x);
+}
+
+TEST(gradients_go_back_to_the_sender) {
+    coh_strategy *two = coh_mirrored_strategy(.replicas = 2);
+    const char *const expected[] = {"[6, 60, 12, 120] float32 (4)", "[2, 40, 4, 80] float32 (4)",
+                                    "[0, 0, 12, 120] float32 (4)"};
+    for (int i = 0; i < 3; i++)
+        assert_prints(
+            coh_strategy_gather(two, run_one(two, slope_through, FLOATS(S(2), 1, 10), &i), 0),
+            expected[i]);
+    int gathers = 0;
+    const coh_tensor rows = coh_strategy_split(two, FLOATS(S(3), 1, 2, 3));
+    assert_prints(coh_strategy_gather(two, run_one(two, slope_through, rows, &gathers), 0),
+                  "[6, 12, 36] float32 (3)");
+}
+
+TEST(devices_have_tensorflows_names) {
+    coh_split_cpu(3);
+    assert_string_equal(coh_device_name(2), "/job:worker/replica:0/task:0/device:CPU:2");
+    coh_device_enter("/CPU:1");
+    const coh_tensor x = FLOATS(S(1), 3);
+    coh_device_exit();
+    assert_string_equal(coh_device_of(coh_square(x)), coh_device_name(1));
+    coh_tape *tape = coh_tape_begin();
+    const coh_tensor copy = coh_copy_to(x, "/job:localhost/replica:0/task:0/device:CPU:2");
+    assert_string_equal(coh_device_of(copy), coh_device_name(2));
+    assert_prints(coh_gradient(tape, coh_square(copy), x), "[6] float32 (1)");
+    const char *const wrong[] = {"/CPU:3", "/GPU:0", "/task:1/CPU:0", "CPU:1x", ""};
+    for (size_t i = 0; i < COUNT_OF(wrong); i++) {
+        assert_int_equal(coh_device_enter(wrong[i]), COH_ERROR_ARGUMENT);
+        assert_error(COH_ERROR_ARGUMENT, "task 0 has /CPU:0 to /CPU:2");
+    }
+
+    assert_int_equal(coh_strategy_replicas(coh_mirrored_strategy()), 3);
+    coh_strategy *two = coh_mirrored_strategy(.devices = "cpu:2, /device:CPU:0");
+    assert_string_equal(coh_strategy_device(two, 0), coh_device_name(2));
+    assert_string_equal(coh_device_of(coh_strategy_local_result(two, x, 1)), coh_device_name(0));
+    coh_strategy *one = coh_one_device_strategy("/CPU:2");
+    assert_string_equal(coh_device_of(run_one(one, add_id, coh_range(1), NULL)),
+                        coh_device_name(2));
+    coh_split_cpu(1);
+}
+
+TEST(without_a_launcher_there_is_one_worker) {
+    coh_strategy *strategy = coh_multi_worker_strategy(.replicas = 2);
+    assert_int_equal(coh_workers(strategy), 1);
+    assert_int_equal(coh_worker_at(strategy, 0)->replicas, 2);
+    assert_prints(coh_strategy_split_local(strategy, coh_range(1)),
+                  "replica 0: [0] int32 (1)\nreplica 1: [] int32 (0)");
+    assert_null(coh_guest_strategy(0)); /* MPI has not been started */
+    coh_error_clear();
+}
+
 TEST(strategies_nest) {
     coh_strategy *outer = coh_mirrored_strategy(.replicas = 2), *inner = coh_mirrored_strategy();
     coh_strategy_enter(outer);
@@ -141,6 +231,10 @@ int main(void) {
                                        SCOPED(uneven_shares_weigh_each_row_alike),
                                        SCOPED(gradients_pass_through_all_reduce),
                                        SCOPED(the_batch_axis_is_tracked),
+                                       SCOPED(the_other_collectives),
+                                       SCOPED(gradients_go_back_to_the_sender),
+                                       SCOPED(devices_have_tensorflows_names),
+                                       SCOPED(without_a_launcher_there_is_one_worker),
                                        SCOPED(strategies_nest)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,6 +1,7 @@
 /* The memory plan. Values whose lives do not overlap share memory: the largest is placed first, and
  * each at the lowest offset where it fits. */
 #include "backend/cpu/chain.h"
+#include "backend/cpu/exchange.h"
 #include "base/error.h"
 #include "base/integers.h"
 
@@ -35,7 +36,7 @@ static size_t take(layout *l, size_t bytes) {
 static coh_status measure_value(plan *self, int index) {
     const node *n = plan_node(self, index);
     int64_t count = 0;
-    for (int replica = 0; replica < (n->varies ? self->graph->replicas : 1); replica++) {
+    for (int replica = 0; replica < (n->varies ? self->graph->team.range.local : 1); replica++) {
         double elements = 1;
         for (int axis = 0; axis < n->spec.shape.rank; axis++) {
             const double extent = (double)n->spec.shape.dims[axis];
@@ -45,6 +46,12 @@ static coh_status measure_value(plan *self, int index) {
             return coh_fail(COH_ERROR_MEMORY, "out of memory: %s is too large for this batch",
                             describe_spec(&n->spec).text);
         count += (int64_t)elements;
+    }
+    if (self->values[index].is_sliced && !self->values[index].is_collected) {
+        const element_range own = own_elements(self, index, 0);
+        count = own.end - own.first;
+    } else if (node_kind(n) == OP_ALL_REDUCE) {
+        count = exchange_elements(self, index);
     }
     self->values[index].bytes = count * coh_dtype_size(n->spec.dtype);
     return COH_OK;

@@ -31,7 +31,8 @@ typedef struct operand {
     size_t offset; /* among the registers or tiles */
     int64_t period;
     int last_step;
-    char *data; /* while bound */
+    char *data;     /* while bound, */
+    int64_t origin; /* with the number of the element that it points to */
     strided layout;
 } operand;
 
@@ -47,7 +48,7 @@ struct chain {
     size_t stream_item;
     size_t register_bytes, tile_bytes;
 
-    int64_t count; /* while bound */
+    element_range own; /* while bound */
     char *registers;
     size_t thread_stride;
 };
@@ -213,7 +214,9 @@ static void lay_out_spread(operand *spread, const plan *whole, int64_t rows) {
 }
 
 void chain_bind(chain *self, const plan *whole, const part *p, char *arena) {
-    self->count = shape_count_with_rows(&plan_node(whole, self->last_node)->spec.shape, p->rows);
+    const int64_t count =
+        shape_count_with_rows(&plan_node(whole, self->last_node)->spec.shape, p->rows);
+    self->own = own_elements(whole, self->last_node, p->rows);
     self->registers = arena;
     self->thread_stride = whole->register_bytes;
     for (size_t i = 0; i < self->operands.count; i++) {
@@ -221,12 +224,14 @@ void chain_bind(chain *self, const plan *whole, const part *p, char *arena) {
         if (o->kind == IN_REGISTER || o->kind == IN_STREAM)
             continue;
         o->data = part_data(whole, o->node, p);
+        const value *stored = &whole->values[o->node];
+        o->origin = stored->is_sliced && !stored->is_collected ? self->own.first : 0;
         if (o->kind == IN_SPREAD)
             lay_out_spread(o, whole, p->rows);
         if (o->kind == IN_TILE) {
             char *tile = arena + whole->tiles_offset + o->offset;
             fill_tile(tile, o->data, o->period * o->item,
-                      min64(self->count, o->period + CHUNK) * o->item);
+                      min64(count, o->period + CHUNK) * o->item);
             o->data = tile;
         }
     }
@@ -245,7 +250,7 @@ static inline char *address(const operand *o, const chunk *at) {
     case IN_STREAM:
         return (char *)at->stream;
     case IN_MEMORY:
-        return o->data + at->first * o->item;
+        return o->data + (at->first - o->origin) * o->item;
     case IN_TILE:
         return o->period == 1 ? o->data : o->data + at->first % o->period * o->item;
     default:
@@ -283,10 +288,11 @@ static int64_t block_elements(const chain *self) {
 
 static void run_block(void *context, int64_t block, int thread) {
     const chain *self = context;
-    const int64_t first = block * block_elements(self);
-    run_elements(context, thread, NULL, first, min64(block_elements(self), self->count - first));
+    const int64_t first = self->own.first + block * block_elements(self);
+    run_elements(context, thread, NULL, first, min64(block_elements(self), self->own.end - first));
 }
 
 void chain_run(chain *self, int threads) {
-    parallel_for(threads, ceil_div(self->count, block_elements(self)), run_block, self);
+    parallel_for(threads, ceil_div(self->own.end - self->own.first, block_elements(self)),
+                 run_block, self);
 }

@@ -3,8 +3,10 @@
 #include "backend/cpu/cpu.h"
 
 #include "backend/cpu/chain.h"
+#include "backend/cpu/exchange.h"
 #include "backend/cpu/workspace.h"
 #include "base/error.h"
+#include "base/integers.h"
 #include "base/threads.h"
 
 #include <string.h>
@@ -15,29 +17,41 @@ static void release(void *compiled) {
         task *t = &self->tasks.items[i];
         memory_free(t->members.items);
         memory_free(t->reads.items);
-        memory_free(t->shares);
+
         chain_free(t->chain);
     }
     memory_free(self->tasks.items);
     memory_free(self->assignments.items);
     memory_free(self->values);
+    memory_free(self->subtrees.items);
+    memory_free(self->bucket.items);
     memory_free(self->arguments);
+    memory_free(self->summands);
+    memory_free(self->shares);
     memory_free(self->parts);
     memory_free(self);
     workspace_remove_user();
 }
 
-static coh_status build(plan *self) {
-    int most_inputs = 0;
+static coh_status make_room(plan *self) {
+    const int local = self->graph->team.range.local;
+    int64_t most_inputs = 0;
     for (int i = 0; i < graph_size(self->graph); i++)
-        if (plan_node(self, i)->input_count > most_inputs)
-            most_inputs = plan_node(self, i)->input_count;
-    self->values = memory_new(self->graph->nodes.count, sizeof(value));
+        most_inputs = max64(most_inputs, plan_node(self, i)->input_count);
     self->arguments = memory_new(most_inputs, sizeof(array));
-    self->parts = memory_new(self->graph->replicas + 1, sizeof(part));
-    if (!self->values || !self->arguments || !self->parts)
+    self->summands = memory_new(max64(local, (int64_t)self->subtrees.count), sizeof(summand));
+    self->shares = memory_new(local, sizeof(int64_t));
+    self->parts = memory_new((size_t)local + 1 + self->own_subtrees, sizeof(part));
+    if (!self->arguments || !self->summands || !self->shares || !self->parts)
         return COH_ERROR_MEMORY;
+    return exchange_reserve(self);
+}
+
+static coh_status build(plan *self) {
     TRY(isa_choose(&self->set));
+    TRY(list_subtrees(self));
+    TRY(partition(self));
+    TRY(make_room(self));
     TRY(fuse(self));
     TRY(schedule(self));
     for (size_t i = 0; i < self->tasks.count; i++) {
@@ -65,16 +79,8 @@ static void *compile(graph *source) {
 
 /* Lays the arena out again if the row counts or the threads are not those of the last run. */
 static coh_status fit_to_batch(plan *self, const int64_t *rows) {
-    const int threads = coh_threads(), replicas = self->graph->replicas;
-    bool is_same = threads == self->threads;
-    int64_t total = 0;
-    for (int i = 0; i < replicas; i++) {
-        const int64_t count = rows ? rows[i] : 0;
-        is_same &= count == self->parts[i].rows;
-        self->parts[i] = (part){i, total, count};
-        total += count;
-    }
-    self->parts[replicas] = (part){0, 0, total};
+    const int threads = coh_threads();
+    const bool is_same = !set_parts(self, rows) && threads == self->threads;
     self->threads = threads;
     const coh_status status = is_same ? COH_OK : arena_lay_out(self);
     self->threads = status == COH_OK ? threads : 0;
@@ -87,6 +93,15 @@ static storage *leaf_storage(const node *leaf, const run_request *request) {
     return leaf->variable ? leaf->variable->storage : leaf->constant;
 }
 
+/* A variable that was whole when the plan was made may have been sharded since. */
+static coh_status check_leaf(const plan *self, int index) {
+    const tensor *variable = plan_node(self, index)->variable;
+    if (!variable || !variable->shards || self->values[index].is_sliced)
+        return COH_OK;
+    return coh_fail(COH_ERROR_ARGUMENT, "'%s' has been sharded since this function was traced",
+                    variable->name);
+}
+
 static void bind_value(value *v, storage *held) {
     v->storage = held;
     v->data = held->data;
@@ -96,6 +111,8 @@ static coh_status bind_values(plan *self, const run_request *request, char *aren
     for (int i = 0; i < graph_size(self->graph); i++) {
         value *v = &self->values[i];
         v->storage = NULL;
+        v->ticket = 0;
+        TRY(check_leaf(self, i));
         if (v->place == PLACE_LEAF)
             bind_value(v, leaf_storage(plan_node(self, i), request));
         else if (v->place == PLACE_ARENA)
@@ -143,8 +160,9 @@ static void finish_assignments(plan *self, bool succeeded) {
                 memcpy(update->target->data, result->data, result->bytes);
             unused = variable->storage;
             variable->storage = update->target;
+            variable->is_mirrored = self->graph->team.link != NULL;
         }
-        coh_object_release(unused);
+        communicator_release_buffer(self->graph->team.link, unused);
         update->target = NULL;
     }
 }
@@ -165,35 +183,66 @@ static coh_status run_part(const plan *self, const task *t, const part *p, char 
     return lowering_of(c.op->type->kind)->run(&c);
 }
 
-static coh_status run_tasks(const plan *self, char *arena) {
-    for (size_t step = 0; step < self->tasks.count; step++) {
-        int count = 0;
-        const part *parts = task_parts(self, &self->tasks.items[step], &count);
-        for (int i = 0; i < count; i++)
-            TRY(run_part(self, &self->tasks.items[step], &parts[i], arena));
-    }
+static coh_status run_task(const plan *self, const task *t, char *arena) {
+    int count = 0;
+    const part *parts = task_parts(self, t, &count);
+    for (int i = 0; i < count; i++)
+        TRY(run_part(self, t, &parts[i], arena));
     return COH_OK;
+}
+
+static coh_status run_alone(plan *self, char *arena) {
+    for (self->step = 0; self->step < (int)self->tasks.count; self->step++)
+        TRY(run_task(self, &self->tasks.items[self->step], arena));
+    return COH_OK;
+}
+
+/* A worker whose task fails computes no more, but goes on exchanging up to the verdict, so that
+ * nobody waits for it in vain. */
+static coh_status run_together(plan *self, char *arena) {
+    meeting verdict = {.call = "the checks of a step"};
+    for (self->step = 0; self->step < (int)self->tasks.count; self->step++) {
+        const task *t = &self->tasks.items[self->step];
+        TRY(exchange_before(self, t));
+        if (verdict.status == COH_OK) {
+            verdict.status = run_task(self, t, arena);
+            verdict.failed_at = self->step;
+        }
+        TRY(exchange_after(self, t));
+        if (self->step == self->verdict_step)
+            TRY(communicator_meet(self->graph->team.link, &verdict));
+    }
+    return exchange_finish(self);
+}
+
+static coh_status prepare(plan *self, const run_request *request, workspace **arena) {
+    TRY(fit_to_batch(self, request->rows));
+    const error_mark mark = error_mark_now();
+    *arena = workspace_take(self->arena_bytes);
+    if (!*arena) {
+        error_add_context(mark, "the working memory for this batch size");
+        return COH_ERROR_MEMORY;
+    }
+    TRY(bind_values(self, request, (*arena)->data));
+    return bind_assignments(self);
 }
 
 static coh_status run(void *compiled, const run_request *request) {
     plan *self = compiled;
-    TRY(fit_to_batch(self, request->rows));
-    const error_mark mark = error_mark_now();
-    workspace *arena = workspace_take(self->arena_bytes);
-    if (!arena) {
-        error_add_context(mark, "the working memory for this batch size");
-        return COH_ERROR_MEMORY;
-    }
-    coh_status status = bind_values(self, request, arena->data);
-    if (status == COH_OK)
-        status = bind_assignments(self);
-    if (status == COH_OK) {
+    communicator *link = self->graph->team.link;
+    workspace *arena = NULL;
+    coh_status status = communicator_settle(link, prepare(self, request, &arena));
+    if (status == COH_OK && arena) {
         const uint64_t mode = denormals_flush();
-        status = run_tasks(self, arena->data);
+        self->bucket.count = self->bucket_bytes = 0;
+        threads_set_pulse(link ? communicator_pulse : NULL, link);
+        status = link ? run_together(self, arena->data) : run_alone(self, arena->data);
+        threads_set_pulse(NULL, NULL);
         denormals_restore(mode);
     }
     finish_assignments(self, status == COH_OK);
-    workspace_give_back(arena);
+    if (arena && (!link || link->state != LINK_BROKEN))
+        workspace_give_back(arena);
     return status;
 }
 

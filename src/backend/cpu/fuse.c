@@ -19,10 +19,10 @@ static bool same_elements(const node *a, const node *b) {
 static void see_through_views(plan *self) {
     for (int i = 0; i < graph_size(self->graph); i++) {
         const node *n = plan_node(self, i);
-        self->values[i] =
-            (value){.source = node_kind(n) == OP_RESHAPE ? plan_source(self, n, 0) : i,
-                    .task = NONE,
-                    .place = op_is_leaf(node_kind(n)) ? PLACE_LEAF : PLACE_NOWHERE};
+        value *v = &self->values[i];
+        v->source = node_kind(n) == OP_RESHAPE ? plan_source(self, n, 0) : i;
+        v->task = NONE;
+        v->place = op_is_leaf(node_kind(n)) ? PLACE_LEAF : PLACE_NOWHERE;
         for (int k = 0; op_is_elementwise(node_kind(n)) && k < n->input_count; k++)
             if (node_kind(plan_node(self, n->inputs[k])) == OP_BROADCAST)
                 n->inputs[k] = plan_node(self, n->inputs[k])->inputs[0];
@@ -67,6 +67,10 @@ static bool can_join(const plan *self, const task *t, int index) {
                            plan_source(self, plan_node(self, t->kernel), 0) == index;
     if (is_summed)
         return self->values[index].place == PLACE_NOWHERE;
+    /* A task that covers a slice can take in a whole value only if that is needed nowhere else. */
+    if (self->values[t->last].is_sliced && !self->values[index].is_sliced &&
+        (!op_is_elementwise(node_kind(n)) || self->values[index].place != PLACE_NOWHERE))
+        return false;
     if (op_is_elementwise(node_kind(n)))
         return t->members.count < MAX_MEMBERS;
     return t->kernel == NONE && lowering_of(node_kind(n))->streams;
@@ -157,11 +161,7 @@ static coh_status finish_task(plan *self, int number, int *read_by) {
         TRY(note_reads(self, number, t->kernel, read_by));
     for (size_t i = 0; i < t->members.count; i++)
         TRY(note_reads(self, number, members[i], read_by));
-    if (t->streamed == NONE || t->streamed == t->kernel)
-        return COH_OK;
-    t->merges_rows = true;
-    t->shares = memory_new(self->graph->replicas, sizeof *t->shares);
-    return t->shares ? COH_OK : COH_ERROR_MEMORY;
+    return COH_OK;
 }
 
 coh_status fuse(plan *self) {

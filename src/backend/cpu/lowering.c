@@ -40,7 +40,7 @@ static char *locate(const array *part, const array *whole, int axis, int64_t sta
 }
 
 static int64_t slice_start(const call *c) {
-    return c->op->start * (c->batch_axes >> c->op->axis & 1 ? c->rows : 1);
+    return c->op->start * (c->batch_axes >> c->op->axis & 1 ? c->rows[ROWS_HERE] : 1);
 }
 
 static coh_status run_slice(const call *c) {
@@ -124,7 +124,7 @@ static matmul_problem matmul_problem_of(const call *c) {
                             .transpose_a = c->op->transpose_a,
                             .transpose_b = c->op->transpose_b,
                             .shares = c->shares,
-                            .share_count = c->shares ? c->replicas : 0};
+                            .share_count = c->shares ? c->terms : 0};
 }
 
 static size_t scratch_matmul(const call *c) {
@@ -210,12 +210,13 @@ static size_t scratch_random(const call *c) {
 static coh_status run_random(const call *c) {
     const int64_t count = shape_count(&c->result.shape);
     random_stream(&c->context, c->result.dtype, *(const uint64_t *)c->inputs[0].data,
-                  c->batch_axes ? count / c->rows * c->first_row : 0, count, c->sink);
+                  c->batch_axes ? count / c->rows[ROWS_HERE] * c->rows[ROWS_BEFORE] : 0, count,
+                  c->sink);
     return COH_OK;
 }
 
 static coh_status run_rows(const call *c) {
-    *(int64_t *)c->result.data = c->rows;
+    *(int64_t *)c->result.data = c->rows[c->op->index];
     return COH_OK;
 }
 
@@ -224,14 +225,12 @@ static coh_status run_replica_id(const call *c) {
     return COH_OK;
 }
 
-static size_t scratch_all_reduce(const call *c) {
-    return replica_sum_scratch(&c->context, c->replicas);
+static size_t scratch_sum(const call *c) {
+    return tree_sum_scratch(&c->context, c->terms);
 }
 
-static coh_status run_all_reduce(const call *c) {
-    const int64_t count = shape_count(&c->result.shape);
-    replica_sum(&c->context, c->result.dtype, c->inputs[0].data, c->replicas,
-                c->inputs[0].varies ? count : 0, count, c->sink);
+static coh_status run_sum(const call *c) {
+    tree_sum(&c->context, c->result.dtype, c->summands, c->terms, c->first, c->count, c->sink);
     return COH_OK;
 }
 
@@ -275,7 +274,8 @@ const lowering *lowering_of(op_kind kind) {
         [OP_RANDOM] = {run_random, scratch_random, .streams = true},
         [OP_ROWS] = {.run = run_rows},
         [OP_REPLICA_ID] = {.run = run_replica_id},
-        [OP_ALL_REDUCE] = {run_all_reduce, scratch_all_reduce, .streams = true},
+        [OP_ALL_REDUCE] = {run_sum, scratch_sum, .streams = true},
+        [OP_JOIN] = {run_sum, scratch_sum, .streams = true},
         [OP_CHECK] = {.run = run_check},
     };
     return &table[kind];

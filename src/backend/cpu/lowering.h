@@ -2,7 +2,7 @@
 #ifndef COHORT_CPU_LOWERING_H
 #define COHORT_CPU_LOWERING_H
 
-#include "backend/cpu/kernels/kernel.h"
+#include "backend/cpu/kernels/generate.h"
 #include "graph/op.h"
 
 /* A dense array, with the batch axis at its real length. */
@@ -10,7 +10,7 @@ typedef struct array {
     void *data;
     coh_dtype dtype;
     coh_shape shape;
-    bool varies; /* the next replica's array follows this one */
+
 } array;
 
 /* One kernel call: for one replica, or for the rows of all at once. */
@@ -20,11 +20,14 @@ typedef struct call {
     const array *inputs;
     int input_count;
     array result;
-    const sink *sink; /* takes the place of result.data if the op streams */
-    int replica, replicas;
-    int64_t first_row, rows;
-    unsigned batch_axes;   /* of the result */
-    const int64_t *shares; /* set if a product also sums over replicas: each one's part of k */
+    const sink *sink;        /* takes the place of result.data if the op streams */
+    int replica;             /* among all workers' */
+    int64_t rows[3];         /* by row_count */
+    unsigned batch_axes;     /* of the result */
+    int terms;               /* how many shares or summands there are */
+    const int64_t *shares;   /* set if a product also sums over replicas: each one's part of k */
+    const summand *summands; /* of a sum over replicas, which start at the first element */
+    int64_t first, count;    /* that it is to compute */
 } call;
 
 typedef struct lowering {

@@ -1,15 +1,58 @@
+/* Where a task's data is, for each part of the batch. */
 #include "backend/cpu/plan.h"
 
+#include "backend/cpu/exchange.h"
+#include "backend/cpu/kernels/replica_tree.h"
+#include "base/integers.h"
+
+bool set_parts(plan *self, const int64_t *rows) {
+    const replica_range *range = &self->graph->team.range;
+    part *parts = self->parts, *next = &parts[range->local + 1];
+    bool changed = false;
+    int64_t total = 0;
+    for (int i = 0; i < range->local; i++) {
+        const int64_t count = rows ? rows[range->first + i] : 0;
+        changed |= count != parts[i].rows;
+        parts[i] = (part){i, 1, total, count, 0};
+        total += count;
+    }
+    parts[range->local] = (part){0, range->local, 0, total, 0};
+    for (int i = 0, copy = 0; i < (int)self->subtrees.count; i++) {
+        const subtree *branch = &self->subtrees.items[i];
+        const int first = branch->first - range->first;
+        if (first >= 0 && first < range->local)
+            *next++ = (part){first, branch->replicas, parts[first].first_row,
+                             rows ? sum_of(rows + branch->first, branch->replicas) : 0, copy++};
+    }
+    self->rows_before = rows ? sum_of(rows, range->first) : 0;
+    self->rows_in_all = rows ? sum_of(rows, range->replicas) : 0;
+    return changed;
+}
+
 const part *task_parts(const plan *self, const task *t, int *count) {
-    const int replicas = self->graph->replicas;
-    *count = !t->merges_rows && plan_node(self, t->last)->varies ? replicas : 1;
-    return t->merges_rows ? &self->parts[replicas] : self->parts;
+    const int local = self->graph->team.range.local;
+    if (t->streamed != NONE && node_kind(plan_node(self, t->streamed)) == OP_ALL_REDUCE) {
+        *count = self->own_subtrees;
+        return &self->parts[local + 1];
+    }
+    *count = !t->merges_rows && plan_node(self, t->last)->varies ? local : 1;
+    return t->merges_rows ? &self->parts[local] : self->parts;
+}
+
+element_range own_elements(const plan *self, int index, int64_t rows) {
+    const communicator *link = self->graph->team.link;
+    const int64_t count = shape_count_with_rows(&plan_node(self, index)->spec.shape, rows);
+    if (!self->values[index].is_sliced)
+        return (element_range){0, count};
+    return (element_range){slice_start_of(link, count, link->worker),
+                           slice_start_of(link, count, link->worker + 1)};
 }
 
 char *part_data(const plan *self, int index, const part *p) {
     const node *n = plan_node(self, index);
     char *data = self->values[self->values[index].source].data;
-    if (!data || !n->varies || p->replica == 0)
+    const int copies = node_kind(n) == OP_ALL_REDUCE ? p->copy : n->varies ? p->replica : 0;
+    if (!data || copies == 0)
         return data;
     const unsigned batch_axes = shape_batch_axes(&n->spec.shape);
     int64_t before = 0;
@@ -17,7 +60,7 @@ char *part_data(const plan *self, int index, const part *p) {
         for (int replica = 0; replica < p->replica; replica++)
             before += shape_count_with_rows(&n->spec.shape, self->parts[replica].rows);
     } else {
-        before = shape_count(&n->spec.shape) * (batch_axes ? p->first_row : p->replica);
+        before = shape_count(&n->spec.shape) * (batch_axes ? p->first_row : copies);
     }
     return data + before * coh_dtype_size(n->spec.dtype);
 }
@@ -25,25 +68,49 @@ char *part_data(const plan *self, int index, const part *p) {
 static array part_array(const plan *self, int index, const part *p) {
     const node *n = plan_node(self, index);
     return (array){part_data(self, index, p), n->spec.dtype,
-                   shape_with_rows(&n->spec.shape, p->rows), n->varies};
+                   shape_with_rows(&n->spec.shape, p->rows)};
+}
+
+/* Says what a kernel that sums over replicas is to add up. */
+static void add_terms(const plan *self, const task *t, const part *p, call *c) {
+    const node *kernel = plan_node(self, t->kernel);
+    const element_range own = own_elements(self, t->streamed, 0);
+    c->first = own.first;
+    c->count = own.end - own.first;
+    c->summands = self->summands;
+    if (node_kind(kernel) == OP_JOIN) {
+        c->terms = exchange_summands(self, kernel->inputs[0]);
+        return;
+    }
+    c->terms = p->replicas;
+    c->shares = t->kernel == t->streamed ? NULL : self->shares;
+    for (int i = 0; i < p->replicas; i++) {
+        const part *one = &self->parts[p->replica + i];
+        if (c->shares)
+            self->shares[i] = one->rows * -plan_node(self, kernel->inputs[0])->spec.shape.dims[0];
+        else
+            self->summands[i] = (summand){part_data(self, kernel->inputs[0], one),
+                                          replica_tree_joins(i, p->replicas)};
+    }
 }
 
 call task_call(const plan *self, const task *t, const part *p) {
     const node *kernel = plan_node(self, t->kernel);
     for (int i = 0; i < kernel->input_count; i++)
         self->arguments[i] = part_array(self, kernel->inputs[i], p);
-    for (int i = 0; t->shares && i < self->graph->replicas; i++)
-        t->shares[i] =
-            self->parts[i].rows * -plan_node(self, kernel->inputs[0])->spec.shape.dims[0];
-    return (call){.op = &kernel->op,
-                  .context = {self->set, self->threads, NULL},
-                  .inputs = self->arguments,
-                  .input_count = kernel->input_count,
-                  .result = part_array(self, t->kernel, p),
-                  .replica = p->replica,
-                  .replicas = self->graph->replicas,
-                  .first_row = p->first_row,
-                  .rows = p->rows,
-                  .batch_axes = shape_batch_axes(&kernel->spec.shape),
-                  .shares = t->shares};
+    call c = {.op = &kernel->op,
+              .context = {self->set, self->threads, NULL},
+              .inputs = self->arguments,
+              .input_count = kernel->input_count,
+              .result = part_array(self, t->kernel, p),
+              .replica = self->graph->team.range.first + p->replica,
+              .rows = {[ROWS_HERE] = p->rows,
+                       [ROWS_BEFORE] = self->rows_before + p->first_row,
+                       [ROWS_IN_ALL] = self->rows_in_all},
+              .batch_axes = shape_batch_axes(&kernel->spec.shape)};
+    const op_kind streamed =
+        t->streamed == NONE ? OP_COUNT : node_kind(plan_node(self, t->streamed));
+    if (streamed == OP_ALL_REDUCE || streamed == OP_JOIN)
+        add_terms(self, t, p, &c);
+    return c;
 }

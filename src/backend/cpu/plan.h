@@ -1,6 +1,7 @@
 /* A graph as the CPU runs it. Compiling fills this in, pass by pass:
  *
- *   fuse.c      groups the nodes into tasks
+ *   partition.c with several workers, decides which values each computes only a slice of
+ *   fuse.c       groups the nodes into tasks
  *   schedule.c  orders the tasks, and decides which variables are updated in place
  *   chain.c     turns a task's elementwise nodes into a list of loops
  *   arena.c     gives each stored value its place in the workspace, once the row counts are known
@@ -26,7 +27,10 @@ typedef struct value {
     int source; /* the node that has the elements: this one, unless it is a reshape */
     int task;   /* that computes it, or NONE */
     placement place;
-    int last_step; /* at which it is read; past the end if a variable takes it */
+    int last_step;     /* at which it is read; past the end if a variable takes it */
+    bool is_sliced;    /* each worker computes its slice, */
+    bool is_collected; /* and then gets the others', or else stores only its own */
+    uint64_t ticket;   /* during a run, of the transfers that complete it */
     size_t bytes, offset;
     storage *storage; /* during a run, unless it is in the arena */
     char *data;       /* during a run */
@@ -42,7 +46,7 @@ typedef struct task {
     LIST(int) reads;   /* the sources that it reads from memory, each once */
     bool merges_rows;  /* all replicas' rows go through it at once */
     struct chain *chain;
-    int64_t *shares; /* see call */
+
     size_t scratch_offset;
 } task;
 
@@ -52,11 +56,18 @@ typedef struct assignment {
     storage *target; /* during a run, what the variable will hold */
 } assignment;
 
-/* What a task works on at a time: one replica, or all rows as if they were one replica's. */
+/* What a task works on at a time: one replica, all rows as if they were one replica's, or a subtree
+ * of replicas to sum. It counts this worker's replicas and rows only. */
 typedef struct part {
-    int replica;
+    int replica, replicas;
     int64_t first_row, rows;
+    int copy; /* a sum's result has one for each subtree */
 } part;
+
+/* A whole branch of the tree in replica_tree.h, all of it on one worker. */
+typedef struct subtree {
+    int worker, first, replicas;
+} subtree;
 
 typedef struct plan {
     graph *graph;
@@ -64,12 +75,25 @@ typedef struct plan {
     value *values;
     LIST(task) tasks; /* in the order in which they run, once scheduled */
     LIST(assignment) assignments;
-    array *arguments; /* room for any call's inputs */
+    LIST(subtree) subtrees; /* of all workers, in order */
+    int own_subtrees;
+    int verdict_step; /* after it nothing can fail, so variables may change; or NONE */
+
+    /* Room for any call. */
+    array *arguments;
+    summand *summands;
+    int64_t *shares;
 
     /* The arena is laid out for these. No threads means that it is not. */
     int threads;
-    part *parts; /* one for each replica, then one for all rows */
+    part *parts; /* one for each local replica, one for all rows, one for each own subtree */
     size_t arena_bytes, tiles_offset, register_bytes; /* each thread's registers come first */
+
+    /* During a run. */
+    int step;
+    int64_t rows_before, rows_in_all; /* on earlier workers, and on all */
+    LIST(transfer) bucket;            /* not yet started */
+    size_t bucket_bytes;              /* of the values in it, which is the same on all workers */
 } plan;
 
 static inline const node *plan_node(const plan *self, int index) {
@@ -80,10 +104,21 @@ static inline int plan_source(const plan *self, const node *reader, int input) {
     return self->values[reader->inputs[input]].source;
 }
 
+/* The elements of a node that this worker computes. */
+typedef struct element_range {
+    int64_t first, end;
+} element_range;
+element_range own_elements(const plan *self, int index, int64_t rows);
+
+/* These set up `subtrees` and `values`. */
+coh_status list_subtrees(plan *self);
+coh_status partition(plan *self);
 coh_status fuse(plan *self);
 coh_status schedule(plan *self);
 coh_status arena_lay_out(plan *self);
 
+/* Takes on the row counts of a run, and says whether this worker's have changed. */
+bool set_parts(plan *self, const int64_t *rows);
 /* The parts that a task runs for, one after the other. */
 const part *task_parts(const plan *self, const task *t, int *count);
 /* The first element of a node's value. It means something only during a run. */

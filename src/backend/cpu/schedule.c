@@ -30,6 +30,9 @@ static int own_urgency(const plan *self, const task *t) {
     /* A sum over replicas frees their copies, so it follows them at once. */
     if (node_kind(kernel) == OP_ALL_REDUCE)
         return plan_source(self, kernel, 0);
+    /* The rest of a sum across workers waits until it is needed, while its data travels. */
+    if (node_kind(kernel) == OP_JOIN)
+        return graph_size(self->graph) + plan_source(self, plan_node(self, kernel->inputs[0]), 0);
     return node_kind(kernel) == OP_CHECK ? -1 : t->kernel;
 }
 
@@ -129,9 +132,9 @@ static bool node_reads(const plan *self, int index, int source) {
     return false;
 }
 
-static bool can_overwrite(const plan *self, const assignment *update, int last_check) {
+static bool can_overwrite(const plan *self, const assignment *update) {
     const value *result = &self->values[update->source];
-    if (result->place != PLACE_ARENA || result->task <= last_check ||
+    if (result->place != PLACE_ARENA || result->task <= self->verdict_step ||
         self->values[update->variable].last_step > result->task)
         return false;
     const task *t = &self->tasks.items[result->task];
@@ -142,15 +145,22 @@ static bool can_overwrite(const plan *self, const assignment *update, int last_c
     return t->kernel == NONE || !node_reads(self, t->kernel, update->variable);
 }
 
+/* A bad index counts only where other workers must hear of it before they use this one's sums. */
+static bool needs_verdict(const plan *self, const task *t) {
+    const op_kind kind = node_kind(plan_node(self, t->last));
+    return kind == OP_CHECK ||
+           (self->graph->team.link && (kind == OP_GATHER || kind == OP_SCATTER_ADD));
+}
+
 static void place_updates(plan *self) {
-    int last_check = NONE;
+    self->verdict_step = NONE;
     for (int step = 0; step < (int)self->tasks.count; step++)
-        if (node_kind(plan_node(self, self->tasks.items[step].last)) == OP_CHECK)
-            last_check = step;
+        if (needs_verdict(self, &self->tasks.items[step]))
+            self->verdict_step = step;
     for (size_t i = 0; i < self->assignments.count; i++) {
         assignment *update = &self->assignments.items[i];
         value *result = &self->values[update->source];
-        update->in_place = can_overwrite(self, update, last_check);
+        update->in_place = can_overwrite(self, update);
         if (update->in_place)
             result->place = PLACE_VARIABLE;
         else if (result->place == PLACE_ARENA)

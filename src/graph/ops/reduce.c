@@ -1,6 +1,8 @@
 #include "base/error.h"
 #include "graph/op.h"
 
+#include <cohort/strategy.h>
+
 /* Sets a bit for each axis. */
 static coh_status select_axes(const char *name, const coh_shape *shape, coh_axes axes,
                               unsigned *selected) {
@@ -102,7 +104,11 @@ coh_tensor coh_all(coh_tensor x, coh_axes axes) {
 
 static const op_type rows_op = {OP_ROWS, "rows", NULL};
 
-coh_tensor coh_count(coh_tensor x, coh_axes axes) {
+coh_tensor op_rows(row_count which) {
+    return op_apply(&(op){&rows_op, .index = which}, &(coh_spec){COH_INT64, {0}}, NULL, 0);
+}
+
+static coh_tensor count_elements(coh_tensor x, coh_axes axes, bool in_all) {
     const tensor *operand = op_operand(x);
     unsigned selected = 0;
     if (!operand || select_axes("count", &operand->spec.shape, axes, &selected) != COH_OK)
@@ -112,10 +118,21 @@ coh_tensor coh_count(coh_tensor x, coh_axes axes) {
     for (int axis = 0; axis < shape->rank; axis++)
         fixed *= selected >> axis & 1 ? shape_span(shape, axis, axis + 1) : 1;
     coh_tensor count = op_scalar(COH_INT64, (double)fixed);
-    for (int i = __builtin_popcount(selected & shape_batch_axes(shape)); i > 0; i--)
-        count =
-            coh_mul(count, op_apply(&(op){.type = &rows_op}, &(coh_spec){COH_INT64, {0}}, NULL, 0));
-    return count;
+    const int batch_axes = __builtin_popcount(selected & shape_batch_axes(shape));
+    /* Every worker knows every replica's rows, so the usual cases need no exchange. */
+    if (in_all && batch_axes <= 1)
+        return coh_mul(count, batch_axes ? op_rows(ROWS_IN_ALL) : coh_scalar(coh_replica_count()));
+    for (int i = 0; i < batch_axes; i++)
+        count = coh_mul(count, op_rows(ROWS_HERE));
+    return in_all ? coh_all_reduce(COH_REDUCE_SUM, count) : count;
+}
+
+coh_tensor coh_count(coh_tensor x, coh_axes axes) {
+    return count_elements(x, axes, false);
+}
+
+coh_tensor op_count_in_all(coh_tensor x, coh_axes axes) {
+    return count_elements(x, axes, true);
 }
 
 coh_tensor coh_extent(coh_tensor x, int axis) {

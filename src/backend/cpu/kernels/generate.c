@@ -20,9 +20,9 @@ struct job {
     uint64_t key;
     int64_t stream_start;
 
-    const char *values;
-    int replicas;
-    int64_t stride;
+    const summand *summands;
+    int terms;
+    int64_t result_start;
 };
 
 static void run_block(void *context, int64_t block, int thread) {
@@ -31,7 +31,8 @@ static void run_block(void *context, int64_t block, int thread) {
     const int64_t end = min64((block + 1) * BLOCK, self->count);
     for (int64_t first = block * BLOCK; first < end; first += PIECE) {
         const int64_t count = min64(PIECE, end - first);
-        sink_emit(self->result, thread, self->make(self, scratch, first, count), first, count);
+        sink_emit(self->result, thread, self->make(self, scratch, first, count),
+                  self->result_start + first, count);
     }
 }
 
@@ -61,10 +62,9 @@ static const void *make_sum(const job *self, char *scratch, int64_t first, int64
     const size_t item = coh_dtype_size(self->dtype);
     const void *waiting[REPLICA_TREE_DEPTH] = {NULL};
     size_t depth = 0;
-    for (int replica = 0; replica < self->replicas; replica++) {
-        waiting[depth++] = self->values + (replica * self->stride + first) * item;
-        for (int joins = replica_tree_joins(replica, self->replicas); joins > 0 && depth > 1;
-             joins--) {
+    for (int term = 0; term < self->terms; term++) {
+        waiting[depth++] = (const char *)self->summands[term].values + first * item;
+        for (int joins = self->summands[term].joins; joins > 0 && depth > 1; joins--) {
             depth--;
             char *sum = scratch + (depth - 1) * PIECE_BYTES;
             add(sum, waiting[depth - 1], waiting[depth], NULL, count);
@@ -74,16 +74,16 @@ static const void *make_sum(const job *self, char *scratch, int64_t first, int64
     return waiting[0];
 }
 
-static size_t tree_bytes(int replicas) {
-    return (size_t)(32 - __builtin_clz((unsigned)replicas)) * PIECE_BYTES;
+static size_t tree_bytes(int terms) {
+    return min64(terms, REPLICA_TREE_DEPTH) * PIECE_BYTES;
 }
 
-size_t replica_sum_scratch(const kernel_context *context, int replicas) {
-    return context->threads * tree_bytes(replicas);
+size_t tree_sum_scratch(const kernel_context *context, int terms) {
+    return context->threads * tree_bytes(terms);
 }
 
-void replica_sum(const kernel_context *context, coh_dtype dtype, const void *values, int replicas,
-                 int64_t stride, int64_t count, const sink *result) {
-    run(&(job){make_sum, context, tree_bytes(replicas), dtype, count, result, .values = values,
-               .replicas = replicas, .stride = stride});
+void tree_sum(const kernel_context *context, coh_dtype dtype, const summand *summands, int terms,
+              int64_t first, int64_t count, const sink *result) {
+    run(&(job){make_sum, context, tree_bytes(terms), dtype, count, result, .summands = summands,
+               .terms = terms, .result_start = first});
 }

@@ -12,10 +12,15 @@ size_t random_scratch(const kernel_context *context);
 void random_stream(const kernel_context *context, coh_dtype dtype, uint64_t key, int64_t first,
                    int64_t count, const sink *result);
 
-/* Adds up `replicas` arrays of `count` elements, which start `stride` elements apart, in the order
- * of replica_tree.h. */
-size_t replica_sum_scratch(const kernel_context *context, int replicas);
-void replica_sum(const kernel_context *context, coh_dtype dtype, const void *values, int replicas,
-                 int64_t stride, int64_t count, const sink *result);
+/* One array of a sum in the order of replica_tree.h, and the joins that follow its push. */
+typedef struct summand {
+    const void *values;
+    int joins;
+} summand;
+
+/* Adds up arrays of `count` elements, which the sink gets as elements `first` onwards. */
+size_t tree_sum_scratch(const kernel_context *context, int terms);
+void tree_sum(const kernel_context *context, coh_dtype dtype, const summand *summands, int terms,
+              int64_t first, int64_t count, const sink *result);
 
 #endif

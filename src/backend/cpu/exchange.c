@@ -1,0 +1,139 @@
+#include "backend/cpu/exchange.h"
+
+#include "backend/cpu/kernels/replica_tree.h"
+#include "base/error.h"
+
+/* Values are gathered into one message up to this size. */
+enum { BUCKET_BYTES = 1 << 16 };
+
+coh_status exchange_reserve(plan *self) {
+    const communicator *link = self->graph->team.link;
+    size_t most = 0;
+    for (int i = 0; link && i < graph_size(self->graph); i++) {
+        if (node_kind(plan_node(self, i)) == OP_ALL_REDUCE)
+            most += self->subtrees.count + (size_t)self->own_subtrees * link->workers;
+        most += self->values[i].is_collected ? 2 * link->workers : 0;
+    }
+    return memory_reserve(&self->bucket.items, &self->bucket.capacity, most, sizeof(transfer));
+}
+
+/* The elements of a sum that a worker finishes. A small sum is finished by all, which saves a trip.
+ */
+static element_range finished_by(const plan *self, int sum, int worker) {
+    const communicator *link = self->graph->team.link;
+    const int64_t count = shape_count(&plan_node(self, sum)->spec.shape);
+    if (!link || count <= SLICED_ABOVE)
+        return (element_range){0, count};
+    return (element_range){slice_start_of(link, count, worker),
+                           slice_start_of(link, count, worker + 1)};
+}
+
+static int own_number(const plan *self) {
+    return self->graph->team.link ? self->graph->team.link->worker : 0;
+}
+
+int64_t exchange_elements(const plan *self, int sum) {
+    const element_range own = finished_by(self, sum, own_number(self));
+    return self->own_subtrees * shape_count(&plan_node(self, sum)->spec.shape) +
+           ((int64_t)self->subtrees.count - self->own_subtrees) * (own.end - own.first);
+}
+
+int exchange_summands(const plan *self, int sum) {
+    const coh_spec *spec = &plan_node(self, sum)->spec;
+    const int64_t count = shape_count(&spec->shape);
+    const element_range own = finished_by(self, sum, own_number(self));
+    const char *data = self->values[sum].data;
+    int64_t next_own = own.first, next_other = self->own_subtrees * count;
+    for (size_t i = 0; data && i < self->subtrees.count; i++) {
+        const subtree *branch = &self->subtrees.items[i];
+        const bool is_own = branch->worker == own_number(self);
+        /* The joins that follow the branch's last replica, less those inside the branch. */
+        self->summands[i] =
+            (summand){data + (is_own ? next_own : next_other) * coh_dtype_size(spec->dtype),
+                      replica_tree_joins(branch->first + branch->replicas - 1,
+                                         self->graph->team.range.replicas) -
+                          replica_tree_joins(branch->replicas - 1, branch->replicas)};
+        next_own += is_own ? count : 0;
+        next_other += is_own ? 0 : own.end - own.first;
+    }
+    return (int)self->subtrees.count;
+}
+
+static void add_transfer(plan *self, int peer, bool sends, const char *data, size_t bytes) {
+    if (bytes)
+        self->bucket.items[self->bucket.count++] = (transfer){peer, sends, (char *)data, bytes};
+}
+
+static void add_subtrees(plan *self, int sum) {
+    const communicator *link = self->graph->team.link;
+    const int64_t item = (int64_t)coh_dtype_size(plan_node(self, sum)->spec.dtype);
+    const element_range own = finished_by(self, sum, link->worker);
+    const int count = exchange_summands(self, sum);
+    for (int i = 0; i < count; i++) {
+        const int holder = self->subtrees.items[i].worker;
+        const char *values = self->summands[i].values;
+        if (holder != link->worker)
+            add_transfer(self, holder, false, values, (own.end - own.first) * item);
+        for (int distance = 1; holder == link->worker && distance < link->workers; distance++) {
+            const int peer = (link->worker + distance) % link->workers;
+            const element_range theirs = finished_by(self, sum, peer);
+            add_transfer(self, peer, true, values + (theirs.first - own.first) * item,
+                         (theirs.end - theirs.first) * item);
+        }
+    }
+}
+
+static coh_status start_bucket(plan *self) {
+    const size_t count = self->bucket.count;
+    if (self->bucket_bytes == 0)
+        return COH_OK;
+    self->bucket.count = self->bucket_bytes = 0;
+    return communicator_start(self->graph->team.link, self->bucket.items, count);
+}
+
+static void add_value(plan *self, int index) {
+    communicator *link = self->graph->team.link;
+    const node *n = plan_node(self, index);
+    value *v = &self->values[index];
+    const int64_t count = shape_count(&n->spec.shape);
+    const size_t item = coh_dtype_size(n->spec.dtype);
+    if (count == 0 || v->place == PLACE_NOWHERE ||
+        (node_kind(n) != OP_ALL_REDUCE && !v->is_collected))
+        return;
+    if (v->is_collected)
+        self->bucket.count +=
+            communicator_list_share(link, v->data, slice_offsets(link, count, item),
+                                    self->bucket.items + self->bucket.count);
+    else
+        add_subtrees(self, index);
+    self->bucket_bytes += count * item;
+    v->ticket = link->last_ticket + 1;
+}
+
+coh_status exchange_after(plan *self, const task *t) {
+    if (t->streamed != NONE)
+        add_value(self, t->streamed);
+    for (size_t i = 0; i < t->members.count; i++)
+        add_value(self, t->members.items[i]);
+    /* The verdict's meeting takes the next ticket, so the bucket must have had it. */
+    const bool is_due = self->bucket_bytes >= BUCKET_BYTES || self->step == self->verdict_step;
+    return is_due ? start_bucket(self) : COH_OK;
+}
+
+coh_status exchange_before(plan *self, const task *t) {
+    communicator *link = self->graph->team.link;
+    uint64_t latest = 0;
+    for (size_t i = 0; i < t->reads.count; i++) {
+        value *v = &self->values[t->reads.items[i]];
+        latest = v->ticket > latest ? v->ticket : latest;
+        v->ticket = 0;
+    }
+    if (latest > link->last_ticket)
+        TRY(start_bucket(self));
+    return latest ? communicator_wait(link, latest) : COH_OK;
+}
+
+coh_status exchange_finish(plan *self) {
+    TRY(start_bucket(self));
+    return communicator_wait(self->graph->team.link, self->graph->team.link->last_ticket);
+}

@@ -1,0 +1,32 @@
+#ifndef COHORT_DISTRIBUTE_STRATEGY_H
+#define COHORT_DISTRIBUTE_STRATEGY_H
+
+#include "graph/communicator.h"
+
+#include <cohort/workers.h>
+
+/* What a worker tells the others of itself. */
+typedef struct worker_card {
+    char host[72], instruction_set[16];
+    coh_worker_info info; /* its pointers are set on arrival */
+} worker_card;
+
+struct coh_strategy {
+    object base;
+    team team;    /* retains its link */
+    int *devices; /* that the local replicas are spread over */
+    int device_count;
+    bool places;        /* entering it also enters its device */
+    worker_card *cards; /* one for each worker, if there are several */
+};
+
+/* NULL, with an error, for a NULL strategy. */
+const team *strategy_team(const coh_strategy *strategy);
+/* The device of one of a worker's replicas, which count from 0. */
+int strategy_device_of(const coh_strategy *strategy, int index);
+
+/* Collective. Checks that the workers fit together, shares out the replicas (0 for the default) and
+ * the cores, and spreads the chief's seed. */
+coh_status workers_introduce(coh_strategy *strategy, int replicas);
+
+#endif

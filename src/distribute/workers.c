@@ -1,0 +1,172 @@
+/* What workers know of one another. */
+#include "base/error.h"
+#include "base/integers.h"
+#include "base/machine.h"
+#include "base/memory.h"
+#include "base/notice.h"
+#include "base/threads.h"
+#include "distribute/strategy.h"
+
+#include <sched.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Where a worker runs. Containers on one machine differ in their host but share its cores. */
+typedef struct seat {
+    char host[72];
+    machine_identity machine;
+    cpu_set_t cores;
+    uint64_t seed;
+} seat;
+
+static void fill_card(const coh_strategy *strategy, worker_card *card) {
+    const char *set = coh_instruction_set();
+    gethostname(card->host, sizeof card->host - 1);
+    snprintf(card->instruction_set, sizeof card->instruction_set, "%s", set ? set : "none");
+    card->info = (coh_worker_info){
+        card->host,           card->instruction_set,      strategy->device_count,
+        coh_threads(),        strategy->team.range.first, strategy->team.range.local,
+        card->info.idle_cores};
+}
+
+/* Divides the cores among the workers that may run on them. Gives those that none may, although
+ * their launcher could. */
+static int share_cores(const seat *seats, int workers, const seat *own) {
+    int rivals = 0, neighbours = 0;
+    cpu_set_t used, offered;
+    CPU_ZERO(&used);
+    for (const seat *other = seats; other < seats + workers; other++) {
+        if (strcmp(other->machine.text, own->machine.text) != 0)
+            continue;
+        cpu_set_t both;
+        CPU_AND(&both, &other->cores, &own->cores);
+        CPU_OR(&used, &used, &other->cores);
+        rivals += CPU_COUNT(&both) > 0;
+        neighbours += strcmp(other->host, own->host) == 0;
+    }
+    const int quota = machine_core_quota();
+    if (rivals > 0)
+        threads_limit_default(
+            (int)max64(1, min64(CPU_COUNT(&own->cores) / rivals, quota / max64(neighbours, 1))));
+    if (sched_getaffinity(getppid(), sizeof offered, &offered) != 0)
+        return 0;
+    return (int)max64(0, min64(CPU_COUNT(&offered), quota) - CPU_COUNT(&used));
+}
+
+static coh_status exchange_cards(coh_strategy *strategy, seat *seats) {
+    communicator *link = strategy->team.link;
+    seat *own = memset(&seats[link->worker], 0, sizeof *own);
+    gethostname(own->host, sizeof own->host - 1);
+    own->machine = machine_identify();
+    sched_getaffinity(0, sizeof own->cores, &own->cores);
+    own->seed = coh_seed();
+    TRY(communicator_share_equal(link, seats, sizeof *seats));
+    coh_set_seed(seats[0].seed);
+
+    worker_card *cards = strategy->cards;
+    cards[link->worker].info.idle_cores = share_cores(seats, link->workers, own);
+    fill_card(strategy, &cards[link->worker]);
+    TRY(communicator_share_equal(link, cards, sizeof *cards));
+    int odd_one = 0;
+    for (int worker = 0; worker < link->workers; worker++) {
+        cards[worker].info.host = cards[worker].host;
+        cards[worker].info.instruction_set = cards[worker].instruction_set;
+        odd_one =
+            strcmp(cards[worker].instruction_set, cards[0].instruction_set) ? worker : odd_one;
+    }
+    if (odd_one)
+        notice_send(
+            "worker 0 uses %s and worker %d uses %s, so another number of workers will give "
+            "other last digits; set COHORT_ISA to the same on all",
+            cards[0].instruction_set, odd_one, cards[odd_one].instruction_set);
+    return COH_OK;
+}
+
+static coh_status agree_on_number(coh_strategy *strategy, const char *what, int value) {
+    char text[16];
+    snprintf(text, sizeof text, "%d", value);
+    return coh_workers_agree(strategy, what, text);
+}
+
+coh_status workers_introduce(coh_strategy *strategy, int replicas) {
+    communicator *link = strategy->team.link;
+    const int workers = coh_workers(strategy), worker = coh_worker(strategy);
+    replicas = replicas ? replicas
+                        : (int)min64((int64_t)workers * strategy->device_count, COH_MAX_REPLICAS);
+    TRY(coh_workers_agree(strategy, "the version of cohort", coh_version()));
+    TRY(agree_on_number(strategy, "the number of devices", strategy->device_count));
+    TRY(agree_on_number(strategy, "the replica count", replicas));
+    if (workers > replicas)
+        return communicator_settle(
+            link, coh_fail(COH_ERROR_ARGUMENT,
+                           "there are %d processes but only %d replica%s: start fewer "
+                           "processes, or ask for at least %d replicas",
+                           workers, replicas, replicas == 1 ? "" : "s", workers));
+    const int first = first_replica_of(replicas, workers, worker);
+    strategy->team.range =
+        (replica_range){replicas, first, first_replica_of(replicas, workers, worker + 1) - first};
+    if (!link)
+        return COH_OK;
+    strategy->cards = memory_new(workers, sizeof(worker_card));
+    storage *seats = strategy->cards ? storage_new(workers * sizeof(seat)) : NULL;
+    coh_status status = communicator_settle(link, seats ? COH_OK : COH_ERROR_MEMORY);
+    if (status == COH_OK && seats)
+        status = exchange_cards(strategy, seats->data);
+    communicator_release_buffer(link, seats);
+    return status;
+}
+
+static communicator *link_of(const coh_strategy *strategy) {
+    return strategy_team(strategy) ? strategy->team.link : NULL;
+}
+
+int coh_workers(const coh_strategy *strategy) {
+    return link_of(strategy) ? strategy->team.link->workers : 1;
+}
+
+int coh_worker(const coh_strategy *strategy) {
+    return link_of(strategy) ? strategy->team.link->worker : 0;
+}
+
+bool coh_is_chief(const coh_strategy *strategy) {
+    return coh_worker(strategy) == 0;
+}
+
+const coh_worker_info *coh_worker_at(const coh_strategy *strategy, int worker) {
+    static _Thread_local worker_card alone;
+    if (!strategy || worker < 0 || worker >= coh_workers(strategy)) {
+        coh_fail(COH_ERROR_ARGUMENT, "there is no worker %d among %d", worker,
+                 coh_workers(strategy));
+        return NULL;
+    }
+    if (strategy->cards)
+        return &strategy->cards[worker].info;
+    fill_card(strategy, &alone);
+    return &alone.info;
+}
+
+coh_status coh_workers_agree(coh_strategy *strategy, const char *what, const char *value) {
+    const coh_status status =
+        strategy && what && value ? COH_OK : error_invalid("what to agree on");
+    return communicator_meet(link_of(strategy), &(meeting){value, what, .status = status});
+}
+
+coh_status coh_workers_any(coh_strategy *strategy, bool *flag) {
+    meeting vote = {.call = "a vote", .flag = flag && *flag};
+    vote.status = strategy && flag ? COH_OK : error_invalid("the strategy or the flag");
+    TRY(communicator_meet(link_of(strategy), &vote));
+    if (flag)
+        *flag = vote.flag;
+    return COH_OK;
+}
+
+coh_status coh_workers_settle(coh_strategy *strategy, coh_status status) {
+    if (!strategy)
+        return error_invalid("the strategy");
+    TRY(communicator_settle(strategy->team.link, status == COH_END ? COH_OK : status));
+    return status;
+}
+
+uint64_t coh_bytes_sent(const coh_strategy *strategy) {
+    return link_of(strategy) ? strategy->team.link->bytes_sent : 0;
+}

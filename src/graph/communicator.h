@@ -1,0 +1,113 @@
+/* The link between workers. A transport, such as MPI, only moves bytes from one worker to another.
+ * All arithmetic and all collective patterns are ours, so that sums have a fixed order and no wait
+ * is without a time-out. */
+#ifndef COHORT_GRAPH_COMMUNICATOR_H
+#define COHORT_GRAPH_COMMUNICATOR_H
+
+#include "tensor/tensor.h"
+
+typedef struct communicator communicator;
+
+/* A pair of workers lists the same transfers, in the same batches and order. */
+typedef struct transfer {
+    int peer;
+    bool sends;
+    void *data;
+    size_t bytes; /* never 0 */
+} transfer;
+
+typedef struct transport {
+    /* Starts the batch that has this ticket. Tickets count up from 1. */
+    coh_status (*start)(communicator *link, const transfer *transfers, size_t count,
+                        uint64_t ticket);
+    /* Makes progress. Names a peer that a batch up to `ticket` still waits for, or else -1. */
+    coh_status (*poll)(communicator *link, uint64_t ticket, int *waiting_for);
+    /* Gives up on what is under way. Its memory may still be written. */
+    void (*abandon)(communicator *link);
+} transport;
+
+typedef enum link_state {
+    LINK_OPEN,
+    LINK_CLOSED, /* a worker has left in good order */
+    LINK_BROKEN, /* transfers were abandoned: their memory must never be reused */
+} link_state;
+
+/* The first member of a transport's own struct. */
+struct communicator {
+    object base;
+    const transport *transport;
+    int workers, worker;
+    double timeout; /* seconds */
+    link_state state;
+    uint64_t last_ticket, bytes_sent;
+    uint64_t known_error; /* the pending error that every worker has heard of */
+    double last_poll;
+    /* Made once, so that a meeting cannot fail for lack of memory on one worker. */
+    struct greeting *greetings;
+    struct explanation *explanations;
+    transfer *transfers;
+    size_t *offsets; /* one more than there are workers, for the caller of communicator_share */
+};
+
+coh_status communicator_init(communicator *link, const transport *carrier, int workers, int worker);
+/* Tells the others, with this thread's pending error if it has one, and waits for them to leave. */
+void communicator_leave(communicator *link);
+void communicator_free_parts(communicator *link);
+
+/* Starts a batch; its ticket is then link->last_ticket. */
+coh_status communicator_start(communicator *link, const transfer *transfers, size_t count);
+/* Waits for the batches up to a ticket. */
+coh_status communicator_wait(communicator *link, uint64_t ticket);
+/* Lets transfers move on, at most every so often. A failure shows at the next wait. */
+void communicator_pulse(void *link);
+
+/* Worker w has the bytes from offsets[w] up to offsets[w + 1] of `whole`. These give every worker
+ * all of them: by listing up to 2 * workers transfers and giving their count, or at once. */
+size_t communicator_list_share(const communicator *link, char *whole, const size_t *offsets,
+                               transfer *transfers);
+coh_status communicator_share(communicator *link, void *whole, const size_t *offsets);
+/* The same when each has `bytes`. */
+coh_status communicator_share_equal(communicator *link, void *whole, size_t bytes);
+coh_status communicator_broadcast(communicator *link, void *data, size_t bytes);
+/* Releases an object whose memory transfers used, unless they may still be writing to it. */
+void communicator_release_buffer(const communicator *link, void *buffer);
+
+/* Every collective call starts with a meeting. It fails on all workers if one has failed or if they
+ * are not all making the same call, so what follows it cannot hang. */
+typedef struct meeting {
+    const char *call;     /* for messages: "a gather of float32 (3)", or the value of `subject` */
+    const char *subject;  /* set if the call compares something: "the batch size" */
+    uint64_t fingerprint; /* of whatever else must be equal */
+    coh_status status;    /* of this worker so far */
+    int failed_at;        /* the earliest failure is the one reported */
+    bool flag;            /* becomes true if it is on any worker */
+} meeting;
+
+coh_status communicator_meet(communicator *link, meeting *own);
+/* A meeting about nothing but the status. */
+coh_status communicator_settle(communicator *link, coh_status status);
+
+/* The replicas that run a graph. */
+typedef struct team {
+    replica_range range;
+    communicator *link; /* NULL if this process has them all */
+} team;
+
+static const team solo_team = {{1, 0, 1}, NULL};
+
+static inline bool team_equal(const team *a, const team *b) {
+    return a->range.replicas == b->range.replicas && a->link == b->link;
+}
+
+static inline int first_replica_of(int replicas, int workers, int worker) {
+    return (int)((int64_t)replicas * worker / workers);
+}
+
+/* An array of more elements than this is summed, and as optimizer state kept, in slices: one for
+ * each worker, by the element count alone. */
+enum { SLICED_ABOVE = 1024 };
+int64_t slice_start_of(const communicator *link, int64_t count, int worker);
+/* Sets link->offsets to the slices, in bytes, and gives that. */
+const size_t *slice_offsets(communicator *link, int64_t count, size_t item);
+
+#endif

@@ -1,0 +1,21 @@
+/* Variables on several workers. An ordinary one has the chief's value everywhere. Of a sharded one,
+ * each worker holds its slice. */
+#ifndef COHORT_GRAPH_MIRROR_H
+#define COHORT_GRAPH_MIRROR_H
+
+#include "graph/graph.h"
+
+/* True if a variable of the graph has changed other than in a run on all workers. */
+bool mirror_is_stale(const graph *source);
+/* Collective. Copies the chief's value of each variable that is stale on any worker. */
+coh_status mirror_refresh(const graph *source);
+
+/* Drops all but this worker's slice, if the variable asks for that and `link` is not NULL. Fails if
+ * it is sharded over other workers. */
+coh_status variable_shard(tensor *variable, communicator *link);
+/* What the variable stores of a whole value, as a reference that the caller owns. */
+storage *variable_storage_for(const tensor *variable, storage *whole);
+/* Collective. The whole value of a sharded variable. */
+tensor *variable_collect(const tensor *variable);
+
+#endif

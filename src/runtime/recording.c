@@ -1,0 +1,115 @@
+#include "runtime/recording.h"
+
+#include "base/error.h"
+#include "graph/trace.h"
+
+coh_status callback_run(const callback *self, const coh_tensor *inputs, coh_tensor *outputs) {
+    for (int i = 0; i < self->options.outputs; i++)
+        outputs[i] = INVALID_TENSOR;
+    const error_mark mark = error_mark_now();
+    self->body(inputs, outputs, self->options.user);
+    for (int i = 0; i < self->options.outputs && error_since(mark) == COH_OK; i++) {
+        if (!outputs[i].id)
+            coh_fail(COH_ERROR_ARGUMENT, "the function's callback did not set output %d", i);
+        outputs[i] = coh_read(outputs[i]);
+    }
+    if (self->options.name)
+        error_add_context(mark, "in '%s'", self->options.name);
+    return error_since(mark);
+}
+
+/* A recording under way. */
+typedef struct session {
+    trace trace;
+    recording *result;
+    const callback *function;
+    coh_tensor *inputs, *outputs;
+    int *output_nodes;
+} session;
+
+static coh_status record(session *self, const signature *given) {
+    const coh_trace_options *options = &self->function->options;
+    for (int i = 0; i < options->inputs; i++) {
+        const parameter *input = &given->parameters[i];
+        self->inputs[i] = trace_input(&self->trace, i, &input->spec, input->per_replica);
+        if (!self->inputs[i].id)
+            return error_pending();
+    }
+    TRY(callback_run(self->function, self->inputs, self->outputs));
+    for (int i = 0; i < options->outputs; i++) {
+        self->output_nodes[i] = graph_add_value(self->trace.graph, tensor_get(self->outputs[i]));
+        if (self->output_nodes[i] < 0)
+            return error_pending();
+    }
+    self->result->needs_global_rows = self->trace.used_global_rows;
+    self->result->last = graph_prune(self->trace.graph, self->output_nodes, options->outputs, true);
+    return self->result->last ? COH_OK : error_pending();
+}
+
+coh_status recording_make(recording *result, const callback *function, const signature *given,
+                          bool may_make_variables) {
+    *result = (recording){0};
+    session self = {.result = result,
+                    .function = function,
+                    .inputs = memory_new(function->options.inputs, sizeof(coh_tensor)),
+                    .outputs = memory_new(function->options.outputs, sizeof(coh_tensor)),
+                    .output_nodes = memory_new(function->options.outputs, sizeof(int))};
+    coh_status status = self.inputs && self.outputs && self.output_nodes
+                            ? trace_open(&self.trace, &given->team)
+                            : COH_ERROR_MEMORY;
+    if (status == COH_OK) {
+        self.trace.forbids_variables = !may_make_variables;
+        self.trace.global_rows = given->global_rows;
+        self.trace.session = &self;
+        const coh_scope scope = coh_scope_begin();
+        status = record(&self, given);
+        coh_scope_end(scope);
+        trace_close(&self.trace);
+    }
+    memory_free(self.inputs);
+    memory_free(self.outputs);
+    memory_free(self.output_nodes);
+    return status;
+}
+
+void recording_free(recording *self) {
+    for (size_t i = 0; i < self->stages.count; i++) {
+        program_free(self->stages.items[i].before);
+        coh_object_release(self->stages.items[i].context);
+    }
+    memory_free(self->stages.items);
+    graph_free(self->last);
+}
+
+/* Compiles what has been traced so far, and goes on with an empty graph. */
+static coh_status add_stage(session *self, host_stage run, void *context, const tensor *count) {
+    const int result = graph_add_value(self->trace.graph, count);
+    program *before =
+        result < 0 ? NULL : program_new(graph_prune(self->trace.graph, &result, 1, true), NULL);
+    if (!before || LIST_PUSH(self->result->stages, (stage){before, run, context}) != COH_OK) {
+        program_free(before);
+        return error_pending();
+    }
+    coh_object_keep(context);
+    return trace_restart(&self->trace, self->inputs, self->function->options.inputs);
+}
+
+coh_status host_stage_run(host_stage run, void *context, coh_tensor count) {
+    const tensor *given = tensor_get(count);
+    if (!given)
+        return error_pending();
+    if (given->spec.shape.rank != 0 ||
+        !(dtype_is_integer(given->spec.dtype) ||
+          (given->is_literal && dtype_holds(COH_INT64, given->literal))))
+        return coh_fail(COH_ERROR_SHAPE, "a count must be an integer scalar, not %s",
+                        describe_spec(&given->spec).text);
+    const tensor *value = op_operand(coh_cast(count, COH_INT64));
+    const trace *open = trace_current();
+    if (!value)
+        return error_pending();
+    if (!open)
+        return run(context, *(const int64_t *)value->storage->data);
+    if (!open->session || open->has_batch || open->graph->team.range.replicas > 1)
+        return coh_fail(COH_ERROR_UNSUPPORTED, "a loop over data cannot run inside a replica");
+    return add_stage(open->session, run, context, value);
+}

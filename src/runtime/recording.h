@@ -1,0 +1,48 @@
+/* Runs a function's callback under a trace, and compiles what that records. */
+#ifndef COHORT_RUNTIME_RECORDING_H
+#define COHORT_RUNTIME_RECORDING_H
+
+#include "graph/program.h"
+#include "runtime/host_stage.h"
+
+#include <cohort/function.h>
+
+typedef struct callback {
+    coh_function_body body;
+    coh_trace_options options;
+} callback;
+
+/* Calls it as ordinary code, and checks that it set its outputs. */
+coh_status callback_run(const callback *self, const coh_tensor *inputs, coh_tensor *outputs);
+
+typedef struct parameter {
+    coh_spec spec;
+    bool per_replica;
+} parameter;
+
+/* What a recording is for. */
+typedef struct signature {
+    team team;
+    parameter *parameters;
+    int64_t global_rows; /* or -1: unknown before recording, and of no concern after it */
+} signature;
+
+/* A program whose one output is the count for the host's work after it. */
+typedef struct stage {
+    program *before;
+    host_stage run;
+    void *context;
+} stage;
+
+typedef struct recording {
+    LIST(stage) stages;
+    graph *last; /* has the function's outputs */
+    bool needs_global_rows;
+} recording;
+
+/* Fills in `result`, which the caller frees also after a failure. */
+coh_status recording_make(recording *result, const callback *function, const signature *given,
+                          bool may_make_variables);
+void recording_free(recording *self);
+
+#endif
