@@ -44,4 +44,5 @@ endforeach()
 
 add_subdirectory(keras)
 add_subdirectory(cli)
+add_subdirectory(conformance)
 add_subdirectory(kernels)
