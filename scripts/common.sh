@@ -1,6 +1,11 @@
 # shellcheck shell=bash
 # What the scripts share. Sourcing this file moves to the top of the checkout.
 
+# The caller's relative paths must still hold there, and wherever a test runs.
+for name in COHORT_REFERENCE_DIR FASHION_MNIST_DIR; do
+    [[ ${!name:-/} == /* ]] || export "$name=$PWD/${!name}"
+done
+[[ ${COHORT_PYTHON:-} != [!/]*/* ]] || COHORT_PYTHON=$PWD/$COHORT_PYTHON
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit 1
 
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
@@ -57,7 +62,7 @@ need_packages() {
     fi
     say "Installing with apt-get: ${missing[*]}"
     local install=("${apt[@]}" install -y --no-install-recommends "${missing[@]}")
-    # The package lists of a fresh machine are empty, and those of an old one name files that are gone.
+    # A fresh machine's package lists are empty, and an old one's name files that are gone.
     if apt-get --simulate install "${missing[@]}" >/dev/null 2>&1 && "${install[@]}" >&2; then
         return 0
     fi
