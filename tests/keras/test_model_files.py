@@ -187,6 +187,24 @@ def test_nested_models_and_dict_ports(folder):
     check_round_trip(keras.Model([z, a], layers.Dense(1)(pair({"p": z, "q": a})[0])), folder)
 
 
+def test_weight_paths_and_op_nodes(folder):
+    """Each layer here lies in the file in a way of its own."""
+    x = keras.Input((4, 6))
+    adapted = layers.Normalization()
+    adapted.adapt(random.normal(1, 2, (20, 4, 6)))
+    y = layers.Normalization(mean=0.5, variance=2.0)(adapted(x))
+    y = layers.Dense(6, layers.LeakyReLU(0.1))(y)
+    # A key's bias has no gradient, so its steps would be rounding alone.
+    attended = layers.MultiHeadAttention(2, 3, use_bias=False)(
+        value=x, query=y, use_causal_mask=True
+    )
+    y = layers.Add()([y, attended]) + layers.Multiply()([y, y]) * np.arange(6, dtype="float32") / 9
+    y = layers.BatchNormalization()(1 - y[..., ::-1])
+    model = keras.Model(x, layers.Dense(1)(y))
+    model.compile(keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 9), 0.5), "mse")
+    check_round_trip(model, folder)
+
+
 def test_random_graphs(folder):
     """Layers are shared at random. Keras must find the order of layers that we wrote."""
     for seed in range(8):

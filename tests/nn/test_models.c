@@ -1,6 +1,7 @@
 /* Sequential and functional models, through the public API. */
 #include "checks.h"
 
+#include "nn/layer.h"
 #include "nn/model.h"
 
 #include <stdlib.h>
@@ -99,6 +100,14 @@ TEST(default_names_avoid_given_ones) {
     assert_string_equal(coh_model_output_name(model, 0), "dense");
     assert_null(coh_sequential(coh_input(3), coh_dense(3, .name = "a"), coh_dense(3, .name = "a")));
     assert_error(COH_ERROR_ARGUMENT, "two layers are named 'a'");
+}
+
+TEST(class_names_become_keras_paths) {
+    static const layer_class types[] = {
+        {.name = "PReLU"}, {.name = "Conv2DTranspose"}, {.name = "LSTM"}, {.name = "SimpleRNN"}};
+    static const char *const paths[] = {"p_re_lu", "conv2d_transpose", "lstm", "simple_rnn"};
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        assert_string_equal(layer_blank(&types[i])->snake_class, paths[i]);
 }
 
 TEST(inputs_are_cast_and_may_lack_or_add_a_last_axis) {
@@ -377,6 +386,7 @@ int main(void) {
         SCOPED(the_summary_lists_layers_in_order),
         SCOPED(names_and_weights_come_from_places_not_from_creation_order),
         SCOPED(default_names_avoid_given_ones),
+        SCOPED(class_names_become_keras_paths),
         SCOPED(inputs_are_cast_and_may_lack_or_add_a_last_axis),
         SCOPED(open_extents_stay_open),
         SCOPED(bad_layers_and_shapes_name_the_layer),
