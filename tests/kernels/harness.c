@@ -1,5 +1,6 @@
 #include "harness.h"
 
+#include "base/memory.h"
 #include "base/random.h"
 
 #include <math.h>
@@ -79,10 +80,11 @@ static float *run_once(const kernel_call *call, isa set, int threads, int dirt) 
 }
 
 float *run_kernel(const kernel_call *call, isa set) {
-    static const int dirt[] = {0xFF /* NaN */, 0x00, 0x7E /* huge */};
-    float *first = run_once(call, set, 1, dirt[0]);
-    for (int threads = 2; threads <= 3; threads++) {
-        float *again = run_once(call, set, threads, dirt[threads - 1]);
+    /* The dirty bytes make NaNs, zeros and huge numbers. */
+    float *first = run_once(call, set, 1, 0xFF);
+    static const struct { int threads, dirt; } others[] = {{2, 0x00}, {3, 0x7E}, {13, 0xFF}};
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        float *again = run_once(call, set, others[i].threads, others[i].dirt);
         expect_same_bits(call, set, again, first);
         free(again);
     }

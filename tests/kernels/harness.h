@@ -34,8 +34,8 @@ typedef struct kernel_call {
     char description[200];
 } kernel_call;
 
-/* The result, to be freed. Fails unless each element is emitted once, and with the same bits on one
- * to three threads and whatever the scratch memory held. */
+/* The result, to be freed. Fails unless each element is emitted once, and with the same bits on 1,
+ * 2, 3 and 13 threads and whatever the scratch memory held. */
 float *run_kernel(const kernel_call *call, isa set);
 
 /* Fails unless every error is within `tolerance` times the largest expected magnitude, or one. */

@@ -9,10 +9,10 @@
 
 enum {
     MAX_ROWS = 40 * TILE_ROWS,
-    STREAM_FLOATS = 512 * 1024,
-    STEP_DEPTH = 256,         /* the terms of a and b that are copied at a time */
-    KEPT_FLOATS = 128 * 1024, /* the most of b that stays packed from task to task */
-    HOT_FLOATS = 12 * 1024,   /* a block of results that reaches the sink from a near cache */
+    STREAM_FLOATS = 512 * 1024, /* operands beyond this are worth prefetching */
+    STEP_DEPTH = 256,           /* the terms of a and b that are copied at a time */
+    KEPT_FLOATS = 128 * 1024,   /* the most of b that stays packed from task to task */
+    HOT_FLOATS = 12 * 1024,     /* a block of results that reaches the sink from a near cache */
 };
 
 typedef enum method { BY_TILES, BY_DOTS, BY_ONE_ROW, BY_ONEDNN } method;
@@ -237,10 +237,9 @@ static void choose_slices(job *j) {
 /* Shrinks the blocks until every thread gets one, and the same number if there are few. */
 static void share_among_threads(job *j, int64_t matrices) {
     const matmul_problem *p = &j->problem;
-    const int64_t wanted = ceil_div(j->threads, matrices);
     for (;;) {
-        const int64_t blocks = ceil_div(p->m, j->rows) * ceil_div(p->n, j->columns);
-        if (blocks % wanted == 0 || blocks >= 4 * wanted)
+        const int64_t tasks = matrices * ceil_div(p->m, j->rows) * ceil_div(p->n, j->columns);
+        if (tasks % j->threads == 0 || tasks >= 4 * (int64_t)j->threads)
             return;
         if (j->columns > PANEL && (j->columns > 2 * j->rows || j->rows <= 2 * TILE_ROWS))
             j->columns = even_block(p->n, j->columns - PANEL, PANEL);
@@ -277,8 +276,8 @@ static b_access choose_b_access(const job *j) {
     return j->shallow && j->row_blocks > 1 ? B_KEPT_PACKED : B_PACKED_BY_STEP;
 }
 
-/* Lines of a that are far apart, or a multiple of 1 KiB apart, evict each other from the caches.
- * A copy pays if several panels then read it. */
+/* Lines of a that are far apart, or a multiple of a large power of two apart, evict each other
+ * from the caches. A copy pays if several panels then read it. */
 static void choose_a_layout(job *j) {
     const matmul_problem *p = &j->problem;
     int64_t stride = p->transpose_a ? p->m : p->k;

@@ -331,9 +331,10 @@ typedef struct filter_job {
     patch_grid blocks;
     int64_t slices, slice_blocks;
     int block_threads;
-    points input_points, gradient_points; /* without values */
-    int64_t row_stride, point_stride;     /* of the sums */
-    float *sums;                          /* [slices, points, in_channels, row_stride] */
+    int64_t task_tiles, task_rows, row_parts; /* how those threads share a block */
+    points input_points, gradient_points;     /* without values */
+    int64_t row_stride, point_stride;         /* of the sums */
+    float *sums;                              /* [slices, points, in_channels, row_stride] */
     int64_t *channel_at, *tile_at;
     float *zeros;
     per_thread input_values, gradient_values, taps;
@@ -348,33 +349,35 @@ typedef struct filter_block {
     region next_input, next_gradient;
 } filter_block;
 
-enum { MAX_SLICES = 16, TASK_TILES = 12, TASK_CHANNELS = 8 };
+enum { MAX_SLICES = 16, TASK_CHANNELS = 8 };
 
 static void block_to_points(void *context, int64_t index, int thread) {
     (void)thread;
     const filter_block *block = context;
     const filter_job *j = block->job;
-    const span tiles = span_of_block(index, TASK_TILES, patch_pixels(&block->box));
+    const span tiles = span_of_block(index, j->task_tiles, patch_pixels(&block->box));
     tiles_to_points(FROM_INPUT, &j->input, j->zeros, &block->box, tiles, &block->input);
     tiles_to_points(FROM_OUTPUT, &j->gradient, j->zeros, &block->box, tiles, &block->gradient);
 }
 
-static void sum_point(void *context, int64_t point, int thread) {
+static void sum_point(void *context, int64_t index, int thread) {
     (void)thread;
     const filter_block *block = context;
     const filter_job *j = block->job;
+    const int64_t point = index / j->row_parts, tiles = patch_pixels(&block->box);
+    const span rows = span_of_block(index % j->row_parts, j->task_rows, j->input.channels);
     lookahead ahead;
-    lookahead_begin(&ahead, patch_pixels(&block->box) * j->input.channels * j->row_stride);
-    lookahead_add(&ahead, region_part(block->next_input, point, POINTS));
-    lookahead_add(&ahead, region_part(block->next_gradient, point, POINTS));
-    multiply(&(product){.rows = j->input.channels,
+    lookahead_begin(&ahead, tiles * rows.count * j->row_stride);
+    lookahead_add(&ahead, region_part(block->next_input, index, POINTS * j->row_parts));
+    lookahead_add(&ahead, region_part(block->next_gradient, index, POINTS * j->row_parts));
+    multiply(&(product){.rows = rows.count,
                         .columns = j->row_stride,
-                        .depth = patch_pixels(&block->box),
+                        .depth = tiles,
                         .a = matrix_of_point(&block->input, point).values,
-                        .row_at = j->channel_at,
+                        .row_at = j->channel_at + rows.first,
                         .depth_at = j->tile_at,
                         .b = matrix_of_point(&block->gradient, point),
-                        .c = block->sums + point * j->point_stride,
+                        .c = block->sums + point * j->point_stride + rows.first * j->row_stride,
                         .c_stride = j->row_stride,
                         .accumulate = block->accumulate,
                         .ahead = &ahead});
@@ -394,9 +397,9 @@ static void sum_slice(void *context, int64_t slice, int thread) {
         block.next_input = region_of_block(FROM_INPUT, &j->input, &j->blocks, i + 1);
         block.next_gradient = region_of_block(FROM_OUTPUT, &j->gradient, &j->blocks, i + 1);
         block.accumulate = i > blocks.first;
-        parallel_for(j->block_threads, ceil_div(patch_pixels(&block.box), TASK_TILES),
+        parallel_for(j->block_threads, ceil_div(patch_pixels(&block.box), j->task_tiles),
                      block_to_points, &block);
-        parallel_for(j->block_threads, POINTS, sum_point, &block);
+        parallel_for(j->block_threads, POINTS * j->row_parts, sum_point, &block);
     }
 }
 
@@ -441,6 +444,10 @@ size_t conv_winograd_filter_grad(const kernel_context *context, const conv_probl
     j.block_threads = j.slices == 1 ? threads : 1;
     const int slice_threads = j.slices == 1 ? 1 : threads;
     const int64_t tiles = patch_pixels(&j.blocks.largest);
+    j.task_tiles = ceil_div(tiles, 4 * (int64_t)j.block_threads);
+    j.task_rows =
+        even_block(rows, ceil_div(rows, ceil_div(4 * (int64_t)j.block_threads, POINTS)), TILE_ROWS);
+    j.row_parts = ceil_div(rows, j.task_rows);
     j.input_points = packed_points(tiles, rows);
     j.gradient_points = packed_points(tiles, columns);
     j.row_stride = round_up(columns, LANES);
