@@ -1,0 +1,275 @@
+/* A predictor has a compiled program for each of a few row counts, and covers any other count with
+ * several of them. So no memory is planned again. The programs read its buffers and assign to its
+ * variables, which happens in place. */
+#include <cohort/predictor.h>
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/options.h"
+#include "graph/tape.h"
+#include "nn/layer.h"
+#include "tensor/tensor.h"
+
+#include <cohort/function.h>
+
+#include <inttypes.h>
+#include <string.h>
+
+DEFINE_OPTIONS(predictor, COH_PREDICTOR_DEFAULTS);
+
+/* The model for one row count. */
+typedef struct rung {
+    const coh_predictor *owner;
+    int64_t rows;
+    coh_function *function;
+    coh_tensor *inputs;  /* views of the owner's buffers */
+    coh_tensor *outputs; /* variables */
+} rung;
+
+struct coh_predictor {
+    object base;
+    coh_model *model;
+    int input_count, output_count;
+    storage **buffers; /* for each input */
+    int rung_count;
+    rung rungs[]; /* from the most rows down to one, each with half as many */
+};
+
+static void release_tensors(coh_tensor *tensors, int count) {
+    for (int i = 0; tensors && i < count; i++)
+        coh_release(tensors[i]);
+    memory_free(tensors);
+}
+
+static void destroy(void *pointer) {
+    coh_predictor *self = pointer;
+    for (int i = 0; i < self->rung_count; i++) {
+        coh_release(self->rungs[i].function);
+        release_tensors(self->rungs[i].inputs, self->input_count);
+        release_tensors(self->rungs[i].outputs, self->output_count);
+    }
+    for (int i = 0; self->buffers && i < self->input_count; i++)
+        coh_release(self->buffers[i]);
+    memory_free(self->buffers);
+    coh_release(self->model);
+}
+
+/* Setting up */
+
+static coh_status keep_output(rung *self, int index, coh_tensor values) {
+    if (coh_rank(values) == 0 || coh_dim(values, 0) != self->rows)
+        return coh_fail(COH_ERROR_SHAPE, "output '%s' does not have a row for each row of input",
+                        coh_model_output_name(self->owner->model, index));
+    self->outputs[index] =
+        coh_keep(coh_variable(coh_zeros(coh_dtype_of(values), coh_shape_of(values))));
+    return coh_assign(self->outputs[index], values);
+}
+
+static void predict_into_variables(const coh_tensor *inputs, coh_tensor *none, void *user) {
+    (void)none;
+    rung *self = user;
+    coh_tensor *outputs = scoped_tensors(self->owner->output_count);
+    coh_status status = coh_model_call_many(self->owner->model, inputs, outputs);
+    for (int i = 0; status == COH_OK && i < self->owner->output_count; i++)
+        status = keep_output(self, i, outputs[i]);
+}
+
+static coh_spec input_spec(const coh_predictor *self, int index, int64_t rows) {
+    coh_spec spec = coh_model_input_spec(self->model, index);
+    spec.shape.dims[0] = rows;
+    return spec;
+}
+
+static size_t bytes_of(const coh_spec *spec) {
+    return shape_count(&spec->shape) * coh_dtype_size(spec->dtype);
+}
+
+static coh_status add_buffer(coh_predictor *self, int index, int64_t rows) {
+    const coh_spec spec = input_spec(self, index, rows);
+    for (int axis = 1; axis < spec.shape.rank; axis++)
+        if (spec.shape.dims[axis] == COH_ANY)
+            return coh_fail(COH_ERROR_SHAPE, "axis %d of input '%s' has no fixed length", axis,
+                            coh_model_input_name(self->model, index));
+    TRY(shape_check(&spec.shape, false));
+    self->buffers[index] = storage_new(bytes_of(&spec));
+    if (!self->buffers[index])
+        return COH_ERROR_MEMORY;
+    memset(self->buffers[index]->data, 0, bytes_of(&spec));
+    return COH_OK;
+}
+
+static coh_status add_rung(coh_predictor *self, int64_t rows) {
+    rung *added = &self->rungs[self->rung_count++];
+    *added = (rung){.owner = self,
+                    .rows = rows,
+                    .inputs = memory_new(self->input_count, sizeof(coh_tensor)),
+                    .outputs = memory_new(self->output_count, sizeof(coh_tensor))};
+    if (!added->inputs || !added->outputs)
+        return COH_ERROR_MEMORY;
+    for (int i = 0; i < self->input_count; i++) {
+        const coh_spec spec = input_spec(self, i, rows);
+        added->inputs[i] =
+            coh_keep(coh_tensor_wrap(spec.dtype, spec.shape, self->buffers[i]->data, NULL, NULL));
+    }
+    added->function =
+        coh_keep(coh_trace(predict_into_variables, .inputs = self->input_count, .user = added));
+    /* The first run compiles, and takes the memory that later ones use. */
+    return coh_call(added->function, added->inputs, NULL);
+}
+
+static coh_status check_plain_call(void) {
+    if (coh_is_tracing() || tapes_are_recording())
+        return coh_fail(COH_ERROR_ARGUMENT, "a traced function or a tape cannot see into a "
+                                            "predictor; use coh_model_call there");
+    return COH_OK;
+}
+
+static coh_status set_up(coh_predictor *self, coh_model *model, int64_t max_rows) {
+    if (!model)
+        return error_invalid("the model");
+    if (max_rows < 1)
+        return coh_fail(COH_ERROR_ARGUMENT, "max_rows must be at least 1, not %" PRId64, max_rows);
+    TRY(check_plain_call());
+    self->model = coh_keep(model);
+    self->input_count = coh_model_input_count(model);
+    self->output_count = coh_model_output_count(model);
+    self->buffers = memory_new(self->input_count, sizeof(storage *));
+    if (!self->buffers)
+        return COH_ERROR_MEMORY;
+    for (int i = 0; i < self->input_count; i++)
+        TRY(add_buffer(self, i, max_rows));
+    for (int64_t rows = max_rows; rows; rows /= 2)
+        TRY(add_rung(self, rows));
+    return COH_OK;
+}
+
+coh_predictor *coh_predictor_with(coh_model *model, const coh_predictor_options *options) {
+    enum { MAX_RUNGS = 63 };
+    coh_predictor *self = scope_adopt(object_new(sizeof *self + MAX_RUNGS * sizeof(rung), destroy));
+    if (!self)
+        return NULL;
+    const error_mark mark = error_mark_now();
+    const coh_scope scope = coh_scope_begin();
+    const coh_status status = set_up(self, model, predictor_options(options).max_rows);
+    coh_scope_end(scope);
+    error_add_context(mark, "predictor");
+    return status == COH_OK ? self : NULL;
+}
+
+/* Predicting */
+
+/* The caller's arrays: one of the two pairs is set. */
+typedef struct arrays {
+    const float *const *float_inputs;
+    float *const *float_outputs;
+    const double *const *double_inputs;
+    double *const *double_outputs;
+} arrays;
+
+static coh_status load_input(const rung *self, const arrays *given, int index, int64_t first_row) {
+    const coh_dtype dtype = coh_dtype_of(self->inputs[index]);
+    const int64_t count = coh_size(self->inputs[index]), first = count / self->rows * first_row;
+    void *buffer = self->owner->buffers[index]->data;
+    const float *floats = given->float_inputs ? given->float_inputs[index] + first : NULL;
+    const double *doubles = floats ? NULL : given->double_inputs[index] + first;
+    if (dtype == COH_FLOAT32 && floats) {
+        memcpy(buffer, floats, count * sizeof *floats);
+    } else if (dtype == COH_FLOAT32) {
+        for (int64_t i = 0; i < count; i++)
+            ((float *)buffer)[i] = (float)doubles[i];
+    } else {
+        for (int64_t i = 0; i < count; i++) {
+            const double value = floats ? floats[i] : doubles[i];
+            if (!dtype_holds(dtype, value))
+                return coh_fail(COH_ERROR_DATA, "input '%s' is %s, but row %" PRId64 " holds %g",
+                                coh_model_input_name(self->owner->model, index),
+                                coh_dtype_name(dtype), first_row + i / (count / self->rows), value);
+            element_store(dtype, buffer, i, value);
+        }
+    }
+    return COH_OK;
+}
+
+static void store_output(const rung *self, const arrays *given, int index, int64_t first_row) {
+    const coh_dtype dtype = coh_dtype_of(self->outputs[index]);
+    const int64_t count = coh_size(self->outputs[index]), first = count / self->rows * first_row;
+    const void *values = coh_data(self->outputs[index]);
+    float *floats = given->float_outputs ? given->float_outputs[index] + first : NULL;
+    double *doubles = floats ? NULL : given->double_outputs[index] + first;
+    if (dtype == COH_FLOAT32 && floats) {
+        memcpy(floats, values, count * sizeof *floats);
+    } else if (dtype == COH_FLOAT32) {
+        for (int64_t i = 0; i < count; i++)
+            doubles[i] = ((const float *)values)[i];
+    } else if (floats) {
+        for (int64_t i = 0; i < count; i++)
+            floats[i] = (float)element_load(dtype, values, i);
+    } else {
+        for (int64_t i = 0; i < count; i++)
+            doubles[i] = element_load(dtype, values, i);
+    }
+}
+
+static coh_status check_arrays(const coh_predictor *self, const arrays *given) {
+    if (!(given->float_inputs && given->float_outputs) &&
+        !(given->double_inputs && given->double_outputs))
+        return error_invalid("the list of inputs or outputs");
+    for (int i = 0; i < self->input_count; i++)
+        if (given->float_inputs ? !given->float_inputs[i] : !given->double_inputs[i])
+            return error_invalid("an array of inputs");
+    for (int i = 0; i < self->output_count; i++)
+        if (given->float_outputs ? !given->float_outputs[i] : !given->double_outputs[i])
+            return error_invalid("an array for outputs");
+    return COH_OK;
+}
+
+static coh_status predict(const coh_predictor *self, const arrays *given, int64_t rows) {
+    if (!self)
+        return error_invalid("the predictor");
+    if (rows < 0)
+        return coh_fail(COH_ERROR_ARGUMENT, "the number of rows is negative: %" PRId64, rows);
+    TRY(check_plain_call());
+    if (rows)
+        TRY(check_arrays(self, given));
+    const rung *next = self->rungs;
+    for (int64_t done = 0; done < rows; done += next->rows) {
+        while (next->rows > rows - done)
+            next++;
+        for (int i = 0; i < self->input_count; i++)
+            TRY(load_input(next, given, i, done));
+        TRY(coh_call(next->function, next->inputs, NULL));
+        for (int i = 0; i < self->output_count; i++)
+            store_output(next, given, i, done);
+    }
+    return COH_OK;
+}
+
+coh_status coh_predict_floats_many(coh_predictor *predictor, const float *const *inputs,
+                                   float *const *outputs, int64_t rows) {
+    return predict(predictor, &(arrays){.float_inputs = inputs, .float_outputs = outputs}, rows);
+}
+
+coh_status coh_predict_doubles_many(coh_predictor *predictor, const double *const *inputs,
+                                    double *const *outputs, int64_t rows) {
+    return predict(predictor, &(arrays){.double_inputs = inputs, .double_outputs = outputs}, rows);
+}
+
+static coh_status check_single(const coh_predictor *self, const char *kind) {
+    if (self && (self->input_count != 1 || self->output_count != 1))
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "the model has %d inputs and %d outputs: call coh_predict_%s_many",
+                        self->input_count, self->output_count, kind);
+    return COH_OK;
+}
+
+coh_status coh_predict_floats(coh_predictor *predictor, const float *input, float *output,
+                              int64_t rows) {
+    TRY(check_single(predictor, "floats"));
+    return coh_predict_floats_many(predictor, &input, &output, rows);
+}
+
+coh_status coh_predict_doubles(coh_predictor *predictor, const double *input, double *output,
+                               int64_t rows) {
+    TRY(check_single(predictor, "doubles"));
+    return coh_predict_doubles_many(predictor, &input, &output, rows);
+}
