@@ -37,12 +37,12 @@ COH_API coh_dataset *coh_distribute_datasets_from_function(coh_strategy *strateg
                                                            coh_dataset_function function,
                                                            void *user);
 
-typedef struct coh_run_steps_options {
+typedef struct coh_loop_options {
     size_t size;
     const int *columns;  /* the column for each of the step's inputs; all in order by default */
     coh_tensor *outputs; /* gets the last step's, invalid if none ran; not in a traced function */
-} coh_run_steps_options;
-COH_API void coh_run_steps_defaults(coh_run_steps_options *options, size_t size);
+} coh_loop_options;
+COH_API void coh_loop_defaults(coh_loop_options *options, size_t size);
 
 /* Collective. Draws `count` elements of a distributed dataset, and runs the step on each under that
  * dataset's strategy. The count is an integer scalar. If the data ends first, the result is
@@ -51,19 +51,18 @@ COH_API void coh_run_steps_defaults(coh_run_steps_options *options, size_t size)
  * In a traced function the loop runs at each call, with that call's count, and COH_END becomes the
  * call's status. The function holds on to the iterator, which coh_iterator_restart can rewind.
  * After the loop it can use its inputs and variables, but no other tensor from before. */
-COH_API coh_status coh_run_steps_with(coh_function *step, coh_iterator *iterator, coh_tensor count,
-                                      const coh_run_steps_options *options);
+COH_API coh_status coh_loop_with(coh_function *step, coh_iterator *iterator, coh_tensor count,
+                                 const coh_loop_options *options);
 /* How many steps the latest loop over this iterator finished. */
 COH_API int64_t coh_steps_done(const coh_iterator *iterator);
 
 COH_END_DECLS
 
 #ifndef __cplusplus
-/* coh_run_steps(step, iterator, coh_scalar(50), .outputs = &loss) */
-#define coh_run_steps(...) COH_RUN_STEPS_(__VA_ARGS__, )
-#define COH_RUN_STEPS_(step, iterator, count, ...)     \
-    COH_CALL(coh_run_steps_with(step, iterator, count, \
-                                COH_OPTIONS(coh_run_steps_options, __VA_ARGS__)))
+/* coh_loop(step, iterator, coh_scalar(50), .outputs = &loss) */
+#define coh_loop(...) COH_LOOP_(__VA_ARGS__, )
+#define COH_LOOP_(step, iterator, count, ...) \
+    COH_CALL(coh_loop_with(step, iterator, count, COH_OPTIONS(coh_loop_options, __VA_ARGS__)))
 #endif
 
 #endif

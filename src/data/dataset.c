@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 static void destroy_schema(void *pointer) {
@@ -55,6 +56,23 @@ column_text describe_column(const column *self) {
     return result;
 }
 
+column_text describe_stage(const coh_dataset *self) {
+    column_text result;
+    if (self->key)
+        snprintf(result.text, sizeof result.text,
+                 "%s(%" PRId64 "%s) with the key %016" PRIx64 " from coh_seed", self->stage->name,
+                 self->buffer_size, self->same_each_epoch ? ", same_each_epoch" : "", self->key);
+    else if (self->index)
+        snprintf(result.text, sizeof result.text, "%s(%" PRId64 ", %" PRId64 ")", self->stage->name,
+                 self->count, self->index);
+    else if (self->count)
+        snprintf(result.text, sizeof result.text, "%s(%" PRId64 ")", self->stage->name,
+                 self->count);
+    else
+        snprintf(result.text, sizeof result.text, "%s", self->stage->name);
+    return result;
+}
+
 tensor *column_new_rows(const column *self, int64_t rows) {
     const coh_shape shape = shape_insert(&self->row.shape, 0, rows);
     return tensor_new(self->row.dtype, &shape);
@@ -89,6 +107,10 @@ static void destroy_dataset(void *pointer) {
     coh_object_release(self->schema);
     coh_object_release(self->function);
     memory_free(self->description);
+    for (int i = 0; i < self->part_count; i++)
+        coh_object_release(self->parts[i]);
+    memory_free(self->parts);
+    coh_object_release(self->strategy);
 }
 
 static bool is_given(const coh_dataset *dataset) {
@@ -97,9 +119,17 @@ static bool is_given(const coh_dataset *dataset) {
     return dataset != NULL;
 }
 
+coh_status dataset_check_not_distributed(const coh_dataset *self) {
+    if (!self->strategy)
+        return COH_OK;
+    return coh_fail(COH_ERROR_ARGUMENT, "%s is distributed already, and that must come last",
+                    coh_dataset_description(self));
+}
+
 coh_dataset *dataset_after(coh_dataset *input, const stage *kind) {
-    coh_dataset *self =
-        is_given(input) ? scope_adopt(object_new(sizeof *self, destroy_dataset)) : NULL;
+    if (!is_given(input) || dataset_check_not_distributed(input) != COH_OK)
+        return NULL;
+    coh_dataset *self = scope_adopt(object_new(sizeof *self, destroy_dataset));
     if (!self)
         return NULL;
     self->stage = kind;
@@ -122,6 +152,20 @@ coh_dataset *dataset_source(const stage *kind, schema *columns, const char *desc
     return self->description ? self : NULL;
 }
 
+coh_dataset *dataset_of_parts(const stage *kind, coh_strategy *strategy, int room) {
+    if (!strategy) {
+        error_invalid("the strategy");
+        return NULL;
+    }
+    coh_dataset *self = scope_adopt(object_new(sizeof *self, destroy_dataset));
+    if (!self)
+        return NULL;
+    self->stage = kind;
+    self->strategy = coh_object_keep(strategy);
+    self->parts = memory_new(room, sizeof(coh_dataset *));
+    return self->parts ? self : NULL;
+}
+
 int64_t coh_dataset_cardinality(const coh_dataset *dataset) {
     return is_given(dataset) ? dataset->cardinality : 0;
 }
@@ -133,6 +177,8 @@ int64_t coh_dataset_batch_size(const coh_dataset *dataset) {
 const char *coh_dataset_description(const coh_dataset *dataset) {
     if (!is_given(dataset))
         return "";
+    if (dataset->part_count)
+        dataset = dataset->parts[0];
     while (dataset->input)
         dataset = dataset->input;
     return dataset->description;

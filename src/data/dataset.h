@@ -7,6 +7,7 @@
 #include "tensor/tensor.h"
 
 #include <cohort/dataset.h>
+#include <cohort/strategy.h>
 
 /* A stage's state in one iterator. */
 typedef struct cursor {
@@ -20,6 +21,7 @@ typedef struct cursor {
 
 /* A NULL entry leaves the job to the stage's input. */
 typedef struct stage {
+    const char *name; /* of a transformation */
     /* Prepares the epoch that the cursor has been given, and starts the input. */
     void (*start)(cursor *self);
     /* Gives the number of rows in the next element, with their positions; 0 from the end on. */
@@ -27,6 +29,8 @@ typedef struct stage {
     /* Gives each column's values at these positions, stacked along a new first axis. */
     coh_status (*read)(const coh_dataset *self, const int64_t *positions, int64_t rows,
                        coh_tensor *values);
+    /* In place of those three, a distributed dataset makes elements from those of its parts. */
+    coh_status (*next)(coh_iterator *self, coh_tensor *element);
 } stage;
 
 typedef struct column {
@@ -53,16 +57,33 @@ struct coh_dataset {
     int64_t batch_size;  /* 0 unless batched */
     int64_t buffer_size; /* the elements that its cursor has room for */
 
-    int64_t count;          /* what a stage was asked for: rows, passes or elements */
+    int64_t count;          /* what a stage was asked for: rows, passes, elements or shards */
+    int64_t index;          /* of a shard */
     bool same_each_epoch;   /* of a shuffle, */
     uint64_t key;           /* and its random stream */
     coh_function *function; /* of a map */
+
+    coh_strategy *strategy; /* of a distributed dataset, which has parts and no input */
+    coh_dataset **parts;
+    int part_count;
+};
+
+struct coh_iterator {
+    object base;
+    coh_dataset *dataset;
+    coh_iterator **parts; /* over the dataset's */
+    int64_t steps_done;   /* by the latest loop */
+    storage *positions;   /* those of one element, then the cursors' buffers */
+    cursor cursors[];     /* from the last stage to the source */
 };
 
 /* A dataset that the scope owns, and that is so far like its input. NULL passes through. */
 coh_dataset *dataset_after(coh_dataset *input, const stage *kind);
 /* Takes over the caller's reference to `columns`, which may be NULL after a failure. */
 coh_dataset *dataset_source(const stage *kind, schema *columns, const char *description);
+/* A distributed dataset with room for its parts. The first of them gives it its columns. */
+coh_dataset *dataset_of_parts(const stage *kind, coh_strategy *strategy, int room);
+coh_status dataset_check_not_distributed(const coh_dataset *self);
 /* Rows of arrays in memory. */
 coh_dataset *dataset_of_columns(const coh_column *columns, int count, const char *description);
 
@@ -84,6 +105,9 @@ int64_t cursor_draw(cursor *self, int64_t *positions);
 coh_status dataset_read(const coh_dataset *self, const int64_t *positions, int64_t rows,
                         coh_tensor *values);
 
+/* Passes a status on, and lets a distributed dataset's other workers know of a failure. */
+coh_status iterator_settle(const coh_iterator *self, coh_status status);
+
 static inline size_t column_row_bytes(const column *self) {
     return shape_count(&self->row.shape) * coh_dtype_size(self->row.dtype);
 }
@@ -93,6 +117,8 @@ typedef struct column_text {
     char text[160];
 } column_text;
 column_text describe_column(const column *self);
+/* 'take(5)', with all that decides which positions the transformation draws. */
+column_text describe_stage(const coh_dataset *self);
 
 /* Tensors that the scope owns: one for `rows` rows to be filled in, and one that is a part of
  * `values` from row `first` on. */

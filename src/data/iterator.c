@@ -4,14 +4,9 @@
 #include "base/memory.h"
 #include "base/options.h"
 
-#include <inttypes.h>
+#include <cohort/workers.h>
 
-struct coh_iterator {
-    object base;
-    coh_dataset *dataset;
-    storage *positions; /* those of one element, then the cursors' buffers */
-    cursor cursors[];   /* from the last stage to the source */
-};
+#include <inttypes.h>
 
 DEFINE_OPTIONS(iterate, .epoch = 0);
 
@@ -41,6 +36,9 @@ coh_status dataset_read(const coh_dataset *self, const int64_t *positions, int64
 
 static void destroy(void *pointer) {
     coh_iterator *self = pointer;
+    for (int i = 0; self->parts && i < self->dataset->part_count; i++)
+        coh_object_release(self->parts[i]);
+    memory_free(self->parts);
     coh_object_release(self->dataset);
     coh_object_release(self->positions);
 }
@@ -69,16 +67,21 @@ static void link_cursors(coh_iterator *self) {
     }
 }
 
-coh_iterator *coh_iterate_with(coh_dataset *dataset, const coh_iterate_options *options) {
-    if (!dataset) {
-        error_invalid("a dataset");
-        return NULL;
+static coh_iterator *iterator_new(coh_dataset *dataset);
+
+static coh_status add_parts(coh_iterator *self) {
+    self->parts = memory_new(self->dataset->part_count, sizeof(coh_iterator *));
+    if (!self->parts)
+        return COH_ERROR_MEMORY;
+    for (int i = 0; i < self->dataset->part_count; i++) {
+        self->parts[i] = coh_object_keep(iterator_new(self->dataset->parts[i]));
+        if (!self->parts[i])
+            return error_pending();
     }
-    const int64_t epoch = iterate_options(options).epoch;
-    if (epoch < 0) {
-        coh_fail(COH_ERROR_ARGUMENT, "iterate: epochs count from 0, not %" PRId64, epoch);
-        return NULL;
-    }
+    return COH_OK;
+}
+
+static coh_iterator *iterator_new(coh_dataset *dataset) {
     size_t stages = 0;
     for (const coh_dataset *part = dataset; part; part = part->input)
         stages++;
@@ -86,20 +89,50 @@ coh_iterator *coh_iterate_with(coh_dataset *dataset, const coh_iterate_options *
     if (!self)
         return NULL;
     self->dataset = coh_object_keep(dataset);
+    if (dataset->strategy)
+        return iterator_settle(self, add_parts(self)) == COH_OK ? self : NULL;
     self->positions = allocate_positions(dataset);
     if (!self->positions)
         return NULL;
     link_cursors(self);
-    cursor_start(self->cursors, epoch);
     return self;
+}
+
+coh_iterator *coh_iterate_with(coh_dataset *dataset, const coh_iterate_options *options) {
+    if (!dataset) {
+        error_invalid("a dataset");
+        return NULL;
+    }
+    coh_iterator *self = iterator_new(dataset);
+    return coh_iterator_restart(self, iterate_options(options).epoch) == COH_OK ? self : NULL;
+}
+
+coh_status coh_iterator_restart(coh_iterator *iterator, int64_t epoch) {
+    if (!iterator)
+        return error_invalid("an iterator");
+    if (epoch < 0)
+        return coh_fail(COH_ERROR_ARGUMENT, "iterate: epochs count from 0, not %" PRId64, epoch);
+    if (!iterator->parts)
+        cursor_start(iterator->cursors, epoch);
+    for (int i = 0; iterator->parts && i < iterator->dataset->part_count; i++)
+        cursor_start(iterator->parts[i]->cursors, epoch);
+    return COH_OK;
+}
+
+coh_status iterator_settle(const coh_iterator *self, coh_status status) {
+    if (status == COH_OK || status == COH_END || !self->dataset->strategy)
+        return status;
+    return coh_workers_settle(self->dataset->strategy, status);
 }
 
 static coh_status read_next(coh_iterator *self, coh_tensor *element) {
     if (coh_is_tracing())
         return coh_fail(COH_ERROR_ARGUMENT,
                         "next: a traced function would keep this one element for all its calls; "
-                        "draw it outside, and pass it as an argument");
+                        "draw it outside and pass it as an argument, or use coh_loop");
     const coh_dataset *dataset = self->dataset;
+    if (dataset->stage->next)
+        return dataset->stage->next(self, element);
     int64_t *positions = self->positions->data;
     const int64_t rows = cursor_draw(self->cursors, positions);
     if (!rows)
@@ -114,5 +147,5 @@ coh_status coh_next(coh_iterator *iterator, coh_tensor *element) {
     const coh_status status = read_next(iterator, element);
     for (int i = 0; status != COH_OK && i < iterator->dataset->schema->count; i++)
         element[i] = INVALID_TENSOR;
-    return status;
+    return iterator_settle(iterator, status);
 }

@@ -98,7 +98,7 @@ static coh_status read_mapped(const coh_dataset *self, const int64_t *positions,
     return status;
 }
 
-static const stage map_stage = {.read = read_mapped};
+static const stage map_stage = {.name = "map", .read = read_mapped};
 
 /* Gives a function that the scope owns. On failure the user's data is released. */
 static coh_function *trace_map(const coh_dataset *dataset, coh_function_body body,

@@ -70,7 +70,7 @@ static int64_t draw_shuffled(cursor *self, int64_t *positions) {
     return rows;
 }
 
-static const stage shuffle = {.start = start_shuffle, .draw = draw_shuffled};
+static const stage shuffle = {.name = "shuffle", .start = start_shuffle, .draw = draw_shuffled};
 
 coh_dataset *coh_shuffle_with(coh_dataset *dataset, int64_t buffer,
                               const coh_shuffle_options *options) {
@@ -105,7 +105,7 @@ static int64_t draw_repeated(cursor *self, int64_t *positions) {
     return cursor_draw(self->input, positions);
 }
 
-static const stage repeat = {.start = start_pass, .draw = draw_repeated};
+static const stage repeat = {.name = "repeat", .start = start_pass, .draw = draw_repeated};
 
 coh_dataset *coh_repeat_with(coh_dataset *dataset, const coh_repeat_options *options) {
     const int64_t count = repeat_options(options).count;
@@ -139,7 +139,7 @@ static int64_t draw_batch(cursor *self, int64_t *positions) {
     return rows;
 }
 
-static const stage batch = {.draw = draw_batch};
+static const stage batch = {.name = "batch", .draw = draw_batch};
 
 coh_dataset *coh_batch_with(coh_dataset *dataset, int64_t rows, const coh_batch_options *options) {
     coh_dataset *self = counted_stage(dataset, &batch, rows, 1, "batch: the number of rows");
@@ -165,7 +165,7 @@ static int64_t draw_taken(cursor *self, int64_t *positions) {
     return cursor_draw(self->input, positions);
 }
 
-static const stage take = {.draw = draw_taken};
+static const stage take = {.name = "take", .draw = draw_taken};
 
 coh_dataset *coh_take(coh_dataset *dataset, int64_t count) {
     coh_dataset *self = counted_stage(dataset, &take, count, 0, "take: the count");
@@ -180,11 +180,35 @@ static int64_t draw_after_skipping(cursor *self, int64_t *positions) {
     return cursor_draw(self->input, positions);
 }
 
-static const stage skip = {.draw = draw_after_skipping};
+static const stage skip = {.name = "skip", .draw = draw_after_skipping};
 
 coh_dataset *coh_skip(coh_dataset *dataset, int64_t count) {
     coh_dataset *self = counted_stage(dataset, &skip, count, 0, "skip: the count");
     if (self && dataset->cardinality > 0)
         self->cardinality -= at_most(dataset, count);
+    return self;
+}
+
+static int64_t draw_from_shard(cursor *self, int64_t *positions) {
+    int64_t rows = cursor_draw(self->input, positions);
+    while (rows && self->drawn++ % self->dataset->count != self->dataset->index)
+        rows = cursor_draw(self->input, positions);
+    return rows;
+}
+
+static const stage shard = {.name = "shard", .draw = draw_from_shard};
+
+coh_dataset *coh_shard(coh_dataset *dataset, int64_t count, int64_t index) {
+    coh_dataset *self = counted_stage(dataset, &shard, count, 1, "shard: the count");
+    if (!self)
+        return NULL;
+    if (index < 0 || index >= count) {
+        coh_fail(COH_ERROR_ARGUMENT, "shard: the index must be 0 to %" PRId64 ", not %" PRId64,
+                 count - 1, index);
+        return NULL;
+    }
+    self->index = index;
+    if (dataset->cardinality > 0)
+        self->cardinality = dataset->cardinality / count + (index < dataset->cardinality % count);
     return self;
 }

@@ -25,6 +25,13 @@ const team *strategy_team(const coh_strategy *strategy);
 /* The device of one of a worker's replicas, which count from 0. */
 int strategy_device_of(const coh_strategy *strategy, int index);
 
+/* How coh_strategy_split divides `total` rows. */
+void share_out(int64_t total, int64_t *rows, int replicas);
+/* A per-replica tensor of this worker's rows, given the row counts of all workers' replicas. */
+coh_tensor strategy_shares(const coh_strategy *strategy, coh_tensor own_rows, const int64_t *rows);
+/* The other way round: the local replicas' values, joined along the first axis. */
+coh_tensor strategy_own_rows(const coh_strategy *strategy, coh_tensor value);
+
 /* Collective. Checks that the workers fit together, shares out the replicas (0 for the default) and
  * the cores, and spreads the chief's seed. */
 coh_status workers_introduce(coh_strategy *strategy, int replicas);

@@ -21,7 +21,7 @@ static storage *read_batch(coh_tensor batch, coh_spec *spec, int64_t *rows) {
     return whole->storage;
 }
 
-static void share_out(int64_t total, int64_t *rows, int replicas) {
+void share_out(int64_t total, int64_t *rows, int replicas) {
     for (int i = 0; i < replicas; i++)
         rows[i] = total / replicas + (i < total % replicas);
 }
@@ -42,6 +42,14 @@ coh_tensor coh_strategy_split(coh_strategy *strategy, coh_tensor batch) {
     const tensor *shares = own ? tensor_per_replica(&spec, own, range, rows) : NULL;
     coh_object_release(own);
     return tensor_handle(shares);
+}
+
+coh_tensor strategy_shares(const coh_strategy *strategy, coh_tensor own_rows, const int64_t *rows) {
+    coh_spec spec;
+    int64_t total = 0;
+    storage *values = read_batch(own_rows, &spec, &total);
+    return tensor_handle(values ? tensor_per_replica(&spec, values, &strategy->team.range, rows)
+                                : NULL);
 }
 
 /* Collective. Completes `rows`, of which this worker's are set. NULL values are its failure. */
@@ -190,8 +198,9 @@ static const tensor *fetch_all_replicas(const team *all, const tensor *own) {
 static coh_tensor join_replicas(const tensor *all, int replicas, int axis) {
     if (all->rows && axis == 0 && shape_batch_axes(&all->spec.shape) == 1) {
         /* The replicas' rows already lie one after the other. */
-        const coh_spec spec = {all->spec.dtype,
-                               shape_with_rows(&all->spec.shape, sum_of(all->rows, replicas))};
+        const coh_spec spec = {
+            all->spec.dtype,
+            shape_with_rows(&all->spec.shape, sum_of(all->rows + all->range.first, replicas))};
         return tensor_handle(tensor_over(TENSOR_PLAIN, &spec, all->storage));
     }
     coh_tensor *parts = memory_new(replicas, sizeof *parts);
@@ -200,6 +209,11 @@ static coh_tensor join_replicas(const tensor *all, int replicas, int axis) {
     const coh_tensor joined = coh_concatenate(parts, replicas, axis);
     memory_free(parts);
     return joined;
+}
+
+coh_tensor strategy_own_rows(const coh_strategy *strategy, coh_tensor value) {
+    const tensor *own = distributed(strategy, value);
+    return own ? join_replicas(own, strategy->team.range.local, 0) : INVALID_TENSOR;
 }
 
 coh_tensor coh_strategy_gather(coh_strategy *strategy, coh_tensor value, int axis) {

@@ -153,6 +153,25 @@ static void wrong_arguments_are_named(void **state) {
     assert_error(COH_ERROR_SHAPE, "the target is a scalar");
 }
 
+static void shards_hold_each_element_once(void **state) {
+    (void)state;
+    assert_rows(coh_shard(numbered(8), 3, 0), 0, 3, 6);
+    assert_rows(coh_shard(numbered(8), 3, 2), 2, 5);
+    assert_rows(coh_shard(coh_batch(numbered(7), 2), 2, 1), 2, 3, 6);
+    assert_rows(coh_take(coh_repeat(coh_shard(numbered(3), 2, 0)), 3), 0, 2, 0);
+    assert_int_equal(walk(coh_shard(numbered(2), 3, 2), 0).rows, 0);
+    int seen[50] = {0};
+    for (int index = 0; index < 7; index++) {
+        const sequence part = walk(coh_shard(coh_shuffle(numbered(50), 50), 7, index), 3);
+        for (int i = 0; i < part.rows; i++)
+            seen[part.row[i]]++;
+    }
+    for (int row = 0; row < 50; row++)
+        assert_int_equal(seen[row], 1);
+    assert_null(coh_shard(numbered(8), 3, 3));
+    assert_error(COH_ERROR_ARGUMENT, "must be 0 to 2, not 3");
+}
+
 static void the_first_error_travels_through_a_pipeline(void **state) {
     (void)state;
     coh_dataset *broken = coh_batch(coh_repeat(coh_shuffle(coh_load("absent", "train"), 10)), 2);
@@ -171,6 +190,7 @@ int main(void) {
         scratch_test(a_full_shuffle_is_uniform),
         scratch_test(random_pipelines_use_each_row_once_a_pass),
         scratch_test(an_empty_dataset_ends_and_cannot_be_repeated),
+        scratch_test(shards_hold_each_element_once),
         scratch_test(wrong_arguments_are_named),
         scratch_test(the_first_error_travels_through_a_pipeline),
     };

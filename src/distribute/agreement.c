@@ -1,0 +1,88 @@
+#include "distribute/agreement.h"
+
+#include "base/error.h"
+#include "base/index_map.h"
+#include "distribute/strategy.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <string.h>
+
+enum { TEXT_SIZE = 256, SAMPLE_PIECES = 64, PIECE_BYTES = 256 };
+
+struct agreement {
+    coh_strategy *strategy;
+    bool one_by_one; /* the checksums differed, so now each fact is compared */
+    uint64_t checksum;
+    coh_status status;
+    char about[TEXT_SIZE];
+};
+
+const int64_t *workers_exchange(coh_strategy *strategy, const char *call, const int64_t *own,
+                                int count) {
+    communicator *link = strategy->team.link;
+    const size_t bytes = count * sizeof *own;
+    storage *all = scope_adopt(storage_new(coh_workers(strategy) * bytes));
+    meeting start = {call, .status = all ? COH_OK : COH_ERROR_MEMORY};
+    if (communicator_meet(link, &start) != COH_OK || !all)
+        return NULL;
+    memcpy((char *)all->data + coh_worker(strategy) * bytes, own, bytes);
+    const coh_status status = link ? communicator_share_equal(link, all->data, bytes) : COH_OK;
+    communicator_release_buffer(link, coh_object_keep(all));
+    return status == COH_OK ? all->data : NULL;
+}
+
+void agreement_about(agreement *self, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(self->about, sizeof self->about, format, arguments);
+    va_end(arguments);
+}
+
+void agreement_fact(agreement *self, const char *format, ...) {
+    char fact[TEXT_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(fact, sizeof fact, format, arguments);
+    va_end(arguments);
+    if (!self->one_by_one)
+        self->checksum = hash_bytes(self->checksum, fact, strlen(fact) + 1);
+    else if (self->status == COH_OK)
+        self->status = coh_workers_agree(self->strategy, self->about, fact);
+}
+
+void agreement_sample(agreement *self, const void *data, size_t bytes) {
+    const size_t piece = bytes < PIECE_BYTES ? bytes : PIECE_BYTES;
+    uint64_t checksum = 0;
+    for (size_t i = 0; i < SAMPLE_PIECES; i++) {
+        const size_t start = (bytes - piece) * i / (SAMPLE_PIECES - 1);
+        checksum = hash_bytes(checksum, (const char *)data + start, piece);
+    }
+    agreement_fact(self, "the checksum %016" PRIx64, checksum);
+}
+
+static coh_status reach(agreement *self, const char *call, agreement_describer describe,
+                        const void *subject) {
+    const error_mark mark = error_mark_now();
+    describe(self, subject);
+    TRY(error_since(mark));
+    const int64_t *checksums =
+        workers_exchange(self->strategy, call, &(int64_t){(int64_t)self->checksum}, 1);
+    if (!checksums)
+        return error_pending();
+    for (int i = 1; i < coh_workers(self->strategy); i++)
+        self->one_by_one |= checksums[i] != checksums[0];
+    if (self->one_by_one)
+        describe(self, subject);
+    return self->status;
+}
+
+coh_status agreement_reach(coh_strategy *strategy, const char *call, agreement_describer describe,
+                           const void *subject) {
+    if (coh_workers(strategy) == 1)
+        return COH_OK;
+    const coh_scope scope = coh_scope_begin();
+    const coh_status status = reach(&(agreement){.strategy = strategy}, call, describe, subject);
+    coh_scope_end(scope);
+    return status;
+}

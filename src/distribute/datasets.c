@@ -1,0 +1,325 @@
+/* Distributed datasets. Each has parts, which are ordinary batched datasets: the global batches,
+ * this worker's own, or those of each of its replicas. */
+#include "distribute/datasets.h"
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "base/memory.h"
+#include "base/notice.h"
+#include "data/dataset.h"
+#include "distribute/agreement.h"
+#include "distribute/strategy.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+struct coh_input_context {
+    int index, count;
+    bool index_was_read;
+};
+
+/* Elements */
+
+/* Makes per-replica tensors of this worker's rows, from column `first` on. */
+static coh_status share_columns(const coh_dataset *self, const int64_t *rows, int first,
+                                coh_tensor *element) {
+    for (int i = first; i < self->schema->count; i++) {
+        element[i] = strategy_shares(self->strategy, element[i], rows);
+        if (!element[i].id)
+            return error_pending();
+    }
+    return COH_OK;
+}
+
+static coh_status make_empty(const schema *columns, coh_tensor *element) {
+    for (int i = 0; i < columns->count; i++) {
+        element[i] = tensor_handle(column_new_rows(&columns->columns[i], 0));
+        if (!element[i].id)
+            return error_pending();
+    }
+    return COH_OK;
+}
+
+static bool maps_whole_batches(const coh_dataset *batches) {
+    while (batches && !(batches->function && batches->batch_size))
+        batches = batches->input;
+    return batches != NULL;
+}
+
+static coh_status split_whole_batch(coh_iterator *self, coh_tensor *element) {
+    TRY(coh_next(self->parts[0], element));
+    for (int i = 0; i < self->dataset->schema->count; i++) {
+        element[i] = coh_strategy_split(self->dataset->strategy, element[i]);
+        if (!element[i].id)
+            return error_pending();
+    }
+    return COH_OK;
+}
+
+/* All workers draw the same positions, and each reads its own. */
+static coh_status next_global(coh_iterator *self, coh_tensor *element) {
+    coh_iterator *part = self->parts[0];
+    if (maps_whole_batches(part->dataset))
+        return split_whole_batch(self, element);
+    int64_t *positions = part->positions->data, rows[COH_MAX_REPLICAS];
+    const int64_t total = cursor_draw(part->cursors, positions);
+    if (!total)
+        return COH_END;
+    const replica_range *range = &self->dataset->strategy->team.range;
+    share_out(total, rows, range->replicas);
+    const int64_t own = sum_of(rows + range->first, range->local);
+    TRY(own ? dataset_read(part->dataset, positions + sum_of(rows, range->first), own, element)
+            : make_empty(part->dataset->schema, element));
+    return share_columns(self->dataset, rows, 0, element);
+}
+
+static coh_status next_or_empty(coh_iterator *part, coh_tensor *element) {
+    const coh_status status = coh_next(part, element);
+    return status == COH_END ? make_empty(part->dataset->schema, element) : status;
+}
+
+/* The first column has learnt all replicas' row counts, so the others need not ask. */
+static coh_status follow_first_column(const coh_dataset *self, coh_tensor *element) {
+    const int64_t total = coh_strategy_global_rows(self->strategy, element[0]);
+    if (total <= 0)
+        return total == 0 ? COH_END : error_pending();
+    return share_columns(self, tensor_get(element[0])->rows, 1, element);
+}
+
+static coh_status next_local(coh_iterator *self, coh_tensor *element) {
+    TRY(next_or_empty(self->parts[0], element));
+    element[0] = coh_strategy_split_local(self->dataset->strategy, element[0]);
+    return follow_first_column(self->dataset, element);
+}
+
+/* `batches` has room for each column's batches in turn. */
+static coh_status join_parts(coh_iterator *self, coh_tensor *batches, coh_tensor *element) {
+    const size_t parts = self->dataset->part_count, columns = self->dataset->schema->count;
+    for (size_t part = 0; part < parts; part++) {
+        TRY(next_or_empty(self->parts[part], element));
+        for (size_t i = 0; i < columns; i++)
+            batches[i * parts + part] = element[i];
+    }
+    element[0] = coh_strategy_join_batches(self->dataset->strategy, batches);
+    for (size_t i = 1; i < columns; i++)
+        element[i] = coh_concatenate(batches + i * parts, (int)parts, 0);
+    return follow_first_column(self->dataset, element);
+}
+
+static coh_status next_per_replica(coh_iterator *self, coh_tensor *element) {
+    coh_tensor *batches = memory_new(
+        (size_t)self->dataset->part_count * self->dataset->schema->count, sizeof *batches);
+    const coh_status status = batches ? join_parts(self, batches, element) : COH_ERROR_MEMORY;
+    memory_free(batches);
+    return status;
+}
+
+static const stage global_stage = {.next = next_global};
+static const stage local_stage = {.next = next_local};
+static const stage per_replica_stage = {.next = next_per_replica};
+
+/* What the workers must have in common */
+
+static shape_text describe_rows(const column *self) {
+    return describe_spec(
+        &(coh_spec){self->row.dtype, shape_insert(&self->row.shape, 0, COH_BATCH)});
+}
+
+static void describe_columns(agreement *facts, const void *subject) {
+    const schema *columns = ((const coh_dataset *)subject)->schema;
+    for (int i = 0; i <= columns->count; i++) {
+        agreement_about(facts, "column %d of the data", i);
+        if (i < columns->count)
+            agreement_fact(facts, "%s, %s", describe_column(&columns->columns[i]).text,
+                           describe_rows(&columns->columns[i]).text);
+        else
+            agreement_fact(facts, "none");
+    }
+}
+
+#define OWN_ROWS_HINT "(rows of a worker's own need coh_distribute_local_dataset)"
+
+static void describe_global_batches(agreement *facts, const void *subject) {
+    const coh_dataset *batches = subject, *source = batches;
+    while (source->input)
+        source = source->input;
+    agreement_about(facts, "the size of the data " OWN_ROWS_HINT);
+    agreement_fact(facts, "%" PRId64 " rows", source->cardinality);
+    agreement_about(facts, "the batch size");
+    agreement_fact(facts, "%" PRId64, batches->batch_size);
+    describe_columns(facts, batches);
+
+    agreement_about(facts, "the order of the data");
+    for (const coh_dataset *part = batches; part != source; part = part->input)
+        agreement_fact(facts, "%s", describe_stage(part).text);
+    agreement_fact(facts, "no further transformation");
+    agreement_about(facts, "the number of batches");
+    agreement_fact(facts, "%" PRId64, batches->cardinality);
+
+    describe_columns(facts, source);
+    for (int i = 0; i < source->schema->count; i++) {
+        const column *stored = &source->schema->columns[i];
+        agreement_about(facts, "the values of %s " OWN_ROWS_HINT, describe_column(stored).text);
+        if (stored->values)
+            agreement_sample(facts, stored->values->data, stored->values->bytes);
+    }
+}
+
+/* Making them */
+
+static coh_status check_same_columns(const coh_dataset *first, const coh_dataset *other) {
+    if (first->schema->count != other->schema->count)
+        return coh_fail(COH_ERROR_SHAPE, "it has %d columns, but an earlier replica's has %d",
+                        other->schema->count, first->schema->count);
+    for (int i = 0; i < first->schema->count; i++) {
+        const column *a = &first->schema->columns[i], *b = &other->schema->columns[i];
+        if (!spec_equal(&a->row, &b->row) || a->role != b->role || strcmp(a->name, b->name) != 0)
+            return coh_fail(COH_ERROR_SHAPE,
+                            "column %d is %s, %s, but an earlier replica's is %s, %s", i,
+                            describe_column(b).text, describe_rows(b).text, describe_column(a).text,
+                            describe_rows(a).text);
+    }
+    return COH_OK;
+}
+
+static coh_status check_part(const coh_dataset *batches) {
+    if (!batches)
+        return error_invalid("the dataset");
+    TRY(dataset_check_not_distributed(batches));
+    if (!batches->batch_size)
+        return coh_fail(COH_ERROR_ARGUMENT, "%s is not batched; pass it through coh_batch",
+                        coh_dataset_description(batches));
+    return COH_OK;
+}
+
+/* The cardinality of parts that run side by side. */
+static int64_t longer(int64_t a, int64_t b) {
+    if (a == COH_ENDLESS || b == COH_ENDLESS)
+        return COH_ENDLESS;
+    return a < 0 || b < 0 ? COH_UNKNOWN_CARDINALITY : max64(a, b);
+}
+
+static void add_size(coh_dataset *self, int64_t cardinality, int64_t batch_size) {
+    self->cardinality = longer(self->cardinality, cardinality);
+    if (__builtin_add_overflow(self->batch_size, batch_size, &self->batch_size))
+        self->batch_size = INT64_MAX;
+}
+
+static coh_status add_part(coh_dataset *self, coh_dataset *batches) {
+    TRY(check_part(batches));
+    if (self->part_count)
+        TRY(check_same_columns(self->parts[0], batches));
+    else
+        self->schema = coh_keep(batches->schema);
+    self->parts[self->part_count++] = coh_keep(batches);
+    add_size(self, batches->cardinality, batches->batch_size);
+    return COH_OK;
+}
+
+/* Takes in the sizes of the other workers' parts. */
+static coh_status join_workers(coh_dataset *self) {
+    TRY(agreement_reach(self->strategy, "the distribution of its own data", describe_columns,
+                        self));
+    const int64_t *sizes = workers_exchange(self->strategy, "the sharing of the data's size",
+                                            (int64_t[]){self->cardinality, self->batch_size}, 2);
+    if (!sizes)
+        return error_pending();
+    for (int i = 0; i < coh_workers(self->strategy); i++, sizes += 2)
+        if (i != coh_worker(self->strategy))
+            add_size(self, sizes[0], sizes[1]);
+    return COH_OK;
+}
+
+/* Tells the other workers of a failure here. */
+static coh_dataset *settled(coh_strategy *strategy, coh_dataset *self, coh_status status) {
+    if (status != COH_OK && strategy)
+        coh_workers_settle(strategy, status);
+    return status == COH_OK ? self : NULL;
+}
+
+coh_dataset *coh_distribute_dataset(coh_strategy *strategy, coh_dataset *batches) {
+    coh_dataset *self = dataset_of_parts(&global_stage, strategy, 1);
+    const bool made = self && add_part(self, batches) == COH_OK;
+    return settled(strategy, self,
+                   made ? agreement_reach(strategy, "the distribution of a dataset",
+                                          describe_global_batches, batches)
+                        : error_pending());
+}
+
+coh_dataset *coh_distribute_local_dataset(coh_strategy *strategy, coh_dataset *batches) {
+    coh_dataset *self = dataset_of_parts(&local_stage, strategy, 1);
+    const bool made = self && add_part(self, batches) == COH_OK;
+    return settled(strategy, self, made ? join_workers(self) : error_pending());
+}
+
+static coh_status add_replicas(coh_dataset *self, coh_dataset_function function, void *user) {
+    if (!function)
+        return error_invalid("the dataset function");
+    coh_input_context context = {.count = coh_strategy_replicas(self->strategy)};
+    for (int i = 0; i < coh_strategy_local_replicas(self->strategy); i++) {
+        context.index = coh_strategy_first_replica(self->strategy) + i;
+        const error_mark mark = error_mark_now();
+        const coh_scope scope = coh_scope_begin();
+        const coh_status status = add_part(self, function(&context, user));
+        coh_scope_end(scope);
+        error_add_context(mark, "the dataset of replica %d", context.index);
+        TRY(status);
+    }
+    if (context.count > 1 && !context.index_was_read)
+        notice_send("the dataset function never asks for coh_shard_index, so all %d replicas may "
+                    "read the same rows",
+                    context.count);
+    return join_workers(self);
+}
+
+coh_dataset *coh_distribute_datasets_from_function(coh_strategy *strategy,
+                                                   coh_dataset_function function, void *user) {
+    coh_dataset *self =
+        dataset_of_parts(&per_replica_stage, strategy, coh_strategy_local_replicas(strategy));
+    return settled(strategy, self, self ? add_replicas(self, function, user) : error_pending());
+}
+
+coh_dataset *dataset_distributed(coh_strategy *strategy, coh_dataset *batches) {
+    if (!batches || !batches->strategy)
+        return coh_distribute_dataset(strategy, batches);
+    if (batches->strategy == strategy)
+        return batches;
+    coh_fail(COH_ERROR_ARGUMENT, "%s is distributed by another strategy than the model's",
+             coh_dataset_description(batches));
+    return NULL;
+}
+
+bool dataset_is_local(const coh_dataset *distributed) {
+    return distributed->stage == &local_stage;
+}
+
+/* The input context */
+
+static bool is_given(const coh_input_context *context) {
+    if (!context)
+        error_invalid("the input context");
+    return context != NULL;
+}
+
+int coh_shard_index(coh_input_context *context) {
+    if (!is_given(context))
+        return -1;
+    context->index_was_read = true;
+    return context->index;
+}
+
+int coh_shard_count(const coh_input_context *context) {
+    return is_given(context) ? context->count : 0;
+}
+
+int64_t coh_per_replica_batch_size(const coh_input_context *context, int64_t global_rows) {
+    if (!is_given(context))
+        return 0;
+    if (global_rows >= context->count)
+        return global_rows / context->count + (context->index < global_rows % context->count);
+    coh_fail(COH_ERROR_ARGUMENT,
+             "a global batch of %" PRId64 " rows leaves some of the %d replicas none, so their "
+             "shards would never be read",
+             global_rows, context->count);
+    return 0;
+}
