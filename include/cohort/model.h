@@ -96,7 +96,8 @@ COH_API coh_tensor coh_model_call_with(coh_model *model, coh_tensor input,
                                        const coh_model_call_options *options);
 
 /* Files. Reading one never runs code, and all that it holds beyond this library is named in one
- * COH_ERROR_UNSUPPORTED. A file that is written appears whole or not at all. */
+ * COH_ERROR_UNSUPPORTED. A file that is written appears whole or not at all. With several
+ * workers, saving is collective: all call it, the chief writes, and its failure reaches all. */
 
 /* Reads a .keras file, with its compile settings and optimizer state, or an architecture from
  * Keras's to_json(), whose weights are then drawn. The content tells which. */

@@ -3,6 +3,10 @@
  * A dataset gives global batches. Its components meet the model's inputs and outputs by name, or
  * else by position: the inputs, the targets, and perhaps sample weights.
  *
+ * With several workers these calls are collective, except for compiling. Workers that differ in
+ * model, settings or data are stopped before the first step, and all get the same results.
+ * distributed_dataset.h has other ways to share data out, such as rows of each worker's own.
+ *
  * Since an object that could not be made looks like an option that was left out, the calls that
  * take objects as options fail while an error is pending. */
 #ifndef COHORT_TRAIN_H
@@ -85,7 +89,8 @@ COH_API int64_t coh_run_global_step(const coh_run *run);
 COH_API coh_logs *coh_run_logs(coh_run *run);
 
 /* Runs in a scope of its own. It returns COH_OK, COH_END to end the run in good order after this
- * step, or the status of coh_fail to fail it. */
+ * step, or the status of coh_fail to fail it. Either holds for all workers, whose callbacks may
+ * differ. */
 typedef coh_status (*coh_hook)(coh_run *run, void *user);
 
 typedef struct coh_callback_options {
@@ -142,14 +147,17 @@ COH_API void coh_pass_defaults(coh_pass_options *options, size_t size);
 
 COH_API coh_logs *coh_evaluate_with(coh_model *model, coh_dataset *data,
                                     const coh_pass_options *options);
-/* The predictions for all rows in order, of a model with one output. It need not be compiled. */
+/* The predictions for all rows in order, of a model with one output. It need not be compiled.
+ * Of rows that each worker supplied for itself, it gets its own. */
 COH_API coh_tensor coh_predict_with(coh_model *model, coh_dataset *data,
                                     const coh_pass_options *options);
 /* The same for any model: fills one tensor for each output. */
 COH_API coh_status coh_predict_outputs_with(coh_model *model, coh_dataset *data,
                                             coh_tensor *outputs, const coh_pass_options *options);
 
-/* One global batch, as a tensor for each input and each output. The logs are this batch's alone. */
+/* One global batch, as a tensor for each input and each output. The logs are this batch's alone.
+ * A worker's own rows, perhaps none, go through coh_strategy_split_local first; predictions for
+ * such per-replica tensors are those of its own rows. */
 COH_API coh_logs *coh_train_on_batch_with(coh_model *model, const coh_tensor *inputs,
                                           const coh_tensor *targets,
                                           const coh_sample_options *options);

@@ -54,6 +54,10 @@ static inline coh_tensor tensor_handle(const tensor *self) {
     return self ? self->handle : INVALID_TENSOR;
 }
 
+static inline bool tensor_is_per_replica(coh_tensor handle) {
+    return coh_is_valid(handle) && tensor_get(handle)->kind == TENSOR_PER_REPLICA;
+}
+
 /* The makers give a tensor that the current scope owns, or NULL. */
 
 /* A plain tensor for the caller to fill through storage->data. */

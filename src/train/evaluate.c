@@ -5,6 +5,7 @@
 #include "nn/losses/samples.h"
 #include "tensor/shape.h"
 #include "tensor/tensor.h"
+#include "train/agree.h"
 #include "train/logs.h"
 #include "train/run.h"
 
@@ -19,7 +20,7 @@ static coh_status pass(coh_run *run, coh_dataset *data, const coh_pass_options *
     run->limit = full.steps;
     run->epochs = 1;
     TRY(run_open(run, data, "steps", (coh_numbers){0}));
-    run->display = progress_open(&display, full.verbose);
+    run->display = progress_open(&display, full.verbose && coh_is_chief(run_strategy(run->model)));
     const coh_status status = run_pass(run);
     run->display = NULL;
     progress_close(&display);
@@ -36,7 +37,7 @@ static coh_logs *return_logs(coh_scope scope, coh_logs *logs) {
 coh_logs *coh_evaluate_with(coh_model *model, coh_dataset *data, const coh_pass_options *options) {
     const coh_scope scope = coh_scope_begin();
     coh_run run = {.model = model, .mode = STEP_TEST};
-    const coh_status status = pass(&run, data, options);
+    const coh_status status = run_settle(model, pass(&run, data, options));
     return return_logs(scope, status == COH_OK ? run.final_logs : NULL);
 }
 
@@ -105,12 +106,12 @@ static coh_status predict(coh_model *model, coh_dataset *data, const coh_pass_op
 coh_status coh_predict_outputs_with(coh_model *model, coh_dataset *data, coh_tensor *outputs,
                                     const coh_pass_options *options) {
     if (!model || !outputs)
-        return error_invalid(model ? "the list of outputs" : "the model");
+        return run_settle(model, error_invalid(model ? "the list of outputs" : "the model"));
     collection all = {.count = coh_model_output_count(model)};
     all.outputs = memory_new(all.count, sizeof *all.outputs);
     const coh_scope scope = coh_scope_begin();
-    const coh_status status =
-        all.outputs ? predict(model, data, options, &all, outputs) : COH_ERROR_MEMORY;
+    const coh_status status = run_settle(
+        model, all.outputs ? predict(model, data, options, &all, outputs) : COH_ERROR_MEMORY);
     for (int i = 0; all.outputs && i < all.count; i++)
         memory_free(all.outputs[i].bytes.items);
     memory_free(all.outputs);
@@ -136,14 +137,23 @@ typedef struct single_batch {
     coh_logs *logs;
 } single_batch;
 
-static coh_status check_rows(coh_tensor x, coh_tensor first, const char *what) {
+static int64_t rows_of(const coh_model *model, coh_tensor x) {
+    if (coh_rank(x) == 0)
+        return 0;
+    return tensor_is_per_replica(x) ? coh_strategy_global_rows(run_strategy(model), x)
+                                    : coh_dim(x, 0);
+}
+
+static coh_status check_rows(const coh_model *model, coh_tensor x, coh_tensor first,
+                             const char *what) {
     if (!coh_is_valid(x))
         return error_invalid(what);
-    if (coh_rank(x) == 0 || coh_dim(x, 0) == 0)
+    const long long rows = rows_of(model, x), wanted = rows_of(model, first);
+    if (rows <= 0)
         return coh_fail(COH_ERROR_SHAPE, "%s has no rows", what);
-    if (coh_dim(x, 0) != coh_dim(first, 0))
+    if (rows != wanted)
         return coh_fail(COH_ERROR_SHAPE, "%s has %lld rows, but the first input has %lld", what,
-                        (long long)coh_dim(x, 0), (long long)coh_dim(first, 0));
+                        rows, wanted);
     return COH_OK;
 }
 
@@ -154,17 +164,17 @@ static coh_status lay_out(const coh_model *model, step_mode mode, const single_b
     const int inputs = coh_model_input_count(model), outputs = coh_model_output_count(model);
     for (int i = 0; i < inputs; i++) {
         batch[i] = given->inputs[i];
-        TRY(check_rows(batch[i], batch[0], "an input"));
+        TRY(check_rows(model, batch[i], batch[0], "an input"));
     }
     for (int i = 0; mode != STEP_PREDICT && i < outputs; i++) {
         if (!output_needs_targets(&training_settings(model)->outputs[i]))
             continue;
         batch[inputs + i] = given->targets[i];
-        TRY(check_rows(given->targets[i], batch[0], "a tensor of targets"));
+        TRY(check_rows(model, given->targets[i], batch[0], "a tensor of targets"));
         batch[inputs + outputs + i] = given->sample_weight;
     }
     if (is_given(given->sample_weight))
-        TRY(check_rows(given->sample_weight, batch[0], "the tensor of sample weights"));
+        TRY(check_rows(model, given->sample_weight, batch[0], "the tensor of sample weights"));
     return COH_OK;
 }
 
@@ -176,6 +186,8 @@ static coh_status step_once(coh_model *model, step_mode mode, single_batch *give
     step *worker = step_acquire(model, mode, present, (coh_numbers){0});
     if (!worker)
         return error_pending();
+    TRY(step_agree_once(worker));
+    TRY(agree_on_batch(run_strategy(model), batch, batch_length(model)));
     TRY(step_reset(worker));
     TRY(step_run(worker, batch, given->predictions));
     if (mode == STEP_PREDICT)
@@ -199,8 +211,9 @@ static coh_logs *score_batch(coh_model *model, step_mode mode, const coh_tensor 
                              const coh_tensor *targets, const coh_sample_options *options) {
     single_batch given = {inputs, targets, .sample_weight = sample_weight_in(options)};
     const coh_scope scope = coh_scope_begin();
+    const coh_status status = training_check_no_error();
     const bool done =
-        training_check_no_error() == COH_OK && run_single(model, mode, &given) == COH_OK;
+        run_settle(model, status == COH_OK ? run_single(model, mode, &given) : status) == COH_OK;
     return return_logs(scope, done ? given.logs : NULL);
 }
 
@@ -216,9 +229,9 @@ coh_logs *coh_test_on_batch_with(coh_model *model, const coh_tensor *inputs,
 
 coh_status coh_predict_on_batch(coh_model *model, const coh_tensor *inputs, coh_tensor *outputs) {
     if (!model || !outputs)
-        return error_invalid(model ? "the list of outputs" : "the model");
+        return run_settle(model, error_invalid(model ? "the list of outputs" : "the model"));
     single_batch given = {.inputs = inputs, .predictions = outputs};
     const coh_scope scope = coh_scope_begin();
-    return scope_return_all(scope, run_single(model, STEP_PREDICT, &given), outputs,
-                            coh_model_output_count(model));
+    return scope_return_all(scope, run_settle(model, run_single(model, STEP_PREDICT, &given)),
+                            outputs, coh_model_output_count(model));
 }

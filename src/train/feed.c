@@ -1,6 +1,8 @@
 #include "train/feed.h"
 
 #include "base/error.h"
+#include "distribute/datasets.h"
+#include "nn/model.h"
 
 static void destroy_feed(void *released) {
     feed *self = released;
@@ -8,7 +10,7 @@ static void destroy_feed(void *released) {
     coh_release(self->data);
     memory_free(self->columns);
     memory_free(self->present);
-    memory_free(self->batch);
+    memory_free(self->arguments);
 }
 
 static coh_status fail_empty(const coh_dataset *data) {
@@ -26,8 +28,6 @@ static coh_status check_data(const coh_dataset *data, int64_t limit, const char 
     const int64_t cardinality = coh_dataset_cardinality(data);
     if (cardinality == 0)
         return fail_empty(data);
-    if (coh_dataset_batch_size(data) == 0)
-        return coh_fail(COH_ERROR_ARGUMENT, "%s is not batched; pass it through coh_batch", source);
     if (cardinality == COH_ENDLESS && limit == 0)
         return coh_fail(COH_ERROR_ARGUMENT, "%s is endless, so %s must be set", source, limit_name);
     return COH_OK;
@@ -82,6 +82,7 @@ static coh_status find_columns(feed *self, const coh_model *model, step_mode mod
 
 feed *feed_open(const coh_model *model, step_mode mode, coh_dataset *data, int64_t limit,
                 const char *limit_name) {
+    data = dataset_distributed(model_strategy(model), data);
     if (check_data(data, limit, limit_name) != COH_OK)
         return NULL;
     feed *self = scope_adopt(object_new(sizeof *self, destroy_feed));
@@ -91,12 +92,16 @@ feed *feed_open(const coh_model *model, step_mode mode, coh_dataset *data, int64
     self->length = batch_length(model);
     self->columns = memory_new(self->length, sizeof *self->columns);
     self->present = memory_new(self->length, sizeof *self->present);
-    self->batch = memory_new(self->length, sizeof *self->batch);
-    if (!self->columns || !self->present || !self->batch ||
+    self->arguments = memory_new(self->length, sizeof *self->arguments);
+    self->iterator = coh_keep(coh_iterate(data));
+    if (!self->columns || !self->present || !self->arguments || !self->iterator ||
         find_columns(self, model, mode) != COH_OK)
         return NULL;
-    for (int i = 0; i < self->length; i++)
+    for (int i = 0, count = 0; i < self->length; i++) {
         self->present[i] = self->columns[i] >= 0;
+        if (self->present[i])
+            self->arguments[count++] = self->columns[i];
+    }
     return self;
 }
 
@@ -120,24 +125,17 @@ int64_t feed_steps(const feed *self, int64_t limit) {
 }
 
 coh_status feed_start(feed *self, int64_t pass) {
-    coh_release(self->iterator);
-    const coh_scope scope = coh_scope_begin();
-    self->iterator = coh_keep(coh_iterate(self->data, .epoch = pass));
-    coh_scope_end(scope);
     self->pass = pass;
     self->taken = 0;
-    return self->iterator ? COH_OK : error_pending();
+    return coh_iterator_restart(self->iterator, pass);
 }
 
-coh_status feed_next(feed *self) {
-    coh_tensor element[COH_MAX_COLUMNS];
-    const coh_status status = coh_next(self->iterator, element);
-    if (status == COH_END && self->taken == 0)
-        return fail_empty(self->data);
-    TRY(status);
-    self->taken++;
-    for (int i = 0; i < self->length; i++)
-        if (self->present[i])
-            self->batch[i] = element[self->columns[i]];
-    return COH_OK;
+coh_status feed_run(feed *self, step *target, int64_t count, coh_tensor *predictions,
+                    int64_t *done) {
+    const coh_status status = coh_loop(step_function(target), self->iterator,
+                                       coh_tensor_from(COH_INT64, COH_SCALAR_SHAPE, &count),
+                                       .columns = self->arguments, .outputs = predictions);
+    *done = coh_steps_done(self->iterator);
+    self->taken += *done;
+    return status == COH_END && self->taken == 0 ? fail_empty(self->data) : status;
 }

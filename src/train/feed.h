@@ -6,17 +6,17 @@
 
 typedef struct feed {
     object base;
-    coh_dataset *data;
-    int length;   /* of a batch */
-    int *columns; /* for each tensor of a batch; -1 if absent */
+    coh_dataset *data; /* distributed */
+    int length;        /* of a batch */
+    int *columns;      /* for each tensor of a batch; -1 if absent */
     bool *present;
-    coh_tensor *batch; /* the latest */
+    int *arguments; /* the columns of those that are present */
     coh_iterator *iterator;
     int64_t pass, taken; /* which pass this is, and how many batches it has given */
 } feed;
 
-/* Checks that the data suits the model. `limit` is the option, named `limit_name`, that may end an
- * endless dataset. The scope owns the result. */
+/* Collective. Distributes the data, and checks that it suits the model. `limit` is the option,
+ * named `limit_name`, that may end an endless dataset. The scope owns the result. */
 feed *feed_open(const coh_model *model, step_mode mode, coh_dataset *data, int64_t limit,
                 const char *limit_name);
 /* Finds the mistakes that the step would meet in any batch. */
@@ -25,7 +25,9 @@ coh_status feed_rehearse(const feed *self, step *target);
 int64_t feed_steps(const feed *self, int64_t limit);
 
 coh_status feed_start(feed *self, int64_t pass);
-/* Fills `batch`, whose tensors the scope owns, or gives COH_END. */
-coh_status feed_next(feed *self);
+/* Runs the step on up to `count` batches, and tells on how many it did. COH_END if the pass ended
+ * first. `predictions` are the last step's, per replica. */
+coh_status feed_run(feed *self, step *target, int64_t count, coh_tensor *predictions,
+                    int64_t *done);
 
 #endif

@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "base/options.h"
 #include "nn/model.h"
+#include "train/agree.h"
 #include "train/logs.h"
 #include "train/run.h"
 
@@ -23,11 +24,24 @@ static coh_status check_options(const coh_fit_options *options) {
     return COH_OK;
 }
 
+static coh_status agree_on_options(coh_strategy *strategy, const coh_fit_options *options) {
+    const named_number numbers[] = {
+        {"epochs", (double)options->epochs},
+        {"initial_epoch", (double)options->initial_epoch},
+        {"the number of validation datasets", options->validation_data != NULL},
+        {"validation_freq", (double)options->validation_freq},
+        {0},
+    };
+    TRY(agree_on_numbers(strategy, numbers));
+    return agree_on_class_weights(strategy, options->class_weight);
+}
+
 static coh_status open_runs(fit *self, coh_dataset *data) {
     const coh_fit_options *options = &self->options;
     TRY(training_check_no_error());
     TRY(check_options(options));
     TRY(run_open(&self->training, data, "steps_per_epoch", options->class_weight));
+    TRY(agree_on_options(run_strategy(self->training.model), options));
     if (!options->validation_data)
         return COH_OK;
     TRY(run_open(&self->validation, options->validation_data, "validation_steps",
@@ -48,7 +62,7 @@ static coh_status validate(fit *self, coh_logs *logs) {
 static coh_status run_epoch(fit *self) {
     coh_run *run = &self->training;
     TRY(run_rewind(run));
-    if (!run->limit || !run->source->iterator)
+    if (!run->limit || run->epoch == self->options.initial_epoch)
         TRY(feed_start(run->source, run->epoch));
     TRY(run_notify(run, EPOCH_BEGIN));
     if (run->stopping)
@@ -98,20 +112,22 @@ static coh_status run_fit(fit *self, coh_dataset *data) {
 coh_status coh_fit_with(coh_model *model, coh_dataset *data, const coh_fit_options *options) {
     fit self = {.options = fit_options(options)};
     progress display;
-    self.training = (coh_run){.model = model,
-                              .mode = STEP_TRAIN,
-                              .callbacks = self.options.callbacks,
-                              .display = progress_open(&display, self.options.verbose),
-                              .limit = self.options.steps_per_epoch,
-                              .epoch = self.options.initial_epoch,
-                              .epochs = self.options.epochs};
+    self.training =
+        (coh_run){.model = model,
+                  .mode = STEP_TRAIN,
+                  .callbacks = self.options.callbacks,
+                  .display = progress_open(&display, self.options.verbose &&
+                                                         coh_is_chief(run_strategy(model))),
+                  .limit = self.options.steps_per_epoch,
+                  .epoch = self.options.initial_epoch,
+                  .epochs = self.options.epochs};
     self.validation = self.training;
     self.validation.mode = STEP_TEST;
     self.validation.validating = true;
     self.validation.limit = self.options.validation_steps;
 
     const coh_scope scope = coh_scope_begin();
-    const coh_status status = run_fit(&self, data);
+    const coh_status status = run_settle(model, run_fit(&self, data));
     coh_scope_end(scope);
     progress_close(&display);
     return status;

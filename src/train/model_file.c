@@ -5,6 +5,8 @@
 #include "nn/model.h"
 #include "train/saving.h"
 
+#include <cohort/workers.h>
+
 static coh_status restore_training(coh_model *model, const stored_training *stored) {
     TRY(training_from_json(model, stored->compile_config));
     if (stored->optimizer.count == 0)
@@ -39,8 +41,17 @@ static coh_status gather_training(const coh_model *model, stored_training *store
     coh_tensor *variables = scoped_tensors((size_t)count);
     if (!variables)
         return COH_ERROR_MEMORY;
-    for (int i = 0; i < count; i++)
-        variables[i] = coh_optimizer_variable(optimizer, i);
+    /* Reading a sharded variable takes all workers, but only the chief needs to keep the values. */
+    for (int i = 0; i < count; i++) {
+        const coh_scope scope = coh_scope_begin();
+        const coh_tensor values = coh_read(coh_optimizer_variable(optimizer, i));
+        if (!coh_is_valid(values))
+            return error_pending();
+        if (coh_is_chief(model_strategy(model)))
+            variables[i] = coh_scope_return(scope, values);
+        else
+            coh_scope_end(scope);
+    }
     stored->optimizer = (coh_weights){count, variables};
     return COH_OK;
 }
@@ -51,9 +62,9 @@ coh_status coh_model_save(coh_model *model, const char *path) {
     const coh_scope scope = coh_scope_begin();
     stored_training stored = {0};
     coh_status status = gather_training(model, &stored);
-    if (status == COH_OK)
+    if (status == COH_OK && coh_is_chief(model_strategy(model)))
         status = model_file_write(model, path, &stored);
     json_object_put(stored.compile_config);
     coh_scope_end(scope);
-    return status;
+    return coh_workers_settle(model_strategy(model), status);
 }

@@ -203,6 +203,13 @@ static double seconds_per_step(const progress *self, int64_t step) {
     return step > 1 ? (now - self->first_step_ended) / (double)(step - 1) : now - self->began;
 }
 
+int64_t progress_stride(const progress *self, int64_t step) {
+    if (step < 2)
+        return 1;
+    return self->terminal ? (int64_t)fmin(REDRAW_SECONDS / seconds_per_step(self, step), 1e9) + 1
+                          : INT64_MAX;
+}
+
 bool progress_is_due(progress *self, int64_t step) {
     if (step == 1 && self->first_step_ended == 0)
         self->first_step_ended = machine_seconds();

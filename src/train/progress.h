@@ -21,7 +21,9 @@ void progress_close(progress *self);
 
 /* `epoch` counts from 1, and is 0 outside fit. A count of `steps` is -1 while it is unknown. */
 void progress_begin(progress *self, int64_t epoch, int64_t epochs, int64_t steps);
-/* Call it after every step. True when it is time to redraw. */
+/* How many steps may go by before the next call of progress_is_due. */
+int64_t progress_stride(const progress *self, int64_t step);
+/* Call it after the first step and each stride. True when it is time to redraw. */
 bool progress_is_due(progress *self, int64_t step);
 void progress_show(progress *self, int64_t step, int64_t steps, const coh_logs *logs);
 /* What follows the steps, such as validation, does not count towards the step time either. */

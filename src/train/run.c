@@ -1,7 +1,12 @@
 #include "train/run.h"
 
 #include "base/error.h"
+#include "base/integers.h"
 #include "base/options.h"
+#include "distribute/agreement.h"
+#include "distribute/datasets.h"
+#include "nn/model.h"
+#include "train/agree.h"
 #include "train/logs.h"
 
 struct coh_callback {
@@ -57,7 +62,32 @@ coh_status run_notify(coh_run *run, run_event event) {
         TRY(coh_error_status());
         run->stopping |= status == COH_END;
     }
-    return COH_OK;
+    return run->hooked >> event & 1 ? coh_workers_any(run_strategy(run->model), &run->stopping)
+                                    : COH_OK;
+}
+
+/* Workers may have different callbacks. They confer only where one of them could stop the run. */
+static coh_status find_hooks(coh_run *run) {
+    coh_strategy *strategy = run_strategy(run->model);
+    if (coh_workers(strategy) == 1)
+        return COH_OK;
+    int64_t own = 0;
+    for (int i = 0; i < run->callbacks.count; i++)
+        for (int event = 0; event <= BATCH_END; event++)
+            own |= (hook_for(&run->callbacks.items[i]->hooks, run->mode, event) != NULL) << event;
+    const int64_t *all =
+        workers_exchange(strategy, "the sharing of the callbacks' events", &own, 1);
+    for (int i = 0; all && i < coh_workers(strategy); i++)
+        run->hooked |= (unsigned)all[i];
+    return all ? COH_OK : error_pending();
+}
+
+coh_strategy *run_strategy(const coh_model *model) {
+    return model ? model_strategy(model) : coh_current_strategy();
+}
+
+coh_status run_settle(const coh_model *model, coh_status status) {
+    return coh_workers_settle(run_strategy(model), status);
 }
 
 coh_status run_open(coh_run *run, coh_dataset *data, const char *limit_name,
@@ -67,15 +97,15 @@ coh_status run_open(coh_run *run, coh_dataset *data, const char *limit_name,
     for (int i = 0; i < run->callbacks.count; i++)
         if (!run->callbacks.items || !run->callbacks.items[i])
             return error_invalid("a callback");
+    TRY(agree_on_model(run->model, run->mode));
+    TRY(agree_on_numbers(run_strategy(run->model),
+                         (named_number[]){{limit_name, (double)run->limit}, {0}}));
+    TRY(find_hooks(run));
     run->source = feed_open(run->model, run->mode, data, run->limit, limit_name);
     if (!run->source)
         return error_pending();
     run->worker = step_acquire(run->model, run->mode, run->source->present, class_weight);
-    if (!run->worker)
-        return error_pending();
-    const bool restarts = run->mode == STEP_TRAIN && run->limit;
-    run->steps = restarts ? run->limit : feed_steps(run->source, run->limit);
-    return COH_OK;
+    return run->worker ? COH_OK : error_pending();
 }
 
 static void add_place(const coh_run *run, error_mark mark) {
@@ -91,14 +121,6 @@ static void add_place(const coh_run *run, error_mark mark) {
         error_add_context(mark, "%s, step %lld", source, number);
 }
 
-static coh_status next_batch(coh_run *run) {
-    const coh_status status = feed_next(run->source);
-    if (status != COH_END || run->mode != STEP_TRAIN || !run->limit)
-        return status;
-    TRY(feed_start(run->source, run->source->pass + 1));
-    return feed_next(run->source);
-}
-
 static coh_status show_progress(coh_run *run) {
     if (!run->display || !progress_is_due(run->display, run->step))
         return COH_OK;
@@ -112,42 +134,68 @@ static coh_status show_progress(coh_run *run) {
     return logs ? COH_OK : error_pending();
 }
 
-static coh_status take_step(coh_run *run, int64_t per_execution) {
-    TRY(next_batch(run));
-    if (run->step % per_execution == 0)
-        TRY(run_notify(run, BATCH_BEGIN));
-    const error_mark mark = error_mark_now();
-    if (step_run(run->worker, run->source->batch, run->predictions) != COH_OK) {
-        add_place(run, mark);
-        return error_pending();
-    }
+static bool restarts_data(const coh_run *run) {
+    return run->mode == STEP_TRAIN && run->limit;
+}
+
+static coh_status collect_predictions(coh_run *run) {
+    TRY(step_gather(run->worker, dataset_is_local(run->source->data), run->predictions));
+    return run->collect(run->predictions, run->collector);
+}
+
+/* Takes at most `count` steps, in one loop. */
+static coh_status advance(coh_run *run, int64_t count) {
     if (run->collect)
-        TRY(run->collect(run->predictions, run->collector));
-    run->step++;
-    run->global_step += run->mode == STEP_TRAIN;
-    TRY(show_progress(run));
-    return run->step % per_execution == 0 ? run_notify(run, BATCH_END) : COH_OK;
+        count = 1;
+    else if (run->display)
+        count = min64(count, progress_stride(run->display, run->step));
+    const error_mark mark = error_mark_now();
+    int64_t done = 0;
+    const coh_status status = feed_run(run->source, run->worker, count, run->predictions, &done);
+    run->step += done;
+    run->global_step += run->mode == STEP_TRAIN ? done : 0;
+    if (status != COH_OK && status != COH_END) {
+        add_place(run, mark);
+        return status;
+    }
+    if (done && run->collect)
+        TRY(collect_predictions(run));
+    if (done)
+        TRY(show_progress(run));
+    if (status == COH_END && restarts_data(run))
+        return feed_start(run->source, run->source->pass + 1);
+    return status;
+}
+
+/* The steps between two calls of the batch hooks. */
+static coh_status execute(coh_run *run) {
+    TRY(run_notify(run, BATCH_BEGIN));
+    const int64_t left = (run->steps < 0 ? INT64_MAX : run->steps) - run->step;
+    const int64_t end =
+        run->step + (run->stopping ? 1 : min64(step_count_per_execution(run->worker), left));
+    while (run->step < end && run->step != run->steps) {
+        const coh_scope scope = coh_scope_begin();
+        const coh_status status = advance(run, end - run->step);
+        coh_scope_end(scope);
+        if (status == COH_END)
+            run->steps = run->step;
+        else
+            TRY(status);
+    }
+    return run_notify(run, BATCH_END);
 }
 
 coh_status run_steps(coh_run *run) {
-    const int64_t per_execution = step_count_per_execution(run->worker);
-    coh_status status = COH_OK;
-    while (status == COH_OK && !run->stopping && (!run->limit || run->step < run->limit)) {
-        const coh_scope scope = coh_scope_begin();
-        status = take_step(run, per_execution);
-        coh_scope_end(scope);
-    }
-    if (status == COH_END)
-        run->steps = run->step;
-    else
-        TRY(status);
+    while (!run->stopping && run->step != run->steps)
+        TRY(execute(run));
     if (run->display && !run->validating)
         progress_stop_steps(run->display, run->step);
-    return run->step % per_execution ? run_notify(run, BATCH_END) : COH_OK;
+    return COH_OK;
 }
 
 coh_status run_rewind(coh_run *run) {
     run->step = 0;
+    run->steps = restarts_data(run) ? run->limit : feed_steps(run->source, run->limit);
     run->final_logs = NULL;
     return step_reset(run->worker);
 }

@@ -5,13 +5,16 @@
 #include "train/feed.h"
 #include "train/progress.h"
 
+#include <cohort/workers.h>
+
 struct coh_run {
     coh_model *model;
     step_mode mode;
     feed *source;
     step *worker;
     coh_callback_list callbacks;
-    progress *display; /* NULL unless verbose */
+    unsigned hooked;   /* a bit for each event at which any worker has a hook */
+    progress *display; /* NULL unless verbose, and on all workers but the chief */
     bool validating;   /* inside a fit, whose display it shares */
 
     int64_t limit; /* of steps in a pass; 0 for all of the data */
@@ -34,8 +37,14 @@ typedef enum run_event {
     BATCH_END
 } run_event;
 
-/* Checks the model, data and callbacks that `run` names, and sets `source`, `worker` and `steps`.
- */
+/* The model's strategy. A worker that could not make its model may still reach the others through
+ * the current one. */
+coh_strategy *run_strategy(const coh_model *model);
+/* Ends a call that all workers make, so that a failure on one is a failure on all. */
+coh_status run_settle(const coh_model *model, coh_status status);
+
+/* Checks the model, data and callbacks that `run` names, also against the other workers', and sets
+ * `source` and `worker`. */
 coh_status run_open(coh_run *run, coh_dataset *data, const char *limit_name,
                     coh_numbers class_weight);
 coh_status run_notify(coh_run *run, run_event event);

@@ -1,10 +1,13 @@
 #include "train/step.h"
 
 #include "base/notice.h"
+#include "distribute/strategy.h"
 #include "nn/arithmetic.h"
 #include "nn/model.h"
 #include "nn/optimizers/optimizer.h"
 #include "nn/regularizer.h"
+#include "tensor/tensor.h"
+#include "train/agree.h"
 #include "train/logs.h"
 #include "train/results.h"
 
@@ -29,6 +32,7 @@ struct step {
 
     coh_function *function;
     results results;
+    bool agreed;
 
     /* Room to work in. */
     coh_tensor *arguments, *batch, *predictions, *output_parts, *gradients;
@@ -266,17 +270,34 @@ step *step_acquire(coh_model *model, step_mode mode, const bool *present,
 
 /* Running */
 
+coh_status step_agree_once(step *self) {
+    if (!self->agreed)
+        TRY(agree_on_model(self->model, self->mode));
+    self->agreed = true;
+    return COH_OK;
+}
+
+coh_function *step_function(step *self) {
+    const bool ready = self->scheduled == has_schedule(self) || make_function(self) == COH_OK;
+    return ready ? self->function : NULL;
+}
+
 coh_status step_run(step *self, const coh_tensor *batch, coh_tensor *predictions) {
-    if (self->scheduled != has_schedule(self))
-        TRY(make_function(self));
     coh_strategy *strategy = model_strategy(self->model);
     coh_tensor *argument = self->arguments;
     for (int i = 0; i < length_of(self); i++)
         if (self->present[i])
-            *argument++ = coh_strategy_split(strategy, batch[i]);
-    TRY(coh_strategy_run(strategy, self->function, self->arguments, predictions));
+            *argument++ =
+                tensor_is_per_replica(batch[i]) ? batch[i] : coh_strategy_split(strategy, batch[i]);
+    TRY(coh_strategy_run(strategy, step_function(self), self->arguments, predictions));
+    return step_gather(self, tensor_is_per_replica(batch[0]), predictions);
+}
+
+coh_status step_gather(const step *self, bool own_rows, coh_tensor *predictions) {
+    coh_strategy *strategy = model_strategy(self->model);
     for (int i = 0; self->mode == STEP_PREDICT && i < self->output_count; i++) {
-        predictions[i] = coh_strategy_gather(strategy, predictions[i], 0);
+        predictions[i] = own_rows ? strategy_own_rows(strategy, predictions[i])
+                                  : coh_strategy_gather(strategy, predictions[i], 0);
         if (!coh_is_valid(predictions[i]))
             return error_pending();
     }

@@ -18,8 +18,15 @@ static inline int batch_length(const coh_model *model) {
  * too, and until then nobody else gets it. */
 step *step_acquire(coh_model *model, step_mode mode, const bool *present, coh_numbers class_weight);
 
-/* Runs a global batch on all replicas. Predicting gives a tensor for each output. */
+/* Collective, the first time only. */
+coh_status step_agree_once(step *self);
+
+/* What a replica runs. It takes the tensors of a batch that are present. */
+coh_function *step_function(step *self);
+/* Runs one batch, whose plain tensors are global. Predicting gives a tensor for each output. */
 coh_status step_run(step *self, const coh_tensor *batch, coh_tensor *predictions);
+/* Turns the function's outputs into plain tensors, with all rows or with this worker's. */
+coh_status step_gather(const step *self, bool own_rows, coh_tensor *predictions);
 /* Traces for batches like these, to find mistakes before any work is done. */
 coh_status step_rehearse(step *self, const coh_spec *batch);
 

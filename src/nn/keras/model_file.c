@@ -9,6 +9,8 @@
 #include "nn/topology.h"
 #include "nn/weights.h"
 
+#include <cohort/workers.h>
+
 #include <string.h>
 #include <unistd.h>
 
@@ -201,14 +203,21 @@ coh_status model_file_write(coh_model *model, const char *path, const stored_tra
     return status;
 }
 
-coh_status coh_model_save_weights(coh_model *model, const char *path) {
-    if (!model || !path)
-        return error_invalid(model ? "the path" : "the model");
+static coh_status write_weights(coh_model *model, const char *path) {
+    if (!path)
+        return error_invalid("the path");
     size_t size = 0;
     void *bytes = weights_file_write(model, (coh_weights){0}, &size);
     const coh_status status = bytes ? file_replace(path, bytes, size) : error_pending();
     memory_free(bytes);
     return status;
+}
+
+coh_status coh_model_save_weights(coh_model *model, const char *path) {
+    if (!model)
+        return error_invalid("the model");
+    return coh_workers_settle(model->strategy,
+                              coh_is_chief(model->strategy) ? write_weights(model, path) : COH_OK);
 }
 
 coh_status coh_model_load_weights(coh_model *model, const char *path) {

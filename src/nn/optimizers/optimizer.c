@@ -55,10 +55,11 @@ static coh_status check_common(const char *owner, const optimizer_common *common
     return setting_in_range(owner, "ema_momentum", common->ema_momentum, 0, 1);
 }
 
-/* The caller owns the result. */
+/* The caller owns the result. Workers share out all but scalars. */
 static coh_tensor new_variable(const char *name, coh_dtype dtype, coh_shape shape, double value) {
     const coh_scope scope = coh_scope_begin();
-    const coh_tensor variable = coh_keep(coh_variable(coh_full(dtype, shape, value), .name = name));
+    const coh_tensor variable = coh_keep(
+        coh_variable(coh_full(dtype, shape, value), .name = name, .sharded = shape.rank > 0));
     coh_scope_end(scope);
     return variable;
 }
