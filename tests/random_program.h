@@ -82,7 +82,11 @@ static inline void add_op(pools *p, const random_program *self) {
         p->vectors[p->vector_count++] = mix(p, vector, coh_all_mean(x, COH_AXES(0)));
     } else if (kind == 2) {
         const coh_tensor other = pick(p, p->squares, p->square_count);
-        coh_assign(self->variables[which], mix(p, other, square));
+        const coh_tensor norm = coh_sqrt(
+            coh_sum(roll(&p->dice, 0, 1) ? coh_square(other) : coh_abs(square), COH_ALL_AXES));
+        const coh_tensor mixed = mix(p, other, square);
+        coh_assign(self->variables[which],
+                   roll(&p->dice, 0, 2) ? mixed : coh_div(mixed, coh_add(norm, coh_scalar(1))));
     } else if (kind == 3) {
         coh_assign(self->variables[2], mix(p, vector, self->variables[2]));
     } else if (kind == 4) {
@@ -115,7 +119,8 @@ enum { STEPS = 3, RESULTS = STEPS * OUTPUTS + VARIABLES };
 static inline void run(uint64_t seed, coh_strategy *strategy, int threads, bool eager,
                        coh_tensor results[RESULTS]) {
     dice d = {~seed, 0};
-    random_program self = {seed, seed % 2 ? roll(&d, 1, 20) : roll(&d, 33, 80), {{0}}};
+    random_program self = {
+        seed, seed % 2 ? roll(&d, 1, 20) : roll(&d, 33, seed % 4 ? 80 : 160), {{0}}};
     const coh_scope scope = coh_scope_begin();
     for (int i = 0; i < VARIABLES; i++) {
         const coh_scope initial = coh_scope_begin();

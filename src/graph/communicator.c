@@ -117,13 +117,12 @@ void communicator_release_buffer(const communicator *link, void *buffer) {
         coh_object_release(buffer);
 }
 
-int64_t slice_start_of(const communicator *link, int64_t count, int worker) {
-    enum { LINE = 16 }; /* elements, so that a slice starts on a cache line */
-    return worker == link->workers ? count : count / LINE * worker / link->workers * LINE;
+int64_t slice_alignment(const communicator *link, int64_t count) {
+    enum { CACHE_LINE = 16, LEAST_PIECES = 16 };
+    return count / SLICE_PIECE / LEAST_PIECES >= link->workers ? SLICE_PIECE : CACHE_LINE;
 }
 
-const size_t *slice_offsets(communicator *link, int64_t count, size_t item) {
-    for (int worker = 0; worker <= link->workers; worker++)
-        link->offsets[worker] = slice_start_of(link, count, worker) * item;
-    return link->offsets;
+int64_t slice_start_of(const communicator *link, int64_t count, int worker) {
+    const int64_t unit = slice_alignment(link, count);
+    return worker == link->workers ? count : count / unit * worker / link->workers * unit;
 }

@@ -106,8 +106,9 @@ static inline int first_replica_of(int replicas, int workers, int worker) {
 /* An array of more elements than this is summed, and as optimizer state kept, in slices: one for
  * each worker, by the element count alone. */
 enum { SLICED_ABOVE = 1024 };
+/* Slices start at multiples of this, which is SLICE_PIECE if that keeps them about even. */
+enum { SLICE_PIECE = 256 };
+int64_t slice_alignment(const communicator *link, int64_t count);
 int64_t slice_start_of(const communicator *link, int64_t count, int worker);
-/* Sets link->offsets to the slices, in bytes, and gives that. */
-const size_t *slice_offsets(communicator *link, int64_t count, size_t item);
 
 #endif

@@ -60,9 +60,12 @@ coh_status mirror_refresh(const graph *source) {
     return status;
 }
 
+/* Sets link->offsets to the variable's slices, and gives that. */
 static const size_t *offsets_in(const tensor *variable, communicator *link) {
-    return slice_offsets(link, shape_count(&variable->spec.shape),
-                         coh_dtype_size(variable->spec.dtype));
+    for (int worker = 0; worker <= link->workers; worker++)
+        link->offsets[worker] = slice_start_of(link, shape_count(&variable->spec.shape), worker) *
+                                coh_dtype_size(variable->spec.dtype);
+    return link->offsets;
 }
 
 static storage *own_slice(const tensor *variable, communicator *link, const storage *whole) {

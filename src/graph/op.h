@@ -82,7 +82,10 @@ typedef enum op_kind {
     OP_REPLICA_ID,
     OP_ALL_REDUCE, /* a sum */
     OP_CHECK,      /* (condition, shown, message's bytes); `index` is the status */
-    OP_JOIN,       /* never traced: a back end adds it to finish a sum across workers */
+
+    /* Never traced: a back end adds these to share work among workers. */
+    OP_JOIN,       /* finishes a sum over replicas */
+    OP_PIECE_SUMS, /* the first stage of the sum of all of a sliced value */
     OP_COUNT,
 } op_kind;
 

@@ -20,12 +20,10 @@ coh_status exchange_reserve(plan *self) {
 /* The elements of a sum that a worker finishes. A small sum is finished by all, which saves a trip.
  */
 static element_range finished_by(const plan *self, int sum, int worker) {
-    const communicator *link = self->graph->team.link;
     const int64_t count = shape_count(&plan_node(self, sum)->spec.shape);
-    if (!link || count <= SLICED_ABOVE)
+    if (!self->graph->team.link || count <= SLICED_ABOVE)
         return (element_range){0, count};
-    return (element_range){slice_start_of(link, count, worker),
-                           slice_start_of(link, count, worker + 1)};
+    return elements_on(self, sum, worker);
 }
 
 static int own_number(const plan *self) {
@@ -83,6 +81,15 @@ static void add_subtrees(plan *self, int sum) {
     }
 }
 
+static void add_slices(plan *self, int index, size_t item) {
+    const communicator *link = self->graph->team.link;
+    link->offsets[0] = 0;
+    for (int worker = 0; worker < link->workers; worker++)
+        link->offsets[worker + 1] = elements_on(self, index, worker).end * item;
+    self->bucket.count += communicator_list_share(link, self->values[index].data, link->offsets,
+                                                  self->bucket.items + self->bucket.count);
+}
+
 static coh_status start_bucket(plan *self) {
     const size_t count = self->bucket.count;
     if (self->bucket_bytes == 0)
@@ -101,9 +108,7 @@ static void add_value(plan *self, int index) {
         (node_kind(n) != OP_ALL_REDUCE && !v->is_collected))
         return;
     if (v->is_collected)
-        self->bucket.count +=
-            communicator_list_share(link, v->data, slice_offsets(link, count, item),
-                                    self->bucket.items + self->bucket.count);
+        add_slices(self, index, item);
     else
         add_subtrees(self, index);
     self->bucket_bytes += count * item;
@@ -111,8 +116,8 @@ static void add_value(plan *self, int index) {
 }
 
 coh_status exchange_after(plan *self, const task *t) {
-    if (t->streamed != NONE)
-        add_value(self, t->streamed);
+    if (t->kernel != NONE)
+        add_value(self, t->streamed != NONE ? t->streamed : t->kernel);
     for (size_t i = 0; i < t->members.count; i++)
         add_value(self, t->members.items[i]);
     /* The verdict's meeting takes the next ticket, so the bucket must have had it. */

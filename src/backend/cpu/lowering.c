@@ -114,6 +114,18 @@ static coh_status run_reduce(const call *c) {
     return COH_OK;
 }
 
+static coh_status run_piece_sums(const call *c) {
+    const array *in = &c->inputs[0];
+    const int64_t whole = in->shape.dims[0] / ROW_PIECE, rest = in->shape.dims[0] % ROW_PIECE;
+    const size_t item = coh_dtype_size(in->dtype);
+    reduce(&c->context, &(reduce_problem){OP_ADD, in->dtype, whole, ROW_PIECE, 1}, in->data,
+           c->result.data);
+    if (rest)
+        reduce(&c->context, &(reduce_problem){OP_ADD, in->dtype, 1, rest, 1},
+               (char *)in->data + whole * ROW_PIECE * item, (char *)c->result.data + whole * item);
+    return COH_OK;
+}
+
 static matmul_problem matmul_problem_of(const call *c) {
     const coh_shape *result = &c->result.shape;
     const int last = result->rank - 1;
@@ -276,6 +288,7 @@ const lowering *lowering_of(op_kind kind) {
         [OP_REPLICA_ID] = {.run = run_replica_id},
         [OP_ALL_REDUCE] = {run_sum, scratch_sum, .streams = true},
         [OP_JOIN] = {run_sum, scratch_sum, .streams = true},
+        [OP_PIECE_SUMS] = {.run = run_piece_sums},
         [OP_CHECK] = {.run = run_check},
     };
     return &table[kind];

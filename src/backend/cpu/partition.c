@@ -6,9 +6,12 @@
  * anything else needs a sliced value, such as the new weight, the workers collect it. */
 #include "backend/cpu/plan.h"
 
+#include "backend/cpu/kernels/reduce.h"
 #include "base/error.h"
+#include "base/integers.h"
 
 static const op_type join_op = {OP_JOIN, "join", NULL};
+static const op_type piece_sums_op = {OP_PIECE_SUMS, "piece_sums", NULL};
 static const op_type copy_op = {OP_CAST, "copy", NULL};
 
 coh_status list_subtrees(plan *self) {
@@ -45,6 +48,17 @@ static void need_whole(finding *findings, int index) {
     source->is_collected = source->is_sliced;
 }
 
+/* True for the sum of all of a long, sliced value, as in a gradient's norm. Each worker can sum its
+ * own pieces, so that only their sums travel. */
+static bool sums_slices(const graph *old, const finding *findings, const node *n) {
+    _Static_assert((int)SLICE_PIECE == (int)ROW_PIECE, "slices must hold whole pieces");
+    if (node_kind(n) != OP_REDUCE_SUM || shape_count(&n->spec.shape) != 1)
+        return false;
+    const int64_t count = shape_count(&old->nodes.items[n->inputs[0]].spec.shape);
+    return findings[findings[n->inputs[0]].source].is_sliced && count > LONG_ROW &&
+           slice_alignment(old->team.link, count) == SLICE_PIECE;
+}
+
 static void find_slices(const graph *old, finding *findings) {
     for (int i = 0; i < graph_size(old); i++) {
         const node *n = &old->nodes.items[i];
@@ -57,7 +71,7 @@ static void find_slices(const graph *old, finding *findings) {
             if (op_is_elementwise(node_kind(n)) && !n->varies &&
                 shape_same_size(&old->nodes.items[input].spec.shape, &n->spec.shape))
                 own->is_sliced |= findings[findings[input].source].is_sliced;
-            else
+            else if (!sums_slices(old, findings, n))
                 need_whole(findings, input);
         }
     }
@@ -91,14 +105,29 @@ static int append_reader(const rewrite *r, const op_type *type, int input) {
     return graph_append(r->made, &reader);
 }
 
+/* The stage of a sum that sums_slices has found, with the rank that the sum expects. */
+static int append_piece_sums(const rewrite *r, const node *sum) {
+    const int pieces = append_reader(r, &piece_sums_op, r->findings[sum->inputs[0]].place);
+    if (pieces < 0)
+        return pieces;
+    coh_shape *shape = &r->made->nodes.items[pieces].spec.shape;
+    const int64_t count = shape_count(shape);
+    *shape = sum->spec.shape;
+    shape->dims[sum->op.axis] = ceil_div(count, ROW_PIECE);
+    return mark(r, pieces, true, true);
+}
+
 static coh_status copy_node(const rewrite *r, int index) {
     const node *n = &r->old->nodes.items[index];
     finding *own = &r->findings[index];
-    own->place = own->leaf = graph_append(r->made, n);
+    const bool is_staged = sums_slices(r->old, r->findings, n);
+    const int pieces = is_staged ? append_piece_sums(r, n) : 0;
+    own->place = own->leaf = pieces < 0 ? pieces : graph_append(r->made, n);
     if (own->place < 0)
         return COH_ERROR_MEMORY;
     for (int k = 0; k < n->input_count; k++)
-        r->made->nodes.items[own->place].inputs[k] = r->findings[n->inputs[k]].place;
+        r->made->nodes.items[own->place].inputs[k] =
+            is_staged ? pieces : r->findings[n->inputs[k]].place;
     if (node_kind(n) == OP_ALL_REDUCE)
         own->place = append_reader(r, &join_op, own->place);
     else if (is_sharded(n) && own->is_collected) /* its storage has no room for the rest */

@@ -39,13 +39,20 @@ const part *task_parts(const plan *self, const task *t, int *count) {
     return t->merges_rows ? &self->parts[local] : self->parts;
 }
 
-element_range own_elements(const plan *self, int index, int64_t rows) {
+element_range elements_on(const plan *self, int index, int worker) {
     const communicator *link = self->graph->team.link;
-    const int64_t count = shape_count_with_rows(&plan_node(self, index)->spec.shape, rows);
-    if (!self->values[index].is_sliced)
-        return (element_range){0, count};
-    return (element_range){slice_start_of(link, count, link->worker),
-                           slice_start_of(link, count, link->worker + 1)};
+    const node *n = plan_node(self, index);
+    const bool is_pieces = node_kind(n) == OP_PIECE_SUMS;
+    const int64_t count = shape_count(&(is_pieces ? plan_node(self, n->inputs[0]) : n)->spec.shape);
+    const int64_t unit = is_pieces ? SLICE_PIECE : 1;
+    return (element_range){ceil_div(slice_start_of(link, count, worker), unit),
+                           ceil_div(slice_start_of(link, count, worker + 1), unit)};
+}
+
+element_range own_elements(const plan *self, int index, int64_t rows) {
+    if (self->values[index].is_sliced)
+        return elements_on(self, index, self->graph->team.link->worker);
+    return (element_range){0, shape_count_with_rows(&plan_node(self, index)->spec.shape, rows)};
 }
 
 char *part_data(const plan *self, int index, const part *p) {
@@ -94,6 +101,15 @@ static void add_terms(const plan *self, const task *t, const part *p, call *c) {
     }
 }
 
+/* Narrows an array to this worker's slice. */
+static void take_slice(const plan *self, int index, array *whole) {
+    const int source = self->values[index].source;
+    const element_range own = own_elements(self, source, 0);
+    if (whole->data && self->values[source].is_collected)
+        whole->data = (char *)whole->data + own.first * coh_dtype_size(whole->dtype);
+    whole->shape = COH_SHAPE(own.end - own.first);
+}
+
 call task_call(const plan *self, const task *t, const part *p) {
     const node *kernel = plan_node(self, t->kernel);
     for (int i = 0; i < kernel->input_count; i++)
@@ -112,5 +128,9 @@ call task_call(const plan *self, const task *t, const part *p) {
         t->streamed == NONE ? OP_COUNT : node_kind(plan_node(self, t->streamed));
     if (streamed == OP_ALL_REDUCE || streamed == OP_JOIN)
         add_terms(self, t, p, &c);
+    if (node_kind(kernel) == OP_PIECE_SUMS) {
+        take_slice(self, kernel->inputs[0], &self->arguments[0]);
+        take_slice(self, t->kernel, &c.result);
+    }
     return c;
 }

@@ -109,6 +109,8 @@ typedef struct element_range {
     int64_t first, end;
 } element_range;
 element_range own_elements(const plan *self, int index, int64_t rows);
+/* Any worker's slice of a node. */
+element_range elements_on(const plan *self, int index, int worker);
 
 /* These set up `subtrees` and `values`. */
 coh_status list_subtrees(plan *self);

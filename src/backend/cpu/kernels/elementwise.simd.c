@@ -7,6 +7,12 @@
 
 #include <string.h>
 
+#ifdef __clang__
+/* "omp simd" is here to say that arrays do not overlap. Some loops cannot vectorize, and that is
+ * fine. */
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+
 typedef float f32;
 typedef int32_t i32;
 typedef int64_t i64;

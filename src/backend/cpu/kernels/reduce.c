@@ -27,6 +27,8 @@ typedef struct stage {
 } stage;
 
 static int64_t piece_rows(const reduce_problem *problem) {
+    if (problem->inner == 1)
+        return problem->length > LONG_ROW ? ROW_PIECE : LONG_ROW;
     return max64(MIN_PIECE_ROWS, PIECE_ELEMENTS / max64(problem->inner, 1));
 }
 
@@ -104,15 +106,17 @@ void reduce(const kernel_context *context, const reduce_problem *problem, const 
     stage s = {.problem = *problem,
                .combine = loops->of_op[problem->combine][problem->dtype],
                .item = coh_dtype_size(problem->dtype),
-               .piece_rows = piece_rows(problem),
+
                .strips = ceil_div(problem->inner, STRIP),
                .in = in};
     if (problem->inner == 1 && problem->dtype == COH_FLOAT32)
         s.of_row = problem->combine == OP_ADD       ? loops->row_sum
                    : problem->combine == OP_MAXIMUM ? loops->row_max
                                                     : NULL;
-    const size_t second_buffer = stage_bytes(problem, ceil_div(problem->length, s.piece_rows));
+    const size_t second_buffer =
+        stage_bytes(problem, ceil_div(problem->length, piece_rows(problem)));
     for (size_t turn = 0; s.out != out; turn ^= 1) {
+        s.piece_rows = piece_rows(&s.problem);
         s.pieces = ceil_div(s.problem.length, s.piece_rows);
         s.out = s.pieces == 1 ? out : (char *)context->scratch + turn * second_buffer;
         s.units_per_block = ceil_div(BLOCK_ELEMENTS, min64(s.piece_rows, s.problem.length) *

@@ -12,6 +12,10 @@ typedef struct reduce_problem {
     int64_t outer, length, inner;
 } reduce_problem;
 
+/* A row longer than LONG_ROW is first reduced in pieces of ROW_PIECE elements, and the results as a
+ * row again. So whoever has whole pieces can do their part of it. */
+enum { LONG_ROW = 8192, ROW_PIECE = 256 };
+
 size_t reduce_scratch(const reduce_problem *problem);
 void reduce(const kernel_context *context, const reduce_problem *problem, const void *in,
             void *out);
