@@ -119,8 +119,10 @@ enum { STEPS = 3, RESULTS = STEPS * OUTPUTS + VARIABLES };
 static inline void run(uint64_t seed, coh_strategy *strategy, int threads, bool eager,
                        coh_tensor results[RESULTS]) {
     dice d = {~seed, 0};
-    random_program self = {
-        seed, seed % 2 ? roll(&d, 1, 20) : roll(&d, 33, seed % 4 ? 80 : 160), {{0}}};
+    random_program self = {seed,
+                           seed % 2 ? roll(&d, 1, 20)
+                                    : (seed % 8 == 2 ? 64 : roll(&d, 33, seed % 4 ? 80 : 160)),
+                           {{0}}};
     const coh_scope scope = coh_scope_begin();
     for (int i = 0; i < VARIABLES; i++) {
         const coh_scope initial = coh_scope_begin();

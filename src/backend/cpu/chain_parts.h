@@ -1,0 +1,63 @@
+/* The inside of a chain: chain.c and chain_formulas.c make it, and chain_run.c runs it. */
+#ifndef COHORT_CPU_CHAIN_PARTS_H
+#define COHORT_CPU_CHAIN_PARTS_H
+
+#include "backend/cpu/chain.h"
+#include "backend/cpu/kernels/elementwise.h"
+#include "backend/cpu/kernels/formula.h"
+#include "backend/cpu/kernels/strided.h"
+
+enum {
+    CHUNK = 512,
+    /* The spare line keeps registers from sharing cache sets. */
+    REGISTER_BYTES = CHUNK * sizeof(int64_t) + 64,
+    FORMULA_ARRAYS = 64, /* the most that one reads and writes */
+};
+
+typedef enum operand_kind {
+    IN_REGISTER,
+    IN_STREAM, /* what the kernel has just made */
+    IN_MEMORY, /* a stored value with the chain's own elements */
+    IN_TILE,   /* a scalar or bias, repeated before the run so that any chunk can point into it */
+    IN_SPREAD, /* any other broadcast value, which a step gathers into a register */
+} operand_kind;
+
+typedef struct operand {
+    operand_kind kind;
+    int node, reader; /* the reader gives a spread value the shape to fill */
+    size_t item;
+    size_t offset; /* among the registers or tiles */
+    int64_t period;
+    int last_step;
+    char *data;     /* while bound, */
+    int64_t origin; /* with the number of the element that it points to */
+    strided layout;
+} operand;
+
+typedef struct step {
+    elementwise_loop loop; /* NULL to gather a spread value */
+    int out, in[3];
+    op_kind float_op; /* what it does if its inputs are float32, or else OP_COUNT */
+    /* A formula may do this step and the next ones, `covers` in all. These are where it starts. */
+    int covers, first_instruction, first_array, array_count;
+} step;
+
+struct chain {
+    LIST(operand) operands;
+    LIST(step) steps;
+    LIST(instruction) code;
+    LIST(int) arrays; /* the operands of the formulas */
+    formula_runner *run_formula;
+    int last_node;
+    size_t stream_item;
+    size_t register_bytes, tile_bytes;
+
+    element_range own; /* while bound */
+    char *registers;
+    size_t thread_stride;
+};
+
+/* Gives each long enough run of cheap float steps a formula. */
+coh_status chain_find_formulas(chain *self);
+
+#endif
