@@ -110,6 +110,9 @@ coh_iterator *coh_iterate_with(coh_dataset *dataset, const coh_iterate_options *
 coh_status coh_iterator_restart(coh_iterator *iterator, int64_t epoch) {
     if (!iterator)
         return error_invalid("an iterator");
+    if (coh_is_tracing())
+        return coh_fail(COH_ERROR_ARGUMENT, "iterate: a traced function would start the iterator "
+                                            "only once, not at each call; start it outside");
     if (epoch < 0)
         return coh_fail(COH_ERROR_ARGUMENT, "iterate: epochs count from 0, not %" PRId64, epoch);
     if (!iterator->parts)

@@ -81,10 +81,11 @@ static coh_status run_in_place(const coh_function *self, const coh_tensor *input
         values[i] = coh_read(inputs[i]);
         status = values[i].id ? COH_OK : error_pending();
     }
+    const uint64_t ends = host_stage_ends();
     if (status == COH_OK)
         status = callback_run(&self->callback, values, outputs);
     memory_free(values);
-    return status;
+    return status == COH_OK && host_stage_ends() != ends ? COH_END : status;
 }
 
 static bool matches(const coh_function *self, const signature *known) {
@@ -153,7 +154,8 @@ static coh_status run_variant(const variant *compiled, storage *const *arguments
         const stage *next = &compiled->recording.stages.items[i];
         coh_tensor count;
         TRY(program_run(next->before, arguments, NULL, &count));
-        const coh_status status = next->run(next->context, *(const int64_t *)coh_data(count));
+        const coh_status status =
+            host_stage_call(next->run, next->context, *(const int64_t *)coh_data(count));
         if (status != COH_OK && status != COH_END)
             return status;
         ending = status == COH_END ? status : ending;

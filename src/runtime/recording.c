@@ -94,6 +94,18 @@ static coh_status add_stage(session *self, host_stage run, void *context, const 
     return trace_restart(&self->trace, self->inputs, self->function->options.inputs);
 }
 
+static _Thread_local uint64_t ends;
+
+uint64_t host_stage_ends(void) {
+    return ends;
+}
+
+coh_status host_stage_call(host_stage run, void *context, int64_t count) {
+    const coh_status status = run(context, count);
+    ends += status == COH_END;
+    return status;
+}
+
 coh_status host_stage_run(host_stage run, void *context, coh_tensor count) {
     const tensor *given = tensor_get(count);
     if (!given)
@@ -108,7 +120,7 @@ coh_status host_stage_run(host_stage run, void *context, coh_tensor count) {
     if (!value)
         return error_pending();
     if (!open)
-        return run(context, *(const int64_t *)value->storage->data);
+        return host_stage_call(run, context, *(const int64_t *)value->storage->data);
     if (!open->session || open->has_batch || open->graph->team.range.replicas > 1)
         return coh_fail(COH_ERROR_UNSUPPORTED, "a loop over data cannot run inside a replica");
     return add_stage(open->session, run, context, value);

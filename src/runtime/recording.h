@@ -45,4 +45,9 @@ coh_status recording_make(recording *result, const callback *function, const sig
                           bool may_make_variables);
 void recording_free(recording *self);
 
+/* Runs a stage now, and counts how often one has given COH_END on this thread. By that count a
+ * callback that runs in place gets the status that it would have when compiled. */
+coh_status host_stage_call(host_stage run, void *context, int64_t count);
+uint64_t host_stage_ends(void);
+
 #endif

@@ -121,8 +121,9 @@ coh_status coh_predict_outputs_with(coh_model *model, coh_dataset *data, coh_ten
 coh_tensor coh_predict_with(coh_model *model, coh_dataset *data, const coh_pass_options *options) {
     coh_tensor output = {0};
     if (model && coh_model_output_count(model) != 1)
-        coh_fail(COH_ERROR_ARGUMENT, "the model has %d outputs: call coh_predict_outputs",
-                 coh_model_output_count(model));
+        run_settle(model, coh_fail(COH_ERROR_ARGUMENT,
+                                   "the model has %d outputs: call coh_predict_outputs",
+                                   coh_model_output_count(model)));
     else
         coh_predict_outputs_with(model, data, &output, options);
     return output;

@@ -189,6 +189,27 @@ TEST(a_traced_loop_takes_its_count_when_it_runs) {
     assert_int_equal(coh_function_traces(s.step), 1);
 }
 
+TEST(an_eager_function_reports_the_end_too) {
+    summing s;
+    start_summing(&s, 9);
+    coh_function *many =
+        coh_trace(sum_afresh, .inputs = 1, .outputs = 1, .user = &s, .eager = true);
+    coh_tensor count = number(3), total;
+    assert_int_equal(coh_call(many, &count, &total), COH_OK);
+    assert_int_equal(coh_call(many, &count, &total), COH_END);
+    assert_prints(total, "210 int32 ()");
+}
+
+static void restart(const coh_tensor *inputs, coh_tensor *outputs, void *iterator) {
+    (void)inputs, (void)outputs;
+    coh_iterator_restart(iterator, 0);
+}
+
+TEST(a_traced_function_cannot_restart_an_iterator) {
+    coh_call(coh_trace(restart, .user = coh_iterate(counting(2))), NULL, NULL);
+    assert_error(COH_ERROR_ARGUMENT, "start it outside");
+}
+
 TEST(a_loop_picks_columns_and_names_mistakes) {
     summing s;
     start_summing(&s, 4);
@@ -218,6 +239,8 @@ int main(void) {
         SCOPED(a_loop_runs_the_steps_asked_for_or_tells_how_many),
         SCOPED(a_failed_step_is_not_counted),
         SCOPED(a_traced_loop_takes_its_count_when_it_runs),
+        SCOPED(an_eager_function_reports_the_end_too),
+        SCOPED(a_traced_function_cannot_restart_an_iterator),
         SCOPED(a_loop_picks_columns_and_names_mistakes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -47,6 +47,32 @@ TEST(fit_has_the_history_and_bits_of_one_process) {
     }
 }
 
+/* Some with more kinds of state, then each by name. NULL past the last. */
+static coh_optimizer *optimizer_at(int index) {
+    coh_optimizer *others[] = {
+        coh_adam(.use_ema = true, .ema_overwrite_frequency = 4, .amsgrad = true),
+        coh_sgd(.momentum = 0.5, .gradient_accumulation_steps = 2, .clipnorm = 0.1),
+        coh_rmsprop(.centered = true, .global_clipnorm = 0.1)};
+    if (index < (int)COUNT_OF(others))
+        return others[index];
+    const char *name = coh_optimizer_name_at(index - (int)COUNT_OF(others));
+    return name ? coh_optimizer_named(name) : NULL;
+}
+
+/* The weights are large enough to be sharded. */
+TEST(every_optimizer_keeps_the_state_of_one_process) {
+    coh_strategy *strategies[] = {all_workers(), one_process()};
+    for (int kind = 0; optimizer_at(kind); kind++) {
+        coh_model *models[2];
+        for (int i = 0; i < 2; i++) {
+            models[i] = classifier(strategies[i], 400);
+            coh_recompile(models[i], .optimizer = optimizer_at(kind));
+            fit_classifier(models[i], coh_batch(labelled(19), 8));
+        }
+        assert_same_training(models[0], models[1]);
+    }
+}
+
 static coh_dataset *own_shard(coh_input_context *context, void *rows) {
     return coh_batch(coh_shard(rows, coh_shard_count(context), coh_shard_index(context)),
                      coh_per_replica_batch_size(context, 19));
@@ -319,6 +345,23 @@ TEST(only_the_chief_writes_the_whole_state) {
     assert_error(COH_ERROR_IO, "model.keras");
 }
 
+TEST(workers_carry_on_from_the_file_of_one_process) {
+    coh_dataset *data = coh_batch(labelled(20), 8);
+    coh_model *alone = classifier(one_process(), 400);
+    coh_fit(alone, data);
+    char path[] = "/tmp/cohort-test-XXXXXX";
+    assert_int_equal(close(mkstemp(path)), 0);
+    coh_model_save(alone, path);
+    coh_strategy *strategy = all_workers();
+    coh_strategy_enter(strategy);
+    coh_model *shared = coh_model_load(path);
+    coh_strategy_exit(strategy);
+    remove(path);
+    fit_classifier(shared, data);
+    fit_classifier(alone, data);
+    assert_same_training(shared, alone);
+}
+
 TEST(only_the_chief_shows_progress) {
     coh_strategy *strategy = all_workers();
     coh_model *model = line_model(strategy, NULL);
@@ -339,6 +382,7 @@ TEST(only_the_chief_shows_progress) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(fit_has_the_history_and_bits_of_one_process),
+        SCOPED(every_optimizer_keeps_the_state_of_one_process),
         SCOPED(dataset_functions_do_not_depend_on_the_workers),
         SCOPED(workers_start_from_the_chiefs_weights_and_seed),
         SCOPED(three_rows_on_eight_replicas_make_their_whole_update),
@@ -356,6 +400,7 @@ int main(void) {
         SCOPED(a_rate_that_the_chief_sets_holds_for_all),
         SCOPED(a_traced_loop_of_ones_own_equals_fit),
         SCOPED(only_the_chief_writes_the_whole_state),
+        SCOPED(workers_carry_on_from_the_file_of_one_process),
         SCOPED(only_the_chief_shows_progress),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
