@@ -82,8 +82,8 @@ static coh_status add_parts(coh_iterator *self) {
 }
 
 static coh_iterator *iterator_new(coh_dataset *dataset) {
-    size_t stages = 0;
-    for (const coh_dataset *part = dataset; part; part = part->input)
+    size_t stages = 1;
+    for (const coh_dataset *part = dataset->input; part; part = part->input)
         stages++;
     coh_iterator *self = scope_adopt(object_new(sizeof *self + stages * sizeof(cursor), destroy));
     if (!self)

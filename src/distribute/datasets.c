@@ -183,8 +183,6 @@ static coh_status check_same_columns(const coh_dataset *first, const coh_dataset
 }
 
 static coh_status check_part(const coh_dataset *batches) {
-    if (!batches)
-        return error_invalid("the dataset");
     TRY(dataset_check_not_distributed(batches));
     if (!batches->batch_size)
         return coh_fail(COH_ERROR_ARGUMENT, "%s is not batched; pass it through coh_batch",
@@ -206,6 +204,8 @@ static void add_size(coh_dataset *self, int64_t cardinality, int64_t batch_size)
 }
 
 static coh_status add_part(coh_dataset *self, coh_dataset *batches) {
+    if (!batches)
+        return error_invalid("the dataset");
     TRY(check_part(batches));
     if (self->part_count)
         TRY(check_same_columns(self->parts[0], batches));
