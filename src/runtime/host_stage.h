@@ -11,6 +11,6 @@ typedef coh_status (*host_stage)(void *context, int64_t count);
 /* Runs the stage with the value of the integer scalar `count`: now, or while tracing at this point
  * of each call, retaining the context, an object. Of the tensors traced so far only the function's
  * inputs can be used afterwards; variables carry everything else across. */
-coh_status host_stage_run(host_stage stage, void *context, coh_tensor count);
+coh_status host_stage_run(host_stage run, void *context, coh_tensor count);
 
 #endif

@@ -66,5 +66,5 @@ coh_status coh_model_save(coh_model *model, const char *path) {
         status = model_file_write(model, path, &stored);
     json_object_put(stored.compile_config);
     coh_scope_end(scope);
-    return coh_workers_settle(model_strategy(model), status);
+    return model_file_settle(model, status);
 }

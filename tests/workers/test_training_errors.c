@@ -159,6 +159,11 @@ TEST(different_calls_are_both_named) {
     else
         coh_fit(model, usual_data());
     assert_stopped(model, "what to do with the model", "train", "evaluate");
+    if (odd)
+        coh_model_save(model, "unwritten.keras");
+    else
+        coh_fit(model, usual_data());
+    assert_stopped(model, "different calls", "the start of fit", "the saving of a model");
     const coh_tensor rows = coh_strategy_split(strategy, numbers(0, 8));
     if (odd)
         coh_strategy_gather(strategy, rows, 0);

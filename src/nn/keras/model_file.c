@@ -1,6 +1,7 @@
 #include "nn/keras/model_file.h"
 
 #include "base/file.h"
+#include "distribute/strategy.h"
 #include "formats/archive.h"
 #include "formats/hdf5_image.h"
 #include "nn/keras/layer_json.h"
@@ -8,8 +9,6 @@
 #include "nn/keras/weights_file.h"
 #include "nn/topology.h"
 #include "nn/weights.h"
-
-#include <cohort/workers.h>
 
 #include <string.h>
 #include <unistd.h>
@@ -203,6 +202,11 @@ coh_status model_file_write(coh_model *model, const char *path, const stored_tra
     return status;
 }
 
+coh_status model_file_settle(const coh_model *model, coh_status status) {
+    meeting end = {"the saving of a model, which all workers must call", .status = status};
+    return communicator_meet(model->strategy->team.link, &end);
+}
+
 static coh_status write_weights(coh_model *model, const char *path) {
     if (!path)
         return error_invalid("the path");
@@ -216,8 +220,8 @@ static coh_status write_weights(coh_model *model, const char *path) {
 coh_status coh_model_save_weights(coh_model *model, const char *path) {
     if (!model)
         return error_invalid("the model");
-    return coh_workers_settle(model->strategy,
-                              coh_is_chief(model->strategy) ? write_weights(model, path) : COH_OK);
+    return model_file_settle(model,
+                             coh_is_chief(model->strategy) ? write_weights(model, path) : COH_OK);
 }
 
 coh_status coh_model_load_weights(coh_model *model, const char *path) {
