@@ -94,12 +94,13 @@ SPECIALIZED void tiles_to_points_as(transform kind, const tiled *from, const flo
         const int64_t top = (box->rows.first + row) * STEP - from->top;
         const int64_t left = (box->columns.first + column) * STEP - from->left;
         const float *pixels[POINTS];
-        for (int64_t y = top, i = 0; y < top + side; y++) {
+        for (int64_t i = 0; i < side; i++) {
+            const int64_t y = top + i;
             const uint64_t inside = y >= 0 && y < height ? (uint64_t)width : 0;
             const int64_t start = ((image * height + y) * width + left) * channels;
             UNROLLED
             for (int x = 0; x < side; x++)
-                pixels[i++] =
+                pixels[i * side + x] =
                     (uint64_t)(left + x) < inside ? from->values + (start + x * channels) : zeros;
         }
         row_to_points(kind, pixels, channels, to, tile);
