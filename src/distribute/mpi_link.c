@@ -5,16 +5,28 @@
 
 #include <stdlib.h>
 
-/* How many processes a launcher says that it started; 0 if it does not say, and 1 if there is none.
- */
-static long launched_processes(void) {
+static const char *size_of_launch(void) {
     /* Open MPI's mpirun, MPICH's and Intel's, and srun. A batch script alone sets none of these. */
     static const char *const sizes[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         const char *size = getenv(sizes[i]);
         if (size)
-            return strtol(size, NULL, 10);
+            return size;
     }
+    return NULL;
+}
+
+bool mpi_launched_alone(void) {
+    const char *size = size_of_launch();
+    return size && strtol(size, NULL, 10) == 1;
+}
+
+/* How many processes a launcher says that it started; 0 if it does not say, and 1 if there is none.
+ */
+static long launched_processes(void) {
+    const char *size = size_of_launch();
+    if (size)
+        return strtol(size, NULL, 10);
     return getenv("PMIX_RANK") ? 0 : 1;
 }
 

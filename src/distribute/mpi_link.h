@@ -10,4 +10,7 @@ coh_status mpi_link_to_job(communicator **link);
 /* To those of the host program's communicator, given as an MPI_Fint. */
 coh_status mpi_link_to_host(int handle, communicator **link);
 
+/* Whether a launcher started this process and no other. */
+bool mpi_launched_alone(void);
+
 #endif

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/notice.h"
 #include "base/threads.h"
+#include "distribute/mpi_link.h"
 #include "distribute/strategy.h"
 
 #include <sched.h>
@@ -29,11 +30,18 @@ static void fill_card(const coh_strategy *strategy, worker_card *card) {
         card->info.idle_cores};
 }
 
-/* Divides the cores among the workers that may run on them. Gives those that none may, although
- * their launcher could. */
+/* The cores that the launcher could use, beyond those that its workers may. */
+static int idle_cores(const cpu_set_t *used) {
+    cpu_set_t offered;
+    if (sched_getaffinity(getppid(), sizeof offered, &offered) != 0)
+        return 0;
+    return (int)max64(0, min64(CPU_COUNT(&offered), machine_core_quota()) - CPU_COUNT(used));
+}
+
+/* Divides the cores among the workers that may run on them, and gives how many stay idle. */
 static int share_cores(const seat *seats, int workers, const seat *own) {
     int rivals = 0, neighbours = 0;
-    cpu_set_t used, offered;
+    cpu_set_t used;
     CPU_ZERO(&used);
     for (const seat *other = seats; other < seats + workers; other++) {
         if (strcmp(other->machine.text, own->machine.text) != 0)
@@ -48,9 +56,7 @@ static int share_cores(const seat *seats, int workers, const seat *own) {
     if (rivals > 0)
         threads_limit_default(
             (int)max64(1, min64(CPU_COUNT(&own->cores) / rivals, quota / max64(neighbours, 1))));
-    if (sched_getaffinity(getppid(), sizeof offered, &offered) != 0)
-        return 0;
-    return (int)max64(0, min64(CPU_COUNT(&offered), quota) - CPU_COUNT(&used));
+    return idle_cores(&used);
 }
 
 static coh_status exchange_cards(coh_strategy *strategy, seat *seats) {
@@ -141,6 +147,9 @@ const coh_worker_info *coh_worker_at(const coh_strategy *strategy, int worker) {
     }
     if (strategy->cards)
         return &strategy->cards[worker].info;
+    cpu_set_t own;
+    if (mpi_launched_alone() && sched_getaffinity(0, sizeof own, &own) == 0)
+        alone.info.idle_cores = idle_cores(&own);
     fill_card(strategy, &alone);
     return &alone.info;
 }
