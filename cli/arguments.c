@@ -1,5 +1,6 @@
 #include "arguments.h"
 
+#include "cluster.h"
 #include "help.h"
 #include "messages.h"
 
@@ -72,6 +73,8 @@ static double parse_number(const flag *given, const char *text) {
     if (end == text || *end || !(value >= 0 && value <= FLT_MAX))
         exit_usage("%s takes a number or a fraction that is not negative, not '%s'", given->name,
                    text);
+    if (given->least && value == 0)
+        exit_usage("%s takes a number above 0", given->name);
     return value;
 }
 
@@ -110,7 +113,7 @@ static int read_flag(arguments *args, char *word, const char *next) {
 }
 
 static void check_required(const arguments *args) {
-    if (!args->model)
+    if (!args->model && current->id != DEVICES)
         exit_usage("%s needs a model: cohort %s %s", current->name, current->name,
                    current->synopsis);
     for (const flag *each = flags; each->name; each++) {
@@ -133,6 +136,9 @@ static const char *general_flag_at(int index) {
 
 /* Answers a command line that names no command to run, and otherwise returns. */
 static void answer_general_request(int count, char **words) {
+    if (count > 1 && words[1][0] != '-' && strcmp(words[1], "help") != 0)
+        return;
+    cluster_leave_to_first();
     if (count < 2) {
         help_overview(stderr);
         fputc('\n', stderr);
@@ -149,12 +155,22 @@ static void answer_general_request(int count, char **words) {
             help_overview(stdout);
         exit_with(COH_OK);
     }
-    if (words[1][0] != '-')
-        return;
     for (const flag *each = flags; each->name; each++)
         if (strcmp(each->name, words[1]) == 0)
             exit_usage("the command comes before %s", words[1]);
     exit_unknown("flag", words[1], general_flag_at);
+}
+
+const char *arguments_peek(char **words, const char *name) {
+    const size_t length = strlen(name);
+    const char *value = NULL;
+    for (; *words; words++) {
+        if (strcmp(*words, name) == 0)
+            value = words[1];
+        else if (strncmp(*words, name, length) == 0 && (*words)[length] == '=')
+            value = *words + length + 1;
+    }
+    return value;
 }
 
 arguments arguments_parse(int count, char **words) {
@@ -163,6 +179,7 @@ arguments arguments_parse(int count, char **words) {
     messages_set_command(current->name);
     for (int i = 2; i < count; i++) {
         if (asks_for_help(words[i])) {
+            cluster_leave_to_first();
             help_command(current);
             exit_with(COH_OK);
         }
@@ -172,6 +189,8 @@ arguments arguments_parse(int count, char **words) {
     for (int i = 2; i < count;) {
         if (words[i][0] == '-')
             i += read_flag(&args, words[i], words[i + 1]);
+        else if (current->id == DEVICES)
+            exit_usage("unexpected argument '%s'", words[i]);
         else if (!args.model)
             args.model = words[i++];
         else

@@ -16,6 +16,7 @@ typedef struct arguments {
     int64_t batch_size, steps, steps_per_epoch, steps_per_execution, validation_steps;
     int64_t seed, replicas, threads;
     double learning_rate, rescale; /* NaN */
+    double timeout;
     bool no_shuffle, from_logits, json, quiet;
 } arguments;
 
@@ -25,6 +26,7 @@ typedef enum command_set {
     PREDICT = 4,
     SUMMARY = 8,
     BENCH = 16,
+    DEVICES = 32,
 } command_set;
 
 typedef struct command {
@@ -39,7 +41,7 @@ typedef enum flag_kind {
     FLAG_TEXT,
     FLAG_CHOICE,
     FLAG_INTEGER,
-    FLAG_NUMBER, /* a decimal or a fraction, not negative */
+    FLAG_NUMBER, /* a decimal or a fraction, not negative; with a `least`, not zero either */
     FLAG_UNAVAILABLE,
 } flag_kind;
 
@@ -57,6 +59,9 @@ typedef struct flag {
 /* Each table ends with a row that has no name. */
 extern const command commands[];
 extern const flag flags[];
+
+/* The last value given to a flag, or NULL. It checks nothing, so it serves a wrong line too. */
+const char *arguments_peek(char **words, const char *name);
 
 /* Exits on wrong usage, and after it has answered --help or --version. */
 arguments arguments_parse(int count, char **words);

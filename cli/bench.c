@@ -1,5 +1,6 @@
 /* Times the steps of an ordinary fit, fed from memory. */
 #include "built_in.h"
+#include "cluster.h"
 #include "commands.h"
 #include "messages.h"
 #include "model.h"
@@ -20,6 +21,7 @@ enum { WARMUP_CALLS = 2, BUILT_IN_ROWS = 60000, FILE_BATCHES = 8 };
 typedef struct stopwatch {
     double *ends;
     int64_t count, capacity;
+    uint64_t sent_when_warm, sent; /* bytes, to the other workers */
 } stopwatch;
 
 static coh_status record_call(coh_run *run, void *user) {
@@ -29,6 +31,9 @@ static coh_status record_call(coh_run *run, void *user) {
     clock_gettime(CLOCK_BOOTTIME, &now);
     if (watch->count < watch->capacity)
         watch->ends[watch->count++] = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    watch->sent = coh_bytes_sent(coh_current_strategy());
+    if (watch->count == WARMUP_CALLS)
+        watch->sent_when_warm = watch->sent;
     return COH_OK;
 }
 
@@ -65,11 +70,23 @@ static double rounded(double value, int decimals) {
     return round(value * pow(10, decimals)) / pow(10, decimals);
 }
 
-static void report(const coh_model *model, const arguments *args, stopwatch *watch) {
+static int64_t largest_among_workers(int64_t own) {
+    const int64_t *all = coh_error_status() == COH_OK ? cluster_gather(own) : NULL;
+    for (int worker = 0; all && worker < coh_workers(coh_current_strategy()); worker++)
+        own = all[worker] > own ? all[worker] : own;
+    return own;
+}
+
+static coh_status report(const coh_model *model, const arguments *args, stopwatch *watch) {
     const double first_step = watch->ends[0] - process_start();
     const double step = median_call_seconds(watch) / (double)args->steps_per_execution;
     struct rusage usage = {0};
     getrusage(RUSAGE_SELF, &usage);
+    const int64_t peak_kilobytes = largest_among_workers(usage.ru_maxrss);
+    const int64_t sent = largest_among_workers((int64_t)(watch->sent - watch->sent_when_warm));
+    const int64_t steps = (watch->count - WARMUP_CALLS) * args->steps_per_execution;
+    if (coh_error_status() != COH_OK || !cluster_is_chief())
+        return coh_error_status();
 
     json_line line = {.stream = stdout};
     json_line_text(&line, "peer", "cohort");
@@ -81,11 +98,14 @@ static void report(const coh_model *model, const arguments *args, stopwatch *wat
     json_line_integer(&line, "steps_per_execution", args->steps_per_execution);
     json_line_number(&line, "median_step_ms", rounded(1e3 * step, 4));
     json_line_number(&line, "first_step_s", rounded(first_step, 2));
-    json_line_integer(&line, "peak_rss_mb", (usage.ru_maxrss + 512) / 1024);
+    json_line_integer(&line, "peak_rss_mb", (peak_kilobytes + 512) / 1024);
     json_line_number(&line, "loss", rounded(coh_logs_get(coh_history(model, -1), "loss"), 4));
     json_line_integer(&line, "replicas", coh_strategy_replicas(coh_current_strategy()));
     json_line_text(&line, "instruction_set", coh_instruction_set());
+    json_line_integer(&line, "processes", coh_workers(coh_current_strategy()));
+    json_line_integer(&line, "bytes_sent_per_step", sent / steps);
     json_line_end(&line);
+    return COH_OK;
 }
 
 static coh_dataset *make_batches(const coh_model *model, const arguments *args, int64_t steps) {
@@ -115,10 +135,10 @@ static coh_status bench(const arguments *args) {
     if (!watch.ends)
         return coh_fail(COH_ERROR_MEMORY, "not enough memory to time so many steps");
     coh_callback *timer = coh_callback(.on_train_batch_end = record_call, .user = &watch);
-    const coh_status status =
+    coh_status status =
         coh_fit(model, batches, .steps_per_epoch = steps, .callbacks = COH_CALLBACKS(timer));
     if (status == COH_OK)
-        report(model, args, &watch);
+        status = report(model, args, &watch);
     free(watch.ends);
     return status;
 }

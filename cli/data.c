@@ -2,6 +2,7 @@
 
 #include "messages.h"
 #include "model.h"
+#include "topology.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -66,5 +67,9 @@ coh_dataset *data_for_one_pass(const coh_model *model, const arguments *args) {
     if (split && !args->split && !args->quiet && coh_has_split(args->data, "train"))
         fprintf(stderr, "Using the held-out split of %s; --split train picks the other\n",
                 args->data);
+    if (!args->quiet && coh_workers(coh_current_strategy()) > 1) {
+        fputs("Running on ", stderr);
+        topology_print(stderr);
+    }
     return data_batches(coh_load(args->data, split), model, args);
 }

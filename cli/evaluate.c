@@ -1,3 +1,4 @@
+#include "cluster.h"
 #include "commands.h"
 #include "data.h"
 #include "messages.h"
@@ -15,7 +16,7 @@ coh_status run_evaluate(const arguments *args) {
 
     const coh_logs *logs =
         coh_evaluate(model, data_for_one_pass(model, args), .verbose = !args->quiet);
-    if (!logs)
+    if (!logs || !cluster_is_chief())
         return coh_error_status();
     if (args->json) {
         json_line line = {.stream = stdout};

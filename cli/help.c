@@ -5,7 +5,7 @@
 enum { HELP_COLUMN = 27 };
 
 static void describe_models(FILE *stream) {
-    fputs("MODEL is a .keras file, an architecture from Keras's to_json(), or built in:\n ",
+    fputs("\nMODEL is a .keras file, an architecture from Keras's to_json(), or built in:\n ",
           stream);
     for (int i = 0; built_in_name_at(i); i++)
         fprintf(stream, "%s %s", i ? "," : "", built_in_name_at(i));
@@ -19,7 +19,7 @@ static void describe_data(FILE *stream) {
 }
 
 void help_overview(FILE *stream) {
-    fputs("Train neural networks, with the same result on any number of threads.\n\n"
+    fputs("Train neural networks, with the same result on any number of threads and processes.\n\n"
           "Usage: cohort COMMAND [ARGUMENTS]\n"
           "       cohort COMMAND --help\n"
           "       cohort --version\n\n"
@@ -28,16 +28,16 @@ void help_overview(FILE *stream) {
     for (const command *each = commands; each->name; each++)
         if (each->run)
             fprintf(stream, "  %-10s%s\n", each->name, each->purpose);
-    fputc('\n', stream);
     describe_models(stream);
     describe_data(stream);
     fprintf(stream, "\nExample:\n  cohort %s %s\n", commands[0].name, commands[0].example);
 }
 
 void help_command(const command *subject) {
-    printf("%s.\n\nUsage: cohort %s %s [FLAGS]\n\n", subject->purpose, subject->name,
-           subject->synopsis);
-    describe_models(stdout);
+    printf("%s.\n\nUsage: cohort %s %s%s[FLAGS]\n", subject->purpose, subject->name,
+           subject->synopsis, *subject->synopsis ? " " : "");
+    if (subject->id != DEVICES)
+        describe_models(stdout);
     if (subject->id & (TRAIN | EVALUATE | PREDICT))
         describe_data(stdout);
     puts("\nFlags:");

@@ -1,10 +1,13 @@
 /* The cohort command: reads the command line, sets up the run, and hands over to a command. */
 #include "arguments.h"
+#include "cluster.h"
+#include "launcher.h"
 #include "messages.h"
 #include "model.h"
+#include "topology.h"
 
+#include <math.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 
 static bool is(const char *value, const char *name) {
@@ -13,48 +16,77 @@ static bool is(const char *value, const char *name) {
 
 static void show_notice(const char *message, void *user) {
     (void)user;
-    fprintf(stderr, "cohort: note: %s\n", message);
+    /* The workers meet twice as they join, and may notice the same thing both times. */
+    static char last[256];
+    if (cluster_is_chief() && strncmp(message, last, sizeof last - 1) != 0)
+        fprintf(stderr, "cohort: note: %s\n", message);
+    snprintf(last, sizeof last, "%s", message);
 }
 
-/* The environment variable that places this process in a cluster, if one does. */
-static const char *cluster_variable(void) {
-    static const char *const sizes[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"};
-    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
-        const char *size = getenv(sizes[i]);
-        if (size && strtol(size, NULL, 10) > 1)
-            return sizes[i];
-    }
-    const char *config = getenv("TF_CONFIG");
-    return config && strstr(config, "\"cluster\"") ? "TF_CONFIG" : NULL;
+static bool has_one_replica(const char *strategy) {
+    return is(strategy, "default") || is(strategy, "one-device");
 }
 
-static coh_strategy *choose_strategy(const arguments *args) {
+static bool has_one_process(const char *strategy) {
+    return has_one_replica(strategy) || is(strategy, "mirrored");
+}
+
+static void check_strategy(const arguments *args) {
     if (args->device && !is(args->device, "cpu"))
         exit_unavailable("--device", args->device);
     if (args->precision && !is(args->precision, "f32"))
         exit_unavailable("--precision", args->precision);
-    if (is(args->strategy, "default") || is(args->strategy, "one-device")) {
-        if (args->replicas > 1)
-            exit_usage("--strategy %s has one replica; for more, use mirrored", args->strategy);
-        return coh_default_strategy();
-    }
-    if (args->strategy && !is(args->strategy, "mirrored"))
+    if (has_one_replica(args->strategy) && args->replicas > 1)
+        exit_usage("--strategy %s has one replica; for more, use mirrored", args->strategy);
+    if (args->strategy && !has_one_process(args->strategy) &&
+        !is(args->strategy, "multi-worker-mirrored"))
         exit_unavailable("--strategy", args->strategy);
-    /* Each process would do the whole job, and they would overwrite each other's files. */
-    if (!args->strategy && args->command->id != SUMMARY && cluster_variable())
-        exit_with(coh_fail(COH_ERROR_UNSUPPORTED,
-                           "%s asks to join a cluster, which is not available in cohort %s; "
-                           "with --strategy mirrored this process runs on its own",
-                           cluster_variable(), coh_version()));
-    return coh_mirrored_strategy(.replicas = (int)args->replicas);
 }
 
-static coh_status run(const arguments *args) {
+static coh_strategy *choose_strategy(const arguments *args) {
+    check_strategy(args);
+    if (args->command->id == SUMMARY)
+        return coh_default_strategy();
+    if (has_one_process(args->strategy) && launcher_processes() > 1)
+        warn_user("with --strategy %s, each of the %ld processes does the whole job on its own",
+                  args->strategy, launcher_processes());
+    if (is(args->strategy, "default"))
+        return coh_default_strategy();
+    if (is(args->strategy, "one-device"))
+        return coh_one_device_strategy(coh_device_name(0));
+    if (is(args->strategy, "mirrored"))
+        return coh_mirrored_strategy(.replicas = (int)args->replicas);
+    /* Each process would do the whole job, and they would overwrite each other's files. */
+    if (launcher_is_tf_config() && launcher_processes() == 1)
+        exit_with(coh_fail(COH_ERROR_UNSUPPORTED,
+                           "joining the cluster of TF_CONFIG is not available in cohort %s; use "
+                           "mpirun or srun, or --strategy mirrored to run on its own",
+                           coh_version()));
+    return cluster_join((int)args->replicas, args->timeout);
+}
+
+/* What the library's own comparison of models, data and options cannot see. */
+static coh_status agree_on_flags(coh_strategy *strategy, const arguments *args) {
+    char factor[32] = "none";
+    if (!isnan(args->rescale))
+        snprintf(factor, sizeof factor, "%.9g", args->rescale);
+    TRY(coh_workers_agree(strategy, "the command", args->command->name));
+    TRY(coh_workers_agree(strategy, "--rescale", factor));
+    return coh_workers_agree(strategy, "--output", args->output ? "one" : "none");
+}
+
+static coh_status run(arguments *args) {
+    if (args->command->id == SUMMARY)
+        cluster_leave_to_first();
     model_check_names(args);
-    coh_strategy *strategy = choose_strategy(args);
     coh_set_seed((uint64_t)args->seed);
     TRY(coh_set_threads((int)args->threads));
+    coh_strategy *strategy = choose_strategy(args);
+    TRY(agree_on_flags(strategy, args));
     TRY(coh_strategy_enter(strategy));
+    if (args->command->id != SUMMARY)
+        topology_check_binding();
+    args->quiet |= !cluster_is_chief();
     const coh_status status = args->command->run(args);
     const coh_status left = coh_strategy_exit(strategy);
     return status != COH_OK ? status : left;
@@ -63,7 +95,10 @@ static coh_status run(const arguments *args) {
 int main(int count, char **words) {
     /* Passing a limit on file size is then a failed write, with a message and a clean-up. */
     signal(SIGXFSZ, SIG_IGN);
-    const arguments args = arguments_parse(count, words);
+    /* Before parsing, so that a wrong command line is not told to processes that never listen. */
+    if (has_one_process(arguments_peek(words, "--strategy")))
+        cluster_stay_out();
+    arguments args = arguments_parse(count, words);
     coh_set_notice_handler(show_notice, NULL);
     const coh_scope scope = coh_scope_begin();
     const coh_status status = run(&args);

@@ -1,12 +1,14 @@
 #include "messages.h"
 
+#include "cluster.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { EXIT_USAGE = 2, LINE_WIDTH = 80 };
+enum { EXIT_USAGE = 2, LINE_WIDTH = 80, MESSAGE_SIZE = 4096 };
 
 static const char *command_name;
 
@@ -14,26 +16,39 @@ void messages_set_command(const char *name) {
     command_name = name;
 }
 
-COH_PRINTF(2, 0) static void say(const char *label, const char *format, va_list values) {
-    fprintf(stderr, "cohort: %s: ", label);
-    vfprintf(stderr, format, values);
-    fputc('\n', stderr);
-}
-
 void warn_user(const char *format, ...) {
+    if (!cluster_is_chief())
+        return;
     va_list values;
     va_start(values, format);
-    say("warning", format, values);
+    fputs("cohort: warning: ", stderr);
+    vfprintf(stderr, format, values);
+    fputc('\n', stderr);
     va_end(values);
+}
+
+/* The chief speaks for all, once they know of the error. Out of contact, each speaks for itself. */
+static _Noreturn void exit_failed(bool is_usage) {
+    char message[MESSAGE_SIZE];
+    snprintf(message, sizeof message, "%s", coh_error_message());
+    coh_error_clear();
+    if (!cluster_vote(&is_usage) || cluster_is_chief()) {
+        fprintf(stderr, "cohort: error: %s\n", message);
+        if (is_usage)
+            fprintf(stderr, "Try 'cohort %s%s--help'.\n", command_name ? command_name : "",
+                    command_name ? " " : "");
+    }
+    /* The first to exit has the launcher kill the rest, so none may before the message is out. */
+    cluster_vote(&is_usage);
+    exit(is_usage ? EXIT_USAGE : EXIT_FAILURE);
 }
 
 void exit_with(coh_status status) {
     if (status == COH_OK && (fflush(stdout) != 0 || ferror(stdout)))
         status = coh_fail(COH_ERROR_IO, "cannot write to standard output: %s", strerror(errno));
-    if (status == COH_OK)
+    if (cluster_settle(status) == COH_OK)
         exit(EXIT_SUCCESS);
-    fprintf(stderr, "cohort: error: %s\n", coh_error_message());
-    exit(EXIT_FAILURE);
+    exit_failed(false);
 }
 
 void exit_unavailable(const char *what, const char *value) {
@@ -41,30 +56,27 @@ void exit_unavailable(const char *what, const char *value) {
                        coh_version()));
 }
 
-static _Noreturn void point_to_help(void) {
-    fprintf(stderr, "Try 'cohort %s%s--help'.\n", command_name ? command_name : "",
-            command_name ? " " : "");
-    exit(EXIT_USAGE);
-}
-
 void exit_usage(const char *format, ...) {
+    char message[MESSAGE_SIZE];
     va_list values;
     va_start(values, format);
-    say("error", format, values);
+    vsnprintf(message, sizeof message, format, values);
     va_end(values);
-    point_to_help();
+    coh_error_clear(); /* the library's own word on an unknown name */
+    cluster_settle(coh_fail(COH_ERROR_ARGUMENT, "%s", message));
+    exit_failed(true);
 }
 
 void exit_unknown(const char *kind, const char *word, name_list names) {
     const char *nearest = names_nearest(names, word);
     if (nearest)
         exit_usage("unknown %s '%s'; did you mean '%s'?", kind, word, nearest);
-    fprintf(stderr, "cohort: error: unknown %s '%s'; the choices are:\n ", kind, word);
-    for (int i = 0, column = 1; names(i); i++) {
-        if (column + 1 + strlen(names(i)) > LINE_WIDTH)
-            column = fprintf(stderr, "\n ") - 1;
-        column += fprintf(stderr, " %s", names(i));
+    char list[MESSAGE_SIZE] = "";
+    size_t used = 0, line_start = 0;
+    for (int i = 0; names(i) && used < sizeof list; i++) {
+        const bool wraps = i == 0 || used - line_start + strlen(names(i)) > LINE_WIDTH;
+        line_start = wraps ? used : line_start;
+        used += snprintf(list + used, sizeof list - used, "%s %s", wraps ? "\n " : "", names(i));
     }
-    fputc('\n', stderr);
-    point_to_help();
+    exit_usage("unknown %s '%s'; the choices are:%s", kind, word, list);
 }

@@ -1,4 +1,5 @@
-/* What the command says on standard error, and how it ends. */
+/* What the command says on standard error, and how it ends. In a cluster only the chief speaks,
+ * and a failure on any process ends them all. */
 #ifndef COHORT_CLI_MESSAGES_H
 #define COHORT_CLI_MESSAGES_H
 

@@ -21,6 +21,8 @@ static void check_metric_names(const char *list) {
 }
 
 void model_check_names(const arguments *args) {
+    if (!args->model)
+        return;
     const bool is_path = strpbrk(args->model, "./") || access(args->model, F_OK) == 0;
     if (!is_path && !built_in_find(args->model))
         exit_unknown("model", args->model, built_in_name_at);

@@ -1,6 +1,7 @@
 #include "outputs.h"
 
 #include "built_in.h"
+#include "cluster.h"
 #include "messages.h"
 
 #include <string.h>
@@ -33,9 +34,13 @@ static coh_status check(const arguments *args, const char *output, bool may_repl
     return coh_check_writable(output);
 }
 
-coh_status outputs_check(const arguments *args) {
+static coh_status check_all(const arguments *args) {
     if (args->history)
         protect(args->output, "the trained model", args->history);
     TRY(check(args, args->output, args->command->id == TRAIN));
     return check(args, args->history, false);
+}
+
+coh_status outputs_check(const arguments *args) {
+    return cluster_settle(cluster_is_chief() ? check_all(args) : COH_OK);
 }

@@ -7,7 +7,8 @@
 bool output_ends_with(const char *path, const char *suffix);
 
 /* Fails before the work starts if --output or --history cannot be written, and exits if one would
- * destroy an input or the other. Only a trained model may take the place of its own file. */
+ * destroy an input or the other. Only a trained model may take the place of its own file. In a
+ * cluster, the chief checks for all. */
 coh_status outputs_check(const arguments *args);
 
 #endif

@@ -1,3 +1,4 @@
+#include "cluster.h"
 #include "commands.h"
 #include "data.h"
 #include "messages.h"
@@ -35,7 +36,8 @@ coh_status run_predict(const arguments *args) {
     coh_tensor predictions[COH_MAX_COLUMNS];
     TRY(coh_predict_outputs(model, data_for_one_pass(model, args), predictions,
                             .verbose = !args->quiet));
-    TRY(save(path, model, predictions));
+    if (cluster_is_chief())
+        TRY(save(path, model, predictions));
     if (!args->quiet)
         fprintf(stderr, "Saved %s\n", path);
     return COH_OK;

@@ -27,19 +27,19 @@ static void write_string(FILE *stream, const char *text) {
     fputc('"', stream);
 }
 
-static void begin_field(json_line *line, const char *name) {
+void json_line_key(json_line *line, const char *name) {
     fputs(line->fields++ ? ", " : "{", line->stream);
     write_string(line->stream, name);
     fputs(": ", line->stream);
 }
 
 void json_line_text(json_line *line, const char *name, const char *text) {
-    begin_field(line, name);
+    json_line_key(line, name);
     write_string(line->stream, text);
 }
 
 void json_line_integer(json_line *line, const char *name, int64_t value) {
-    begin_field(line, name);
+    json_line_key(line, name);
     fprintf(line->stream, "%" PRId64, value);
 }
 
@@ -50,7 +50,7 @@ void json_line_number(json_line *line, const char *name, double value) {
         if (strtod(text, NULL) == value)
             break;
     }
-    begin_field(line, name);
+    json_line_key(line, name);
     /* With a point, a whole number still reads back as a float. */
     fprintf(line->stream, strpbrk(text, ".en") ? "%s" : "%s.0", text);
 }

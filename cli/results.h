@@ -13,6 +13,8 @@ typedef struct json_line {
     int fields;
 } json_line;
 
+/* Starts a field whose value the caller writes. */
+void json_line_key(json_line *line, const char *name);
 void json_line_text(json_line *line, const char *name, const char *text);
 void json_line_integer(json_line *line, const char *name, int64_t value);
 /* Reads back exactly. JSON has no NaN or infinity, so those are null. */

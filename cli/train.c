@@ -1,10 +1,12 @@
 #include "built_in.h"
+#include "cluster.h"
 #include "commands.h"
 #include "data.h"
 #include "messages.h"
 #include "model.h"
 #include "outputs.h"
 #include "results.h"
+#include "topology.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -49,13 +51,11 @@ static coh_status load_validation(const coh_model *model, const arguments *args,
 }
 
 static void announce(const coh_model *model, const coh_dataset *rows, const arguments *args) {
-    const int replicas = coh_strategy_replicas(coh_current_strategy()), threads = coh_threads();
     fprintf(stderr,
-            "Training %s (%" PRId64 " parameters) on %" PRId64 " rows in batches of %" PRId64
-            ": %d replica%s, %d thread%s\n",
+            "Training %s (%" PRId64 " parameters) on %" PRId64 " rows in batches of %" PRId64 ": ",
             args->model, coh_model_parameter_count(model), coh_dataset_cardinality(rows),
-            model_batch_size(args), replicas, replicas == 1 ? "" : "s", threads,
-            threads == 1 ? "" : "s");
+            model_batch_size(args));
+    topology_print(stderr);
 }
 
 static coh_status fit(coh_model *model, const arguments *args, history_file *history) {
@@ -88,7 +88,7 @@ coh_status run_train(const arguments *args) {
         return coh_error_status();
     TRY(model_apply_flags(model, args));
 
-    history_file history = {.path = args->history};
+    history_file history = {.path = cluster_is_chief() ? args->history : NULL};
     const coh_status status = fit(model, args, &history);
     if (history.stream && fclose(history.stream) != 0 && !history.error)
         history.error = errno;
@@ -99,7 +99,8 @@ coh_status run_train(const arguments *args) {
         if (!args->quiet)
             fprintf(stderr, "Saved %s\n", args->output);
     }
-    results_print(coh_history(model, -1));
+    if (cluster_is_chief())
+        results_print(coh_history(model, -1));
     if (history.error)
         return coh_fail(COH_ERROR_IO, "cannot write %s: %s", history.path, strerror(history.error));
     return COH_OK;

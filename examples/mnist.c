@@ -1,11 +1,11 @@
-/* Trains a convolutional network on eight replicas. Usage: mnist FOLDER_OF_IDX_FILES */
+/* Trains a convolutional network with coh_fit. Usage: mnist FOLDER_OF_IDX_FILES */
 #include <cohort/cohort.h>
 
 int main(int argc, char **argv) {
     const char *folder = argc > 1 ? argv[1] : "/usr/share/datasets/fashion-mnist";
     coh_scope scope = coh_scope_begin();
 
-    coh_strategy *strategy = coh_mirrored_strategy(.replicas = 8);
+    coh_strategy *strategy = coh_multi_worker_strategy(.replicas = 8);
     coh_strategy_enter(strategy);
     /* clang-format off */
     coh_model *model = coh_sequential(
@@ -18,7 +18,7 @@ int main(int argc, char **argv) {
         coh_dense(128, .activation = COH_RELU),
         coh_dense(10));
     /* clang-format on */
-    coh_compile(model, .optimizer = coh_adam(), .metrics = "accuracy",
+    coh_compile(model, .optimizer = coh_adam(), .metrics = "accuracy", .steps_per_execution = 50,
                 .loss = coh_sparse_categorical_crossentropy(.from_logits = true));
     coh_strategy_exit(strategy);
 

@@ -12,7 +12,7 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 fashion_mnist=${FASHION_MNIST_DIR:-/usr/share/datasets/fashion-mnist}
 # shellcheck disable=SC2034 # for the scripts that source this file
 build_packages=(gcc libc6-dev make cmake pkg-config libdnnl-dev zlib1g-dev libjson-c-dev libzip-dev
-    libhdf5-dev libopenmpi-dev)
+    libhdf5-dev libopenmpi-dev openmpi-bin)
 
 say() { printf '==> %s\n' "$*" >&2; }
 
@@ -37,6 +37,8 @@ has_package() {
     libhdf5-dev) has_module hdf5 ;;
     libcmocka-dev) has_module cmocka ;;
     libopenmpi-dev) has_command mpicc ;;
+    openmpi-bin) has_command mpiexec ;;
+    iproute2) PATH=$PATH:/usr/sbin:/sbin has_command ip ;;
     dataset-fashion-mnist) [[ -d $fashion_mnist ]] ;;
     python3-numpy) /usr/bin/python3 -c 'import numpy' 2>/dev/null ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;

@@ -3,21 +3,26 @@ if(NOT cmocka_FOUND)
   message(FATAL_ERROR "The tests need libcmocka-dev; -DCOHORT_TESTS=OFF builds without them")
 endif()
 
-# Runs a command as a test on several processes. The settings let Open MPI do so as root, on few
-# cores, quickly and within this machine. MPI's own leaks are not ours to report.
+# These let Open MPI run as root, on few cores, quickly and within this machine, and end a failed
+# job at once. MPI's own leaks are not ours to report.
+set(cohort_mpi_environment
+    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+    OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
+    OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_odls_base_sigkill_timeout=0 ASAN_OPTIONS=detect_leaks=0)
+
+# Runs a command as a test on several processes.
 function(cohort_mpi_test name processes)
   add_test(NAME ${name} COMMAND ${MPIEXEC_EXECUTABLE} -n ${processes} ${ARGN})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 ENVIRONMENT
-    "OMPI_ALLOW_RUN_AS_ROOT=1;OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1;OMPI_MCA_rmaps_base_oversubscribe=1;\
-OMPI_MCA_hwloc_base_binding_policy=none;OMPI_MCA_pml=ob1;OMPI_MCA_btl=self,vader;\
-OMPI_MCA_oob_tcp_if_include=lo;ASAN_OPTIONS=detect_leaks=0")
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+                       ENVIRONMENT "${cohort_mpi_environment}")
 endfunction()
 
 # Each AREA/test_NAME.c is the cmocka program AREA_NAME, linked with its folder's other sources.
 # Those in workers/ run under MPI, on the process counts in their line "/* Processes: 2 3 */".
+# A test_cluster*.c starts the launcher itself.
 file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
 if(NOT cohort_has_mpi)
-  list(FILTER programs EXCLUDE REGEX "^workers/")
+  list(FILTER programs EXCLUDE REGEX "^workers/|/test_cluster")
 endif()
 foreach(program IN LISTS programs)
   get_filename_component(area ${program} DIRECTORY)
@@ -39,6 +44,9 @@ foreach(program IN LISTS programs)
   else()
     add_test(NAME ${name} COMMAND ${name})
     set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+  endif()
+  if(name MATCHES "_cluster")
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "${cohort_mpi_environment}")
   endif()
 endforeach()
 

@@ -78,11 +78,15 @@ void assert_refused(int status, const char *line, const char *cause) {
     assert_string_equal(shell_out, "");
 }
 
+int count_of(const char *text, const char *part) {
+    int count = 0;
+    for (; (text = strstr(text, part)); text++)
+        count++;
+    return count;
+}
+
 int count_lines(const char *text) {
-    int lines = 0;
-    for (; *text; text++)
-        lines += *text == '\n';
-    return lines;
+    return count_of(text, "\n");
 }
 
 double json_number(const char *text, int line, const char *name) {
@@ -93,6 +97,8 @@ double json_number(const char *text, int line, const char *name) {
     json_tokener_set_flags(reader, JSON_TOKENER_STRICT);
     json_object *object = json_tokener_parse_ex(reader, text, (int)strcspn(text, "\n"));
     json_object *field = json_object_object_get(object, name);
+    if (*name == '/')
+        json_pointer_get(object, name, &field);
     if (!json_object_is_type(field, json_type_double) && !json_object_is_type(field, json_type_int))
         fail_msg("no number \"%s\" in: %s", name, text);
     const double value = json_object_get_double(field);

@@ -27,8 +27,10 @@ void assert_lacks(const char *text, const char *part);
 /* The line fails with this status, names the cause, and gives no results. */
 void assert_refused(int status, const char *line, const char *cause);
 
-/* A number from the JSON object on this line of the text, counting from 0. */
+/* A number from the JSON object on this line of the text, counting from 0. A name may be a
+ * path, such as "/workers/0/cores". */
 double json_number(const char *text, int line, const char *name);
+int count_of(const char *text, const char *part);
 int count_lines(const char *text);
 
 #endif

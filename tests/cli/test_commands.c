@@ -1,4 +1,4 @@
-/* summary, predict and bench. */
+/* summary, predict, bench and devices. */
 #include "shell.h"
 
 #include <math.h>
@@ -62,12 +62,25 @@ static void bench_really_trains_a_model_from_a_file(void **state) {
     assert_true(json_number(shell_out, 0, "replicas") == 3);
 }
 
+static void devices_shows_the_one_process(void **state) {
+    (void)state;
+    shell_run(0, "COHORT_ISA=baseline cohort devices --threads 3");
+    assert_contains(shell_out, "/job:worker/replica:0/task:0/device:CPU:0\n");
+    assert_contains(shell_out, "baseline\n");
+    assert_contains(shell_out, "1 replica, 1 process, 3 threads\n");
+    shell_run(0, "cohort devices --json --replicas 8");
+    assert_true(json_number(shell_out, 0, "/topology/replicas") == 8);
+    assert_true(json_number(shell_out, 0, "/workers/0/threads") == coh_threads());
+    assert_refused(1, "COHORT_ISA=abacus cohort devices", "COHORT_ISA");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(built_in_models_have_their_parameter_counts),
         cmocka_unit_test(predictions_are_the_same_in_each_format),
         cmocka_unit_test(bench_prints_one_line_of_measurements),
         cmocka_unit_test(bench_really_trains_a_model_from_a_file),
+        cmocka_unit_test(devices_shows_the_one_process),
     };
     return cmocka_run_group_tests(tests, shell_enter, scratch_leave);
 }

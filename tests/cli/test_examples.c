@@ -27,6 +27,56 @@ static void the_custom_loop_trains_as_fit_does(void **state) {
     assert_contains(shell_err, "nowhere");
 }
 
+static void the_devices_are_listed(void **state) {
+    (void)state;
+    shell_run(0, "'%s/examples/devices'", BUILD_DIR);
+    assert_int_equal(count_of(shell_out, "device /job:worker/replica:0/task:0/device:CPU:"), 8);
+    assert_contains(shell_out, "replica 7 on /job:worker/replica:0/task:0/device:CPU:7\n");
+}
+
+static void the_product_is_placed_and_then_replicated(void **state) {
+    (void)state;
+    shell_run(0, "'%s/examples/matmul'", BUILD_DIR);
+    assert_contains(shell_out, "placed on /job:worker/replica:0/task:0/device:CPU:3:\n[[22");
+    assert_contains(shell_out, "replica 7 on /job:worker/replica:0/task:0/device:CPU:7:\n[[22");
+    assert_int_equal(count_of(shell_out, "[[22, 28],\n [49, 64]]"), 1 + 8);
+}
+
+static void many_steps_take_one_trace(void **state) {
+    (void)state;
+    shell_run(0, "'%s/examples/many_steps' mnist", BUILD_DIR);
+    assert_contains(shell_out, "step 70: loss 0.0");
+    assert_contains(shell_out, "accuracy 1.0000\ntraces: 1\n");
+    shell_run(1, "'%s/examples/many_steps' nowhere", BUILD_DIR);
+    assert_contains(shell_err, "nowhere");
+}
+
+static void compile_and_run(const char *source) {
+    shell_run(0,
+              "%s -std=c11 -Werror -I'%s/include' %s -o program -L'%s' -lcohort -lm && "
+              "LD_LIBRARY_PATH='%s':$LD_LIBRARY_PATH ./program mnist",
+              COMPILER, SOURCE_DIR, source, BUILD_DIR, BUILD_DIR);
+}
+
+/* The loss is 2.5 (4 - w)^2, so each step halves the slope's distance from 4. */
+static void only_the_strategys_line_changes(void **state) {
+    (void)state;
+    static const char *const strategies[] = {
+        "coh_default_strategy()", "coh_one_device_strategy(\"/CPU:0\")",
+        "coh_mirrored_strategy(.replicas = 3)", "coh_multi_worker_strategy(.replicas = 8)"};
+    for (size_t i = 0; i < sizeof strategies / sizeof *strategies; i++) {
+        shell_run(0,
+                  "sed 's|strategy = .*;|strategy = %s;|' '%s/examples/mirrored.c' | tee other.c",
+                  strategies[i], SOURCE_DIR);
+        assert_contains(shell_out, strategies[i]);
+        compile_and_run("other.c");
+        assert_string_equal(shell_out, "step 1: loss 40, slope 2\n"
+                                       "step 2: loss 10, slope 3\n"
+                                       "step 3: loss 2.5, slope 3.5\n"
+                                       "step 4: loss 0.625, slope 3.75\n");
+    }
+}
+
 /* Each block is a whole program. It runs beside the folder mnist/, which is also its argument. */
 static void run_blocks_of(const char *page) {
     static const char opening[] = "\n```c\n";
@@ -41,10 +91,7 @@ static void run_blocks_of(const char *page) {
         assert_non_null(file);
         fprintf(file, "#line %d \"%s\"\n%.*s\n", line, page, (int)(end - start), start);
         assert_int_equal(fclose(file), 0);
-        shell_run(0,
-                  "%s -std=c11 -Werror -I'%s/include' block.c -o block -L'%s' -lcohort -lm && "
-                  "LD_LIBRARY_PATH='%s':$LD_LIBRARY_PATH ./block mnist",
-                  COMPILER, SOURCE_DIR, BUILD_DIR, BUILD_DIR);
+        compile_and_run("block.c");
     }
     free(text);
 }
@@ -62,6 +109,10 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_mnist_example_trains),
         cmocka_unit_test(the_custom_loop_trains_as_fit_does),
+        cmocka_unit_test(the_devices_are_listed),
+        cmocka_unit_test(the_product_is_placed_and_then_replicated),
+        cmocka_unit_test(many_steps_take_one_trace),
+        cmocka_unit_test(only_the_strategys_line_changes),
         cmocka_unit_test(every_c_block_in_the_docs_runs),
     };
     return cmocka_run_group_tests(tests, shell_enter, scratch_leave);

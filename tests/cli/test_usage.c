@@ -12,7 +12,7 @@ static void each_command_has_help_with_its_own_flags(void **state) {
     static const char *const cases[][3] = {
         {"train", "--epochs N", "--json"},      {"evaluate", "--json", "--epochs"},
         {"predict", "--output FILE", "--loss"}, {"summary", "small-cnn", "--data"},
-        {"bench", "--steps N", "--history"},
+        {"bench", "--steps N", "--history"},    {"devices", "--json", "MODEL"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         shell_run(0, "cohort --help");
@@ -27,7 +27,7 @@ static void each_command_has_help_with_its_own_flags(void **state) {
 static void the_reference_names_every_flag(void **state) {
     (void)state;
     shell_run(0,
-              "for flag in $(for name in train evaluate predict summary bench; do "
+              "for flag in $(for name in train evaluate predict summary bench devices; do "
               "cohort help $name; done | grep -o '^  --[a-z-]*'); do "
               "grep -q -e \"^| .$flag[ \\`]\" '%s/docs/command.md' || echo $flag; done",
               SOURCE_DIR);
@@ -77,6 +77,7 @@ static void a_bad_number_is_wrong_usage(void **state) {
         "--learning-rate -1",
         "--learning-rate nan",
         "--learning-rate 1e99",
+        "--timeout 0",
         "--rescale 1/0",
         "--rescale 1/",
         "--rescale /2",
@@ -105,6 +106,7 @@ static void what_is_missing_or_misplaced_is_named(void **state) {
     assert_refused(2, "cohort predict mlp --data mnist --output a.txt", ".npy, .npz or .csv");
     assert_refused(2, "cohort summary mlp --epochs 2", "--epochs does not apply to summary");
     assert_refused(2, "cohort summary mlp --strategy one-device --replicas 2", "one replica");
+    assert_refused(2, "cohort devices mlp", "unexpected argument 'mlp'");
     assert_refused(2, "cohort bench --model mlp", "needs --steps");
     assert_refused(2, "cohort bench --model mlp --steps 2 --steps-per-execution 3", "at least");
 }
@@ -112,7 +114,6 @@ static void what_is_missing_or_misplaced_is_named(void **state) {
 static void what_this_version_lacks_is_refused(void **state) {
     (void)state;
     static const char *const lines[] = {
-        "cohort devices",
         "cohort selfcheck",
         "cohort data info rows.npz",
         "cohort train mlp --data mnist --checkpoint-dir saved",
@@ -122,7 +123,6 @@ static void what_this_version_lacks_is_refused(void **state) {
         "cohort train mlp --data mnist --device tpu",
         "cohort train mlp --data mnist --precision bf16",
         "cohort train mlp --data mnist --strategy parameter-server",
-        "OMPI_COMM_WORLD_SIZE=2 cohort train mlp --data mnist",
         "TF_CONFIG='{\"cluster\": {}}' cohort train mlp --data mnist",
     };
     for (size_t i = 0; i < sizeof lines / sizeof *lines; i++)

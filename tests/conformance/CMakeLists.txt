@@ -4,3 +4,11 @@ foreach(replicas 1 8)
                                 $<TARGET_FILE:cohort_command> ${replicas})
   set_tests_properties(${name} PROPERTIES LABELS python SKIP_RETURN_CODE 77)
 endforeach()
+
+if(cohort_has_mpi)
+  add_test(NAME conformance_replicas_8_on_3
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check "${COHORT_PYTHON}"
+                   $<TARGET_FILE:cohort_command> 8 ${MPIEXEC_EXECUTABLE} -n 3)
+  set_tests_properties(conformance_replicas_8_on_3 PROPERTIES LABELS python SKIP_RETURN_CODE 77
+                       ENVIRONMENT "${cohort_mpi_environment}")
+endif()

@@ -1,0 +1,57 @@
+#include "topology.h"
+
+#include "launcher.h"
+#include "messages.h"
+
+#include <cohort/workers.h>
+
+#include <string.h>
+
+static const char *plural(int count, const char *ending) {
+    return count == 1 ? "" : ending;
+}
+
+int topology_hosts(void) {
+    const coh_strategy *strategy = coh_current_strategy();
+    int hosts = 1;
+    for (int worker = 1; worker < coh_workers(strategy); worker++) {
+        char host[256];
+        snprintf(host, sizeof host, "%s", coh_worker_at(strategy, worker)->host);
+        int first = 0;
+        while (strcmp(coh_worker_at(strategy, first)->host, host) != 0)
+            first++;
+        hosts += first == worker;
+    }
+    return hosts;
+}
+
+void topology_print(FILE *stream) {
+    const coh_strategy *strategy = coh_current_strategy();
+    const int replicas = coh_strategy_replicas(strategy), workers = coh_workers(strategy);
+    int fewest = coh_threads(), most = fewest;
+    for (int worker = 0; worker < workers; worker++) {
+        const int threads = coh_worker_at(strategy, worker)->threads;
+        fewest = threads < fewest ? threads : fewest;
+        most = threads > most ? threads : most;
+    }
+    fprintf(stream, "%d replica%s, %d process%s", replicas, plural(replicas, "s"), workers,
+            plural(workers, "es"));
+    if (topology_hosts() > 1)
+        fprintf(stream, " on %d hosts", topology_hosts());
+    fprintf(stream, ", %d", fewest);
+    if (most > fewest)
+        fprintf(stream, " to %d", most);
+    fprintf(stream, " thread%s%s\n", plural(most, "s"), plural(workers, " each"));
+}
+
+void topology_check_binding(void) {
+    const coh_strategy *strategy = coh_current_strategy();
+    for (int worker = 0; worker < coh_workers(strategy); worker++) {
+        const coh_worker_info *info = coh_worker_at(strategy, worker);
+        if (info->idle_cores == 0)
+            continue;
+        warn_user("the launcher's binding leaves %d core%s of %s idle; use %s", info->idle_cores,
+                  plural(info->idle_cores, "s"), info->host, launcher_binding_advice());
+        return;
+    }
+}
