@@ -4,29 +4,10 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "errors.h"
 #include "tensor/tensor.h"
 
-#include <cohort/cohort.h>
-
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <string.h>
-
-#include <cmocka.h>
-
-static inline void assert_no_error(void) {
-    if (coh_error_status() != COH_OK)
-        fail_msg("%s", coh_error_message());
-}
-
-/* Also clears the error. */
-static inline void assert_error(coh_status status, const char *text) {
-    if (coh_error_status() != status || !strstr(coh_error_message(), text))
-        fail_msg("wanted status %d with \"%s\", got %d with \"%s\"", status, text,
-                 coh_error_status(), coh_error_message());
-    coh_error_clear();
-}
 
 static inline double element(coh_tensor x, int64_t index) {
     return element_load(coh_dtype_of(x), coh_data(x), index);

@@ -2,23 +2,14 @@
 #ifndef COHORT_TESTS_SCRATCH_H
 #define COHORT_TESTS_SCRATCH_H
 
-#include <cohort/cohort.h>
+#include "errors.h"
 
 #include <ftw.h>
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cmocka.h>
-
 #define scratch_test(test) cmocka_unit_test_setup_teardown(test, scratch_enter, scratch_leave)
-
-/* Checks the pending error's status, and that its message has each piece of text. Clears it. */
-#define assert_error(status, ...) \
-    check_error(status, (const char *[]){__VA_ARGS__, NULL}, __FILE__, __LINE__)
 
 typedef struct scratch {
     char folder[32];
@@ -68,18 +59,6 @@ static inline file_bytes read_file(const char *path) {
     assert_true(feof(stream));
     fclose(stream);
     return bytes;
-}
-
-static inline void check_error(coh_status status, const char *const *pieces, const char *file,
-                               int line) {
-    bool matches = coh_error_status() == status;
-    for (; *pieces; pieces++)
-        matches = matches && strstr(coh_error_message(), *pieces);
-    if (!matches) {
-        print_error("unexpected error %d: \"%s\"\n", coh_error_status(), coh_error_message());
-        _fail(file, line);
-    }
-    coh_error_clear();
 }
 
 #endif
