@@ -6,22 +6,23 @@
 #include <cohort/core.h>
 
 #include <omp.h>
+#include <pthread.h>
 #include <stdatomic.h>
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 
-enum { FLUSH_BITS = 0x8040 }; /* flush-to-zero and denormals-are-zero */
+enum { KERNEL_MODE = 0x1F80 | 0x8040 }; /* every trap masked; flush-to-zero, denormals-are-zero */
 
 static uint64_t float_mode(void) {
     return _mm_getcsr();
 }
 
-void denormals_restore(uint64_t mode) {
+void float_mode_set(uint64_t mode) {
     _mm_setcsr((unsigned)mode);
 }
 #elif defined(__aarch64__)
-enum { FLUSH_BITS = 1 << 24 };
+enum { KERNEL_MODE = 1 << 24 }; /* flush-to-zero */
 
 static uint64_t float_mode(void) {
     uint64_t mode = 0;
@@ -29,24 +30,24 @@ static uint64_t float_mode(void) {
     return mode;
 }
 
-void denormals_restore(uint64_t mode) {
+void float_mode_set(uint64_t mode) {
     __asm__ volatile("msr fpcr, %0" : : "r"(mode));
 }
 #else
-enum { FLUSH_BITS = 0 };
+enum { KERNEL_MODE = 0 };
 
 static uint64_t float_mode(void) {
     return 0;
 }
 
-void denormals_restore(uint64_t mode) {
+void float_mode_set(uint64_t mode) {
     (void)mode;
 }
 #endif
 
-uint64_t denormals_flush(void) {
+uint64_t float_mode_for_kernels(void) {
     const uint64_t mode = float_mode();
-    denormals_restore(mode | FLUSH_BITS);
+    float_mode_set(KERNEL_MODE);
     return mode;
 }
 
@@ -99,8 +100,27 @@ typedef struct share {
 
 enum { MAX_SHARES = 64 };
 
+/* A fork copies only the thread that calls it. GNU OpenMP would wait for the rest of that thread's
+ * team for ever, so in the child it works alone. */
+static _Thread_local bool has_team, has_lost_team;
+
+static void after_fork(void) {
+    has_lost_team = has_team;
+}
+
+static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, after_fork);
+}
+
+static bool can_use_team(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    has_team = true;
+    return !has_lost_team;
+}
+
 void parallel_for(int threads, int64_t blocks, block_function run, void *context) {
-    if (threads <= 1 || blocks <= 1) {
+    if (threads <= 1 || blocks <= 1 || !can_use_team()) {
         for (int64_t block = 0; block < blocks; block++)
             run_block(run, context, block, 0);
         return;
@@ -117,7 +137,7 @@ void parallel_for(int threads, int64_t blocks, block_function run, void *context
     {
         const int thread = omp_get_thread_num();
         const uint64_t own_mode = float_mode();
-        denormals_restore(mode);
+        float_mode_set(mode);
         for (int i = 0; i < count; i++) {
             share *from = &shares[(thread + i) % count];
             while (atomic_load_explicit(&from->next, memory_order_relaxed) < from->end) {
@@ -127,6 +147,6 @@ void parallel_for(int threads, int64_t blocks, block_function run, void *context
                     run_block(run, context, block, thread);
             }
         }
-        denormals_restore(own_mode);
+        float_mode_set(own_mode);
     }
 }

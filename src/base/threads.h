@@ -12,7 +12,7 @@ typedef void (*block_function)(void *context, int64_t block, int thread);
 /* Runs every block once and returns when all are done. Each thread starts on its own consecutive
  * share, which keeps its data in its cache from step to step, and then helps the others. Which
  * thread gets a block varies, so it must not affect a result. With one thread or one block, the
- * blocks run in order on the caller. Workers take on the caller's denormal mode meanwhile. */
+ * blocks run in order on the caller. Workers take on the caller's floating-point mode meanwhile. */
 void parallel_for(int threads, int64_t blocks, block_function run, void *context);
 
 /* Until it is set to NULL, this thread calls `pulse` between the blocks that it runs. */
@@ -21,9 +21,9 @@ void threads_set_pulse(void (*pulse)(void *context), void *context);
 /* Lowers the process's default thread count, because other processes use the same cores. */
 void threads_limit_default(int threads);
 
-/* Makes this thread treat denormal floats as zero, which are otherwise very slow. Returns the mode
- * to restore. */
-uint64_t denormals_flush(void);
-void denormals_restore(uint64_t mode);
+/* Makes this thread round to nearest, trap on nothing and treat denormal floats as zero, which are
+ * otherwise very slow. Returns the mode to restore. */
+uint64_t float_mode_for_kernels(void);
+void float_mode_set(uint64_t mode);
 
 #endif

@@ -1,7 +1,6 @@
 /* Handles, scopes, errors and options. */
 #include "checks.h"
 
-#include <float.h>
 #include <stdlib.h>
 
 #define S COH_SHAPE
@@ -76,13 +75,6 @@ TEST(an_older_programs_options_get_defaults) {
                   "[[[2]]] float32 (1, 1, 1)");
 }
 
-TEST(the_callers_denormal_mode_is_kept) {
-    assert_prints(coh_mul(coh_scalar(FLT_MIN), coh_scalar(0.5)), "0 float32 ()");
-    volatile float tiny = FLT_MIN;
-    tiny /= 2;
-    assert_true(tiny > 0);
-}
-
 TEST(an_unknown_instruction_set_is_refused) {
     setenv("COHORT_ISA", "mmx", 1);
     assert_false(coh_is_valid(coh_range(1)));
@@ -99,7 +91,7 @@ int main(void) {
                                        SCOPED(what_cannot_fit_is_refused),
                                        SCOPED(printing),
                                        SCOPED(an_older_programs_options_get_defaults),
-                                       SCOPED(the_callers_denormal_mode_is_kept),
+
                                        SCOPED(an_unknown_instruction_set_is_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -233,12 +233,12 @@ static coh_status run(void *compiled, const run_request *request) {
     workspace *arena = NULL;
     coh_status status = communicator_settle(link, prepare(self, request, &arena));
     if (status == COH_OK && arena) {
-        const uint64_t mode = denormals_flush();
+        const uint64_t mode = float_mode_for_kernels();
         self->bucket.count = self->bucket_bytes = 0;
         threads_set_pulse(link ? communicator_pulse : NULL, link);
         status = link ? run_together(self, arena->data) : run_alone(self, arena->data);
         threads_set_pulse(NULL, NULL);
-        denormals_restore(mode);
+        float_mode_set(mode);
     }
     finish_assignments(self, status == COH_OK);
     if (arena && (!link || link->state != LINK_BROKEN))
