@@ -23,13 +23,23 @@ void *coh_object_keep(void *handle) {
     return self;
 }
 
-void coh_object_release(void *handle) {
-    object *self = handle;
-    if (!self || atomic_fetch_sub_explicit(&self->references, 1, memory_order_acq_rel) != 1)
+static void drop(object *self, uint64_t reference) {
+    if (atomic_fetch_sub_explicit(&self->references, reference, memory_order_acq_rel) != reference)
         return;
     if (self->destroy)
         self->destroy(self);
     memory_free(self);
+}
+
+void coh_object_release(void *handle) {
+    object *self = handle;
+    if (!self)
+        return;
+    if (atomic_load_explicit(&self->references, memory_order_relaxed) % SCOPE_REFERENCE)
+        drop(self, 1);
+    else
+        coh_fail(COH_ERROR_ARGUMENT, "release: there was no coh_keep to match it; a scope owns "
+                                     "this handle, and releases it when it ends");
 }
 
 coh_scope coh_scope_begin(void) {
@@ -38,7 +48,7 @@ coh_scope coh_scope_begin(void) {
 
 void coh_scope_end(coh_scope scope) {
     while (owned.count > scope.mark)
-        coh_object_release(owned.items[--owned.count]);
+        drop(owned.items[--owned.count], SCOPE_REFERENCE);
 }
 
 static void release_all(void *unused) {
@@ -61,10 +71,13 @@ void *scope_adopt(void *self) {
         pthread_once(&once, create_thread_end);
         pthread_setspecific(thread_end, &owned);
     }
-    if (LIST_PUSH(owned, self) == COH_OK)
-        return self;
-    coh_object_release(self);
-    return NULL;
+    if (LIST_PUSH(owned, self) != COH_OK) {
+        coh_object_release(self);
+        return NULL;
+    }
+    atomic_fetch_add_explicit(&((object *)self)->references, SCOPE_REFERENCE - 1,
+                              memory_order_relaxed);
+    return self;
 }
 
 typedef struct owned_text {

@@ -6,9 +6,12 @@
 
 #include <stdatomic.h>
 
+/* Scopes' references are counted apart, so that a release too many cannot take one of them. */
+#define SCOPE_REFERENCE (UINT64_C(1) << 32)
+
 /* The first member of every struct that users get a handle to. */
 typedef struct object {
-    atomic_size_t references;
+    _Atomic uint64_t references; /* those of scopes count SCOPE_REFERENCE each */
     void (*destroy)(void *self); /* releases the parts, not the struct itself; may be NULL */
 } object;
 
@@ -24,7 +27,8 @@ const char *scope_adopt_text(char *text);
 
 /* True if someone besides the caller holds the object. */
 static inline bool object_is_shared(const void *self) {
-    return atomic_load(&((const object *)self)->references) > 1;
+    const uint64_t references = atomic_load(&((const object *)self)->references);
+    return references != 1 && references != SCOPE_REFERENCE;
 }
 
 #endif

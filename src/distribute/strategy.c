@@ -108,9 +108,9 @@ coh_strategy *coh_guest_strategy_with(int handle, const coh_strategy_options *op
 
 coh_strategy *coh_default_strategy(void) {
     static int first_device;
-    /* No release can bring this count to zero. */
+    /* As if owned by a scope that never ends. */
     static coh_strategy only = {
-        {SIZE_MAX / 2, NULL}, {{1, 0, 1}, NULL}, &first_device, 1, false, NULL};
+        {SCOPE_REFERENCE, NULL}, {{1, 0, 1}, NULL}, &first_device, 1, false, NULL};
     return &only;
 }
 

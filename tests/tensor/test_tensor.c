@@ -84,6 +84,19 @@ TEST(an_unknown_instruction_set_is_refused) {
     unsetenv("COHORT_ISA");
 }
 
+TEST(a_release_without_a_keep_is_an_error) {
+    const coh_tensor x = coh_scalar(1);
+    coh_release(x);
+    assert_error(COH_ERROR_ARGUMENT, "no coh_keep to match");
+    assert_prints(x, "1 float32 ()");
+    coh_strategy *strategy = coh_keep(coh_mirrored_strategy(.replicas = 2));
+    coh_release(strategy);
+    assert_no_error();
+    coh_release(strategy);
+    assert_error(COH_ERROR_ARGUMENT, "no coh_keep to match");
+    assert_int_equal(coh_strategy_replicas(strategy), 2);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {SCOPED(the_first_error_travels),
                                        SCOPED(a_released_tensor_is_an_error),
@@ -92,6 +105,7 @@ int main(void) {
                                        SCOPED(printing),
                                        SCOPED(an_older_programs_options_get_defaults),
 
-                                       SCOPED(an_unknown_instruction_set_is_refused)};
+                                       SCOPED(an_unknown_instruction_set_is_refused),
+                                       SCOPED(a_release_without_a_keep_is_an_error)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
