@@ -131,6 +131,12 @@ struct op_record {
  * part, or else x itself. NULL on failure. */
 const tensor *op_operand(coh_tensor x);
 
+/* The result of an op that has nothing to do. The scope owns it like any other, so it outlives a
+ * release of the operand. NULL passes through. */
+static inline coh_tensor op_unchanged(const tensor *x) {
+    return tensor_handle(scope_adopt(coh_object_keep((tensor *)x)));
+}
+
 /* Runs the op or adds it to the trace, and tells the tapes. The caller has applied the shape rule
  * to the inputs, which came from op_operand. */
 coh_tensor op_apply(const op *what, const coh_spec *result, const tensor *const *inputs, int count);

@@ -33,7 +33,7 @@ coh_tensor coh_variable_with(coh_tensor initial, const coh_variable_options *giv
 }
 
 coh_tensor coh_read(coh_tensor variable) {
-    return tensor_handle(op_operand(variable));
+    return op_unchanged(op_operand(variable));
 }
 
 static coh_status assign_in_trace(graph *target, tensor *variable, const tensor *value) {

@@ -97,15 +97,51 @@ TEST(a_release_without_a_keep_is_an_error) {
     assert_int_equal(coh_strategy_replicas(strategy), 2);
 }
 
-int main(void) {
-    const struct CMUnitTest tests[] = {SCOPED(the_first_error_travels),
-                                       SCOPED(a_released_tensor_is_an_error),
-                                       SCOPED(wrapped_data_is_released_once),
-                                       SCOPED(what_cannot_fit_is_refused),
-                                       SCOPED(printing),
-                                       SCOPED(an_older_programs_options_get_defaults),
+static coh_tensor change_nothing(coh_tensor x, int how) {
+    switch (how) {
+    case 0:
+        return coh_read(x);
+    case 1:
+        return coh_cast(x, COH_INT32);
+    case 2:
+        return coh_reshape(x, S(1));
+    case 3:
+        return coh_broadcast_to(x, S(1));
+    case 4:
+        return coh_slice(x, 0, 0, 1);
+    case 5:
+        return coh_pad(x, 0, 0, 0, 0);
+    case 6:
+        return coh_concatenate(&x, 1, 0);
+    case 7:
+        return coh_sum(x, COH_KEPT_AXES(0));
+    default:
+        return coh_all_reduce(COH_REDUCE_SUM, x);
+    }
+}
 
-                                       SCOPED(an_unknown_instruction_set_is_refused),
-                                       SCOPED(a_release_without_a_keep_is_an_error)};
+TEST(a_result_outlives_its_operand_also_if_it_is_the_same) {
+    for (int how = 0; how < 9; how++) {
+        const coh_scope scope = coh_scope_begin();
+        const coh_tensor x = coh_keep(INTS(S(1), 7));
+        coh_scope_end(scope);
+        const coh_tensor result = change_nothing(x, how);
+        coh_release(x);
+        assert_prints(result, "[7] int32 (1)");
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SCOPED(the_first_error_travels),
+        SCOPED(a_released_tensor_is_an_error),
+        SCOPED(wrapped_data_is_released_once),
+        SCOPED(what_cannot_fit_is_refused),
+        SCOPED(printing),
+        SCOPED(an_older_programs_options_get_defaults),
+
+        SCOPED(an_unknown_instruction_set_is_refused),
+        SCOPED(a_release_without_a_keep_is_an_error),
+        SCOPED(a_result_outlives_its_operand_also_if_it_is_the_same)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -33,7 +33,7 @@ static coh_tensor sum_replicas(const op_type *type, coh_tensor value) {
     if (operand->spec.dtype == COH_BOOL || shape_batch_axes(&operand->spec.shape))
         return OP_FAIL("%s: needs numbers with no batch axis, but got %s", type->name,
                        describe_spec(&operand->spec).text);
-    return coh_replica_count() == 1 ? operand->handle
+    return coh_replica_count() == 1 ? op_unchanged(operand)
                                     : op_apply(&(op){.type = type}, &operand->spec, &operand, 1);
 }
 

@@ -139,7 +139,7 @@ static const op_type cast_op = {OP_CAST, "cast", NULL};
 coh_tensor coh_cast(coh_tensor x, coh_dtype dtype) {
     const tensor *operand = op_operand(x);
     if (!operand || operand->spec.dtype == dtype)
-        return tensor_handle(operand);
+        return op_unchanged(operand);
     /* A literal knows more digits than its float32 does. */
     if (operand->is_literal && dtype_check(dtype) == COH_OK && dtype_holds(dtype, operand->literal))
         return op_scalar(dtype, operand->literal);

@@ -42,7 +42,7 @@ static coh_tensor reduce(const op_type *type, coh_tensor x, coh_axes axes) {
             x = op_apply_to(&(op){type, .axis = first, .end_axis = end}, &kept, &x, 1);
         end = first;
     }
-    return axes.keep_dims ? x : coh_reshape(x, dropped);
+    return coh_reshape(x, axes.keep_dims ? kept.shape : dropped);
 }
 
 static coh_axes axes_of(const op_record *applied) {

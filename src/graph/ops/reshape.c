@@ -11,7 +11,7 @@ static const op_type reshape_op = {OP_RESHAPE, "reshape", reshape_gradient};
 
 static coh_tensor reshape_to(const tensor *x, const coh_shape *shape) {
     if (shape_equal(&x->spec.shape, shape))
-        return x->handle;
+        return op_unchanged(x);
     return op_apply(&(op){.type = &reshape_op}, &(coh_spec){x->spec.dtype, *shape}, &x, 1);
 }
 
@@ -140,7 +140,7 @@ coh_tensor coh_broadcast_to(coh_tensor x, coh_shape shape) {
         return OP_FAIL("broadcast_to: cannot stretch shape %s to %s",
                        describe_shape(&operand->spec.shape).text, describe_shape(&shape).text);
     if (shape_equal(&operand->spec.shape, &shape))
-        return operand->handle;
+        return op_unchanged(operand);
     return op_apply(&(op){.type = &broadcast_op}, &(coh_spec){operand->spec.dtype, shape}, &operand,
                     1);
 }

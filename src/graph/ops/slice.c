@@ -43,7 +43,7 @@ coh_tensor coh_strided_slice(coh_tensor x, int axis, int64_t start, int64_t stop
     if (step == 0)
         return OP_FAIL("slice: the step is 0");
     if (step == 1 && (start == 0 || start == COH_OPEN) && stop == COH_OPEN)
-        return operand->handle;
+        return op_unchanged(operand);
     coh_spec result = operand->spec;
     const int64_t length = result.shape.dims[axis];
     if (length < 0)
@@ -54,7 +54,7 @@ coh_tensor coh_strided_slice(coh_tensor x, int axis, int64_t start, int64_t stop
     stop = clamp_bound(stop == COH_OPEN && !backwards ? INT64_MAX : stop, length, backwards);
     const int64_t count = ceil_div(max64(backwards ? start - stop : stop - start, 0), llabs(step));
     if (count == length && !backwards)
-        return operand->handle;
+        return op_unchanged(operand);
     result.shape.dims[axis] = count;
     return op_apply(&(op){&slice_op, .axis = axis, .start = count ? start : 0, .step = step},
                     &result, &operand, 1);
@@ -67,7 +67,7 @@ coh_tensor coh_slice(coh_tensor x, int axis, int64_t start, int64_t stop) {
 coh_tensor coh_pad(coh_tensor x, int axis, int64_t before, int64_t after, double value) {
     const tensor *operand = operand_along("pad", x, &axis);
     if (!operand || (before == 0 && after == 0))
-        return tensor_handle(operand);
+        return op_unchanged(operand);
     if (min64(before, after) < 0 || max64(before, after) > SHAPE_MAX_ELEMENTS)
         return OP_FAIL("pad: cannot add %lld and %lld elements", (long long)before,
                        (long long)after);
@@ -101,7 +101,7 @@ static coh_tensor concatenate(const coh_tensor *parts, const tensor **operands, 
                               int axis) {
     operands[0] = operand_along("concatenate", parts[0], &axis);
     if (!operands[0] || count == 1)
-        return tensor_handle(operands[0]);
+        return op_unchanged(operands[0]);
     const coh_spec *first = &operands[0]->spec;
     coh_spec result = *first;
     for (int i = 1; i < count; i++) {
