@@ -17,7 +17,7 @@ static coh_tensor new_variable(coh_shape shape) {
     return coh_scope_return(scope, coh_variable(coh_full(COH_FLOAT32, shape, 0.001)));
 }
 
-/* Dense layers with bias and ReLU, trained with momentum if `trains`. */
+/* An embedding and dense layers with bias and ReLU, trained with momentum if `trains`. */
 static compiled_step compile_and_run(int replicas, bool trains) {
     compiled_step step = {0};
     trace open;
@@ -25,6 +25,8 @@ static compiled_step compile_and_run(int replicas, bool trains) {
     coh_tensor x =
         trace_input(&open, 0, &(coh_spec){COH_FLOAT32, COH_SHAPE(COH_BATCH, WIDTH)}, true);
     coh_tape *tape = coh_tape_begin();
+    const coh_tensor table = new_variable(COH_SHAPE(2, WIDTH));
+    x = coh_gather(table, coh_cast(coh_max(x, COH_AXES(1)), COH_INT32), 0);
     for (int i = 0; i < LAYERS; i++) {
         step.weights[i] = new_variable(COH_SHAPE(WIDTH, WIDTH));
         x = coh_relu(coh_add(coh_matmul(x, step.weights[i]), new_variable(COH_SHAPE(WIDTH))));
@@ -38,6 +40,8 @@ static compiled_step compile_and_run(int replicas, bool trains) {
                                      coh_all_reduce(COH_REDUCE_SUM, slopes[i])));
         coh_assign_add(step.weights[i], velocity);
     }
+    if (trains)
+        coh_assign_sub(table, coh_all_reduce(COH_REDUCE_SUM, coh_gradient(tape, loss, table)));
     step.graph = graph_prune(open.graph, &tensor_get(loss)->node, 1, true);
     trace_close(&open);
     assert_no_error();
@@ -92,7 +96,7 @@ TEST(no_weight_gradient_is_ever_stored) {
     for (int replicas = 1; replicas <= 8; replicas += 7) {
         compiled_step step = compile_and_run(replicas, true);
         assert_int_equal(span_of_values(step.plan, sizeof(float) * WIDTH * WIDTH), 0);
-        assert_int_equal(step.plan->assignments.count, 2 * LAYERS);
+        assert_int_equal(step.plan->assignments.count, 2 * LAYERS + 1);
         for (size_t i = 0; i < step.plan->assignments.count; i++)
             assert_true(step.plan->assignments.items[i].in_place);
         release(&step);

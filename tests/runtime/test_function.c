@@ -169,10 +169,31 @@ TEST(threads_share_a_function) {
     assert_int_equal(coh_function_traces(f), 3);
 }
 
+static void count_then_look_up(const coh_tensor *inputs, coh_tensor *outputs, void *counter) {
+    coh_assign_add(*(coh_tensor *)counter, coh_scalar(1));
+    outputs[0] = coh_gather(inputs[0], inputs[1], 0);
+    outputs[1] = coh_scatter_add(outputs[0], inputs[1], 2);
+}
+
+TEST(a_bad_index_changes_no_variable) {
+    const coh_scope scope = coh_scope_begin();
+    coh_tensor counter = coh_scope_return(scope, coh_variable(coh_scalar(0))), outputs[2];
+    coh_function *f = coh_trace(count_then_look_up, .inputs = 2, .outputs = 2, .user = &counter);
+    for (int width = 0; width < 2; width++) {
+        const coh_tensor table = coh_zeros(COH_FLOAT32, S(3, width));
+        coh_call(f, (coh_tensor[]){table, INTS(S(1), 3)}, outputs);
+        assert_error(COH_ERROR_DATA, "index 3 is out of range for an axis of length 3");
+        coh_call(f, (coh_tensor[]){table, INTS(S(1), 2)}, outputs);
+        assert_error(COH_ERROR_DATA, "index 2 is out of range for an axis of length 2");
+    }
+    assert_prints(counter, "0 float32 ()");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(traces_once_for_each_signature),   SCOPED(updates_leave_other_holders_alone),
         SCOPED(mistakes_in_a_callback_are_named), SCOPED(functions_and_tapes_nest),
-        SCOPED(an_output_may_replace_its_input),  SCOPED(threads_share_a_function)};
+        SCOPED(an_output_may_replace_its_input),  SCOPED(threads_share_a_function),
+        SCOPED(a_bad_index_changes_no_variable)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -168,7 +168,7 @@ static void finish_assignments(plan *self, bool succeeded) {
 }
 
 static coh_status run_part(const plan *self, const task *t, const part *p, char *arena) {
-    if (shape_count_with_rows(&plan_node(self, t->last)->spec.shape, p->rows) == 0)
+    if (!t->can_fail && shape_count_with_rows(&plan_node(self, t->last)->spec.shape, p->rows) == 0)
         return COH_OK;
     if (t->chain)
         chain_bind(t->chain, self, p, arena);

@@ -44,6 +44,7 @@ typedef struct task {
     int last;
     LIST(int) members; /* the elementwise nodes, in order */
     LIST(int) reads;   /* the sources that it reads from memory, each once */
+    bool can_fail;     /* on bad data, so it runs before any variable changes */
     bool merges_rows;  /* all replicas' rows go through it at once */
     struct chain *chain;
 

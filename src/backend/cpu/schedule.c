@@ -1,7 +1,9 @@
 /* Orders the tasks. Each runs where its kernel stood in the graph, so a weight is updated as soon
- * as its gradient can be had and the activations behind that are freed early. Checks come first,
- * and an update of a large variable waits for the last reader of the old value. */
+ * as its gradient can be had and the activations behind that are freed early. Tasks that can fail
+ * come first, and an update of a large variable waits for the last reader of the old value. */
 #include "backend/cpu/plan.h"
+
+#include "base/error.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -23,7 +25,34 @@ typedef struct scheduler {
     int *readers; /* for each node, the tasks that have yet to read it */
 } scheduler;
 
+static int64_t indexed_length(const plan *self, const node *n) {
+    const node *table = node_kind(n) == OP_GATHER ? plan_node(self, n->inputs[0]) : n;
+    return table->spec.shape.dims[n->op.axis];
+}
+
+/* A gather's gradient cannot fail, because the gather has tried the same indices on the same
+ * length. So the backward pass need not finish before the first update. */
+static coh_status find_failing_tasks(plan *self) {
+    const node **tried_by = memory_new(self->graph->nodes.count, sizeof(node *));
+    if (!tried_by)
+        return COH_ERROR_MEMORY;
+    for (size_t i = self->tasks.count; i-- > 0;) { /* in the graph's order */
+        task *t = &self->tasks.items[i];
+        const node *n = plan_node(self, t->last);
+        t->can_fail = node_kind(n) == OP_CHECK;
+        if (node_kind(n) != OP_GATHER && node_kind(n) != OP_SCATTER_ADD)
+            continue;
+        const node **first = &tried_by[plan_source(self, n, 1)];
+        *first = *first ? *first : n;
+        t->can_fail = *first == n || indexed_length(self, *first) != indexed_length(self, n);
+    }
+    memory_free(tried_by);
+    return COH_OK;
+}
+
 static int own_urgency(const plan *self, const task *t) {
+    if (t->can_fail)
+        return -1;
     if (t->kernel == NONE)
         return t->last;
     const node *kernel = plan_node(self, t->kernel);
@@ -33,7 +62,7 @@ static int own_urgency(const plan *self, const task *t) {
     /* The rest of a sum across workers waits until it is needed, while its data travels. */
     if (node_kind(kernel) == OP_JOIN)
         return graph_size(self->graph) + plan_source(self, plan_node(self, kernel->inputs[0]), 0);
-    return node_kind(kernel) == OP_CHECK ? -1 : t->kernel;
+    return t->kernel;
 }
 
 static int compare_turns(const void *left, const void *right) {
@@ -145,17 +174,10 @@ static bool can_overwrite(const plan *self, const assignment *update) {
     return t->kernel == NONE || !node_reads(self, t->kernel, update->variable);
 }
 
-/* A bad index counts only where other workers must hear of it before they use this one's sums. */
-static bool needs_verdict(const plan *self, const task *t) {
-    const op_kind kind = node_kind(plan_node(self, t->last));
-    return kind == OP_CHECK ||
-           (self->graph->team.link && (kind == OP_GATHER || kind == OP_SCATTER_ADD));
-}
-
 static void place_updates(plan *self) {
     self->verdict_step = NONE;
     for (int step = 0; step < (int)self->tasks.count; step++)
-        if (needs_verdict(self, &self->tasks.items[step]))
+        if (self->tasks.items[step].can_fail)
             self->verdict_step = step;
     for (size_t i = 0; i < self->assignments.count; i++) {
         assignment *update = &self->assignments.items[i];
@@ -169,6 +191,7 @@ static void place_updates(plan *self) {
 }
 
 coh_status schedule(plan *self) {
+    TRY(find_failing_tasks(self));
     const scheduler s = {self, memory_new(self->tasks.count, sizeof(turn)),
                          memory_new(self->assignments.count, sizeof(int)),
                          memory_new(self->tasks.count, sizeof(int)),
