@@ -1,5 +1,7 @@
 #include "base/error.h"
 
+#include "base/text.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -38,7 +40,7 @@ coh_status coh_fail(coh_status status, const char *format, ...) {
         current.messages++;
         va_list arguments;
         va_start(arguments, format);
-        vsnprintf(current.message, MESSAGE_SIZE, format, arguments);
+        text_print_list(current.message, MESSAGE_SIZE, format, arguments);
         va_end(arguments);
     }
     return status;

@@ -1,6 +1,7 @@
 #include "base/memory.h"
 
 #include "base/machine.h"
+#include "base/text.h"
 
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -107,6 +108,6 @@ size_text describe_bytes(double bytes) {
     for (; bytes >= 1024 && unit + 1 < COUNT_OF(units); unit++)
         bytes /= 1024;
     size_text result;
-    snprintf(result.text, sizeof result.text, "%.*f %s", unit ? 1 : 0, bytes, units[unit]);
+    text_print(result.text, sizeof result.text, "%.*f %s", unit ? 1 : 0, bytes, units[unit]);
     return result;
 }

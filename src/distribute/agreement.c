@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/index_map.h"
+#include "base/text.h"
 #include "distribute/strategy.h"
 
 #include <inttypes.h>
@@ -35,7 +36,7 @@ const int64_t *workers_exchange(coh_strategy *strategy, const char *call, const 
 void agreement_about(agreement *self, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(self->about, sizeof self->about, format, arguments);
+    text_print_list(self->about, sizeof self->about, format, arguments);
     va_end(arguments);
 }
 

@@ -5,7 +5,6 @@
 #include <cohort/files.h>
 
 #include <inttypes.h>
-#include <locale.h>
 #include <string.h>
 
 /* A tensor as columns. */
@@ -62,14 +61,8 @@ static void write_line(FILE *stream, const table *self, int64_t row) {
 
 static coh_status write_table(FILE *stream, void *context) {
     const table *self = context;
-    const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain)
-        return coh_fail(COH_ERROR_MEMORY, "out of memory: cannot switch to the C locale");
-    const locale_t callers = uselocale(plain);
     for (int64_t row = self->blocks[0].name ? -1 : 0; row < self->rows && !ferror(stream); row++)
         write_line(stream, self, row);
-    uselocale(callers);
-    freelocale(plain);
     return COH_OK;
 }
 

@@ -1,8 +1,9 @@
 #include "tensor/dtype.h"
 
+#include "base/text.h"
+
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 static const struct {
     const char *name;
@@ -78,8 +79,8 @@ element_text describe_element(coh_dtype dtype, const void *data, int64_t index) 
     } else {
         /* %g drops trailing zeros, so six digits also cover the values that need fewer. */
         for (int digits = 6; digits <= 9; digits++) {
-            snprintf(result.text, sizeof result.text, "%.*g", digits, value);
-            if (strtof(result.text, NULL) == value)
+            text_print(result.text, sizeof result.text, "%.*g", digits, value);
+            if (text_to_float(result.text) == value)
                 break;
         }
     }

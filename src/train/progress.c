@@ -2,6 +2,7 @@
 
 #include "base/machine.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -25,7 +26,7 @@ static void append(line *self, const char *format, ...) COH_PRINTF(2, 3);
 static void append(line *self, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(self->text + self->length, sizeof self->text - self->length, format, arguments);
+    text_print_list(self->text + self->length, sizeof self->text - self->length, format, arguments);
     va_end(arguments);
     self->length += strlen(self->text + self->length);
 }

@@ -1,10 +1,13 @@
 /* The library is a guest: whatever its host does, it neither disturbs it nor gives other results.
  */
 #include "checks.h"
+#include "scratch.h"
 
 #include <fenv.h>
 #include <float.h>
+#include <locale.h>
 #include <omp.h>
+#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -61,10 +64,36 @@ TEST(a_forked_child_can_compute) {
     assert_int_equal(status, 0);
 }
 
+/* Few machines have one installed, so it is compiled here. */
+static bool use_decimal_comma(void) {
+    const char source[] = "LC_NUMERIC\ndecimal_point \",\"\ngrouping -1\nEND LC_NUMERIC\n";
+    write_file("source", source, strlen(source));
+    char *const command[] = {"localedef", "--quiet", "-c", "-i", "source", "./comma", NULL};
+    pid_t child = 0;
+    char folder[256];
+    return posix_spawnp(&child, command[0], NULL, NULL, command, environ) == 0 &&
+           waitpid(child, NULL, 0) == child && getcwd(folder, sizeof folder) &&
+           setenv("LOCPATH", folder, 1) == 0 && setlocale(LC_NUMERIC, "comma");
+}
+
+TEST(numbers_have_a_decimal_point_in_any_locale) {
+    if (!use_decimal_comma())
+        skip();
+    const coh_tensor x = FLOATS(S(1, 2), 0.1F, 2.5F);
+    assert_prints(x, "[[0.1, 2.5]] float32 (1, 2)");
+    coh_full(COH_INT32, S(1), 0.5);
+    assert_error(COH_ERROR_SHAPE, "0.5 is not");
+    assert_int_equal(coh_save_csv("x.csv", NULL, &x, 1), COH_OK);
+    assert_string_equal(read_file("x.csv").data, "0.1,2.5\n");
+    assert_string_equal(localeconv()->decimal_point, ",");
+    setlocale(LC_NUMERIC, "C");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {SCOPED(the_callers_denormal_mode_is_kept),
                                        SCOPED(the_callers_rounding_and_traps_do_not_reach_kernels),
                                        SCOPED(it_works_inside_the_hosts_parallel_region),
-                                       SCOPED(a_forked_child_can_compute)};
+                                       SCOPED(a_forked_child_can_compute),
+                                       scratch_test(numbers_have_a_decimal_point_in_any_locale)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

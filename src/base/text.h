@@ -1,0 +1,15 @@
+/* Numbers as text, with a decimal point whatever locale the host has chosen. */
+#ifndef COHORT_BASE_TEXT_H
+#define COHORT_BASE_TEXT_H
+
+#include <cohort/core.h>
+
+#include <stdarg.h>
+
+/* snprintf, vsnprintf and strtof in the C locale. */
+void text_print(char *text, size_t size, const char *format, ...) COH_PRINTF(3, 4);
+void text_print_list(char *text, size_t size, const char *format, va_list arguments)
+    COH_PRINTF(3, 0);
+float text_to_float(const char *text);
+
+#endif
