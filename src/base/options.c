@@ -17,6 +17,9 @@ void options_fill(void *options, size_t size, const void *defaults, size_t full_
 }
 
 void options_overlay(void *full, size_t full_size, const void *given) {
-    if (given)
+    if (given && *(const size_t *)given == 0)
+        coh_fail(COH_ERROR_ARGUMENT, "the options are ignored, because their size is 0: start them "
+                                     "with their struct's _defaults function");
+    else if (given)
         copy_fields(full, given, *(const size_t *)given, full_size);
 }

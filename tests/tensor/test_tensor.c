@@ -131,17 +131,22 @@ TEST(a_result_outlives_its_operand_also_if_it_is_the_same) {
     }
 }
 
-int main(void) {
-    const struct CMUnitTest tests[] = {
-        SCOPED(the_first_error_travels),
-        SCOPED(a_released_tensor_is_an_error),
-        SCOPED(wrapped_data_is_released_once),
-        SCOPED(what_cannot_fit_is_refused),
-        SCOPED(printing),
-        SCOPED(an_older_programs_options_get_defaults),
+TEST(options_without_a_size_are_reported) {
+    coh_max_pool_with(FLOATS(S(1, 2, 1), 1, 2), &(coh_window_options){.padding = COH_SAME});
+    assert_error(COH_ERROR_ARGUMENT, "their size is 0", "_defaults");
+}
 
-        SCOPED(an_unknown_instruction_set_is_refused),
-        SCOPED(a_release_without_a_keep_is_an_error),
-        SCOPED(a_result_outlives_its_operand_also_if_it_is_the_same)};
+int main(void) {
+    const struct CMUnitTest tests[] = {SCOPED(the_first_error_travels),
+                                       SCOPED(a_released_tensor_is_an_error),
+                                       SCOPED(wrapped_data_is_released_once),
+                                       SCOPED(what_cannot_fit_is_refused),
+                                       SCOPED(printing),
+                                       SCOPED(an_older_programs_options_get_defaults),
+
+                                       SCOPED(an_unknown_instruction_set_is_refused),
+                                       SCOPED(a_release_without_a_keep_is_an_error),
+                                       SCOPED(a_result_outlives_its_operand_also_if_it_is_the_same),
+                                       SCOPED(options_without_a_size_are_reported)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
