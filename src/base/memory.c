@@ -12,7 +12,7 @@
 
 enum { HUGE_PAGE = 2 << 20, CHECKED_SIZE = 32 << 20 };
 
-static atomic_size_t bulk_held;
+static atomic_size_t bulk_held, unchecked_up_to = CHECKED_SIZE;
 
 static void *out_of_memory(double bytes) {
     coh_fail(COH_ERROR_MEMORY, "out of memory: cannot allocate %s", describe_bytes(bytes).text);
@@ -81,11 +81,13 @@ static bool machine_can_hold(size_t bytes) {
 }
 
 void *bulk_new(size_t bytes) {
-    /* Reading the limits is slow, so small blocks look only when their sum passes a step. */
-    const size_t held = atomic_load(&bulk_held);
-    const bool look = bytes >= CHECKED_SIZE || (held + bytes) / CHECKED_SIZE > held / CHECKED_SIZE;
-    if (look && !machine_can_hold(bytes))
-        return NULL;
+    /* Reading the limits is slow, so small blocks look only when the total has grown by a step. */
+    const size_t total = atomic_load(&bulk_held) + bytes;
+    if (bytes >= CHECKED_SIZE || total > atomic_load(&unchecked_up_to)) {
+        if (!machine_can_hold(bytes))
+            return NULL;
+        atomic_store(&unchecked_up_to, total + CHECKED_SIZE);
+    }
     const bool huge = bytes >= HUGE_PAGE;
     void *block = NULL;
     if (posix_memalign(&block, huge ? HUGE_PAGE : BULK_ALIGNMENT, bytes ? bytes : 1) != 0)
