@@ -3,6 +3,7 @@
 #ifndef COHORT_GRAPH_OP_H
 #define COHORT_GRAPH_OP_H
 
+#include "base/error.h"
 #include "tensor/tensor.h"
 #include "tensor/window.h"
 
@@ -153,6 +154,16 @@ coh_tensor op_pass_gradient(const op_record *applied, int input, coh_tensor upst
 
 /* Raises COH_ERROR_SHAPE and gives the invalid tensor. */
 #define OP_FAIL(...) (coh_fail(COH_ERROR_SHAPE, __VA_ARGS__), INVALID_TENSOR)
+
+/* The value of a formula of other ops, whose errors then start with the name that the user called.
+ */
+#define OP_NAMED(name, formula)                       \
+    __extension__({                                   \
+        const error_mark op_start = error_mark_now(); \
+        const coh_tensor op_result = (formula);       \
+        error_add_context(op_start, name);            \
+        op_result;                                    \
+    })
 
 /* Fails in the name of `op` unless x is float32. */
 coh_status op_require_float(const char *name, const tensor *x);

@@ -267,6 +267,21 @@ TEST(checks_name_the_value) {
     assert_error(COH_ERROR_DATA, "label 12 is 100%s wrong");
 }
 
+TEST(a_composed_op_fails_under_its_own_name) {
+    const coh_tensor x = as_float(counting(S(2, 3))), y = as_float(counting(S(4)));
+    coh_softmax(x, 2);
+    assert_error(COH_ERROR_SHAPE, "softmax: ", "axis 2 is out of range for shape (2, 3)");
+    coh_mean(x, COH_AXES(0, 0));
+    assert_error(COH_ERROR_SHAPE, "mean: ", "given twice");
+    coh_clip(x, y, y);
+    assert_error(COH_ERROR_SHAPE, "clip: ", "(2, 3) and (4)");
+    coh_stack((coh_tensor[]){x, y}, 2, 0);
+    assert_error(COH_ERROR_SHAPE, "stack: ");
+    coh_softmax(coh_add(x, y), 0);
+    assert_string_equal(coh_error_message(), "add: shapes (2, 3) and (4) do not broadcast");
+    coh_error_clear();
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {SCOPED(broadcasting_and_literals),
                                        SCOPED(division_rounds_down),
@@ -281,6 +296,7 @@ int main(void) {
                                        SCOPED(products),
                                        SCOPED(windows),
                                        SCOPED(random_numbers),
-                                       SCOPED(checks_name_the_value)};
+                                       SCOPED(checks_name_the_value),
+                                       SCOPED(a_composed_op_fails_under_its_own_name)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

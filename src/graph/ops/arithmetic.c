@@ -26,7 +26,7 @@ coh_tensor coh_mul(coh_tensor a, coh_tensor b) {
 }
 
 coh_tensor coh_square(coh_tensor x) {
-    return coh_mul(x, x);
+    return OP_NAMED("square", coh_mul(x, x));
 }
 
 static coh_tensor div_gradient(const op_record *applied, int input, coh_tensor upstream) {
@@ -94,9 +94,13 @@ coh_tensor coh_minimum(coh_tensor a, coh_tensor b) {
     return apply_binary(&minimum_op, ANY_TYPE, a, b);
 }
 
-coh_tensor coh_clip(coh_tensor x, coh_tensor low, coh_tensor high) {
+static coh_tensor clip(coh_tensor x, coh_tensor low, coh_tensor high) {
     const coh_tensor raised = coh_where(coh_less(x, low), low, x);
     return coh_where(coh_greater(raised, high), high, raised);
+}
+
+coh_tensor coh_clip(coh_tensor x, coh_tensor low, coh_tensor high) {
+    return OP_NAMED("clip", clip(x, low, high));
 }
 
 static coh_tensor neg_gradient(const op_record *applied, int input, coh_tensor upstream) {

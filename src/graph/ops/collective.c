@@ -131,8 +131,9 @@ static coh_tensor global_count(coh_tensor value, coh_axes axes) {
 }
 
 coh_tensor coh_all_mean(coh_tensor value, coh_axes axes) {
-    return coh_div(coh_all_reduce(COH_REDUCE_SUM, coh_sum(coh_cast(value, COH_FLOAT32), axes)),
-                   global_count(value, axes));
+    return OP_NAMED("all_mean", coh_div(coh_all_reduce(COH_REDUCE_SUM,
+                                                       coh_sum(coh_cast(value, COH_FLOAT32), axes)),
+                                        global_count(value, axes)));
 }
 
 coh_tensor coh_compute_average_loss(coh_tensor losses) {

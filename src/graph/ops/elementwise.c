@@ -73,7 +73,7 @@ coh_tensor coh_equal(coh_tensor a, coh_tensor b) {
 }
 
 coh_tensor coh_not_equal(coh_tensor a, coh_tensor b) {
-    return coh_logical_not(coh_equal(a, b));
+    return OP_NAMED("not_equal", coh_logical_not(coh_equal(a, b)));
 }
 
 coh_tensor coh_less(coh_tensor a, coh_tensor b) {

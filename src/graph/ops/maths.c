@@ -37,7 +37,7 @@ coh_tensor coh_floor(coh_tensor x) {
 }
 
 coh_tensor coh_ceil(coh_tensor x) {
-    return coh_neg(coh_floor(coh_neg(x)));
+    return OP_NAMED("ceil", coh_neg(coh_floor(coh_neg(x))));
 }
 
 coh_tensor coh_round(coh_tensor x) {
@@ -45,15 +45,19 @@ coh_tensor coh_round(coh_tensor x) {
 }
 
 coh_tensor coh_rsqrt(coh_tensor x) {
-    return coh_div(coh_scalar(1), coh_sqrt(x));
+    return OP_NAMED("rsqrt", coh_div(coh_scalar(1), coh_sqrt(x)));
 }
 
 /* max(x, 0) + log(1 + exp(-|x|)). Both terms pick their side by one comparison, so that the
  * derivatives are right at 0 too. */
-coh_tensor coh_softplus(coh_tensor x) {
+static coh_tensor softplus(coh_tensor x) {
     const coh_tensor zero = coh_scalar(0), positive = coh_greater(x, zero);
     return coh_add(coh_where(positive, x, zero),
                    coh_log1p(coh_exp(coh_where(positive, coh_neg(x), x))));
+}
+
+coh_tensor coh_softplus(coh_tensor x) {
+    return OP_NAMED("softplus", softplus(x));
 }
 
 static coh_tensor remember_logits(coh_tensor probabilities, coh_tensor logits, int axis) {
@@ -86,14 +90,22 @@ static coh_tensor below_maximum(coh_tensor x, int axis) {
     return coh_sub(x, coh_stop_gradient(coh_max(x, COH_KEPT_AXES(axis))));
 }
 
-coh_tensor coh_softmax(coh_tensor x, int axis) {
+static coh_tensor softmax(coh_tensor x, int axis) {
     x = coh_read(x);
     const coh_tensor weights = coh_exp(below_maximum(x, axis));
     return remember_logits(coh_div(weights, coh_sum(weights, COH_KEPT_AXES(axis))), x,
                            axis < 0 ? axis + coh_rank(x) : axis);
 }
 
-coh_tensor coh_log_softmax(coh_tensor x, int axis) {
+coh_tensor coh_softmax(coh_tensor x, int axis) {
+    return OP_NAMED("softmax", softmax(x, axis));
+}
+
+static coh_tensor log_softmax(coh_tensor x, int axis) {
     const coh_tensor shifted = below_maximum(x, axis);
     return coh_sub(shifted, coh_log(coh_sum(coh_exp(shifted), COH_KEPT_AXES(axis))));
+}
+
+coh_tensor coh_log_softmax(coh_tensor x, int axis) {
+    return OP_NAMED("log_softmax", log_softmax(x, axis));
 }

@@ -95,11 +95,11 @@ coh_tensor coh_min(coh_tensor x, coh_axes axes) {
 }
 
 coh_tensor coh_any(coh_tensor x, coh_axes axes) {
-    return coh_max(coh_cast(x, COH_BOOL), axes);
+    return OP_NAMED("any", coh_max(coh_cast(x, COH_BOOL), axes));
 }
 
 coh_tensor coh_all(coh_tensor x, coh_axes axes) {
-    return coh_min(coh_cast(x, COH_BOOL), axes);
+    return OP_NAMED("all", coh_min(coh_cast(x, COH_BOOL), axes));
 }
 
 static const op_type rows_op = {OP_ROWS, "rows", NULL};
@@ -136,21 +136,25 @@ coh_tensor op_count_in_all(coh_tensor x, coh_axes axes) {
 }
 
 coh_tensor coh_extent(coh_tensor x, int axis) {
-    return coh_count(x, COH_AXES(axis));
+    return OP_NAMED("extent", coh_count(x, COH_AXES(axis)));
 }
 
 coh_tensor coh_mean(coh_tensor x, coh_axes axes) {
-    return coh_div(coh_sum(coh_cast(x, COH_FLOAT32), axes),
-                   coh_cast(coh_count(x, axes), COH_FLOAT32));
+    return OP_NAMED("mean", coh_div(coh_sum(coh_cast(x, COH_FLOAT32), axes),
+                                    coh_cast(coh_count(x, axes), COH_FLOAT32)));
 }
 
-coh_tensor coh_logsumexp(coh_tensor x, coh_axes axes) {
+static coh_tensor logsumexp(coh_tensor x, coh_axes axes) {
     coh_axes kept = axes;
     kept.keep_dims = true;
     const coh_tensor top = coh_stop_gradient(coh_max(x, kept));
     const coh_tensor shift = coh_where(coh_is_finite(top), top, coh_scalar(0));
     const coh_tensor total = coh_sum(coh_exp(coh_sub(x, shift)), axes);
     return coh_add(coh_log(total), coh_reshape(shift, coh_shape_of(total)));
+}
+
+coh_tensor coh_logsumexp(coh_tensor x, coh_axes axes) {
+    return OP_NAMED("logsumexp", logsumexp(x, axes));
 }
 
 static const op_type argmax_op = {OP_ARGMAX, "argmax", NULL};
@@ -171,9 +175,13 @@ coh_tensor coh_argmax(coh_tensor x, int axis) {
                     &(coh_spec){COH_INT32, shape_remove(shape, axis)}, &operand, 1);
 }
 
-coh_tensor coh_argmin(coh_tensor x, int axis) {
+static coh_tensor argmin(coh_tensor x, int axis) {
     /* -1 - x reverses the order of integers without overflow. */
     const coh_tensor wide = widen_integers(x);
     return coh_argmax(
         coh_dtype_of(x) == COH_FLOAT32 ? coh_neg(wide) : coh_sub(coh_scalar(-1), wide), axis);
+}
+
+coh_tensor coh_argmin(coh_tensor x, int axis) {
+    return OP_NAMED("argmin", argmin(x, axis));
 }

@@ -133,11 +133,15 @@ coh_tensor coh_concatenate(const coh_tensor *parts, int count, int axis) {
     return result;
 }
 
-coh_tensor coh_stack(const coh_tensor *parts, int count, int axis) {
+static coh_tensor stack(const coh_tensor *parts, int count, int axis) {
     coh_tensor *expanded = list_for(parts, count, sizeof *expanded);
     for (int i = 0; expanded && i < count; i++)
         expanded[i] = coh_expand_dims(parts[i], axis);
     const coh_tensor result = expanded ? coh_concatenate(expanded, count, axis) : INVALID_TENSOR;
     memory_free(expanded);
     return result;
+}
+
+coh_tensor coh_stack(const coh_tensor *parts, int count, int axis) {
+    return OP_NAMED("stack", stack(parts, count, axis));
 }
