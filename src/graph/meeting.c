@@ -118,8 +118,7 @@ coh_status communicator_meet(communicator *link, meeting *own) {
     if (!link || (own->status != COH_OK && link->known_error == error_identity()))
         return own->status;
     const coh_status status = meet(link, own, false);
-    if (status != COH_OK)
-        link->known_error = error_identity();
+    link->known_error = status == COH_OK ? 0 : error_identity();
     return status;
 }
 

@@ -211,12 +211,24 @@ TEST(workers_know_of_each_other) {
                   "[10, 1, 10] int32 (3)");
 }
 
+TEST(an_error_left_pending_does_not_hide_the_next) {
+    coh_strategy *strategy = coh_multi_worker_strategy(.timeout = 60);
+    for (int round = 0; round < 2; round++) {
+        const coh_status own =
+            coh_is_chief(strategy) ? coh_fail(COH_ERROR_IO, "the disk is full") : COH_OK;
+        assert_int_equal(coh_workers_settle(strategy, own), COH_ERROR_IO);
+        assert_int_equal(coh_workers_settle(strategy, COH_OK), COH_OK);
+    }
+    assert_error(COH_ERROR_IO, "the disk is full");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {SCOPED(workers_change_no_bit),
                                        SCOPED(state_is_sharded_and_traffic_is_a_rings),
                                        SCOPED(gradients_travel_during_the_backward_pass),
                                        SCOPED(one_workers_bad_data_fails_all_and_changes_nothing),
                                        SCOPED(different_calls_are_both_named),
-                                       SCOPED(workers_know_of_each_other)};
+                                       SCOPED(workers_know_of_each_other),
+                                       SCOPED(an_error_left_pending_does_not_hide_the_next)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
