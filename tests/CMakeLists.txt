@@ -50,6 +50,9 @@ foreach(program IN LISTS programs)
   endif()
 endforeach()
 
+target_link_options(runtime_out_of_memory PRIVATE
+                    LINKER:--wrap=calloc,--wrap=reallocarray,--wrap=posix_memalign)
+
 add_subdirectory(keras)
 add_subdirectory(cli)
 add_subdirectory(conformance)

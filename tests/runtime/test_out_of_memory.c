@@ -1,0 +1,110 @@
+/* Fails the first allocation of a job, then the second, and so on until the job meets no fault.
+ * Each run must give the right result or say that memory ran out, and under the sanitizers leak
+ * nothing. */
+#include "checks.h"
+
+#define S COH_SHAPE
+
+static long countdown = -1; /* allocations until one fails */
+static bool stays_full, has_failed;
+
+static bool fails(void) {
+    const bool is_due = countdown >= 0 && countdown-- == 0;
+    has_failed |= is_due;
+    return is_due || (stays_full && has_failed);
+}
+
+/* The linker sends the library's calls here. */
+void *__real_calloc(size_t count, size_t size);
+void *__real_reallocarray(void *block, size_t count, size_t size);
+int __real_posix_memalign(void **block, size_t alignment, size_t size);
+
+void *__wrap_calloc(size_t count, size_t size) {
+    return fails() ? NULL : __real_calloc(count, size);
+}
+
+void *__wrap_reallocarray(void *block, size_t count, size_t size) {
+    return fails() ? NULL : __real_reallocarray(block, count, size);
+}
+
+int __wrap_posix_memalign(void **block, size_t alignment, size_t size) {
+    return fails() ? -1 : __real_posix_memalign(block, alignment, size);
+}
+
+/* A job gives a number that depends on all its work. `stride` skips some places of a long job. */
+static void fail_in_turn(double (*job)(void), long stride) {
+    const double expected = job();
+    assert_no_error();
+    for (long place = 0;; place += stride) {
+        for (int lasts = 0; lasts < 2; lasts++) {
+            const coh_scope scope = coh_scope_begin();
+            countdown = place;
+            stays_full = lasts;
+            has_failed = false;
+            const double result = job();
+            coh_scope_end(scope);
+            countdown = -1;
+            stays_full = false;
+            if (!has_failed) {
+                assert_true(place > 100 && result == expected);
+                return;
+            }
+            if (result != expected && !(isnan(result) && coh_error_status() == COH_ERROR_MEMORY))
+                fail_msg("allocation %ld: %g and \"%s\"", place, result, coh_error_message());
+            coh_error_clear();
+        }
+    }
+}
+
+static void step(const coh_tensor *inputs, coh_tensor *outputs, void *user) {
+    const coh_tensor w = *(coh_tensor *)user;
+    coh_tape *tape = coh_tape_begin();
+    const coh_tensor scores = coh_log_softmax(coh_matmul(inputs[0], w), -1);
+    const coh_tensor loss = coh_compute_average_loss(coh_gather(scores, coh_scalar(1), 1));
+    coh_check(coh_is_finite(loss), loss, COH_ERROR_NUMERIC, "the loss is {}");
+    coh_assign_sub(w, coh_all_reduce(COH_REDUCE_SUM, coh_gradient(tape, loss, w)));
+    outputs[0] = scores;
+}
+
+static double train_by_hand(void) {
+    coh_strategy *strategy = coh_mirrored_strategy(.replicas = 3);
+    coh_tensor w = coh_variable(coh_random_uniform(coh_random_key(1), S(2, 600), -1, 1));
+    coh_function *function = coh_trace(step, .inputs = 1, .outputs = 1, .user = &w, .name = "step");
+    const coh_tensor batch = coh_strategy_split(strategy, coh_ones(COH_FLOAT32, S(2, 2)));
+    coh_tensor scores = {0};
+    if (coh_strategy_run(strategy, function, &batch, &scores) != COH_OK)
+        return NAN;
+    return coh_item(coh_add(coh_sum(coh_strategy_gather(strategy, scores, -2), COH_ALL_AXES),
+                            coh_max(w, COH_ALL_AXES)));
+}
+
+TEST(a_traced_step_on_replicas) {
+    fail_in_turn(train_by_hand, 1);
+}
+
+static double fit_a_model(void) {
+    coh_strategy *strategy = coh_mirrored_strategy(.replicas = 2);
+    const coh_status entered = coh_strategy_enter(strategy);
+    coh_model *model = coh_sequential(coh_input(4, 4, 1), coh_conv2d(2, 3), coh_max_pooling2d(2),
+                                      coh_flatten(), coh_dropout(0.5), coh_dense(3));
+    const coh_status compiled =
+        coh_compile(model, .optimizer = coh_adam(), .metrics = "accuracy",
+                    .loss = coh_sparse_categorical_crossentropy(.from_logits = true));
+    if (entered == COH_OK)
+        coh_strategy_exit(strategy);
+    const coh_tensor x = coh_ones(COH_FLOAT32, S(3, 4, 4, 1));
+    coh_dataset *data = coh_batch(coh_shuffle(coh_dataset_from(x, coh_range(3)), 3), 2);
+    if (entered != COH_OK || compiled != COH_OK || coh_error_status() != COH_OK ||
+        coh_fit(model, data) != COH_OK)
+        return NAN;
+    return coh_item(coh_max(coh_model_call(model, x), COH_ALL_AXES));
+}
+
+TEST(fit) {
+    fail_in_turn(fit_a_model, 7);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {SCOPED(a_traced_step_on_replicas), SCOPED(fit)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
