@@ -1,7 +1,6 @@
 #include "nn/formulas.h"
 
 #include "nn/layer.h"
-#include "tensor/tensor.h"
 
 coh_dtype promote_types(coh_dtype a, coh_dtype b) {
     static const int order[] = {
@@ -31,14 +30,4 @@ coh_tensor softmax_over(coh_tensor x, coh_axes axes) {
     axes.keep_dims = true;
     const coh_tensor powers = coh_exp(coh_sub(x, coh_stop_gradient(coh_max(x, axes))));
     return coh_div(powers, coh_sum(powers, axes));
-}
-
-coh_tensor softmax_among(coh_tensor x, coh_axes axes, coh_tensor mask) {
-    const coh_shape shape = coh_shape_of(x), places = coh_shape_of(mask);
-    coh_shape joined;
-    if (shape_broadcast(&shape, &places, &joined) && shape_equal(&joined, &shape))
-        return softmax_over(coh_where(mask, x, coh_scalar(-1e9)), axes);
-    coh_fail(COH_ERROR_SHAPE, "a mask of shape %s does not fit scores of shape %s",
-             describe_shape(&places).text, describe_shape(&shape).text);
-    return INVALID_TENSOR;
 }

@@ -4,6 +4,8 @@
 
 #include <cohort/ops.h>
 
+#define KERAS_EPSILON 1e-7
+
 /* Keras's type promotion: the later of the two among bool, uint8, int32, int64 and float32. */
 coh_dtype promote_types(coh_dtype a, coh_dtype b);
 /* Copies of the tensors in the type that holds them all. The scope owns the array; NULL on failure.
@@ -14,7 +16,5 @@ coh_tensor *promote_tensors(const coh_tensor *tensors, int count);
 coh_tensor unit_length(coh_tensor x, coh_axes axes, double epsilon);
 /* A softmax over one or more axes together. */
 coh_tensor softmax_over(coh_tensor x, coh_axes axes);
-/* The same among the places where `mask` is true. Where none is, all places count alike. */
-coh_tensor softmax_among(coh_tensor x, coh_axes axes, coh_tensor mask);
 
 #endif

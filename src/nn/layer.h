@@ -83,6 +83,7 @@ struct coh_layer {
     _Atomic weight_state state;
     bool is_named; /* by the user or a file, rather than after its place */
     bool trainable, is_built;
+    bool makes_mask;            /* see layers/masks.h */
     int outputs;                /* 1, unless `prepare` or `applied` changes it */
     int min_inputs, max_inputs; /* the class's, likewise */
     coh_regularizer activity_regularizer;

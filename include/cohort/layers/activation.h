@@ -45,7 +45,6 @@ typedef struct coh_elu_options {
 COH_API void coh_elu_defaults(coh_elu_options *options, size_t size);
 COH_API coh_layer *coh_elu_layer_with(const coh_elu_options *options);
 
-/* A second input is a mask: where it is false, the result is zero. */
 typedef struct coh_softmax_options {
     size_t size;
     int axis[COH_MAX_LIST]; /* -1 by default */

@@ -2,6 +2,7 @@
 
 #include "base/notice.h"
 #include "nn/keras/values.h"
+#include "nn/layers/masks.h"
 #include "nn/regularizer.h"
 #include "nn/topology.h"
 #include "nn/weights.h"
@@ -85,12 +86,20 @@ static const layer_class *find_class(config *c, const config_object *opened) {
     return type;
 }
 
+static void note_mask(json_session *session, const coh_layer *maker, bool is_used) {
+    if (!maker || session->mask_is_used)
+        return;
+    snprintf(session->mask_maker, sizeof session->mask_maker, "layer '%s'", coh_layer_name(maker));
+    session->mask_is_used = is_used;
+}
+
 static coh_layer *read_model(config *c, const layer_class *type, const char *name) {
     coh_layer common = {.type = type, .trainable = true};
     map_common_options(&common, c);
     coh_model *model = graph_read(c, type, name);
     if (config_finish(c) != COH_OK || !model)
         return NULL;
+    note_mask(c->session, masks_find_used(model), true);
     /* Each layer inside has its own saved flag. */
     model->layer.trainable = common.trainable;
     model->layer.policy = common.policy;
@@ -105,6 +114,7 @@ static coh_layer *read_layer(config *c, const layer_class *type, const char *nam
     map_common_options(self, c);
     if (type->map)
         type->map(self, c);
+    note_mask(c->session, self->makes_mask ? self : NULL, false);
     if (config_finish(c) != COH_OK)
         return NULL;
     return c->refused->count || layer_prepare(self) == COH_OK ? self : NULL;
@@ -235,6 +245,9 @@ coh_model *model_from_json(json_object *json, const char *source) {
     const error_mark mark = error_mark_now();
     json_session session = {0};
     coh_layer *layer = layer_from_json(&session, json);
+    /* After a refusal there is no graph that could show a mask to be harmless. */
+    if (*session.mask_maker && (session.mask_is_used || session.refused.count))
+        refusals_add(&session.refused, session.mask_maker, "option mask_zero=true");
     if (error_since(mark) == COH_OK && refusals_raise(&session.refused) == COH_OK &&
         !model_of(layer))
         coh_fail(COH_ERROR_DATA, "it describes a layer, not a model");

@@ -20,6 +20,8 @@ typedef struct json_session {
     refusals refused;
     LIST(shared_layer) shared;
     const char *other_policy; /* one that was read and is not float32 */
+    char mask_maker[160];     /* a layer with mask_zero, for the refusal; empty if there is none */
+    bool mask_is_used;
 } json_session;
 
 void json_session_free(json_session *session);

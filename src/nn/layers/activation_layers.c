@@ -1,6 +1,5 @@
 /* Activations as layers. */
 #include "nn/activation.h"
-#include "nn/arguments.h"
 #include "nn/formulas.h"
 #include "nn/layers/lists.h"
 
@@ -113,19 +112,11 @@ static coh_status prepare_softmax(coh_layer *self) {
 
 static void call_softmax(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
                          coh_tensor *outputs) {
+    (void)context;
     const coh_softmax_options *options = self->options;
     unsigned axes = 0;
-    if (list_resolve_axes(coh_rank(inputs[0]), options->axis, &axes) != COH_OK)
-        return;
-    json_object *given = argument_get(context, "mask");
-    if (!given) {
+    if (list_resolve_axes(coh_rank(inputs[0]), options->axis, &axes) == COH_OK)
         outputs[0] = softmax_over(inputs[0], kept_axes(axes));
-        return;
-    }
-    const coh_tensor x = argument_tensor(context, argument_get(context, "inputs"), COH_FLOAT32);
-    const coh_tensor mask =
-        coh_greater(argument_tensor(context, given, COH_FLOAT32), coh_scalar(0.5));
-    outputs[0] = coh_where(mask, softmax_among(x, kept_axes(axes), mask), coh_scalar(0));
 }
 
 #define WITH_DEFAULTS(NAME, KIND, DEFAULTS)                                                       \
@@ -143,8 +134,7 @@ static const layer_class classes[] = {
     {WITH_DEFAULTS("LeakyReLU", leaky_relu, COH_LEAKY_RELU_DEFAULTS),
      .prepare = prepare_leaky_relu},
     {WITH_DEFAULTS("ELU", elu, COH_ELU_DEFAULTS)},
-    {WITH_DEFAULTS("Softmax", softmax, COH_SOFTMAX_DEFAULTS), .prepare = prepare_softmax,
-     .parameters = (const char *const[]){"inputs", "mask", NULL}, .max_inputs = 2},
+    {WITH_DEFAULTS("Softmax", softmax, COH_SOFTMAX_DEFAULTS), .prepare = prepare_softmax},
     /* keras.activations.relu on a symbolic tensor */
     {WITH_DEFAULTS("ReLU", relu, COH_RELU_DEFAULTS), .module = "keras.src.activations.activations"},
 };

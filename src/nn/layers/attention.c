@@ -250,6 +250,17 @@ static coh_tensor find_mask(const coh_context *context, bool *may_be_empty) {
     return mask;
 }
 
+/* Where the mask leaves no place, all count alike. */
+static coh_tensor softmax_among(coh_tensor x, coh_axes axes, coh_tensor mask) {
+    const coh_shape shape = coh_shape_of(x), places = coh_shape_of(mask);
+    coh_shape joined;
+    if (shape_broadcast(&shape, &places, &joined) && shape_equal(&joined, &shape))
+        return softmax_over(coh_where(mask, x, coh_scalar(-1e9)), axes);
+    coh_fail(COH_ERROR_SHAPE, "a mask of shape %s does not fit scores of shape %s",
+             describe_shape(&places).text, describe_shape(&shape).text);
+    return INVALID_TENSOR;
+}
+
 static coh_tensor weigh_keys(const coh_context *context, coh_tensor scores, coh_axes key_axes) {
     const coh_multi_head_attention_options *options = context->layer->options;
     bool may_be_empty = false;

@@ -10,7 +10,7 @@ static void map_embedding(coh_layer *self, config *c) {
     config_int(c, "input_dim", &options->input_dim);
     config_int(c, "output_dim", &options->output_dim);
     weight_map(c, WEIGHT_OF(options, embeddings));
-    config_require(c, "mask_zero", "false");
+    config_bool(c, "mask_zero", &self->makes_mask);
     config_require(c, "quantization_config", "null");
 }
 

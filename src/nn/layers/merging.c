@@ -80,8 +80,8 @@ static void call_dot(const coh_layer *self, coh_context *context, const coh_tens
             if (axis != summed)
                 result[result_rank++] = terms[i][axis];
         }
-        operands[i] =
-            options->normalize ? unit_length(inputs[i], COH_AXES(summed), 1e-7) : inputs[i];
+        operands[i] = options->normalize ? unit_length(inputs[i], COH_AXES(summed), KERAS_EPSILON)
+                                         : inputs[i];
         lengths[i] = coh_dim(inputs[i], summed);
     }
     if (lengths[0] != lengths[1]) {

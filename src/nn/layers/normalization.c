@@ -1,4 +1,5 @@
 /* The normalizations that treat each row on its own. */
+#include "nn/formulas.h"
 #include "nn/keras/values.h"
 #include "nn/layers/gamma_beta.h"
 #include "nn/layers/lists.h"
@@ -21,6 +22,15 @@ static coh_tensor scale_and_shift(const coh_layer *self, gamma_beta parts, coh_t
     return gamma_beta_shift(self, parts, gamma_beta_scale(self, parts, x, x, axes), axes);
 }
 
+/* rms_scaling overrides `scale` and `center`. */
+static gamma_beta learned_parts(coh_layer_normalization_options *options) {
+    static bool yes = true, no = false;
+    gamma_beta parts = GAMMA_BETA_OF(options);
+    parts.scale = options->rms_scaling ? &yes : parts.scale;
+    parts.center = options->rms_scaling ? &no : parts.center;
+    return parts;
+}
+
 static void map_layer_normalization(coh_layer *self, config *c) {
     coh_layer_normalization_options *options = self->options;
     list_map(c, "axis", options->axis);
@@ -30,10 +40,6 @@ static void map_layer_normalization(coh_layer *self, config *c) {
 
 static coh_status prepare_layer_normalization(coh_layer *self) {
     coh_layer_normalization_options *options = self->options;
-    if (options->rms_scaling) {
-        options->scale = true;
-        options->center = false;
-    }
     if (list_length(options->axis) == 0)
         return coh_fail(COH_ERROR_ARGUMENT, "it needs an axis beside the batch axis");
     return gamma_beta_prepare(self, GAMMA_BETA_OF(options));
@@ -45,17 +51,18 @@ static coh_status build_layer_normalization(coh_layer *self, const coh_spec *inp
     unsigned axes = 0;
     coh_shape shape;
     TRY(list_resolve_axes(inputs[0].shape.rank, options->axis, &axes));
-    if (!options->scale && !options->center)
+    const gamma_beta parts = learned_parts(options);
+    if (!*parts.scale && !*parts.center)
         return COH_OK;
     TRY(shape_along(&inputs[0], axes, &shape));
-    return gamma_beta_add_weights(self, GAMMA_BETA_OF(options), shape);
+    return gamma_beta_add_weights(self, parts, shape);
 }
 
 static void call_layer_normalization(const coh_layer *self, coh_context *context,
                                      const coh_tensor *inputs, coh_tensor *outputs) {
     (void)context;
     coh_layer_normalization_options *options = self->options;
-    const gamma_beta parts = GAMMA_BETA_OF(options);
+    const gamma_beta parts = learned_parts(options);
     unsigned axes = 0;
     if (list_resolve_axes(coh_rank(inputs[0]), options->axis, &axes) != COH_OK)
         return;
@@ -175,7 +182,7 @@ static void call_normalization(const coh_layer *self, coh_context *context,
     coh_tensor variance = is_given ? options->variance : layer_variable(self, 1);
     mean = spread_along(coh_broadcast_to(mean, shape), x, axes);
     variance = spread_along(coh_broadcast_to(variance, shape), x, axes);
-    const coh_tensor deviation = coh_maximum(coh_sqrt(variance), coh_scalar(1e-7));
+    const coh_tensor deviation = coh_maximum(coh_sqrt(variance), coh_scalar(KERAS_EPSILON));
     outputs[0] = options->invert ? coh_add(mean, coh_mul(x, deviation))
                                  : coh_div(coh_sub(x, mean), deviation);
 }

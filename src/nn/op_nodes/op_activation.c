@@ -100,12 +100,11 @@ static void call_along(const coh_layer *self, coh_context *context, const coh_te
             : coh_move_axis(coh_activate(activation, coh_move_axis(x, axis, -1)), -1, axis);
 }
 
-#define PLAIN_OF(NAME, MODULE, ACTIVATION)                                               \
-    {                                                                                    \
-        .name = (NAME), .module = (MODULE), .variant = (ACTIVATION), OP_PARAMETERS("x"), \
-        .call = call_plain                                                               \
+#define PLAIN(NAME, ACTIVATION)                                                    \
+    {                                                                              \
+        .name = (NAME), .module = NN, .variant = (ACTIVATION), OP_PARAMETERS("x"), \
+        .call = call_plain                                                         \
     }
-#define PLAIN(NAME, ACTIVATION) PLAIN_OF(NAME, NN, ACTIVATION)
 #define WITH_OPTIONS(NAME, KIND, TYPE, ...) \
     OP_NODE(NAME, NN, TYPE, __VA_ARGS__), OP_PARAMETERS("x"), .map = map_##KIND, .call = call_##KIND
 #define TUNED(NAME, ...) \
@@ -128,7 +127,6 @@ static const layer_class classes[] = {
     PLAIN("SparsePlus", COH_SPARSE_PLUS),
     PLAIN("SparseSigmoid", COH_SPARSE_SIGMOID),
     PLAIN("TanhShrink", COH_TANH_SHRINK),
-    PLAIN_OF("Mish", "keras.src.activations.activations", COH_MISH),
     TUNED("Celu", celu, "alpha", 1),
     TUNED("Elu", activation_elu, "alpha", 1),
     TUNED("HardShrink", activation_hard_shrink, "threshold", 0.5),

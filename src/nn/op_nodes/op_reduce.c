@@ -102,7 +102,7 @@ static void map_normalize(coh_layer *self, config *c) {
     normalize *op = self->options;
     op_node_map_axes(c, "axis", &op->axes);
     config_require(c, "order", "2");
-    config_number(c, "epsilon", &op->epsilon);
+    config_optional_number(c, "epsilon", &op->epsilon, KERAS_EPSILON);
 }
 
 static void call_normalize(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
@@ -141,7 +141,7 @@ static const layer_class classes[] = {
     REDUCTION("Std", NUMPY, deviation, COH_FLOAT32, .is_global = true),
     REDUCTION("Argmax", NUMPY, argmax, COH_BOOL, .is_global = true),
     REDUCTION("Argmin", NUMPY, argmin, COH_BOOL, .is_global = true),
-    {OP_NODE("Normalize", NN, normalize, {1, {-1}, true}, 1e-7), OP_PARAMETERS("x"),
+    {OP_NODE("Normalize", NN, normalize, {1, {-1}, true}, KERAS_EPSILON), OP_PARAMETERS("x"),
      .map = map_normalize, .call = call_normalize},
 };
 DEFINE_LAYER_FAMILY(op_reduce, classes);
