@@ -45,6 +45,8 @@ add_library(cohort SHARED ${objects})
 add_library(cohort::cohort ALIAS cohort)
 target_include_directories(cohort PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(cohort PRIVATE cohort_dependencies)
+# Helper threads and thread-exit handlers run its code, so dlclose must leave it in place.
+target_link_options(cohort PRIVATE LINKER:-z,nodelete)
 set_target_properties(cohort PROPERTIES VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR})
 

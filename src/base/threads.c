@@ -1,12 +1,12 @@
 #include "base/threads.h"
 
+#include "base/crew.h"
 #include "base/integers.h"
 #include "base/machine.h"
 
 #include <cohort/core.h>
 
 #include <omp.h>
-#include <pthread.h>
 #include <stdatomic.h>
 
 #if defined(__x86_64__)
@@ -57,6 +57,8 @@ coh_status coh_set_threads(int threads) {
     if (threads < 0 || threads > MAX_THREADS)
         return coh_fail(COH_ERROR_ARGUMENT, "the thread count must be 0 to %d, not %d", MAX_THREADS,
                         threads);
+    if (threads != chosen_threads)
+        crew_dismiss();
     chosen_threads = threads;
     return COH_OK;
 }
@@ -74,7 +76,10 @@ void threads_limit_default(int threads) {
 }
 
 int coh_threads(void) {
-    return chosen_threads ? chosen_threads : (int)min64(omp_get_max_threads(), most_by_default());
+    if (chosen_threads)
+        return chosen_threads;
+    /* Inside the host's parallel region, the cores are taken. */
+    return omp_in_parallel() ? 1 : (int)min64(omp_get_max_threads(), most_by_default());
 }
 
 static _Thread_local struct {
@@ -100,27 +105,29 @@ typedef struct share {
 
 enum { MAX_SHARES = 64 };
 
-/* A fork copies only the thread that calls it. GNU OpenMP would wait for the rest of that thread's
- * team for ever, so in the child it works alone. */
-static _Thread_local bool has_team, has_lost_team;
+typedef struct job {
+    block_function run;
+    void *context;
+    uint64_t float_mode;
+    int share_count;
+    share *shares;
+} job;
 
-static void after_fork(void) {
-    has_lost_team = has_team;
-}
-
-static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, after_fork);
-}
-
-static bool can_use_team(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
-    has_team = true;
-    return !has_lost_team;
+static void take_blocks(void *pointer, int thread) {
+    const job *self = pointer;
+    float_mode_set(self->float_mode);
+    for (int i = 0; i < self->share_count; i++) {
+        share *from = &self->shares[(thread + i) % self->share_count];
+        while (atomic_load_explicit(&from->next, memory_order_relaxed) < from->end) {
+            const int64_t block = atomic_fetch_add_explicit(&from->next, 1, memory_order_relaxed);
+            if (block < from->end)
+                run_block(self->run, self->context, block, thread);
+        }
+    }
 }
 
 void parallel_for(int threads, int64_t blocks, block_function run, void *context) {
-    if (threads <= 1 || blocks <= 1 || !can_use_team()) {
+    if (threads <= 1 || blocks <= 1) {
         for (int64_t block = 0; block < blocks; block++)
             run_block(run, context, block, 0);
         return;
@@ -131,22 +138,5 @@ void parallel_for(int threads, int64_t blocks, block_function run, void *context
         atomic_init(&shares[i].next, blocks * i / count);
         shares[i].end = blocks * (i + 1) / count;
     }
-    const uint64_t mode = float_mode();
-    /* Always the whole team: OpenMP ends and restarts threads when a team's size changes. */
-#pragma omp parallel num_threads(threads)
-    {
-        const int thread = omp_get_thread_num();
-        const uint64_t own_mode = float_mode();
-        float_mode_set(mode);
-        for (int i = 0; i < count; i++) {
-            share *from = &shares[(thread + i) % count];
-            while (atomic_load_explicit(&from->next, memory_order_relaxed) < from->end) {
-                const int64_t block =
-                    atomic_fetch_add_explicit(&from->next, 1, memory_order_relaxed);
-                if (block < from->end)
-                    run_block(run, context, block, thread);
-            }
-        }
-        float_mode_set(own_mode);
-    }
+    crew_run(threads, take_blocks, &(job){run, context, float_mode(), count, shares});
 }

@@ -12,7 +12,8 @@ typedef void (*block_function)(void *context, int64_t block, int thread);
 /* Runs every block once and returns when all are done. Each thread starts on its own consecutive
  * share, which keeps its data in its cache from step to step, and then helps the others. Which
  * thread gets a block varies, so it must not affect a result. With one thread or one block, the
- * blocks run in order on the caller. Workers take on the caller's floating-point mode meanwhile. */
+ * blocks run in order on the caller. Helpers take on the caller's floating-point mode. A block may
+ * call this again only if one of the two calls stays on the caller. */
 void parallel_for(int threads, int64_t blocks, block_function run, void *context);
 
 /* Until it is set to NULL, this thread calls `pulse` between the blocks that it runs. */
