@@ -84,7 +84,7 @@ static coh_status report(const coh_model *model, const arguments *args, stopwatc
     getrusage(RUSAGE_SELF, &usage);
     const int64_t peak_kilobytes = largest_among_workers(usage.ru_maxrss);
     const int64_t sent = largest_among_workers((int64_t)(watch->sent - watch->sent_when_warm));
-    const int64_t steps = (watch->count - WARMUP_CALLS) * args->steps_per_execution;
+    const int64_t steps = args->steps - args->steps % args->steps_per_execution;
     if (coh_error_status() != COH_OK || !cluster_is_chief())
         return coh_error_status();
 

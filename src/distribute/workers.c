@@ -123,7 +123,7 @@ coh_status workers_introduce(coh_strategy *strategy, int replicas) {
 }
 
 static communicator *link_of(const coh_strategy *strategy) {
-    return strategy_team(strategy) ? strategy->team.link : NULL;
+    return strategy_team(strategy) && strategy ? strategy->team.link : NULL;
 }
 
 int coh_workers(const coh_strategy *strategy) {

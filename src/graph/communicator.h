@@ -59,7 +59,7 @@ coh_status communicator_start(communicator *link, const transfer *transfers, siz
 /* Waits for the batches up to a ticket. */
 coh_status communicator_wait(communicator *link, uint64_t ticket);
 /* Lets transfers move on, at most every so often. A failure shows at the next wait. */
-void communicator_pulse(void *link);
+void communicator_pulse(void *pointer);
 
 /* Worker w has the bytes from offsets[w] up to offsets[w + 1] of `whole`. These give every worker
  * all of them: by listing up to 2 * workers transfers and giving their count, or at once. */

@@ -63,7 +63,7 @@ static int add_to(graph *target, const op *what, const coh_spec *result,
 /* An eager op is a graph of one node, so a back end has only one way to be asked for work. */
 static coh_tensor run_now(const op *what, const coh_spec *result, const tensor *const *inputs,
                           int count) {
-    if (what->type->kind == OP_RESHAPE)
+    if (what->type->kind == OP_RESHAPE && count == 1)
         return tensor_handle(tensor_over(TENSOR_PLAIN, result, inputs[0]->storage));
     graph *single = graph_new(&solo_team);
     const int added = single ? add_to(single, what, result, inputs, count) : -1;

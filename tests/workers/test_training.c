@@ -2,6 +2,7 @@
 /* Processes: 2 4 */
 #include "workers/models.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 enum { REPLICAS = 8 };

@@ -12,7 +12,7 @@ typedef uint64_t label_set;
 enum { LABELS = 62 };
 
 static int label_index(char label) {
-    return label <= '9' ? label - '0' : label <= 'Z' ? 10 + label - 'A' : 36 + label - 'a';
+    return label >= 'a' ? 36 + label - 'a' : label >= 'A' ? 10 + label - 'A' : label & 0xf;
 }
 
 static bool set_has(label_set set, char label) {

@@ -190,7 +190,8 @@ coh_tensor coh_conv_transpose_with(coh_tensor x, coh_tensor filter, coh_shape sh
 
 static coh_tensor pool(const op_type *type, coh_tensor x, const coh_window_options *given) {
     const coh_window_options options = window_options(given);
-    const int64_t taps[] = {pair_value(options.window, 0, 2), pair_value(options.window, 1, 2)};
+    const int64_t taps[COH_MAX_RANK] = {pair_value(options.window, 0, 2),
+                                        pair_value(options.window, 1, 2)};
     const tensor *images = op_operand(x);
     const coh_shape *shape = images ? &images->spec.shape : NULL;
     op what = {.type = type};

@@ -288,7 +288,7 @@ static coh_tensor project(coh_context *context, size_t *next, coh_tensor x) {
 static void call_attention(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
                            coh_tensor *outputs) {
     const coh_multi_head_attention_options *options = self->options;
-    equations written;
+    equations written = {0};
     if (write_equations(options, coh_rank(inputs[0]), &written) != COH_OK)
         return;
     size_t next = 0;
