@@ -193,6 +193,7 @@ void crew_run(int threads, void (*work)(void *context, int thread), void *contex
         wake(&team->jobs);
     }
     work(context, 0);
-    for (unsigned working = team ? team->door.value -= DOOR_OPEN : 0; working;)
+    unsigned working = team ? atomic_fetch_sub(&team->door.value, DOOR_OPEN) - DOOR_OPEN : 0;
+    while (working)
         working = wait_for_change(&team->door, working);
 }
