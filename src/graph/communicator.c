@@ -118,7 +118,7 @@ void communicator_release_buffer(const communicator *link, void *buffer) {
 }
 
 int64_t slice_alignment(const communicator *link, int64_t count) {
-    enum { CACHE_LINE = 16, LEAST_PIECES = 16 };
+    enum { CACHE_LINE = 16, LEAST_PIECES = 8 };
     return count / SLICE_PIECE / LEAST_PIECES >= link->workers ? SLICE_PIECE : CACHE_LINE;
 }
 

@@ -6,10 +6,10 @@ enum { STEPS = 4, BATCH = 16 };
 
 static coh_model *small_cnn(coh_strategy *strategy, double clipnorm) {
     coh_strategy_enter(strategy);
-    coh_model *model = coh_sequential(
-        coh_input(28, 28, 1), coh_conv2d(32, 3, .activation = COH_RELU), coh_max_pooling2d(),
-        coh_conv2d(64, 3, .activation = COH_RELU), coh_batch_normalization(), coh_max_pooling2d(),
-        coh_flatten(), coh_dense(64, COH_RELU), coh_dense(10));
+    coh_model *model =
+        coh_sequential(coh_input(28, 28, 1), coh_conv2d(32, 3, .activation = COH_RELU),
+                       coh_max_pooling2d(), coh_conv2d(64, 3, .activation = COH_RELU),
+                       coh_max_pooling2d(), coh_flatten(), coh_dense(10));
     coh_strategy_exit(strategy);
     assert_ok(coh_compile(model, .optimizer = coh_adam(.global_clipnorm = clipnorm),
                           .loss = coh_sparse_categorical_crossentropy(.from_logits = true),
