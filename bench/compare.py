@@ -35,6 +35,7 @@ class Measurement:
     step_ms: float
     memory_mb: float
     first_step_s: float
+    bytes_sent: float
 
 
 def measure(command: list[str]) -> Measurement:
@@ -42,7 +43,12 @@ def measure(command: list[str]) -> Measurement:
     if done.returncode:
         sys.exit(f"{' '.join(command)} exited with {done.returncode}:\n{done.stderr[-2000:]}")
     fields = json.loads(done.stdout.splitlines()[-1])
-    return Measurement(fields["median_step_ms"], fields["peak_rss_mb"], fields["first_step_s"])
+    return Measurement(
+        fields["median_step_ms"],
+        fields["peak_rss_mb"],
+        fields["first_step_s"],
+        fields.get("bytes_sent_per_step", 0),
+    )
 
 
 def median(runs: list[Measurement]) -> Measurement:
@@ -50,6 +56,7 @@ def median(runs: list[Measurement]) -> Measurement:
         statistics.median(run.step_ms for run in runs),
         statistics.median(run.memory_mb for run in runs),
         statistics.median(run.first_step_s for run in runs),
+        statistics.median(run.bytes_sent for run in runs),
     )
 
 
@@ -77,16 +84,20 @@ def take_turns(programs: dict[str, list[str]], rounds: int) -> dict[str, list[Me
     return runs
 
 
-def report(runs: dict[str, list[Measurement]]) -> None:
-    medians = {name: median(each) for name, each in runs.items()}
-    print(f"  {'':8}{'step ms':>10}{'range':>22}{'peak MB':>10}{'first step s':>14}")
-    for name, middle in medians.items():
-        times = [run.step_ms for run in runs[name]]
+def print_table(runs: dict[str, list[Measurement]]) -> None:
+    print(f"  {'':10}{'step ms':>10}{'range':>22}{'peak MB':>10}{'first step s':>14}")
+    for name, each in runs.items():
+        middle, times = median(each), [run.step_ms for run in each]
         spread = f"{min(times):.4g} to {max(times):.4g}"
         print(
-            f"  {name:8}{middle.step_ms:10.4g}{spread:>22}"
+            f"  {name:10}{middle.step_ms:10.4g}{spread:>22}"
             f"{middle.memory_mb:10.0f}{middle.first_step_s:14.2f}"
         )
+
+
+def report(runs: dict[str, list[Measurement]]) -> None:
+    print_table(runs)
+    medians = {name: median(each) for name, each in runs.items()}
     ours = medians.pop("cohort")
     fastest = min(medians, key=lambda name: medians[name].step_ms)
     leanest = min(medians, key=lambda name: medians[name].memory_mb)
@@ -112,8 +123,43 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def make_parser() -> argparse.ArgumentParser:
+def add_shared_arguments(parser: argparse.ArgumentParser, peers: list[str]) -> None:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    add = parser.add_argument
+    add("--rounds", type=positive, default=3, help="turns of each program (default: 3)")
+    add("--steps", type=positive, help="timed steps in a turn (default: by model)")
+    add("--cohort", type=Path, default=HERE.parent / "build" / "cohort", metavar="PATH")
+    add(
+        "--environments",
+        type=Path,
+        default=cache / "cohort" / "peers",
+        metavar="DIR",
+        help="holds an environment named after each peer (default: %(default)s)",
+    )
+    for peer in peers:
+        add(f"--{peer}-python", metavar="PATH", help=f"another interpreter for {peer}")
+
+
+def check_programs(
+    parser: argparse.ArgumentParser, args: argparse.Namespace, peers: list[str]
+) -> None:
+    if not args.cohort.is_file():
+        parser.error(f"{args.cohort} is missing; run scripts/build")
+    for peer in peers:
+        if not interpreter(args, peer).is_file():
+            parser.error(
+                f"{interpreter(args, peer)} is missing; use compare.py --install or --{peer}-python"
+            )
+
+
+def keep_to_cpus(parser: argparse.ArgumentParser, count: int) -> None:
+    cpus = sorted(os.sched_getaffinity(0))
+    if count > len(cpus):
+        parser.error(f"that needs {count} CPUs, and there are {len(cpus)}")
+    os.sched_setaffinity(0, cpus[:count])
+
+
+def make_parser() -> argparse.ArgumentParser:
     reference = os.environ.get("COHORT_REFERENCE_DIR")
     script = Path(reference, "peers", "peer_bench.py") if reference else HERE / "peer.py"
 
@@ -123,44 +169,26 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("models", nargs="*", help="built-in models (default: all) or files from to_json()")
     add("--peers", type=lambda text: text.split(","), default=list(PEER_PACKAGES), metavar="A,B")
-    add("--rounds", type=positive, default=3, help="turns of each program (default: 3)")
-    add("--steps", type=positive, help="timed steps in a turn (default: by model)")
     add("--threads", type=positive, default=len(os.sched_getaffinity(0)), help="default: all CPUs")
     add("--replicas", type=positive, default=1, help="for cohort (default: 1)")
     add("--batch-size", type=positive, default=64, help="for a file (default: 64)")
-    add("--cohort", type=Path, default=HERE.parent / "build" / "cohort", metavar="PATH")
     add("--peer-script", type=Path, default=script, metavar="PATH", help="default: %(default)s")
     add("--install", action="store_true", help="install the peers' current releases, and stop")
-    add(
-        "--environments",
-        type=Path,
-        default=cache / "cohort" / "peers",
-        metavar="DIR",
-        help="holds an environment named after each peer (default: %(default)s)",
-    )
-    for peer in PEER_PACKAGES:
-        add(f"--{peer}-python", metavar="PATH", help=f"another interpreter for {peer}")
+    add_shared_arguments(parser, list(PEER_PACKAGES))
     return parser
 
 
 def main() -> None:
     parser = make_parser()
     args = parser.parse_args()
-    cpus = sorted(os.sched_getaffinity(0))
     if not set(args.peers) <= set(PEER_PACKAGES):
         parser.error(f"the peers are {', '.join(PEER_PACKAGES)}")
-    if args.threads > len(cpus):
-        parser.error(f"--threads is more than the {len(cpus)} CPUs at hand")
     if args.install:
         install(args)
         return
-    if not args.cohort.is_file():
-        parser.error(f"{args.cohort} is missing; run scripts/build")
-    for peer in args.peers:
-        if not interpreter(args, peer).is_file():
-            parser.error(f"{interpreter(args, peer)} is missing; use --install or --{peer}-python")
+    check_programs(parser, args, args.peers)
+    keep_to_cpus(parser, args.threads)
 
-    os.sched_setaffinity(0, cpus[: args.threads])
     for model in args.models or BUILT_IN_STEPS:
         runs = take_turns(commands(args, model), args.rounds)
         print(f"{model}: float32, threads {args.threads}, rounds {args.rounds}")

@@ -1,4 +1,4 @@
-"""What `cohort bench` measures, in Keras on TensorFlow, PyTorch or JAX. compare.py runs this.
+"""What `cohort bench` measures, in Keras, PyTorch or JAX. compare.py and scaling.py run this.
 
 Each framework gets the built-in models in its own terms, with the settings that make it fastest on
 a CPU. A file from to_json() must end in a Dense layer of logits, and runs through Keras with the
@@ -11,6 +11,7 @@ import json
 import os
 import resource
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -87,13 +88,8 @@ def torch_step(layers: Layers, x: Any, y: Any) -> Step:
             weighted[str(index)] = torch.nn.Conv2d(width, size, 3)
         elif kind in ("dense", "logits"):
             weighted[str(index)] = torch.nn.Linear(width, size)
-    weighted.to(memory_format=torch.channels_last)
-    adam = torch.optim.Adam(weighted.parameters(), eps=1e-7, fused=True)
-    images, labels = torch.from_numpy(x).movedim(-1, 2), torch.from_numpy(y).long()
-    feed = itertools.cycle(zip(images, labels, strict=True))
 
-    def step() -> float:
-        values, targets = next(feed)
+    def forward(values: Any) -> Any:
         for index, (kind, size) in enumerate(layers):
             if kind == "pool":
                 values = torch.nn.functional.max_pool2d(values, size)
@@ -102,7 +98,21 @@ def torch_step(layers: Layers, x: Any, y: Any) -> Step:
             else:
                 values = weighted[str(index)](values)
                 values = values if kind == "logits" else values.relu_()
-        loss = torch.nn.functional.cross_entropy(values, targets)
+        return values
+
+    weighted.forward = forward
+    model = weighted.to(memory_format=torch.channels_last)
+    if torch.distributed.is_initialized():
+        model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+        rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
+        x, y = (np.array_split(whole, ranks, axis=1)[rank] for whole in (x, y))
+    adam = torch.optim.Adam(model.parameters(), eps=1e-7, fused=True)
+    images, labels = torch.from_numpy(x).movedim(-1, 2), torch.from_numpy(y).long()
+    feed = itertools.cycle(zip(images, labels, strict=True))
+
+    def step() -> float:
+        values, targets = next(feed)
+        loss = torch.nn.functional.cross_entropy(model(values), targets)
         loss.backward()
         adam.step()
         adam.zero_grad()
@@ -200,6 +210,40 @@ def seconds_since_process_start() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME) - start
 
 
+def measure(args: argparse.Namespace) -> dict[str, float]:
+    step = built_in_step(args) if args.model in BUILT_IN else file_step(args)
+    ends = []
+    for _ in range(WARMUP_STEPS + args.steps):
+        loss = step()
+        ends.append(time.perf_counter())
+    times = [end - start for start, end in itertools.pairwise(ends[WARMUP_STEPS - 1 :])]
+    return {
+        "median_step_ms": 1000 * statistics.median(times),
+        "first_step_s": seconds_since_process_start() - (ends[-1] - ends[0]),
+        "peak_rss_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        "loss": loss,
+    }
+
+
+def measure_rank(rank: int, args: argparse.Namespace, folder: str) -> None:
+    import torch
+
+    torch.distributed.init_process_group(
+        "gloo", f"file://{folder}/meeting", world_size=args.processes, rank=rank
+    )
+    fields = measure(args)
+    torch.distributed.destroy_process_group()
+    if rank == 0:
+        print(json.dumps(fields), flush=True)
+
+
+def measure_on_processes(args: argparse.Namespace) -> None:
+    import torch
+
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(measure_rank, (args, folder), args.processes)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", required=True, choices=STEP_MAKERS)
@@ -207,30 +251,25 @@ def main() -> None:
     for name in ("--steps", "--threads"):
         parser.add_argument(name, required=True, type=int)
     parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--processes", type=int, default=1, help="for DistributedDataParallel")
     args = parser.parse_args()
+    if args.processes > 1 and (args.peer != "torch" or args.model not in BUILT_IN):
+        parser.error("--processes is for torch and a built-in model")
     os.environ.update(
         KERAS_BACKEND="tensorflow" if args.peer == "keras" else args.peer,
         JAX_PLATFORMS="cpu",
         CUDA_VISIBLE_DEVICES="",
+        GLOO_SOCKET_IFNAME="lo",
         TF_ENABLE_ONEDNN_OPTS="1",
         THP_MEM_ALLOC_ENABLE="1",
         TF_NUM_INTRAOP_THREADS=str(args.threads),
         OMP_NUM_THREADS=str(args.threads),
     )
 
-    step = built_in_step(args) if args.model in BUILT_IN else file_step(args)
-    ends = []
-    for _ in range(WARMUP_STEPS + args.steps):
-        loss = step()
-        ends.append(time.perf_counter())
-    times = [end - start for start, end in itertools.pairwise(ends[WARMUP_STEPS - 1 :])]
-    fields = {
-        "median_step_ms": 1000 * statistics.median(times),
-        "first_step_s": seconds_since_process_start() - (ends[-1] - ends[0]),
-        "peak_rss_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-        "loss": loss,
-    }
-    print(json.dumps(fields))
+    if args.processes > 1:
+        measure_on_processes(args)
+    else:
+        print(json.dumps(measure(args)))
 
 
 if __name__ == "__main__":
