@@ -4,11 +4,12 @@ if(NOT cmocka_FOUND)
 endif()
 
 # These let Open MPI run as root, on few cores, quickly and within this machine, and end a failed
-# job at once. MPI's own leaks are not ours to report.
+# job at once. Two keep MPICH within it too. MPI's own leaks are not ours to report.
 set(cohort_mpi_environment
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
     OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
-    OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_odls_base_sigkill_timeout=0 ASAN_OPTIONS=detect_leaks=0)
+    OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_odls_base_sigkill_timeout=0
+    HYDRA_IFACE=lo UCX_TLS=self,sm ASAN_OPTIONS=detect_leaks=0)
 
 # Runs a command as a test on several processes.
 function(cohort_mpi_test name processes)
