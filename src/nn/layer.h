@@ -13,7 +13,6 @@
 typedef struct layer_class {
     const char *name;   /* Keras's */
     const char *module; /* only for an op node: "keras.src.ops.numpy" */
-    int variant;        /* tells apart classes that share their functions */
 
     /* Of self->options: a public option struct, a struct that starts with one, or a private one. */
     size_t size;
@@ -25,6 +24,8 @@ typedef struct layer_class {
     int min_inputs, max_inputs; /* tensors in one call; 1 by default */
     bool takes_list;            /* they form one argument, rather than one each */
     bool float_inputs;          /* casts every input to float32 before the call */
+
+    int variant; /* tells apart classes that share their functions */
 
     /* Maps the options onto the config, apart from those of all layers. */
     void (*map)(coh_layer *self, config *c);
