@@ -305,7 +305,10 @@ coh_optimizer *coh_model_optimizer(const coh_model *model) {
 
 coh_loss *coh_model_loss(const coh_model *model, int output) {
     const compile_settings *settings = settings_if_any(model);
-    if (!model || !coh_model_output_name(model, output) || !settings)
+    const error_mark mark = error_mark_now();
+    if (model)
+        coh_model_output_name(model, output); /* fails if there is no such output */
+    if (error_since(mark) != COH_OK || !settings)
         return NULL;
     if (settings->outputs[output].loss.unsupported)
         training_refuse_unsupported(settings, false);

@@ -187,6 +187,13 @@ TEST(a_custom_loss_must_keep_the_rows) {
                   "loss mine: the function must give a value for each row");
 }
 
+TEST(an_index_outside_a_list_gives_null) {
+    assert_null(coh_model_loss(line_model(1, 0.1), 1));
+    assert_error(COH_ERROR_ARGUMENT, "output");
+    assert_null(coh_loss_name_at(INT32_MIN));
+    assert_null(coh_metric_name_at(INT32_MIN));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(a_label_that_is_no_class_is_named),
@@ -200,6 +207,7 @@ int main(void) {
         SCOPED(calls_at_the_wrong_time_fail),
         SCOPED(an_optimizer_serves_the_variables_of_its_first_step),
         SCOPED(a_custom_loss_must_keep_the_rows),
+        SCOPED(an_index_outside_a_list_gives_null),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

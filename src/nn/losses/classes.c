@@ -216,7 +216,8 @@ const loss_class *loss_class_named(const char *name) {
 }
 
 const char *coh_loss_name_at(int index) {
-    for (const loss_class *kind = classes; kind < classes + COUNT_OF(classes); kind++) {
+    for (const loss_class *kind = classes; index >= 0 && kind < classes + COUNT_OF(classes);
+         kind++) {
         if (index-- == 0)
             return kind->name;
         if (kind->short_name && index-- == 0)

@@ -182,8 +182,8 @@ const metric_class *metric_class_named(const char *name) {
 }
 
 const char *coh_metric_name_at(int index) {
-    if (index >= 0 && index < (int)COUNT_OF(classes))
-        return classes[index]->name;
+    if (index < (int)COUNT_OF(classes))
+        return index < 0 ? NULL : classes[index]->name;
     index -= (int)COUNT_OF(classes);
     for (int i = 0; coh_loss_name_at(i); i++)
         if (loss_class_named(coh_loss_name_at(i))->class_name && index-- == 0)
