@@ -21,7 +21,8 @@ COH_API coh_tape *coh_tape_begin(void);
 COH_API void coh_tape_end(coh_tape *tape);
 
 /* The gradient of the sum of `target` for each source: zeros if the target does not depend on it.
- * A tape answers any number of times. Inside a replica, this is that replica's part. */
+ * A tape answers any number of times, for targets computed before it stopped. Inside a replica,
+ * this is that replica's part. */
 COH_API coh_status coh_gradients(coh_tape *tape, coh_tensor target, const coh_tensor *sources,
                                  int count, coh_tensor *gradients);
 COH_API coh_tensor coh_gradient(coh_tape *tape, coh_tensor target, coh_tensor source);

@@ -10,7 +10,8 @@ struct coh_tape {
     uint64_t trace;
     LIST(op_record) records;
     bool is_recording;
-    coh_tape *next; /* among the thread's recording tapes */
+    uint64_t ended_at; /* as a tensor's birth */
+    coh_tape *next;    /* among the thread's recording tapes */
 };
 
 static _Thread_local coh_tape *recording;
@@ -26,6 +27,7 @@ void coh_tape_end(coh_tape *tape) {
         if (*link == tape) {
             *link = tape->next;
             tape->is_recording = false;
+            tape->ended_at = tensors_made();
             return;
         }
     }
@@ -148,6 +150,10 @@ static coh_status differentiate(backward_pass *pass, const coh_tape *tape, coh_t
     TRY(goal ? op_require_float("gradient", goal) : error_pending());
     if (tape->trace != current_trace_id())
         return coh_fail(COH_ERROR_ARGUMENT, "gradient: the tape was begun in another trace");
+    if (!tape->is_recording && goal->birth >= tape->ended_at)
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "gradient: the target was computed after the tape had stopped, as it does "
+                        "at its first gradient; compute it earlier, or on another tape");
     TRY(follow_sources(pass, tape, sources, count));
     coh_tensor *seed = gradient_of(pass, target);
     if (seed && !(*seed = coh_ones_like(target)).id)

@@ -44,11 +44,18 @@ static void destroy(void *pointer) {
     memory_free(self->rows);
 }
 
+static _Atomic uint64_t made;
+
+uint64_t tensors_made(void) {
+    return made;
+}
+
 tensor *tensor_over(tensor_kind kind, const coh_spec *spec, storage *values) {
     tensor *self = scope_adopt(object_new(sizeof *self, destroy));
     if (!self)
         return NULL;
     self->kind = kind;
+    self->birth = made++;
     self->device = placement == NO_DEVICE ? 0 : placement;
     self->spec = *spec;
     self->storage = coh_object_keep(values);

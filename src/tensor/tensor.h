@@ -24,6 +24,7 @@ typedef struct replica_range {
 typedef struct tensor {
     object base;
     coh_tensor handle;
+    uint64_t birth; /* how many tensors the process had made before this one */
     tensor_kind kind;
     coh_spec spec;
     storage *storage;
@@ -57,6 +58,8 @@ static inline coh_tensor tensor_handle(const tensor *self) {
 static inline bool tensor_is_per_replica(coh_tensor handle) {
     return coh_is_valid(handle) && tensor_get(handle)->kind == TENSOR_PER_REPLICA;
 }
+
+uint64_t tensors_made(void);
 
 /* The makers give a tensor that the current scope owns, or NULL. */
 

@@ -189,9 +189,19 @@ TEST(variables_inputs_and_stops) {
     assert_error(COH_ERROR_SHAPE, "gradient: needs float32, but got int32 (2)");
 }
 
+TEST(a_target_that_the_tape_missed_is_refused) {
+    const coh_tensor x = coh_scalar(5);
+    coh_tape *tape = coh_tape_begin();
+    const coh_tensor slope = coh_gradient(tape, coh_square(x), x);
+    assert_false(coh_is_valid(coh_gradient(tape, coh_exp(x), x)));
+    assert_error(COH_ERROR_ARGUMENT, "after the tape had stopped");
+    coh_gradient(tape, slope, x);
+    assert_error(COH_ERROR_ARGUMENT, "after the tape had stopped");
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {SCOPED(first_derivatives), SCOPED(second_derivatives),
-                                       SCOPED(kinks_ties_and_zeros),
-                                       SCOPED(variables_inputs_and_stops)};
+    const struct CMUnitTest tests[] = {
+        SCOPED(first_derivatives), SCOPED(second_derivatives), SCOPED(kinks_ties_and_zeros),
+        SCOPED(variables_inputs_and_stops), SCOPED(a_target_that_the_tape_missed_is_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
