@@ -15,7 +15,7 @@ COH_API coh_tensor coh_random_fold(coh_tensor key, coh_tensor n);
 /* A fresh key from a variable that holds one. The variable moves on, also in a traced function. */
 COH_API coh_tensor coh_random_next(coh_tensor variable);
 
-/* float32 from `low` up to `high`. */
+/* float32 from `low` up to, but without, `high`. */
 COH_API coh_tensor coh_random_uniform(coh_tensor key, coh_shape shape, double low, double high);
 COH_API coh_tensor coh_random_normal(coh_tensor key, coh_shape shape, double mean, double stddev);
 /* The part of that normal distribution within two standard deviations of the mean. */

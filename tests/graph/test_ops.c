@@ -239,6 +239,8 @@ static void assert_moments(coh_tensor x, double mean, double stddev) {
 }
 
 TEST(random_numbers) {
+    assert_prints(coh_max(coh_random_uniform(coh_random_key(1), S(99), 1e7, 1e7 + 2), COH_ALL_AXES),
+                  "10000001 float32 ()");
     /* The known answers that Philox's authors publish. */
     assert_int_equal(philox(0, 0, 0).word[0], 0x6627e8d5);
     assert_int_equal(philox(0x299f31d0a4093822, 0x85a308d3243f6a88, 0x0370734413198a2e).word[3],

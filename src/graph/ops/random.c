@@ -71,7 +71,7 @@ static coh_tensor truncated_normal(coh_tensor key, const coh_shape *shape) {
 
 /* Also outside a function this is traced, so that large weights start without temporaries. */
 static coh_tensor sample(coh_tensor (*standard)(coh_tensor, const coh_shape *), coh_tensor key,
-                         const coh_shape *shape, double scale, double offset) {
+                         const coh_shape *shape, double scale, double offset, float most) {
     trace own;
     const bool is_eager = !trace_current();
     if (is_eager && trace_open(&own, &solo_team) != COH_OK)
@@ -79,6 +79,8 @@ static coh_tensor sample(coh_tensor (*standard)(coh_tensor, const coh_shape *), 
     const coh_scope scope = coh_scope_begin();
     coh_tensor values =
         coh_add(coh_mul(standard(key, shape), coh_scalar(scale)), coh_scalar(offset));
+    if (most < INFINITY)
+        values = coh_minimum(values, coh_scalar(most));
     if (is_eager) {
         values = trace_evaluate(&own, values);
         trace_close(&own);
@@ -89,16 +91,18 @@ static coh_tensor sample(coh_tensor (*standard)(coh_tensor, const coh_shape *), 
 coh_tensor coh_random_uniform(coh_tensor key, coh_shape shape, double low, double high) {
     if (low == 0 && high == 1)
         return uniform(key, &shape);
-    return sample(uniform, key, &shape, high - low, low);
+    /* Rounding could otherwise reach `high`. */
+    const float most = (float)low < (float)high ? nextafterf((float)high, -INFINITY) : INFINITY;
+    return sample(uniform, key, &shape, high - low, low, most);
 }
 
 coh_tensor coh_random_normal(coh_tensor key, coh_shape shape, double mean, double stddev) {
-    return sample(normal, key, &shape, stddev, mean);
+    return sample(normal, key, &shape, stddev, mean, INFINITY);
 }
 
 coh_tensor coh_random_truncated_normal(coh_tensor key, coh_shape shape, double mean,
                                        double stddev) {
-    return sample(truncated_normal, key, &shape, stddev, mean);
+    return sample(truncated_normal, key, &shape, stddev, mean, INFINITY);
 }
 
 coh_tensor coh_random_integers(coh_tensor key, coh_shape shape, int32_t low, int32_t high) {
