@@ -10,6 +10,7 @@ struct coh_tape {
     uint64_t trace;
     LIST(op_record) records;
     bool is_recording;
+    bool has_gap;      /* something ran that it could not record */
     uint64_t ended_at; /* as a tensor's birth */
     coh_tape *next;    /* among the thread's recording tapes */
 };
@@ -62,6 +63,11 @@ bool tapes_are_recording(void) {
     while (tape && tape->trace != current_trace_id())
         tape = tape->next;
     return tape != NULL;
+}
+
+void tapes_note_gap(void) {
+    for (coh_tape *tape = recording; tape; tape = tape->next)
+        tape->has_gap = true;
 }
 
 coh_status tapes_record(const op *what, const tensor *const *inputs, int count,
@@ -154,6 +160,10 @@ static coh_status differentiate(backward_pass *pass, const coh_tape *tape, coh_t
         return coh_fail(COH_ERROR_ARGUMENT,
                         "gradient: the target was computed after the tape had stopped, as it does "
                         "at its first gradient; compute it earlier, or on another tape");
+    if (tape->has_gap)
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "gradient: a tape cannot see into a run on several replicas; "
+                        "take the gradient inside the function that the strategy runs");
     TRY(follow_sources(pass, tape, sources, count));
     coh_tensor *seed = gradient_of(pass, target);
     if (seed && !(*seed = coh_ones_like(target)).id)

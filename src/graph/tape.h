@@ -7,5 +7,7 @@
 coh_status tapes_record(const op *what, const tensor *const *inputs, int count,
                         const tensor *result);
 bool tapes_are_recording(void);
+/* Says that ops run unseen, so that the tapes refuse gradients and give no wrong ones. */
+void tapes_note_gap(void);
 
 #endif

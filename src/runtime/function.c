@@ -192,8 +192,10 @@ static const team *current_team(void) {
 static coh_status dispatch(coh_function *self, const team *replicas, const coh_tensor *inputs,
                            coh_tensor *outputs) {
     const bool is_here = team_equal(replicas, current_team());
-    if (!trace_current() && !self->callback.options.eager && !(is_here && tapes_are_recording()))
+    if (!trace_current() && !self->callback.options.eager && !(is_here && tapes_are_recording())) {
+        tapes_note_gap();
         return run_compiled(self, replicas, inputs, outputs);
+    }
     if (is_here)
         return run_in_place(self, inputs, outputs);
     if (trace_current())

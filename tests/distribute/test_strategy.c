@@ -211,6 +211,16 @@ TEST(without_a_launcher_there_is_one_worker) {
     coh_error_clear();
 }
 
+TEST(a_tape_around_several_replicas_is_refused) {
+    const coh_tensor x = FLOATS(S(2), 1, 2);
+    coh_tape *tape = coh_tape_begin();
+    assert_prints(coh_gradient(tape, run_one(coh_default_strategy(), total, x, NULL), x),
+                  "[1, 1] float32 (2)");
+    tape = coh_tape_begin();
+    coh_gradient(tape, run_one(coh_mirrored_strategy(.replicas = 2), total, x, NULL), x);
+    assert_error(COH_ERROR_ARGUMENT, "take the gradient inside the function");
+}
+
 TEST(strategies_nest) {
     coh_strategy *outer = coh_mirrored_strategy(.replicas = 2), *inner = coh_mirrored_strategy();
     coh_strategy_enter(outer);
@@ -235,6 +245,7 @@ int main(void) {
                                        SCOPED(gradients_go_back_to_the_sender),
                                        SCOPED(devices_have_tensorflows_names),
                                        SCOPED(without_a_launcher_there_is_one_worker),
+                                       SCOPED(a_tape_around_several_replicas_is_refused),
                                        SCOPED(strategies_nest)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
