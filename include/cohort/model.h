@@ -99,8 +99,8 @@ COH_API coh_tensor coh_model_call_with(coh_model *model, coh_tensor input,
  * COH_ERROR_UNSUPPORTED. A file that is written appears whole or not at all. With several
  * workers, saving is collective: all call it, the chief writes, and its failure reaches all. */
 
-/* Reads a .keras file, with its compile settings and optimizer state, or an architecture from
- * Keras's to_json(), whose weights are then drawn. The content tells which. */
+/* Reads a .keras file or its unzipped folder, with compile settings and optimizer state, or an
+ * architecture from Keras's to_json(), whose weights are then drawn. The content tells which. */
 COH_API coh_model *coh_model_load(const char *path);
 /* Writes a .keras file that Keras opens. A custom layer cannot be written. */
 COH_API coh_status coh_model_save(coh_model *model, const char *path);

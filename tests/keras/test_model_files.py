@@ -406,6 +406,24 @@ def test_bad_weights_name_the_item(folder):
     refusal(extra, "layers/dense/vars has 3 arrays")
 
 
+def test_folders_and_archives_made_of_them(folder):
+    model = two_dense()
+    model.save(folder / "plain", zipped=False)
+    check_predictions(model, folder / "plain")
+    with zipfile.ZipFile(folder / "again.keras", "w", zipfile.ZIP_DEFLATED) as archive:
+        for member in (folder / "plain").glob("*.*"):
+            archive.writestr(f"__MACOSX/plain/._{member.name}", "attributes")
+            archive.write(member, f"plain/{member.name}")
+    check_predictions(model, folder / "again.keras")
+
+    with zipfile.ZipFile(folder / "again.keras", "a") as archive:
+        archive.writestr("other/config.json", "{}")
+    refusal(folder / "again.keras", "several models", "other/config.json")
+    (folder / "plain" / "model.weights.h5").unlink()
+    refusal(folder / "plain", "model.weights.h5")
+    refusal(folder, "no saved model", "config.json")
+
+
 def test_damaged_archives(folder):
     path = saved(two_dense(), folder)
     for name in ("config.json", "model.weights.h5"):

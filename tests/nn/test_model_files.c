@@ -44,6 +44,28 @@ static void text_that_is_no_model_is_an_error(void **state) {
     assert_error(COH_ERROR_DATA, "lacks its class_name");
 }
 
+static void an_architecture_may_have_been_through_other_programs(void **state) {
+    (void)state;
+    const char *text = coh_model_to_json(nested_graph());
+    json_object *quoted = json_object_new_string(text);
+    char *marked = memory_format("\xef\xbb\xbf\r\n%s\r\n", text);
+    const char *forms[] = {marked, value_format(quoted)};
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        write_file("model.json", forms[i], strlen(forms[i]));
+        assert_string_equal(coh_model_to_json(coh_model_load("model.json")), text);
+    }
+    memory_free(marked);
+    json_object_put(quoted);
+
+    write_file("model.json", "\xff\xfe{\0}\0", 6);
+    assert_null(coh_model_load("model.json"));
+    assert_error(COH_ERROR_DATA, "model.json", "UTF-16");
+    const char *old = "{\"class_name\": \"Model\", \"keras_version\": \"2.4.0\"}";
+    write_file("model.json", old, strlen(old));
+    assert_null(coh_model_load("model.json"));
+    assert_error(COH_ERROR_UNSUPPORTED, "model.json is from Keras 2", "model_from_json");
+}
+
 typedef struct damage {
     json_object *root;
     int turn, loaded, refused;
@@ -162,6 +184,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(an_architecture_reads_back_as_it_was),
         scratch_test(text_that_is_no_model_is_an_error),
+        scratch_test(an_architecture_may_have_been_through_other_programs),
         scratch_test(any_value_of_a_config_may_be_wrong),
         scratch_test(weights_load_whole_or_not_at_all),
         scratch_test(a_failed_save_leaves_the_old_file),

@@ -4,6 +4,7 @@
 #include "distribute/strategy.h"
 #include "formats/archive.h"
 #include "formats/hdf5_image.h"
+#include "nn/keras/bundle.h"
 #include "nn/keras/layer_json.h"
 #include "nn/keras/values.h"
 #include "nn/keras/weights_file.h"
@@ -13,22 +14,22 @@
 #include <string.h>
 #include <unistd.h>
 
-#define METADATA "metadata.json"
-#define CONFIG "config.json"
-#define WEIGHTS "model.weights.h5"
+#define CONVERT_H5 "keras.saving.load_model(\"model.h5\", compile=False).save(\"model.keras\")"
 
-typedef enum file_kind { FILE_ZIP, FILE_HDF5, FILE_JSON, FILE_OTHER } file_kind;
+typedef enum file_kind { FILE_BUNDLE, FILE_HDF5, FILE_JSON, FILE_OTHER } file_kind;
 
 static coh_status recognise(const char *path, file_kind *kind) {
     char start[256] = "";
     size_t size = 0;
-    TRY(file_read_start(path, start, sizeof start - 1, &size));
-    if (archive_recognise(start, size))
-        *kind = FILE_ZIP;
+    const bool is_folder = file_is_folder(path);
+    if (!is_folder)
+        TRY(file_read_start(path, start, sizeof start, &size));
+    if (is_folder || archive_recognise(start, size))
+        *kind = FILE_BUNDLE;
     else if (hdf5_recognise(start, size))
         *kind = FILE_HDF5;
     else
-        *kind = start[strspn(start, " \t\r\n")] == '{' ? FILE_JSON : FILE_OTHER;
+        *kind = value_recognise(start, size) ? FILE_JSON : FILE_OTHER;
     return COH_OK;
 }
 
@@ -36,12 +37,16 @@ static bool ends_with(const char *text, const char *end) {
     return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
 }
 
+static bool is_from_keras_2(json_object *json) {
+    const char *version = value_text(value_get(json, "keras_version"));
+    return version && strncmp(version, "2.", 2) == 0;
+}
+
 /* Keras 3 reads these only by way of an .h5 file. */
 static coh_status refuse_keras_2(const char *path, const char *what, const char *loadable) {
     return coh_fail(COH_ERROR_UNSUPPORTED,
                     "%s is %s. Convert it in Python: tf_keras.models.load_model(\"%s\").save("
-                    "\"model.h5\"); keras.saving.load_model(\"model.h5\", compile=False).save("
-                    "\"model.keras\")",
+                    "\"model.h5\"); " CONVERT_H5,
                     path, what, loadable);
 }
 
@@ -72,54 +77,48 @@ static coh_status refuse_saved_model(const char *path) {
 static json_object *parse_json(const char *text, size_t size, const char *path,
                                const char *member) {
     const error_mark mark = error_mark_now();
-    json_object *json = text ? value_parse(text, size) : NULL;
+    json_object *json = value_parse(text, size);
     if (member)
         error_add_context(mark, "%s", member);
     error_add_context(mark, "%s", path);
     return value_hand_to_scope(json) == COH_OK ? json : NULL;
 }
 
-static json_object *read_json_member(archive *zip, const char *path, const char *name) {
+static json_object *read_json_member(bundle *saved, const char *path, const char *name) {
     size_t size = 0;
-    char *text = archive_read(zip, name, &size);
-    json_object *json = parse_json(text, size, path, name);
-    bulk_free(text, size + 1);
-    return json;
+    const char *text = bundle_read(saved, name, &size);
+    return text ? parse_json(text, size, path, name) : NULL;
 }
 
 static json_object *read_json_file(const char *path) {
     size_t size = 0;
     char *text = file_read(path, INT32_MAX, &size);
-    json_object *json = parse_json(text, size, path, NULL);
+    json_object *json = text ? parse_json(text, size, path, NULL) : NULL;
     memory_free(text);
-    return json;
+    /* json.dump(model.to_json(), file) quotes the text once more. */
+    const char *quoted = value_text(json);
+    return quoted ? parse_json(quoted, strlen(quoted), path, NULL) : json;
 }
 
-static coh_status read_weights_member(archive *zip, const char *path, coh_model *model,
+static coh_status read_weights_member(bundle *saved, const char *path, coh_model *model,
                                       coh_weights *optimizer) {
     size_t size = 0;
-    char *bytes = archive_read(zip, WEIGHTS, &size);
+    const char *bytes = bundle_read(saved, BUNDLE_WEIGHTS, &size);
     if (!bytes)
         return error_pending();
     const error_mark mark = error_mark_now();
     const coh_status status = weights_file_read(model, bytes, size, optimizer);
-    error_add_context(mark, "%s: %s", path, WEIGHTS);
-    bulk_free(bytes, size + 1);
+    error_add_context(mark, "%s: %s", path, BUNDLE_WEIGHTS);
     return status;
 }
 
-static coh_status check_version(archive *zip, const char *path) {
-    if (!archive_has(zip, CONFIG))
-        return coh_fail(COH_ERROR_DATA, "%s is a zip archive but no .keras file: it has no " CONFIG,
-                        path);
-    if (!archive_has(zip, METADATA))
+static coh_status check_version(bundle *saved, const char *path) {
+    if (!bundle_has(saved, BUNDLE_METADATA))
         return COH_OK;
-    json_object *metadata = read_json_member(zip, path, METADATA);
+    json_object *metadata = read_json_member(saved, path, BUNDLE_METADATA);
     if (!metadata)
         return error_pending();
-    const char *version = value_text(value_get(metadata, "keras_version"));
-    return version && strncmp(version, "2.", 2) == 0 ? refuse_keras_2(path, "from Keras 2", path)
-                                                     : COH_OK;
+    return is_from_keras_2(metadata) ? refuse_keras_2(path, "from Keras 2", path) : COH_OK;
 }
 
 static coh_model *read_architecture(json_object *json, const char *path,
@@ -134,16 +133,27 @@ static coh_model *read_architecture(json_object *json, const char *path,
     return model;
 }
 
-static coh_model *read_archive(const char *path, stored_training *training) {
-    archive *zip = archive_open(path);
-    coh_model *model = zip && check_version(zip, path) == COH_OK
-                           ? read_architecture(read_json_member(zip, path, CONFIG), path, training)
-                           : NULL;
+static coh_model *read_bundle(const char *path, stored_training *training) {
+    bundle *saved = bundle_open(path);
+    if (!saved || check_version(saved, path) != COH_OK)
+        return NULL;
+    coh_model *model =
+        read_architecture(read_json_member(saved, path, BUNDLE_CONFIG), path, training);
     coh_weights *optimizer = training->compile_config ? &training->optimizer : NULL;
-    if (model && read_weights_member(zip, path, model, optimizer) != COH_OK)
-        model = NULL;
-    archive_close(zip);
-    return model;
+    return model && read_weights_member(saved, path, model, optimizer) == COH_OK ? model : NULL;
+}
+
+static coh_model *read_json_model(const char *path, stored_training *training) {
+    json_object *json = read_json_file(path);
+    if (is_from_keras_2(json)) {
+        coh_fail(COH_ERROR_UNSUPPORTED,
+                 "%s is from Keras 2. Convert it in Python: tf_keras.models.model_from_json(open("
+                 "\"%s\").read()).save(\"model.h5\"); " CONVERT_H5,
+                 path, path);
+        return NULL;
+    }
+    coh_model *model = read_architecture(json, path, training);
+    return model && weights_draw(&model->layer, model->seed) == COH_OK ? model : NULL;
 }
 
 coh_model *model_file_read(const char *path, stored_training *training) {
@@ -155,12 +165,10 @@ coh_model *model_file_read(const char *path, stored_training *training) {
     file_kind kind = FILE_OTHER;
     if (refuse_saved_model(path) != COH_OK || recognise(path, &kind) != COH_OK)
         return NULL;
-    if (kind == FILE_ZIP)
-        return read_archive(path, training);
-    if (kind == FILE_JSON) {
-        coh_model *model = read_architecture(read_json_file(path), path, training);
-        return model && weights_draw(&model->layer, model->seed) == COH_OK ? model : NULL;
-    }
+    if (kind == FILE_BUNDLE)
+        return read_bundle(path, training);
+    if (kind == FILE_JSON)
+        return read_json_model(path, training);
     if (kind == FILE_HDF5)
         refuse_hdf5(path);
     else
@@ -178,9 +186,9 @@ static coh_status write_archive(coh_model *model, const char *path, const char *
     if (!weights)
         return error_pending();
     const archive_member members[] = {
-        {.name = METADATA, .data = metadata, .size = strlen(metadata)},
-        {.name = CONFIG, .data = architecture, .size = strlen(architecture)},
-        {.name = WEIGHTS, .data = weights, .size = size},
+        {.name = BUNDLE_METADATA, .data = metadata, .size = strlen(metadata)},
+        {.name = BUNDLE_CONFIG, .data = architecture, .size = strlen(architecture)},
+        {.name = BUNDLE_WEIGHTS, .data = weights, .size = size},
     };
     const coh_status status = archive_write(path, members, COUNT_OF(members));
     memory_free(weights);
@@ -229,11 +237,12 @@ coh_status coh_model_load_weights(coh_model *model, const char *path) {
         return error_invalid(model ? "the path" : "the model");
     file_kind kind = FILE_OTHER;
     TRY(recognise(path, &kind));
-    if (kind == FILE_ZIP) {
-        archive *zip = archive_open(path);
+    if (kind == FILE_BUNDLE) {
+        const coh_scope scope = coh_scope_begin();
+        bundle *saved = bundle_open(path);
         const coh_status status =
-            zip ? read_weights_member(zip, path, model, NULL) : error_pending();
-        archive_close(zip);
+            saved ? read_weights_member(saved, path, model, NULL) : error_pending();
+        coh_scope_end(scope);
         return status;
     }
     if (kind != FILE_HDF5)

@@ -18,7 +18,33 @@ json_object *value_made(json_object *value) {
     return value;
 }
 
+static size_t byte_order_mark(const char *text, size_t length) {
+    return length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+}
+
+/* With a byte order mark, or with a brace as its first character. */
+static bool is_utf16(const char *text, size_t length) {
+    static const char starts[][2] = {{'\xff', '\xfe'}, {'\xfe', '\xff'}, {'{', 0}, {0, '{'}};
+    for (size_t i = 0; length >= 2 && i < COUNT_OF(starts); i++)
+        if (memcmp(text, starts[i], 2) == 0)
+            return true;
+    return false;
+}
+
+bool value_recognise(const char *start, size_t length) {
+    size_t at = byte_order_mark(start, length);
+    while (at < length && start[at] && strchr(" \t\r\n", start[at]))
+        at++;
+    if (at < length && start[at] == '"')
+        at++;
+    return (at < length && start[at] == '{') || is_utf16(start, length);
+}
+
 json_object *value_parse(const char *text, size_t length) {
+    if (is_utf16(text, length)) {
+        coh_fail(COH_ERROR_DATA, "the text is in UTF-16 or UTF-32; save it as UTF-8");
+        return NULL;
+    }
     if (length >= INT_MAX) {
         coh_fail(COH_ERROR_DATA, "the JSON is longer than 2 GiB");
         return NULL;
@@ -27,8 +53,9 @@ json_object *value_parse(const char *text, size_t length) {
     if (!tokener)
         return value_made(NULL);
     json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
-    json_object *value = json_tokener_parse_ex(tokener, text, (int)length);
-    const size_t end = json_tokener_get_parse_end(tokener);
+    const size_t start = byte_order_mark(text, length);
+    json_object *value = json_tokener_parse_ex(tokener, text + start, (int)(length - start));
+    const size_t end = start + json_tokener_get_parse_end(tokener);
     /* Only the end of the text ends a bare word or number. */
     if (json_tokener_get_error(tokener) == json_tokener_continue)
         value = json_tokener_parse_ex(tokener, "", 1);

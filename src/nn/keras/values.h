@@ -7,6 +7,9 @@
 
 #include <json-c/json.h>
 
+/* True if a file that starts with these bytes is meant to hold a JSON object, quoted or not. */
+bool value_recognise(const char *start, size_t length);
+/* Takes UTF-8, with or without a byte order mark. */
 json_object *value_parse(const char *text, size_t length);
 /* Makes the scope own the caller's reference; fails for NULL. */
 coh_status value_hand_to_scope(json_object *value);

@@ -1,0 +1,88 @@
+#include "nn/keras/bundle.h"
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/object.h"
+#include "formats/archive.h"
+
+#include <string.h>
+#include <unistd.h>
+
+struct bundle {
+    object base;
+    archive *zip; /* NULL for a folder */
+    char *prefix; /* of the members' names or paths */
+    char *bytes;
+    size_t size;
+};
+
+static void forget_bytes(bundle *self) {
+    if (self->zip)
+        bulk_free(self->bytes, self->size + 1);
+    else
+        memory_free(self->bytes);
+    self->bytes = NULL;
+}
+
+static void destroy_bundle(void *released) {
+    bundle *self = released;
+    forget_bytes(self);
+    archive_close(self->zip);
+    memory_free(self->prefix);
+}
+
+static char *find_prefix(const archive *zip, const char *path) {
+    if (archive_has(zip, BUNDLE_CONFIG))
+        return memory_copy_text("");
+    const char *found = NULL;
+    for (int64_t i = 0; i < archive_count(zip); i++) {
+        const char *name = archive_name(zip, i);
+        if (strcmp(file_last_part(name), BUNDLE_CONFIG) != 0)
+            continue;
+        if (found) {
+            coh_fail(COH_ERROR_DATA, "%s holds several models, %s and %s: unpack it", path, found,
+                     name);
+            return NULL;
+        }
+        found = name;
+    }
+    if (found)
+        return memory_format("%.*s", (int)(file_last_part(found) - found), found);
+    coh_fail(COH_ERROR_DATA, "%s is a zip archive but no .keras file: it has no " BUNDLE_CONFIG,
+             path);
+    return NULL;
+}
+
+bundle *bundle_open(const char *path) {
+    bundle *self = scope_adopt(object_new(sizeof *self, destroy_bundle));
+    if (!self)
+        return NULL;
+    if (file_is_folder(path))
+        self->prefix = memory_format("%s/", path);
+    else if ((self->zip = archive_open(path)))
+        self->prefix = find_prefix(self->zip, path);
+    if (!self->prefix)
+        return NULL;
+    if (bundle_has(self, BUNDLE_CONFIG))
+        return self;
+    coh_fail(COH_ERROR_DATA, "%s is a folder but no saved model: it has no " BUNDLE_CONFIG, path);
+    return NULL;
+}
+
+bool bundle_has(const bundle *self, const char *name) {
+    char *full = memory_format("%s%s", self->prefix, name);
+    const bool found = full && (self->zip ? archive_has(self->zip, full) : access(full, F_OK) == 0);
+    memory_free(full);
+    return found;
+}
+
+const char *bundle_read(bundle *self, const char *name, size_t *size) {
+    forget_bytes(self);
+    char *full = memory_format("%s%s", self->prefix, name);
+    if (full)
+        self->bytes = self->zip ? archive_read(self->zip, full, &self->size)
+                                : file_read(full, PTRDIFF_MAX, &self->size);
+    memory_free(full);
+    *size = self->size;
+    return self->bytes;
+}

@@ -1,0 +1,21 @@
+/* The members of a saved model: in a .keras archive, in a folder from save(zipped=False), or in an
+ * archive that someone made of such a folder. */
+#ifndef COHORT_NN_KERAS_BUNDLE_H
+#define COHORT_NN_KERAS_BUNDLE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define BUNDLE_METADATA "metadata.json"
+#define BUNDLE_CONFIG "config.json"
+#define BUNDLE_WEIGHTS "model.weights.h5"
+
+typedef struct bundle bundle;
+
+/* Fails if there is no config. The scope owns the result. */
+bundle *bundle_open(const char *path);
+bool bundle_has(const bundle *self, const char *name);
+/* The bytes last until the next member is read. */
+const char *bundle_read(bundle *self, const char *name, size_t *size);
+
+#endif
