@@ -1,4 +1,5 @@
 #include "base/random.h"
+#include "nn/keras/values.h"
 #include "nn/topology.h"
 #include "nn/weights.h"
 #include "tensor/tensor.h"
@@ -46,6 +47,11 @@ static coh_tensor adapt_input(const coh_model *model, int index, coh_tensor x) {
     return coh_dtype_of(x) == wanted.dtype ? x : coh_cast(x, wanted.dtype);
 }
 
+static bool node_is_training(const model_node *node, const coh_context *outer) {
+    json_object *fixed = value_get(value_get(node->arguments, "kwargs"), TRAINING_KEY);
+    return fixed ? json_object_get_boolean(fixed) : outer->training;
+}
+
 static coh_status run_node(const coh_model *model, size_t index, const coh_context *outer,
                            coh_tensor *values) {
     const model_node *node = &model->nodes.items[index];
@@ -54,7 +60,7 @@ static coh_status run_node(const coh_model *model, size_t index, const coh_conte
         inputs[i] = values[model_value(model, model->links.items[node->first_link + i])];
     const coh_context context = {.run = outer->run,
                                  .layer = model_member(model, node)->layer,
-                                 .training = outer->training,
+                                 .training = node_is_training(node, outer),
                                  .inputs = inputs,
                                  .input_count = node->link_count,
                                  .arguments = node->arguments,

@@ -31,6 +31,9 @@ typedef struct model_link {
     int node, index;
 } model_link;
 
+/* The keyword argument that fixes the mode of one call, whatever the run's. */
+#define TRAINING_KEY "training"
+
 /* One application of a layer. */
 typedef struct model_node {
     int member; /* among the model's sublayers */

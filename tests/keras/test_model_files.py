@@ -218,12 +218,31 @@ def test_a_loaded_dropout_drops_in_training(folder):
     x = keras.Input((4000,), name="x")
     model = keras.Model(x, layers.Dropout(0.3, name="y")(x, training=False))
     assert '"training": false' in model.to_json()
-    path = saved(model, folder)
+    # Until 3.15 Keras saved that flag for every Dropout, and overrode it. Later ones would obey it.
+    version = {"metadata.json": '{"keras_version": "3.15.1"}'}
+    path = rewritten(saved(model, folder), members=lambda parts: parts.update(version))
+    ours("copy", path, folder / "copy.keras")
+    assert '"training"' not in keras.saving.load_model(folder / "copy.keras").to_json()
     np.savez(folder / "data.npz", x=np.ones((4, 4000), "float32"))
     assert np.all(our_outputs(path)["y"] == 1)
     dropped = our_outputs(path, "train-call")["y"]
     assert_close(np.unique(dropped), [0, 1 / 0.7])
     assert abs(np.mean(dropped == 0) - 0.3) < 0.015
+
+
+def test_a_call_may_fix_its_mode(folder):
+    base = keras.Sequential([keras.Input((3,)), layers.BatchNormalization(), layers.Dropout(0.5)])
+    x = keras.Input((3,))
+    hidden = layers.BatchNormalization()(layers.Dense(3, use_bias=False)(x))
+    model = keras.Model(x, layers.Dense(2)(base(hidden, training=False)))
+    model.compile(keras.optimizers.SGD(0.1), "mse")
+    path = saved(model, folder)
+    ours("copy", path, folder / "copy.keras")
+    check_next_step(path, folder / "copy.keras")
+
+    model = keras.Model(x, layers.Dropout(0.5, name="y")(x, training=True))
+    batch(model, folder)
+    assert np.any(our_outputs(saved(model, folder))["y"] == 0)
 
 
 def test_a_resumed_run_draws_new_masks(folder):

@@ -84,8 +84,7 @@ static bool holds_only(json_object *value, bool inputs) {
 
 static void check_argument(config *c, const layer_class *type, const char *name,
                            json_object *value) {
-    /* The run's own flag overrides a saved one. */
-    if (holds_only(value, false) || (strcmp(name, "training") == 0 && !holds_only(value, true)))
+    if (holds_only(value, false) || (strcmp(name, TRAINING_KEY) == 0 && !holds_only(value, true)))
         return;
     const char *const *known = arguments_names(type);
     while (*known && strcmp(*known, name) != 0)
@@ -154,6 +153,8 @@ static coh_status read_call(graph_reader *self, const saved_layer *saved, json_o
     error_add_context(c.start, "%s", c.owner);
     TRY(value_hand_to_scope(arguments));
     check_arguments(&c, saved->layer->type, arguments);
+    if (!self->c->session->keeps_training_flags)
+        json_object_object_del(value_get(arguments, "kwargs"), TRAINING_KEY);
     TRY(config_finish(&c));
     return LIST_PUSH(self->calls, (saved_call){arguments, self->first_source,
                                                self->sources.count - self->first_source, NULL});

@@ -241,9 +241,9 @@ json_object *layer_to_json(json_session *session, coh_layer *layer, const char *
                    : NULL;
 }
 
-coh_model *model_from_json(json_object *json, const char *source) {
+coh_model *model_from_json(json_object *json, const char *source, bool keeps_training_flags) {
     const error_mark mark = error_mark_now();
-    json_session session = {0};
+    json_session session = {.keeps_training_flags = keeps_training_flags};
     coh_layer *layer = layer_from_json(&session, json);
     /* After a refusal there is no graph that could show a mask to be harmless. */
     if (*session.mask_maker && (session.mask_is_used || session.refused.count))
@@ -287,7 +287,7 @@ coh_model *coh_model_from_json(const char *text) {
         return NULL;
     }
     json_object *json = value_parse(text, strlen(text));
-    coh_model *model = json ? model_from_json(json, "the model") : NULL;
+    coh_model *model = json ? model_from_json(json, "the model", false) : NULL;
     json_object_put(json);
     return model && weights_draw(&model->layer, model->seed) == COH_OK ? model : NULL;
 }

@@ -22,6 +22,7 @@ typedef struct json_session {
     const char *other_policy; /* one that was read and is not float32 */
     char mask_maker[160];     /* a layer with mask_zero, for the refusal; empty if there is none */
     bool mask_is_used;
+    bool keeps_training_flags;
 } json_session;
 
 void json_session_free(json_session *session);
@@ -41,8 +42,10 @@ json_object *layer_to_json(json_session *session, coh_layer *layer, const char *
 coh_model *graph_read(config *c, const layer_class *type, const char *name);
 void graph_write(config *c, const coh_model *model);
 
-/* An outermost model, whose weights have no values yet. Notices begin with `source`. */
-coh_model *model_from_json(json_object *json, const char *source);
+/* An outermost model, whose weights have no values yet. Notices begin with `source`. Before 3.16,
+ * Keras saved `training=False` in calls that did not ask for it and let the run's flag win, so such
+ * flags are dropped unless `keeps_training_flags`. */
+coh_model *model_from_json(json_object *json, const char *source, bool keeps_training_flags);
 json_object *model_to_json(const coh_model *model);
 
 #endif

@@ -11,10 +11,13 @@
 #include "nn/topology.h"
 #include "nn/weights.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #define CONVERT_H5 "keras.saving.load_model(\"model.h5\", compile=False).save(\"model.keras\")"
+
+enum { KERAS_2 = 200, KERAS_3 = 300, KERAS_3_16 = 316 };
 
 typedef enum file_kind { FILE_BUNDLE, FILE_HDF5, FILE_JSON, FILE_OTHER } file_kind;
 
@@ -37,9 +40,13 @@ static bool ends_with(const char *text, const char *end) {
     return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
 }
 
-static bool is_from_keras_2(json_object *json) {
-    const char *version = value_text(value_get(json, "keras_version"));
-    return version && strncmp(version, "2.", 2) == 0;
+/* As 100 * major + minor, or 0 if the JSON names none. */
+static long keras_version(json_object *json) {
+    const char *text = value_text(value_get(json, "keras_version"));
+    char *rest = NULL;
+    const long major = text ? strtol(text, &rest, 10) : 0;
+    const long minor = rest && *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
+    return major > 0 && major < 100 && minor >= 0 && minor < 100 ? 100 * major + minor : 0;
 }
 
 /* Keras 3 reads these only by way of an .h5 file. */
@@ -112,21 +119,26 @@ static coh_status read_weights_member(bundle *saved, const char *path, coh_model
     return status;
 }
 
-static coh_status check_version(bundle *saved, const char *path) {
+static bool is_keras_2(long version) {
+    return version >= KERAS_2 && version < KERAS_3;
+}
+
+static coh_status read_version(bundle *saved, const char *path, long *version) {
     if (!bundle_has(saved, BUNDLE_METADATA))
         return COH_OK;
     json_object *metadata = read_json_member(saved, path, BUNDLE_METADATA);
     if (!metadata)
         return error_pending();
-    return is_from_keras_2(metadata) ? refuse_keras_2(path, "from Keras 2", path) : COH_OK;
+    *version = keras_version(metadata);
+    return is_keras_2(*version) ? refuse_keras_2(path, "from Keras 2", path) : COH_OK;
 }
 
-static coh_model *read_architecture(json_object *json, const char *path,
+static coh_model *read_architecture(json_object *json, const char *path, long version,
                                     stored_training *training) {
     if (!json)
         return NULL;
     const error_mark mark = error_mark_now();
-    coh_model *model = model_from_json(json, path);
+    coh_model *model = model_from_json(json, path, version >= KERAS_3_16);
     error_add_context(mark, "%s", path);
     json_object *compiled = value_get(json, "compile_config");
     training->compile_config = value_entries(compiled) ? compiled : NULL;
@@ -135,24 +147,25 @@ static coh_model *read_architecture(json_object *json, const char *path,
 
 static coh_model *read_bundle(const char *path, stored_training *training) {
     bundle *saved = bundle_open(path);
-    if (!saved || check_version(saved, path) != COH_OK)
+    long version = 0;
+    if (!saved || read_version(saved, path, &version) != COH_OK)
         return NULL;
     coh_model *model =
-        read_architecture(read_json_member(saved, path, BUNDLE_CONFIG), path, training);
+        read_architecture(read_json_member(saved, path, BUNDLE_CONFIG), path, version, training);
     coh_weights *optimizer = training->compile_config ? &training->optimizer : NULL;
     return model && read_weights_member(saved, path, model, optimizer) == COH_OK ? model : NULL;
 }
 
 static coh_model *read_json_model(const char *path, stored_training *training) {
     json_object *json = read_json_file(path);
-    if (is_from_keras_2(json)) {
+    if (is_keras_2(keras_version(json))) {
         coh_fail(COH_ERROR_UNSUPPORTED,
                  "%s is from Keras 2. Convert it in Python: tf_keras.models.model_from_json(open("
                  "\"%s\").read()).save(\"model.h5\"); " CONVERT_H5,
                  path, path);
         return NULL;
     }
-    coh_model *model = read_architecture(json, path, training);
+    coh_model *model = read_architecture(json, path, 0, training);
     return model && weights_draw(&model->layer, model->seed) == COH_OK ? model : NULL;
 }
 
@@ -180,7 +193,7 @@ static coh_status write_archive(coh_model *model, const char *path, const char *
                                 coh_weights optimizer) {
     /* The version is that of the format. With no date, the same model gives the same bytes. */
     static const char metadata[] =
-        "{\"keras_version\": \"3.15.1\", \"saved_by\": \"cohort " COH_VERSION "\"}";
+        "{\"keras_version\": \"3.16.0\", \"saved_by\": \"cohort " COH_VERSION "\"}";
     size_t size = 0;
     void *weights = weights_file_write(model, optimizer, &size);
     if (!weights)
