@@ -29,6 +29,7 @@ static void model_destroy(void *model) {
     memory_free(self->nodes.items);
     memory_free(self->links.items);
     memory_free(self->specs);
+    memory_free(self->activations);
     free_ports(&self->inputs);
     free_ports(&self->outputs);
     layer_destroy(&self->layer);
@@ -268,5 +269,20 @@ coh_regularizer model_weight_regularizer(const coh_model *model, coh_tensor weig
 }
 
 coh_activation model_output_activation(const coh_model *model, int index) {
-    return model->outputs.items[index].activation;
+    return model->activations[model_value(model, model->outputs.items[index].link)];
+}
+
+/* Only first inputs are followed, so that the walk takes no longer than the model is deep. */
+bool model_output_may_be_probabilities(const coh_model *model, int index) {
+    model_link link = model->outputs.items[index].link;
+    while (model->activations[model_value(model, link)] == COH_LINEAR) {
+        const model_node *node = &model->nodes.items[link.node];
+        const coh_layer *layer = model_member(model, node)->layer;
+        if (model_of(layer))
+            return model_output_may_be_probabilities(model_of(layer), link.index);
+        if (!node->link_count || layer->weights.count || layer->sublayers.count)
+            return false;
+        link = model->links.items[node->first_link];
+    }
+    return true;
 }

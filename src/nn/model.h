@@ -21,7 +21,9 @@ coh_regularizer model_weight_regularizer(const coh_model *model, coh_tensor weig
 
 /* COH_SOFTMAX or COH_SIGMOID if one of them gives the output, and otherwise COH_LINEAR. */
 coh_activation model_output_activation(const coh_model *model, int index);
-/* True if Keras sees the outputs as a dict, whose keys are then their names, in sorted order. */
+/* True if no weights lie between a softmax or sigmoid and the output, as when one is reshaped. */
+bool model_output_may_be_probabilities(const coh_model *model, int index);
+/* True if Keras sees the outputs as a flat dict, whose keys are then their names. */
 bool model_outputs_are_keyed(const coh_model *model);
 
 #endif

@@ -34,11 +34,8 @@ static void trace_node(const coh_tensor *inputs, coh_tensor *outputs, void *user
                                  .input_count = node->link_count,
                                  .arguments = node->arguments};
     if (run_layer(context, outputs) == COH_OK)
-        for (int i = 0; i < model->outputs.count; i++) {
-            model_port *port = &model->outputs.items[i];
-            if (&model->nodes.items[port->link.node] == node)
-                port->activation = last_activation(outputs[port->link.index]);
-        }
+        for (int i = 0; i < layer->outputs; i++)
+            model->activations[node->first_value + i] = last_activation(outputs[i]);
 }
 
 static const coh_spec *gather_inputs(const builder *self, const coh_spec *values) {
@@ -80,6 +77,7 @@ static void probe_inputs(builder *self, int64_t length) {
         const model_node *node = &model->nodes.items[model->inputs.items[i].link.node];
         const coh_spec *spec = input_layer_spec(model_member(model, node)->layer);
         model->specs[node->first_value] = *spec;
+        model->activations[node->first_value] = COH_LINEAR;
         for (int probe = 0; probe < PROBES; probe++) {
             coh_spec *probed = &self->values[probe][node->first_value];
             *probed = *spec;
@@ -118,9 +116,10 @@ coh_status model_build_layers(coh_model *model) {
     static const int64_t lengths[] = {768, 3600};
     const size_t count = (size_t)model->value_count;
     model->specs = memory_new(count, sizeof(coh_spec));
+    model->activations = memory_new(count, sizeof(coh_activation));
     coh_spec *room = memory_new(PROBES * count + model->links.count, sizeof(coh_spec));
     coh_status status = COH_ERROR_MEMORY;
-    if (model->specs && room) {
+    if (model->specs && model->activations && room) {
         builder self = {model, 1, {room, room + count}, room + PROBES * count, NULL};
         const error_mark mark = error_mark_now();
         status = build_nodes(&self, lengths[0]);

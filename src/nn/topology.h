@@ -45,7 +45,6 @@ typedef struct model_node {
 typedef struct model_port {
     char *name;
     model_link link;
-    coh_activation activation; /* of an output */
 } model_port;
 
 typedef struct model_ports {
@@ -60,7 +59,8 @@ struct coh_model {
     LIST(model_link) links;
     model_ports inputs, outputs;
     int value_count;
-    coh_spec *specs; /* of each value */
+    coh_spec *specs;             /* of each value */
+    coh_activation *activations; /* the softmax or sigmoid that gave each, or else COH_LINEAR */
 
     coh_strategy *strategy;
     void *compiled;

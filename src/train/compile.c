@@ -315,15 +315,16 @@ coh_loss *coh_model_loss(const coh_model *model, int output) {
     return settings->outputs[output].loss.object;
 }
 
-static const char *doubt_about(const coh_loss *loss, coh_activation activation, int64_t width) {
+static const char *doubt_about(const coh_model *model, int output, const coh_loss *loss) {
     if (!loss || !loss_is_crossentropy(loss))
         return NULL;
-    if (activation == COH_LINEAR && !loss->settings.from_logits)
+    if (!model_output_may_be_probabilities(model, output) && !loss->settings.from_logits)
         return "does not end in a softmax or sigmoid, but its loss wants probabilities; if it "
-               "gives "
-               "logits, set from_logits";
-    if (activation != COH_LINEAR && loss->settings.from_logits)
+               "gives logits, set from_logits";
+    if (model_output_activation(model, output) != COH_LINEAR && loss->settings.from_logits)
         return "ends in a softmax or sigmoid, but its loss was told to expect logits";
+    const coh_shape shape = coh_model_output_spec(model, output).shape;
+    const int64_t width = shape.rank ? shape.dims[shape.rank - 1] : 0;
     if (width == 1 && loss->kind->class_name && loss->kind->activation == COH_SOFTMAX &&
         loss->settings.axis == -1)
         return "has one class, so its loss is always zero; two classes in one unit need "
@@ -334,10 +335,7 @@ static const char *doubt_about(const coh_loss *loss, coh_activation activation, 
 const char *coh_compile_warning(coh_model *model) {
     const compile_settings *settings = settings_if_any(model);
     for (int i = 0; settings && i < settings->output_count; i++) {
-        const coh_shape shape = coh_model_output_spec(model, i).shape;
-        const char *doubt =
-            doubt_about(settings->outputs[i].loss.object, model_output_activation(model, i),
-                        shape.rank ? shape.dims[shape.rank - 1] : 0);
+        const char *doubt = doubt_about(model, i, settings->outputs[i].loss.object);
         if (!doubt)
             continue;
         enum { MOST = 512 };

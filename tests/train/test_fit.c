@@ -234,6 +234,15 @@ TEST(doubtful_settings_draw_a_warning) {
     assert_null(coh_compile_warning(soft));
     coh_recompile(soft, .from_logits = true);
     assert_non_null(strstr(coh_compile_warning(soft), "expect logits"));
+
+    coh_layer *decoder =
+        coh_as_layer(coh_sequential(coh_input(2), coh_dense(4, COH_SIGMOID), coh_flatten()));
+    coh_model *reshaped = coh_sequential(coh_input(2), decoder, coh_flatten());
+    coh_compile(reshaped, .loss = coh_binary_crossentropy());
+    assert_null(coh_compile_warning(reshaped));
+    coh_model *mixed = coh_sequential(coh_input(2), decoder, coh_dense(1), coh_flatten());
+    coh_compile(mixed, .loss = coh_binary_crossentropy());
+    assert_non_null(coh_compile_warning(mixed));
 }
 
 int main(void) {
