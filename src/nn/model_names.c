@@ -115,5 +115,8 @@ coh_status model_name_parts(coh_model *model) {
 }
 
 bool model_outputs_are_keyed(const coh_model *model) {
-    return port_key(model->outputs.structure, 0) != NULL;
+    for (int i = 0; i < model->outputs.count; i++)
+        if (!port_key(model->outputs.structure, i))
+            return false;
+    return true;
 }

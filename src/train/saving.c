@@ -3,6 +3,7 @@
 #include "base/notice.h"
 #include "nn/keras/values.h"
 #include "nn/metrics/metric.h"
+#include "nn/model.h"
 #include "nn/optimizers/optimizer.h"
 #include "tensor/shape.h"
 
@@ -157,52 +158,69 @@ static json_object *part_to_json(part_kind kind, compile_part self) {
     return kind == LOSS ? loss_to_json(self.object) : metric_to_json(self.object);
 }
 
-static coh_status append_null(json_object *list) {
-    return json_object_array_add(list, NULL) == 0 ? COH_OK
-                                                  : coh_fail(COH_ERROR_MEMORY, "out of memory");
+/* An output's share of a setting: NULL if it has none, or on failure. */
+typedef json_object *(*share_writer)(const output_settings *output);
+
+static json_object *write_loss(const output_settings *output) {
+    return part_is_set(output->loss) ? part_to_json(LOSS, output->loss) : NULL;
 }
 
-static coh_status append_loss(json_object *list, const output_settings *output) {
-    return part_is_set(output->loss) ? value_append(list, part_to_json(LOSS, output->loss))
-                                     : append_null(list);
+static json_object *write_weight(const output_settings *output) {
+    return part_is_set(output->loss) ? value_made(json_object_new_double(output->loss_weight))
+                                     : NULL;
 }
 
-static coh_status append_weight(json_object *list, const output_settings *output) {
-    return value_append(list, value_made(json_object_new_double(output->loss_weight)));
-}
-
-static coh_status append_metrics(json_object *list, const part_list *metrics) {
-    json_object *own = value_made(json_object_new_array());
+static json_object *write_metrics(const part_list *metrics) {
+    if (!metrics->count)
+        return NULL;
+    json_object *list = value_made(json_object_new_array());
     coh_status status = COH_OK;
     for (size_t i = 0; i < metrics->count && status == COH_OK; i++)
-        status = value_append(own, part_to_json(METRIC, metrics->items[i]));
-    return value_append(list, value_unless_failed(own, status));
+        status = value_append(list, part_to_json(METRIC, metrics->items[i]));
+    return value_unless_failed(list, status);
 }
 
-static coh_status append_plain(json_object *list, const output_settings *output) {
-    return append_metrics(list, &output->metrics[PLAIN_METRICS]);
+static json_object *write_plain(const output_settings *output) {
+    return write_metrics(&output->metrics[PLAIN_METRICS]);
 }
 
-static coh_status append_weighted(json_object *list, const output_settings *output) {
-    return append_metrics(list, &output->metrics[WEIGHTED_METRICS]);
+static json_object *write_weighted(const output_settings *output) {
+    return write_metrics(&output->metrics[WEIGHTED_METRICS]);
 }
 
-/* Writes a list in the outputs' order, or for one output its bare value. */
-static void put_for_outputs(config *c, const char *key, const compile_settings *settings, bool used,
-                            coh_status (*append)(json_object *, const output_settings *)) {
-    if (!used) {
-        config_put_null(c, key);
-        return;
+static coh_status append_null(json_object *list) {
+    return list && json_object_array_add(list, NULL) == 0
+               ? COH_OK
+               : coh_fail(COH_ERROR_MEMORY, "out of memory");
+}
+
+/* For one output its bare share, and otherwise a list or dict as the outputs are. Only with a dict
+ * does Keras take a dict of targets that leaves out the outputs with no loss. */
+static json_object *write_shares(const coh_model *model, share_writer write) {
+    const compile_settings *settings = training_settings(model);
+    if (settings->output_count == 1)
+        return write(&settings->outputs[0]);
+    const error_mark mark = error_mark_now();
+    const bool keyed = model_outputs_are_keyed(model);
+    json_object *shares = value_made(keyed ? json_object_new_object() : json_object_new_array());
+    for (int i = 0; i < settings->output_count && error_since(mark) == COH_OK; i++) {
+        json_object *share = write(&settings->outputs[i]);
+        if (share && keyed)
+            value_put(shares, coh_model_output_name(model, i), share);
+        else if (share)
+            value_append(shares, share);
+        else if (!keyed)
+            append_null(shares);
     }
-    json_object *list = value_made(json_object_new_array());
-    coh_status status = list ? COH_OK : error_pending();
-    for (int i = 0; i < settings->output_count && status == COH_OK; i++)
-        status = append(list, &settings->outputs[i]);
-    if (status == COH_OK)
-        config_put(c, key,
-                   json_object_get(settings->output_count == 1 ? json_object_array_get_idx(list, 0)
-                                                               : list));
-    json_object_put(list);
+    return value_unless_failed(shares, error_since(mark));
+}
+
+static void put_shares(config *c, const char *key, const coh_model *model, bool used,
+                       share_writer write) {
+    if (used)
+        config_put(c, key, write_shares(model, write));
+    else
+        config_put_null(c, key);
 }
 
 coh_status training_to_json(const coh_model *model, json_object **compile_config) {
@@ -214,16 +232,16 @@ coh_status training_to_json(const coh_model *model, json_object **compile_config
     for (int i = 0; i < settings->output_count; i++) {
         const output_settings *output = &settings->outputs[i];
         losses |= part_is_set(output->loss);
-        weights |= output->loss_weight != 1;
+        weights |= part_is_set(output->loss) && output->loss_weight != 1;
         plain |= output->metrics[PLAIN_METRICS].count > 0;
         weighted |= output->metrics[WEIGHTED_METRICS].count > 0;
     }
     config c = config_writer();
     config_put(&c, "optimizer", part_to_json(OPTIMIZER, settings->optimizer));
-    put_for_outputs(&c, "loss", settings, losses, append_loss);
-    put_for_outputs(&c, "loss_weights", settings, weights, append_weight);
-    put_for_outputs(&c, metric_keys[PLAIN_METRICS], settings, plain, append_plain);
-    put_for_outputs(&c, metric_keys[WEIGHTED_METRICS], settings, weighted, append_weighted);
+    put_shares(&c, "loss", model, losses, write_loss);
+    put_shares(&c, "loss_weights", model, weights, write_weight);
+    put_shares(&c, metric_keys[PLAIN_METRICS], model, plain, write_plain);
+    put_shares(&c, metric_keys[WEIGHTED_METRICS], model, weighted, write_weighted);
     bool eager = settings->run_eagerly;
     config_bool(&c, "run_eagerly", &eager);
     config_put(&c, "steps_per_execution",

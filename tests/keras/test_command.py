@@ -95,6 +95,25 @@ def test_each_output_has_its_own_target_and_prediction(folder):
     train_alike(folder, files, [], model, x, y, batch_size=7)
 
 
+def test_keras_trains_on_with_the_targets_that_it_took_before(folder):
+    x = keras.Input((4,))
+    outputs = {name: layers.Dense(1)(x) for name in "cab"}
+    targets = {"a": X[:, :1], "c": X[:, 1:2]}
+    model = keras.Model(x, outputs)
+    model.compile("sgd", {"a": "mse", "c": "mae"}, loss_weights={"a": 0.5, "c": 2.0})
+    train_alike(folder, save(folder, model, x=X, **targets), [], model, X, targets, batch_size=7)
+    trained = keras.models.load_model(folder / "trained.keras")
+    assert_close(trained.test_on_batch(X, targets), model.test_on_batch(X, targets))
+
+    model = keras.Model(x, list(outputs.values()))
+    model.compile("sgd", [None, "mse", "mae"], [1, 0.5, 2], metrics=[["mae"], [], ["mse"]])
+    targets = [X[:, :1], X[:, 1:2], X[:, 2:3]]
+    files = save(folder, model, x=X, **dict(zip(model.output_names, targets, strict=True)))
+    train_alike(folder, files, [], model, X, targets, batch_size=7)
+    trained = keras.models.load_model(folder / "trained.keras")
+    assert_close(trained.test_on_batch(X, targets), model.test_on_batch(X, targets))
+
+
 def test_unsupported_settings_stop_only_what_needs_them(folder):
     model = classifier(optimizer="lion", loss="poisson", metrics=["cosine_similarity"])
     files = save(folder, model)
