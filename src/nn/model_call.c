@@ -118,19 +118,6 @@ static coh_status run_model(const coh_model *model, const coh_tensor *inputs,
     return error_since(mark);
 }
 
-/* Ends the scope, but hands those of the tensors that are valid to the scope around it. */
-static coh_status return_from_scope(coh_scope scope, const coh_tensor *results, size_t count) {
-    const error_mark mark = error_mark_now();
-    for (size_t i = 0; i < count; i++)
-        if (results[i].id)
-            coh_tensor_keep(results[i]);
-    coh_scope_end(scope);
-    for (size_t i = 0; i < count; i++)
-        if (results[i].id)
-            scope_adopt(tensor_get(results[i]));
-    return error_since(mark);
-}
-
 coh_status coh_model_call_many_with(coh_model *model, const coh_tensor *inputs, coh_tensor *outputs,
                                     const coh_model_call_options *given) {
     const coh_model_call_options options = model_call_options(given);
@@ -143,10 +130,8 @@ coh_status coh_model_call_many_with(coh_model *model, const coh_tensor *inputs, 
     coh_tensor *results = memory_new(count + 1, sizeof *results);
     const coh_scope scope = coh_scope_begin();
     coh_status status = results ? run_model(model, inputs, &options, results) : COH_ERROR_MEMORY;
-    if (status == COH_OK)
-        status = return_from_scope(scope, results, count + 1);
-    else
-        coh_scope_end(scope);
+    status = scope_return_all(scope, status, results,
+                              results ? (int)count + (options.penalty != NULL) : 0);
     for (size_t i = 0; i < count; i++)
         outputs[i] = status == COH_OK ? results[i] : INVALID_TENSOR;
     if (options.penalty && status == COH_OK)

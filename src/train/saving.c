@@ -188,12 +188,6 @@ static json_object *write_weighted(const output_settings *output) {
     return write_metrics(&output->metrics[WEIGHTED_METRICS]);
 }
 
-static coh_status append_null(json_object *list) {
-    return list && json_object_array_add(list, NULL) == 0
-               ? COH_OK
-               : coh_fail(COH_ERROR_MEMORY, "out of memory");
-}
-
 /* For one output its bare share, and otherwise a list or dict as the outputs are. Only with a dict
  * does Keras take a dict of targets that leaves out the outputs with no loss. */
 static json_object *write_shares(const coh_model *model, share_writer write) {
@@ -210,7 +204,7 @@ static json_object *write_shares(const coh_model *model, share_writer write) {
         else if (share)
             value_append(shares, share);
         else if (!keyed)
-            append_null(shares);
+            value_append_null(shares);
     }
     return value_unless_failed(shares, error_since(mark));
 }

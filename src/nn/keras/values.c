@@ -111,6 +111,10 @@ coh_status value_append(json_object *list, json_object *value) {
     return added(list && value && json_object_array_add(list, value) == 0, value);
 }
 
+coh_status value_append_null(json_object *list) {
+    return added(list && json_object_array_add(list, NULL) == 0, NULL);
+}
+
 coh_status value_put_null(json_object *map, const char *key) {
     return added(map && json_object_object_add(map, key, NULL) == 0, NULL);
 }
@@ -234,7 +238,7 @@ json_object *value_from_shape(const coh_shape *shape) {
     coh_status status = COH_OK;
     for (int axis = 0; axis < shape->rank && status == COH_OK; axis++) {
         const int64_t extent = shape->dims[axis];
-        status = extent < 0 ? added(list && json_object_array_add(list, NULL) == 0, NULL)
+        status = extent < 0 ? value_append_null(list)
                             : value_append(list, json_object_new_int64(extent));
     }
     return value_unless_failed(list, status);

@@ -20,6 +20,7 @@ json_object *value_made(json_object *value);
 /* These two consume `value`, also when they fail. NULL is a failure to make either argument. */
 coh_status value_put(json_object *map, const char *key, json_object *value);
 coh_status value_append(json_object *list, json_object *value);
+coh_status value_append_null(json_object *list);
 coh_status value_put_null(json_object *map, const char *key);
 coh_status value_put_text(json_object *map, const char *key, const char *text);
 /* {"class_name": tag, "config": config}; consumes `config`. */
