@@ -2,14 +2,12 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/object.h"
 #include "formats/archive.h"
 
 #include <string.h>
 #include <unistd.h>
 
 struct bundle {
-    object base;
     archive *zip; /* NULL for a folder */
     char *prefix; /* of the members' names or paths */
     char *bytes;
@@ -24,11 +22,13 @@ static void forget_bytes(bundle *self) {
     self->bytes = NULL;
 }
 
-static void destroy_bundle(void *released) {
-    bundle *self = released;
+void bundle_close(bundle *self) {
+    if (!self)
+        return;
     forget_bytes(self);
     archive_close(self->zip);
     memory_free(self->prefix);
+    memory_free(self);
 }
 
 static char *find_prefix(const archive *zip, const char *path) {
@@ -54,18 +54,19 @@ static char *find_prefix(const archive *zip, const char *path) {
 }
 
 bundle *bundle_open(const char *path) {
-    bundle *self = scope_adopt(object_new(sizeof *self, destroy_bundle));
+    bundle *self = memory_new(1, sizeof *self);
     if (!self)
         return NULL;
     if (file_is_folder(path))
         self->prefix = memory_format("%s/", path);
     else if ((self->zip = archive_open(path)))
         self->prefix = find_prefix(self->zip, path);
-    if (!self->prefix)
-        return NULL;
-    if (bundle_has(self, BUNDLE_CONFIG))
+    if (self->prefix && bundle_has(self, BUNDLE_CONFIG))
         return self;
-    coh_fail(COH_ERROR_DATA, "%s is a folder but no saved model: it has no " BUNDLE_CONFIG, path);
+    if (self->prefix)
+        coh_fail(COH_ERROR_DATA, "%s is a folder but no saved model: it has no " BUNDLE_CONFIG,
+                 path);
+    bundle_close(self);
     return NULL;
 }
 

@@ -12,8 +12,10 @@
 
 typedef struct bundle bundle;
 
-/* Fails if there is no config. The scope owns the result. */
+/* Fails if there is no config. */
 bundle *bundle_open(const char *path);
+/* Accepts NULL. */
+void bundle_close(bundle *self);
 bool bundle_has(const bundle *self, const char *name);
 /* The bytes last until the next member is read. */
 const char *bundle_read(bundle *self, const char *name, size_t *size);

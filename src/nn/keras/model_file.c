@@ -148,12 +148,15 @@ static coh_model *read_architecture(json_object *json, const char *path, long ve
 static coh_model *read_bundle(const char *path, stored_training *training) {
     bundle *saved = bundle_open(path);
     long version = 0;
-    if (!saved || read_version(saved, path, &version) != COH_OK)
-        return NULL;
-    coh_model *model =
-        read_architecture(read_json_member(saved, path, BUNDLE_CONFIG), path, version, training);
+    json_object *json = saved && read_version(saved, path, &version) == COH_OK
+                            ? read_json_member(saved, path, BUNDLE_CONFIG)
+                            : NULL;
+    coh_model *model = read_architecture(json, path, version, training);
     coh_weights *optimizer = training->compile_config ? &training->optimizer : NULL;
-    return model && read_weights_member(saved, path, model, optimizer) == COH_OK ? model : NULL;
+    if (model && read_weights_member(saved, path, model, optimizer) != COH_OK)
+        model = NULL;
+    bundle_close(saved);
+    return model;
 }
 
 static coh_model *read_json_model(const char *path, stored_training *training) {
@@ -251,11 +254,10 @@ coh_status coh_model_load_weights(coh_model *model, const char *path) {
     file_kind kind = FILE_OTHER;
     TRY(recognise(path, &kind));
     if (kind == FILE_BUNDLE) {
-        const coh_scope scope = coh_scope_begin();
         bundle *saved = bundle_open(path);
         const coh_status status =
             saved ? read_weights_member(saved, path, model, NULL) : error_pending();
-        coh_scope_end(scope);
+        bundle_close(saved);
         return status;
     }
     if (kind != FILE_HDF5)
