@@ -1,6 +1,7 @@
 #include "train/agree.h"
 
 #include "distribute/agreement.h"
+#include "graph/communicator.h"
 #include "nn/keras/layer_json.h"
 #include "nn/topology.h"
 #include "tensor/tensor.h"
@@ -127,6 +128,20 @@ static void describe_compilation(agreement *facts, const coh_model *model, step_
     json_object_put(json);
 }
 
+/* Weights come from the chief, but each worker keeps its own slice of the large slots, so all must
+ * have loaded the same ones. The small slots, which stay whole, speak for them. */
+static void describe_optimizer_state(agreement *facts, const coh_optimizer *optimizer) {
+    const int64_t steps = coh_optimizer_iterations(optimizer);
+    agreement_about(facts, "the optimizer's state (all must load the same file)");
+    agreement_fact(facts, "%lld steps done", (long long)steps);
+    for (int i = 0; steps > 0 && i < coh_optimizer_variable_count(optimizer); i++) {
+        const tensor *slot = tensor_get(coh_optimizer_variable(optimizer, i));
+        if (slot && slot->wants_shards && shape_count(&slot->spec.shape) <= SLICED_ABOVE)
+            agreement_sample(facts, slot->storage->data, slot->storage->bytes);
+    }
+    agreement_fact(facts, "no further slot");
+}
+
 typedef struct model_in_mode {
     coh_model *model;
     step_mode mode;
@@ -142,6 +157,8 @@ static void describe_model(agreement *facts, const void *subject) {
     describe_layers(facts, self->model, coh_layer_name(&self->model->layer));
     describe_weights(facts, "weight", coh_model_weights(self->model));
     describe_weights(facts, "trainable weight", coh_model_trainable_weights(self->model));
+    if (self->mode == STEP_TRAIN)
+        describe_optimizer_state(facts, coh_model_optimizer(self->model));
     describe_compilation(facts, self->model, self->mode);
 }
 

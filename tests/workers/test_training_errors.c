@@ -2,6 +2,9 @@
 /* Processes: 3 */
 #include "workers/models.h"
 
+#include <stdlib.h>
+#include <unistd.h>
+
 static coh_strategy *strategy;
 static bool odd; /* this is the worker that differs: the last */
 
@@ -65,6 +68,30 @@ TEST(a_difference_in_the_settings_is_named) {
     coh_recompile(model, .optimizer = odd ? coh_adam() : coh_sgd());
     coh_fit(model, usual_data());
     assert_stopped(model, "the compile settings", "SGD", "Adam");
+}
+
+/* A model for all workers, from the file of a run that this one made alone. */
+static coh_model *resumed(int rows, int epochs) {
+    coh_model *model = classifier(coh_default_strategy(), 400);
+    coh_fit(model, coh_batch(labelled(rows), 8), .epochs = epochs);
+    char path[] = "/tmp/cohort-test-XXXXXX";
+    assert_int_equal(close(mkstemp(path)), 0);
+    coh_model_save(model, path);
+    coh_strategy_enter(strategy);
+    model = coh_model_load(path);
+    coh_strategy_exit(strategy);
+    remove(path);
+    assert_no_error();
+    return model;
+}
+
+TEST(a_stale_copy_of_a_saved_run_is_named) {
+    join();
+    coh_fit(resumed(8, odd ? 1 : 2), usual_data());
+    assert_error(COH_ERROR_CLUSTER, "worker 0 has 2 steps done, but worker 2 has 1 steps done");
+    coh_fit(resumed(odd ? 7 : 8, 1), usual_data());
+    assert_error(COH_ERROR_CLUSTER, "disagree on the optimizer's state");
+    assert_ok(coh_fit(resumed(8, 1), usual_data()));
 }
 
 TEST(a_difference_in_the_data_is_named) {
@@ -176,6 +203,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(a_difference_in_the_model_is_named),
         SCOPED(a_difference_in_the_settings_is_named),
+        SCOPED(a_stale_copy_of_a_saved_run_is_named),
         SCOPED(a_difference_in_the_data_is_named),
         SCOPED(what_one_worker_could_not_make_stops_all),
         SCOPED(a_callback_that_fails_on_one_worker_fails_all),
