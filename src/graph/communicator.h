@@ -36,6 +36,7 @@ typedef enum link_state {
 struct communicator {
     object base;
     const transport *transport;
+    uint64_t serial; /* no other link of this process has it, and it is not 0 */
     int workers, worker;
     double timeout; /* seconds */
     link_state state;

@@ -24,6 +24,8 @@ typedef struct explanation {
 
 coh_status communicator_init(communicator *link, const transport *carrier, int workers,
                              int worker) {
+    static _Atomic uint64_t links_made;
+    link->serial = ++links_made;
     link->transport = carrier;
     link->workers = workers;
     link->worker = worker;

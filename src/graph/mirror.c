@@ -4,13 +4,13 @@
 
 #include <string.h>
 
-static bool is_stale(const node *n) {
-    return n->variable && !n->variable->shards && !n->variable->is_mirrored;
+static bool is_stale(const node *n, const communicator *link) {
+    return n->variable && !n->variable->shards && n->variable->mirrored_over != link->serial;
 }
 
 bool mirror_is_stale(const graph *source) {
     for (int i = 0; i < graph_size(source); i++)
-        if (is_stale(&source->nodes.items[i]))
+        if (is_stale(&source->nodes.items[i], source->team.link))
             return true;
     return false;
 }
@@ -24,7 +24,7 @@ static coh_status copy_from_chief(communicator *link, tensor *variable) {
         status = communicator_broadcast(link, target->data, target->bytes);
     if (status == COH_OK) {
         variable->storage = target;
-        variable->is_mirrored = true;
+        variable->mirrored_over = link->serial;
         target = old;
     }
     communicator_release_buffer(link, target);
@@ -45,7 +45,7 @@ coh_status mirror_refresh(const graph *source) {
     bool *stale = table->data; /* [workers, count] */
     for (int i = 0, at = 0; i < graph_size(source); i++)
         if (source->nodes.items[i].variable)
-            stale[link->worker * count + at++] = is_stale(&source->nodes.items[i]);
+            stale[link->worker * count + at++] = is_stale(&source->nodes.items[i], link);
     status = communicator_share_equal(link, stale, count);
     for (int i = 0, at = 0; status == COH_OK && i < graph_size(source); i++) {
         tensor *variable = source->nodes.items[i].variable;

@@ -67,7 +67,7 @@ static coh_status assign(tensor *variable, const tensor *value) {
         return COH_ERROR_MEMORY;
     coh_object_release(variable->storage);
     variable->storage = stored;
-    variable->is_mirrored = false;
+    variable->mirrored_over = 0;
     return COH_OK;
 }
 

@@ -38,7 +38,8 @@ typedef struct tensor {
 
     /* Of a variable; see graph/mirror.h. */
     char *name;
-    bool wants_shards, is_mirrored;
+    bool wants_shards;
+    uint64_t mirrored_over; /* the serial of the link whose workers all have this value, or 0 */
     struct communicator *shards; /* set once the storage is only this worker's slice */
 
     replica_range range; /* of a per-replica tensor, */

@@ -85,6 +85,20 @@ TEST(an_error_returns_on_every_rank_and_training_goes_on) {
     assert_float_equal(slope(model), 0.5, 1e-6);
 }
 
+static void count_up(const coh_tensor *inputs, coh_tensor *outputs, void *variable) {
+    (void)inputs, (void)outputs;
+    coh_assign_add(*(coh_tensor *)variable, coh_scalar(1));
+}
+
+TEST(a_variable_that_joins_another_team_takes_its_chiefs_value) {
+    coh_tensor counter = coh_variable(FLOATS(COH_SHAPE(1), 10 * colour));
+    coh_function *step = coh_trace(count_up, .user = &counter);
+    assert_ok(coh_strategy_run(team_strategy(), step, NULL, NULL));
+    assert_true(coh_item(counter) == 10 * colour + 1);
+    assert_ok(coh_strategy_run(coh_guest_strategy(MPI_Comm_c2f(MPI_COMM_WORLD)), step, NULL, NULL));
+    assert_true(coh_item(counter) == 2);
+}
+
 int main(void) {
     int provided = 0;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
@@ -93,8 +107,10 @@ int main(void) {
     MPI_Comm_split(MPI_COMM_WORLD, colour, -rank, &team);
     MPI_Comm_rank(team, &rank);
     MPI_Comm_size(team, &ranks);
-    const struct CMUnitTest tests[] = {SCOPED(each_ranks_rows_count_once),
-                                       SCOPED(an_error_returns_on_every_rank_and_training_goes_on)};
+    const struct CMUnitTest tests[] = {
+        SCOPED(each_ranks_rows_count_once),
+        SCOPED(an_error_returns_on_every_rank_and_training_goes_on),
+        SCOPED(a_variable_that_joins_another_team_takes_its_chiefs_value)};
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     MPI_Comm_free(&team);
     return MPI_Finalize() != MPI_SUCCESS || failures;

@@ -160,7 +160,7 @@ static void finish_assignments(plan *self, bool succeeded) {
                 memcpy(update->target->data, result->data, result->bytes);
             unused = variable->storage;
             variable->storage = update->target;
-            variable->is_mirrored = self->graph->team.link != NULL;
+            variable->mirrored_over = self->graph->team.link ? self->graph->team.link->serial : 0;
         }
         communicator_release_buffer(self->graph->team.link, unused);
         update->target = NULL;
