@@ -68,12 +68,17 @@ static void leave_job(void) {
         MPI_Finalize();
 }
 
-static coh_status start_job(long expected) {
-    int provided = 0, size = 0;
+static coh_status start_mpi(void) {
+    int provided = 0;
     if (MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS)
         return coh_fail(COH_ERROR_CLUSTER, "MPI did not start");
     job_process = getpid();
     atexit(leave_job);
+    return COH_OK;
+}
+
+static coh_status join_job(long expected) {
+    int size = 0;
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (expected > 1 && size != expected)
         return coh_fail(COH_ERROR_CLUSTER,
@@ -87,10 +92,12 @@ coh_status mpi_link_to_job(communicator **link) {
     *link = NULL;
     int was_started = 0;
     MPI_Initialized(&was_started);
-    if (was_started && !job)
+    if (was_started && !job_process)
         return mpi_link_to_host(MPI_Comm_c2f(MPI_COMM_WORLD), link);
     if (!was_started && launched_processes() != 1)
-        TRY(start_job(launched_processes()));
+        TRY(start_mpi());
+    if (!job && mpi_is_running())
+        TRY(join_job(launched_processes()));
     *link = coh_object_keep(job);
     return COH_OK;
 }
