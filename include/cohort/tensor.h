@@ -87,7 +87,8 @@ typedef struct coh_variable_options {
     size_t size;
     const char *name; /* for messages and files */
     /* For optimizer state: once a function on several workers uses it, each keeps only a slice, and
-     * reading it outside a function is a collective call. */
+     * reading it outside a function is a collective call. The slice is of the worker's own value,
+     * not the chief's, so give all the same. */
     bool sharded;
 } coh_variable_options;
 COH_API void coh_variable_defaults(coh_variable_options *options, size_t size);
