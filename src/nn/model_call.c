@@ -130,8 +130,11 @@ coh_status coh_model_call_many_with(coh_model *model, const coh_tensor *inputs, 
     coh_tensor *results = memory_new(count + 1, sizeof *results);
     const coh_scope scope = coh_scope_begin();
     coh_status status = results ? run_model(model, inputs, &options, results) : COH_ERROR_MEMORY;
-    status = scope_return_all(scope, status, results,
-                              results ? (int)count + (options.penalty != NULL) : 0);
+    const int returned = (int)count + (options.penalty != NULL);
+    if (results)
+        status = scope_return_all(scope, status, results, returned);
+    else
+        coh_scope_end(scope);
     for (size_t i = 0; i < count; i++)
         outputs[i] = status == COH_OK ? results[i] : INVALID_TENSOR;
     if (options.penalty && status == COH_OK)
