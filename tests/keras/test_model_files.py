@@ -205,6 +205,19 @@ def test_weight_paths_and_op_nodes(folder):
     check_round_trip(model, folder)
 
 
+def test_an_op_that_had_no_name_gets_none(folder):
+    def op_config(tree):
+        return tree["config"]["layers"][1]["config"]
+
+    x = keras.Input((2, 3))
+    model = keras.Model(x, layers.Dense(1)(keras.ops.sum(x, axis=1)))
+    path = rewritten(saved(model, folder), config=lambda tree: op_config(tree).pop("name"))
+    ours("copy", path, folder / "copy.keras")
+    with zipfile.ZipFile(folder / "copy.keras") as archive:
+        assert "name" not in op_config(json.loads(archive.read("config.json")))
+    check_predictions(keras.saving.load_model(folder / "copy.keras"), folder / "copy.keras")
+
+
 def test_random_graphs(folder):
     """Layers are shared at random. Keras must find the order of layers that we wrote."""
     for seed in range(8):

@@ -228,7 +228,9 @@ json_object *layer_to_json(json_session *session, coh_layer *layer, const char *
     c.session = session;
     c.refused = &session->refused;
     snprintf(c.owner, sizeof c.owner, "layer '%s'", name);
-    config_text(&c, "name", &name);
+    /* Early versions saved some ops without a name, and cannot load them with one. */
+    if (!type->module || layer->is_named)
+        config_text(&c, "name", &name);
     map_common_options(layer, &c);
     if (model_of(layer))
         graph_write(&c, model_of(layer));
