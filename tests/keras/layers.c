@@ -70,7 +70,7 @@ static void add_image_cases(coh_symbol *x) {
         coh_global_average_pooling2d(COH_CHANNELS_FIRST, .keepdims = true),
         coh_zero_padding2d(2, .before = {1, 0}, .after = {0, 1}, .data_format = COH_CHANNELS_FIRST),
         coh_cropping2d(1),
-        coh_up_sampling2d({1, 3}, COH_BICUBIC),
+        coh_up_sampling2d({1, 4}, COH_BICUBIC),
         coh_batch_normalization(1, 0.9, 1e-5, .center = false, .renorm = true, .rmax = 3,
                                 .dmax = 5),
         coh_layer_normalization({1, 2}, .scale = false),

@@ -79,7 +79,10 @@ def test_pooling_and_reshaping(folder):
             c.add(kind("SpatialDropout{}", rank)(1e-12, **form, seed=3)(x))
     for interpolation in ("nearest", "bilinear", "bicubic", "lanczos3", "lanczos5") * 2:
         data_format = c.pick(*FORMATS)
-        layer = layers.UpSampling2D(c.numbers(2, 1, 5), data_format, interpolation)
+        size = c.numbers(2, 1, 5)
+        if interpolation == "bicubic":  # TensorFlow's table of weights is exact only for these
+            size = [factor if factor in (1, 2, 4) else 8 for factor in size]
+        layer = layers.UpSampling2D(size, data_format, interpolation)
         c.add(layer(images(c, 2, data_format, low=c.pick(1, 9))))
     c.add(layers.UpSampling2D(3, interpolation="area")(ops.stop_gradient(c.floats(3, 2, 2))))
     c.add(layers.UpSampling1D(3)(c.floats(4, 2)), layers.UpSampling2D()(c.integers(2, 3, 1)))
@@ -98,6 +101,16 @@ def gamma_beta(c):
         "scale": c.flip(),
         "gamma_regularizer": c.pick(None, "l2"),
     }
+
+
+def test_bicubic_weights_are_exact(folder):
+    layer = layers.UpSampling2D((1, 3), interpolation="bicubic")
+    keras.Sequential([keras.Input((1, 9, 1)), layer]).save(folder / "cubic.keras")
+    np.save(folder / "x.npy", np.eye(9)[4].reshape(1, 1, 9, 1))
+    flags = ("--data", folder / "x.npy", "--output", folder / "y.npy")
+    cohort("predict", folder / "cubic.keras", *flags)
+    keys_cubic_at_thirds = np.array([27, 21, 9, 0, -2, -1, 0]) / 27
+    np.testing.assert_allclose(np.load(folder / "y.npy").flat[13:20], keys_cubic_at_thirds, 0, 1e-6)
 
 
 def test_normalization(folder):
@@ -396,7 +409,7 @@ def made_in_c():
         layers.GlobalAveragePooling2D(keepdims=True, **first),
         layers.ZeroPadding2D(((3, 2), (2, 3)), **first),
         layers.Cropping2D(1),
-        layers.UpSampling2D((1, 3), interpolation="bicubic"),
+        layers.UpSampling2D((1, 4), interpolation="bicubic"),
         layers.BatchNormalization(1, 0.9, 1e-5, False, renorm=True, renorm_clipping=clipping),
         layers.LayerNormalization((1, 2), scale=False),
         layers.GroupNormalization(2, 1),

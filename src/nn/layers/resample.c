@@ -39,8 +39,8 @@ static double weight_at(coh_interpolation interpolation, double distance) {
         return 1 - distance;
     if (interpolation != COH_BICUBIC)
         return sinc(distance) * sinc(distance / reach_of(interpolation));
-    /* Keys's cubic, which TensorFlow looks up in a table of 1024 steps. */
-    const double d = rint(distance * 1024) / 1024;
+    /* Keys's cubic, exact as on JAX. TensorFlow rounds the distance to 1/1024. */
+    const double d = distance;
     return d <= 1 ? (1.5 * d - 2.5) * d * d + 1 : ((-0.5 * d + 2.5) * d - 4) * d + 2;
 }
 
