@@ -162,21 +162,27 @@ static void a_log_gets_one_line_for_each_epoch(void **state) {
     assert_null(strpbrk(shell_out, "\r\033"));
 }
 
-static void a_terminal_gets_a_progress_bar(void **state) {
-    (void)state;
+static void assert_bar_is_drawn(const char *locale, const char *bar) {
     const int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK);
     assert_true(terminal >= 0 && grantpt(terminal) == 0 && unlockpt(terminal) == 0);
     assert_int_equal(ioctl(terminal, TIOCSWINSZ, &(struct winsize){24, 120, 0, 0}), 0);
-    shell_run(0, "TERM=xterm cohort train mlp --data mnist 2>%s", ptsname(terminal));
+    shell_run(0, "LC_ALL=%s TERM=xterm cohort train mlp --data mnist 2>%s", locale,
+              ptsname(terminal));
     char screen[8192] = "";
     size_t length = 0;
     for (ssize_t got; (got = read(terminal, screen + length, sizeof screen - 1 - length)) > 0;)
         length += (size_t)got;
     close(terminal);
-    static const char *const parts[] = {"0/4", "4/4", "━", "s/step", "loss", "val_accuracy"};
+    const char *const parts[] = {"0/4", "4/4", bar, "s/step", "loss", "val_accuracy"};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         assert_contains(screen, parts[i]);
     assert_null(strpbrk(shell_out, "\r\033"));
+}
+
+static void a_terminal_gets_a_progress_bar(void **state) {
+    (void)state;
+    assert_bar_is_drawn("C.UTF-8", "━━━━");
+    assert_bar_is_drawn("C", "====");
 }
 
 int main(void) {
