@@ -1,6 +1,9 @@
 /* Fusion, scheduling, the memory plan and replicas must not change what a program computes. Seeded
  * random programs run traced, and are compared with the same ops run eagerly one by one. */
+#include "backend/cpu/kernels/isa.h"
 #include "random_program.h"
+
+#include <stdlib.h>
 
 enum { PROGRAMS = 150 };
 
@@ -21,8 +24,15 @@ static void compare(int replicas, int threads, int other_replicas, int other_thr
     }
 }
 
+/* Only fused ops become formulas, so this also sets each build of those beside the plain loops. */
 TEST(traced_has_the_bits_of_eager) {
-    compare(1, 2, 1, 1, true);
+    for (isa set = ISA_BASELINE; set < ISA_COUNT; set++) {
+        if (!isa_is_supported(set))
+            continue;
+        setenv("COHORT_ISA", isa_name(set), 1);
+        compare(1, 2, 1, 1, true);
+    }
+    unsetenv("COHORT_ISA");
 }
 
 TEST(threads_change_no_bit) {
