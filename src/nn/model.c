@@ -256,10 +256,6 @@ void model_set_compiled(coh_model *model, void *compiled) {
     coh_object_release(old);
 }
 
-uint64_t model_seed(const coh_model *model) {
-    return model->seed;
-}
-
 coh_tensor model_random_counter(const coh_model *model) {
     return model->counter;
 }

@@ -12,8 +12,7 @@ coh_strategy *model_strategy(const coh_model *model);
 void *model_compiled(const coh_model *model);
 void model_set_compiled(coh_model *model, void *compiled);
 
-/* Random state: the seed, and an int64 scalar variable that counts the calls which drew. */
-uint64_t model_seed(const coh_model *model);
+/* The random state: an int64 scalar variable that counts the calls which drew. */
 coh_tensor model_random_counter(const coh_model *model);
 
 /* Zero if the weight has none, or is not trained. */
