@@ -98,7 +98,7 @@ static void store(void *context, int thread, const float *values, int64_t first,
 }
 
 static void run_ours(const contest *c) {
-    const sink result = {store, c->ours.values};
+    const epilogue result = {store, c->ours.values};
     if (c->product)
         matmul(&c->context, c->product, c->a.values, c->b.values, &result);
     else
@@ -106,7 +106,7 @@ static void run_ours(const contest *c) {
 }
 
 static void run_theirs(const contest *c) {
-    const sink result = {store, c->theirs.values};
+    const epilogue result = {store, c->theirs.values};
     if (c->product)
         onednn_matmul(c->product, c->a.values, c->b.values, &result);
     else

@@ -15,7 +15,7 @@ static void check(dnnl_status_t status) {
 }
 
 void onednn_matmul(const matmul_problem *problem, const float *a, const float *b,
-                   const sink *result) {
+                   const epilogue *result) {
     enum { ROWS = 256, COLUMNS = 512 };
     static _Alignas(64) float block[ROWS * COLUMNS];
     const int64_t m = problem->m, n = problem->n, k = problem->k;
@@ -31,8 +31,8 @@ void onednn_matmul(const matmul_problem *problem, const float *a, const float *b
                                  width));
                 const int64_t run_rows = width == n ? height : 1;
                 for (int64_t i = 0; i < height; i += run_rows)
-                    sink_emit(result, 0, block + i * width, (item * m + row + i) * n + column,
-                              run_rows * width);
+                    epilogue_emit(result, 0, block + i * width, (item * m + row + i) * n + column,
+                                  run_rows * width);
             }
 }
 
@@ -178,7 +178,7 @@ static void reorder(const onednn_conv *c, dnnl_memory_t from, dnnl_memory_t to) 
     check(dnnl_primitive_execute(c->reorder, c->stream, 2, arguments));
 }
 
-void onednn_conv_run(const onednn_conv *prepared, const sink *result) {
+void onednn_conv_run(const onednn_conv *prepared, const epilogue *result) {
     const conv_pass pass = prepared->pass;
     const dnnl_exec_arg_t arguments[] = {
         {pass == CONV_INPUT_GRAD ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC, prepared->input},
@@ -194,8 +194,8 @@ void onednn_conv_run(const onednn_conv *prepared, const sink *result) {
         if (pass == CONV_FILTER_GRAD)
             reorder(prepared, prepared->own_filter, prepared->filter);
         check(dnnl_stream_wait(prepared->stream));
-        sink_emit(result, 0, prepared->block, call * prepared->block_floats,
-                  prepared->block_floats);
+        epilogue_emit(result, 0, prepared->block, call * prepared->block_floats,
+                      prepared->block_floats);
     }
 }
 

@@ -7,14 +7,14 @@
 
 /* Calls sgemm on blocks of the result, as threads would have to. */
 void onednn_matmul(const matmul_problem *problem, const float *a, const float *b,
-                   const sink *result);
+                   const epilogue *result);
 
 /* Prepared beforehand, so that a run is only the convolution and the reordering of its filter,
  * which changes with every step of training. Where conv.h promises that an image's bits do not
  * depend on the others, each image is a call. */
 typedef struct onednn_conv onednn_conv;
 onednn_conv *onednn_conv_new(const conv_problem *problem, conv_pass pass, float *a, float *b);
-void onednn_conv_run(const onednn_conv *prepared, const sink *result);
+void onednn_conv_run(const onednn_conv *prepared, const epilogue *result);
 void onednn_conv_free(onednn_conv *prepared);
 
 #endif

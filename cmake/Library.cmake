@@ -4,14 +4,14 @@ list(FILTER simd_sources INCLUDE REGEX "\\.simd\\.c$")
 list(FILTER sources EXCLUDE REGEX "\\.simd\\.c$")
 
 if(NOT cohort_has_mpi)
-  list(FILTER sources EXCLUDE REGEX "/mpi_transport\\.c$")
+  list(FILTER sources EXCLUDE REGEX "/comm/mpi/transport\\.c$")
 endif()
 
 if(cohort_has_zeromq)
-  set_source_files_properties(src/cluster/wire_absent.c PROPERTIES
+  set_source_files_properties(src/comm/socket_absent.c PROPERTIES
                               COMPILE_DEFINITIONS COHORT_HAS_ZEROMQ)
 else()
-  list(FILTER sources EXCLUDE REGEX "/src/cluster/zeromq/[^/]*$")
+  list(FILTER sources EXCLUDE REGEX "/src/comm/zeromq/[^/]*$")
 endif()
 
 set(plugin_sources ${sources})

@@ -1,8 +1,8 @@
 #include "base/threads.h"
 
-#include "base/crew.h"
 #include "base/integers.h"
 #include "base/machine.h"
+#include "base/thread_pool.h"
 
 #include <cohort/core.h>
 
@@ -58,7 +58,7 @@ coh_status coh_set_threads(int threads) {
         return coh_fail(COH_ERROR_ARGUMENT, "the thread count must be 0 to %d, not %d", MAX_THREADS,
                         threads);
     if (threads != chosen_threads)
-        crew_dismiss();
+        thread_pool_stop();
     chosen_threads = threads;
     return COH_OK;
 }
@@ -148,5 +148,5 @@ void parallel_for(int threads, int64_t blocks, block_function run, void *context
         atomic_init(&shares[i].next, blocks * i / count);
         shares[i].end = blocks * (i + 1) / count;
     }
-    crew_run(threads, take_blocks, &(job){run, context, float_mode(), count, shares});
+    thread_pool_run(threads, take_blocks, &(job){run, context, float_mode(), count, shares});
 }

@@ -1,6 +1,6 @@
 #include "data/cursor.h"
 
-#include "data/ledger.h"
+#include "data/iterator_state.h"
 
 #include <string.h>
 
@@ -96,11 +96,11 @@ void cursor_start(cursor *self, uint64_t epoch) {
         cursor_start(self->input, epoch);
 }
 
-coh_status cursor_keep(cursor *self, ledger *positions) {
+coh_status cursor_keep(cursor *self, iterator_state *positions) {
     if (positions->restores)
         stop(self);
-    TRY(ledger_bits(positions, &self->epoch));
-    TRY(ledger_number(positions, &self->drawn, LEDGER_MAX_COUNT));
+    TRY(iterator_state_bits(positions, &self->epoch));
+    TRY(iterator_state_number(positions, &self->drawn, ITERATOR_STATE_MAX_COUNT));
     if (self->dataset->stage->keep)
         TRY(self->dataset->stage->keep(self, positions));
     for (int i = 0; i < self->dataset->part_count; i++)

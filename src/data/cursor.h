@@ -48,7 +48,7 @@ cursor *cursor_new(const coh_dataset *dataset, const cursor_setup *setup);
 void cursor_free(cursor *self);
 void cursor_start(cursor *self, uint64_t epoch);
 /* Saves or restores it and all that it draws from. */
-coh_status cursor_keep(cursor *self, ledger *positions);
+coh_status cursor_keep(cursor *self, iterator_state *positions);
 
 static inline coh_status cursor_draw(cursor *self, row_list *rows) {
     return self->dataset->stage->draw(self, rows);

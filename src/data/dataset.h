@@ -25,7 +25,7 @@ typedef struct row_text {
 } row_text;
 
 typedef struct cursor cursor;
-typedef struct ledger ledger;
+typedef struct iterator_state iterator_state;
 typedef struct coh_strategy coh_strategy;
 
 /* What a kind of source or transformation does. A NULL entry leaves the job to the stage's input.
@@ -38,21 +38,21 @@ typedef struct stage {
     void (*start)(cursor *self);
     /* Appends the rows of the next element. Gives COH_END from the end on. */
     coh_status (*draw)(cursor *self, row_list *rows);
-    void (*stop)(cursor *self);                          /* frees what the work holds */
-    coh_status (*keep)(cursor *self, ledger *positions); /* saves or restores the work */
+    void (*stop)(cursor *self);                                  /* frees what the work holds */
+    coh_status (*keep)(cursor *self, iterator_state *positions); /* saves or restores the work */
 
     /* Gives each column's values for these rows, stacked along a new first axis. */
     coh_status (*read)(const coh_dataset *self, const row_ref *rows, int64_t count,
                        coh_tensor *values);
 
     /* A stage that makes rows of its own saves and restores what they hold, and can place them. */
-    coh_status (*keep_row)(const coh_dataset *self, ledger *positions, row_ref *row);
+    coh_status (*keep_row)(const coh_dataset *self, iterator_state *positions, row_ref *row);
     row_text (*place)(const coh_dataset *self, const row_ref *row);
 
     /* In place of all those, a distributed dataset makes elements from those of its parts, */
     coh_status (*next)(coh_iterator *self, coh_tensor *element);
     /* and turns the saved positions of this worker's parts into those of all workers'. */
-    coh_status (*gather)(const coh_dataset *self, ledger *positions);
+    coh_status (*gather)(const coh_dataset *self, iterator_state *positions);
     /* Gives all of its workers the failure of any. */
     coh_status (*settle)(coh_strategy *strategy, coh_status status);
 } stage;

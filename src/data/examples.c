@@ -1,6 +1,6 @@
 /* Making tf.Example records, and looking into one whose features are not known. */
 #include "base/error.h"
-#include "data/records.h"
+#include "data/sources/records.h"
 #include "formats/example.h"
 
 #include <stdlib.h>

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/options.h"
-#include "data/records.h"
+#include "data/sources/records.h"
 #include "formats/tfrecord.h"
 
 #include <inttypes.h>

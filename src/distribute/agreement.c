@@ -21,15 +21,15 @@ struct agreement {
 
 const int64_t *workers_exchange(coh_strategy *strategy, const char *call, const int64_t *own,
                                 int count) {
-    communicator *link = strategy->team.link;
+    communicator *comm = strategy->replica_group.comm;
     const size_t bytes = count * sizeof *own;
     storage *all = scope_adopt(storage_new(coh_worker_count(strategy) * bytes));
-    meeting start = {call, .status = all ? COH_OK : COH_ERROR_MEMORY};
-    if (communicator_meet(link, &start) != COH_OK || !all)
+    barrier start = {call, .status = all ? COH_OK : COH_ERROR_MEMORY};
+    if (communicator_barrier(comm, &start) != COH_OK || !all)
         return NULL;
     memcpy((char *)all->data + coh_worker_index(strategy) * bytes, own, bytes);
-    const coh_status status = link ? communicator_share_equal(link, all->data, bytes) : COH_OK;
-    communicator_release_buffer(link, coh_object_keep(all));
+    const coh_status status = comm ? communicator_all_gather_equal(comm, all->data, bytes) : COH_OK;
+    communicator_release_buffer(comm, coh_object_keep(all));
     return status == COH_OK ? all->data : NULL;
 }
 

@@ -5,7 +5,7 @@
 #include "base/notice.h"
 #include "base/options.h"
 #include "base/threads.h"
-#include "distribute/cluster_link.h"
+#include "comm/cluster_communicator.h"
 #include "distribute/strategy.h"
 
 #include <cohort/cluster_strategy.h>
@@ -16,28 +16,28 @@ DEFINE_OPTIONS(cluster_strategy, COH_CLUSTER_STRATEGY_DEFAULTS);
 
 /* Asynchronous workers never meet, so they tell by the addresses which of them share a machine. */
 static void share_cores(const coh_cluster *cluster) {
-    endpoint own, other;
+    task_address own, other;
     cpu_set_t cores;
     if (cluster->own == 0 || sched_getaffinity(0, sizeof cores, &cores) != 0 ||
-        endpoint_parse(cluster->tasks.items[cluster->own].address, &own) != COH_OK)
+        address_parse(cluster->tasks.items[cluster->own].address, &own) != COH_OK)
         return;
     int neighbours = 0;
     for (int task = 1; task < cluster_first(cluster, COH_TASK_SERVER); task++)
-        neighbours += endpoint_parse(cluster->tasks.items[task].address, &other) == COH_OK &&
+        neighbours += address_parse(cluster->tasks.items[task].address, &other) == COH_OK &&
                       strcmp(own.host, other.host) == 0;
     if (neighbours > 1)
         threads_limit_default(
             (int)max64(1, min64(CPU_COUNT(&cores), machine_core_quota()) / neighbours));
 }
 
-static coh_status open_for_servers(const coh_cluster *cluster, double timeout, post **carrier) {
+static coh_status open_for_servers(const coh_cluster *cluster, double timeout, endpoint **carrier) {
     if (cluster_first(cluster, COH_TASK_SERVER) < 2)
         return coh_fail(COH_ERROR_ARGUMENT,
                         "with ps tasks, %s only hands out the steps, so the cluster needs a worker "
                         "besides",
                         describe_task(cluster, 0).text);
     share_cores(cluster);
-    *carrier = post_open(cluster, timeout, true);
+    *carrier = endpoint_open(cluster, timeout, true);
     return *carrier ? COH_OK : error_pending();
 }
 
@@ -49,11 +49,11 @@ coh_strategy *coh_cluster_strategy_with(const coh_cluster *cluster,
         return NULL;
     }
     const double timeout = options.timeout > 0 ? options.timeout : DEFAULT_TIMEOUT;
-    communicator *link = NULL;
-    post *carrier = NULL;
+    communicator *comm = NULL;
+    endpoint *carrier = NULL;
     if ((coh_cluster_task_count(cluster, COH_TASK_SERVER)
              ? open_for_servers(cluster, timeout, &carrier)
-             : cluster_link_open(cluster, timeout, &link, &carrier)) != COH_OK)
+             : cluster_communicator_open(cluster, timeout, &comm, &carrier)) != COH_OK)
         return NULL;
     /* Servers run the same command as the workers, as a rule on machines without their devices. */
     if (coh_cluster_role(cluster) == COH_TASK_SERVER) {
@@ -61,13 +61,13 @@ coh_strategy *coh_cluster_strategy_with(const coh_cluster *cluster,
         options.replicas = 1;
     }
     coh_strategy *self =
-        strategy_over(link, COH_OPTIONS(coh_strategy_options, .replicas = options.replicas,
+        strategy_over(comm, COH_OPTIONS(coh_strategy_options, .replicas = options.replicas,
                                         .devices = options.devices, .timeout = options.timeout));
     if (!self) {
         coh_object_release(carrier);
         return NULL;
     }
-    self->post = carrier;
+    self->endpoint = carrier;
     self->staleness = options.staleness;
     return self;
 }
@@ -92,7 +92,8 @@ coh_strategy *strategy_over_cluster(const coh_strategy_options *options) {
 }
 
 const coh_cluster *coh_strategy_cluster(const coh_strategy *strategy) {
-    return strategy_team(strategy) && strategy->post ? strategy->post->cluster : NULL;
+    return strategy_replica_group(strategy) && strategy->endpoint ? strategy->endpoint->cluster
+                                                                  : NULL;
 }
 
 coh_status coh_run_restartable(coh_status (*job)(void *user), void *user) {
@@ -100,10 +101,11 @@ coh_status coh_run_restartable(coh_status (*job)(void *user), void *user) {
         return error_invalid("the job");
     const coh_strategy *outer = coh_current_strategy();
     for (;;) {
-        const uint64_t losses = cluster_link_losses();
+        const uint64_t losses = cluster_communicator_losses();
         const coh_scope scope = coh_scope_begin();
         const coh_status status = job(user);
-        const bool was_lost = status == COH_ERROR_CLUSTER && cluster_link_losses() != losses;
+        const bool was_lost =
+            status == COH_ERROR_CLUSTER && cluster_communicator_losses() != losses;
         while (coh_current_strategy() != outer &&
                coh_strategy_exit(coh_current_strategy()) == COH_OK) {
         }

@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "base/notice.h"
 #include "data/iterator.h"
-#include "data/ledger.h"
+#include "data/iterator_state.h"
 #include "distribute/agreement.h"
 #include "distribute/strategy.h"
 #include "tensor/spans.h"
@@ -111,7 +111,7 @@ static coh_status next_per_replica(coh_iterator *self, coh_tensor *element) {
 
 /* Saved positions */
 
-static coh_status gather_positions(const coh_dataset *self, ledger *positions) {
+static coh_status gather_positions(const coh_dataset *self, iterator_state *positions) {
     const char *call = "the saving of the data's position";
     const int workers = coh_worker_count(self->strategy);
     const int64_t *sizes =
@@ -132,7 +132,7 @@ static coh_status gather_positions(const coh_dataset *self, ledger *positions) {
     memory_free(own);
     positions->bytes.count = 0;
     for (int i = 0; all && i < workers; i++)
-        TRY(ledger_append(positions, all + i * words, sizes[i]));
+        TRY(iterator_state_append(positions, all + i * words, sizes[i]));
     return all ? COH_OK : error_pending();
 }
 
@@ -308,7 +308,7 @@ static coh_dataset *share_rows(coh_strategy *strategy, coh_dataset *batches) {
     if (!self || add_part(self, batches) != COH_OK || !batches)
         return NULL;
     if (!batches->walk.whole_batches)
-        self->share = strategy_team(strategy)->range;
+        self->share = strategy_replica_group(strategy)->range;
     return self;
 }
 

@@ -92,7 +92,7 @@ static coh_status take_chunk(loop *self, int64_t count) {
     const call_series series = {inputs_ahead, self, (int)min64(left, most),
                                 (int)min64(left > most ? left - most : count, most)};
     int done = 0;
-    const coh_status status = function_loop(self->step, &strategy->team, &series,
+    const coh_status status = function_loop(self->step, &strategy->replica_group, &series,
                                             self->last ? self->outputs : NULL, &done);
     self->iterator->steps_done += done;
     const bool spent_one_more = status != COH_OK && iterator_peeked(self->iterator) > done;
@@ -108,7 +108,7 @@ static coh_status take_steps(void *pointer, int64_t count) {
     coh_status status = COH_OK;
     if (count < 0)
         status = coh_fail(COH_ERROR_ARGUMENT, "loop: the count is negative: %" PRId64, count);
-    const team *replicas = &self->iterator->dataset->strategy->team;
+    const replica_group *replicas = &self->iterator->dataset->strategy->replica_group;
     const bool in_chunks = replicas->devices && function_compiles_for(self->step, replicas);
     while (status == COH_OK && self->iterator->steps_done < count) {
         const coh_scope scope = coh_scope_begin();

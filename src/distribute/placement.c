@@ -68,23 +68,23 @@ static coh_status take_listed(coh_strategy *self, const char *names) {
 }
 
 coh_status placement_choose(coh_strategy *self, const coh_strategy_options *options) {
-    communicator *link = self->team.link;
+    communicator *comm = self->replica_group.comm;
     device_type type = DEVICE_CPU;
     const bool is_list = options->devices && !device_type_is_named(options->devices, &type);
     if (!options->devices && device_type_in_use(&type) != COH_OK)
-        return communicator_settle(link, error_pending());
+        return communicator_all_reduce_status(comm, error_pending());
     if (is_list)
         type = device_type_in_name(options->devices);
     /* First, because opening a pod's TPU waits for all of its hosts. */
     TRY(coh_workers_agree(self, "the type of device", device_type_name(type)));
     const coh_status status =
         is_list ? take_listed(self, options->devices) : take_all(self, type, options->replicas);
-    TRY(communicator_settle(link, status));
+    TRY(communicator_all_reduce_status(comm, status));
     return status;
 }
 
 static coh_status check_counts(const coh_strategy *self, const pjrt_client *client) {
-    const int workers = coh_worker_count(self), replicas = self->team.range.replicas;
+    const int workers = coh_worker_count(self), replicas = self->replica_group.range.replicas;
     const int devices = workers * self->device_count;
     if (replicas > devices)
         return coh_fail(COH_ERROR_DEVICE,
@@ -130,7 +130,7 @@ static coh_status keep_topology(coh_strategy *self, const pjrt_client *client,
 
 /* A pod's device ids do not follow its workers' numbers, so the replicas' order is spelled out. */
 static coh_status form_group(coh_strategy *self, pjrt_client *client, const device_card *cards) {
-    const replica_range *range = &self->team.range;
+    const replica_range *range = &self->replica_group.range;
     const int workers = coh_worker_count(self);
     int *ids = memory_new((size_t)range->replicas + (size_t)range->local, sizeof *ids);
     if (!ids)
@@ -141,11 +141,11 @@ static coh_status form_group(coh_strategy *self, pjrt_client *client, const devi
     int *local = ids + range->replicas;
     for (int i = 0; i < range->local; i++)
         local[i] = device_index_of(self->devices[i]);
-    self->team.devices =
+    self->replica_group.devices =
         pjrt_group(client, local, range->local,
                    workers > 1 && pjrt_spans_workers(client) ? ids : NULL, range->replicas);
     memory_free(ids);
-    return self->team.devices ? COH_OK : error_pending();
+    return self->replica_group.devices ? COH_OK : error_pending();
 }
 
 static void notice_shared_gpus(const coh_strategy *self) {
@@ -162,24 +162,24 @@ static void notice_shared_gpus(const coh_strategy *self) {
 coh_status placement_finish(coh_strategy *self) {
     if (type_of(self) == DEVICE_CPU)
         return COH_OK;
-    communicator *link = self->team.link;
+    communicator *comm = self->replica_group.comm;
     const size_t own_bytes = (size_t)self->device_count * sizeof(device_card);
     pjrt_client *client = device_type_open(type_of(self), 1);
     storage *cards = client ? storage_new((size_t)coh_worker_count(self) * own_bytes) : NULL;
     coh_status status = cards ? check_counts(self, client) : error_pending();
-    status = link ? communicator_settle(link, status) : status;
+    status = comm ? communicator_all_reduce_status(comm, status) : status;
     if (status == COH_OK && cards) {
         fill_cards(self, client,
                    (device_card *)cards->data + coh_worker_index(self) * self->device_count);
-        if (link)
-            status = communicator_share_equal(link, cards->data, own_bytes);
+        if (comm)
+            status = communicator_all_gather_equal(comm, cards->data, own_bytes);
         if (status == COH_OK && type_of(self) == DEVICE_TPU)
             status = keep_topology(self, client, cards->data);
         if (status == COH_OK)
             status = form_group(self, client, cards->data);
-        status = link ? communicator_settle(link, status) : status;
+        status = comm ? communicator_all_reduce_status(comm, status) : status;
         notice_shared_gpus(self);
     }
-    communicator_release_buffer(link, cards);
+    communicator_release_buffer(comm, cards);
     return status;
 }

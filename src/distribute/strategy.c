@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/options.h"
-#include "distribute/mpi_link.h"
+#include "comm/mpi/communicator.h"
 #include "distribute/placement.h"
 #include "graph/backend.h"
 #include "runtime/device.h"
@@ -26,10 +26,10 @@ static void destroy(void *pointer) {
     coh_strategy *self = pointer;
     memory_free(self->devices);
     memory_free((void *)self->topology.coordinates);
-    if (!self->team.link || self->team.link->state != LINK_BROKEN)
+    if (!self->replica_group.comm || self->replica_group.comm->state != COMM_BROKEN)
         memory_free(self->cards);
-    coh_object_release(self->team.link);
-    coh_object_release(self->post);
+    coh_object_release(self->replica_group.comm);
+    coh_object_release(self->endpoint);
 }
 
 coh_strategy_options strategy_complete_options(const coh_strategy_options *given) {
@@ -48,26 +48,26 @@ static coh_status check_options(const coh_strategy_options *options) {
 
 static coh_status set_up(coh_strategy *self, const coh_strategy_options *options) {
     if (check_options(options) != COH_OK)
-        return communicator_settle(self->team.link, error_pending());
+        return communicator_all_reduce_status(self->replica_group.comm, error_pending());
     TRY(coh_workers_agree(self, "the version of cohort", coh_version()));
     TRY(placement_choose(self, options));
     TRY(workers_introduce(self, options->replicas));
     return placement_finish(self);
 }
 
-coh_strategy *strategy_over(communicator *link, const coh_strategy_options *given) {
+coh_strategy *strategy_over(communicator *comm, const coh_strategy_options *given) {
     const coh_strategy_options options = strategy_options(given);
-    if (link) {
-        link->timeout = options.timeout > 0 ? options.timeout : DEFAULT_TIMEOUT;
-        device_set_task(link->worker);
+    if (comm) {
+        comm->timeout = options.timeout > 0 ? options.timeout : DEFAULT_TIMEOUT;
+        device_set_task(comm->worker);
     }
     coh_strategy *self = scope_adopt(object_new(sizeof *self, destroy));
     if (!self) {
-        communicator_settle(link, COH_ERROR_MEMORY);
-        coh_object_release(link);
+        communicator_all_reduce_status(comm, COH_ERROR_MEMORY);
+        coh_object_release(comm);
         return NULL;
     }
-    self->team.link = link;
+    self->replica_group.comm = comm;
     return set_up(self, &options) == COH_OK ? self : NULL;
 }
 
@@ -90,19 +90,19 @@ coh_strategy *coh_multi_worker_strategy_with(const coh_strategy_options *options
     const coh_strategy_options full = strategy_options(options);
     if (full.cluster || (coh_has_tf_config() && !mpi_launched_with_others()))
         return strategy_over_cluster(&full);
-    communicator *link = NULL;
-    if (mpi_link_to_job(&link) != COH_OK)
+    communicator *comm = NULL;
+    if (mpi_communicator_of_job(&comm) != COH_OK)
         return NULL;
 
-    return strategy_over(link, options);
+    return strategy_over(comm, options);
 }
 
 coh_strategy *coh_guest_strategy_with(int handle, const coh_strategy_options *options) {
-    communicator *link = NULL;
-    if (mpi_link_to_host(handle, &link) != COH_OK)
+    communicator *comm = NULL;
+    if (mpi_communicator_of_host(handle, &comm) != COH_OK)
         return NULL;
 
-    return strategy_over(link, options);
+    return strategy_over(comm, options);
 }
 
 coh_strategy *coh_default_strategy(void) {
@@ -120,7 +120,7 @@ coh_strategy *coh_default_strategy(void) {
         first_devices[type] = device_number(type, 0);
         /* As if owned by a scope that never ends. */
         *self = (coh_strategy){.base = {SCOPE_REFERENCE, NULL},
-                               .team = {.range = {1, 0, 1}, .devices = group},
+                               .replica_group = {.range = {1, 0, 1}, .devices = group},
                                .devices = &first_devices[type],
                                .device_count = 1};
     }
@@ -128,22 +128,22 @@ coh_strategy *coh_default_strategy(void) {
     return self;
 }
 
-const team *strategy_team(const coh_strategy *strategy) {
+const replica_group *strategy_replica_group(const coh_strategy *strategy) {
     if (!strategy)
         error_invalid("the strategy");
-    return strategy ? &strategy->team : NULL;
+    return strategy ? &strategy->replica_group : NULL;
 }
 
 int coh_strategy_replica_count(const coh_strategy *strategy) {
-    return strategy_team(strategy) ? strategy->team.range.replicas : 0;
+    return strategy_replica_group(strategy) ? strategy->replica_group.range.replicas : 0;
 }
 
 int coh_strategy_local_replica_count(const coh_strategy *strategy) {
-    return strategy_team(strategy) ? strategy->team.range.local : 0;
+    return strategy_replica_group(strategy) ? strategy->replica_group.range.local : 0;
 }
 
 int coh_strategy_first_replica(const coh_strategy *strategy) {
-    return strategy_team(strategy) ? strategy->team.range.first : 0;
+    return strategy_replica_group(strategy) ? strategy->replica_group.range.first : 0;
 }
 
 coh_status coh_strategy_set_precision(coh_strategy *strategy, coh_compute_precision precision) {
@@ -151,12 +151,12 @@ coh_status coh_strategy_set_precision(coh_strategy *strategy, coh_compute_precis
         return error_invalid("the strategy");
     if (precision != COH_PRECISION_F32 && precision != COH_PRECISION_BF16)
         return coh_fail(COH_ERROR_ARGUMENT, "%d is no kind of precision", precision);
-    strategy->team.precision = precision;
+    strategy->replica_group.precision = precision;
     return COH_OK;
 }
 
 coh_compute_precision coh_strategy_precision(const coh_strategy *strategy) {
-    return strategy_team(strategy) ? strategy->team.precision : COH_PRECISION_F32;
+    return strategy_replica_group(strategy) ? strategy->replica_group.precision : COH_PRECISION_F32;
 }
 
 int strategy_device_of(const coh_strategy *strategy, int index) {
@@ -207,11 +207,12 @@ coh_strategy *coh_current_strategy(void) {
 coh_status coh_strategy_run(coh_strategy *strategy, coh_function *function,
                             const coh_tensor *inputs, coh_tensor *outputs) {
     const int outer = tensor_placement();
-    const bool has_eager_ops = strategy && function && strategy->team.devices &&
-                               !function_compiles_for(function, &strategy->team);
+    const bool has_eager_ops = strategy && function && strategy->replica_group.devices &&
+                               !function_compiles_for(function, &strategy->replica_group);
     if (strategy && (strategy->places || has_eager_ops))
         tensor_set_placement(strategy->devices[0]);
-    const coh_status status = function_run(function, strategy_team(strategy), inputs, outputs);
+    const coh_status status =
+        function_run(function, strategy_replica_group(strategy), inputs, outputs);
     tensor_set_placement(outer);
     return status;
 }

@@ -1,7 +1,7 @@
 #ifndef COHORT_DISTRIBUTE_STRATEGY_H
 #define COHORT_DISTRIBUTE_STRATEGY_H
 
-#include "graph/communicator.h"
+#include "comm/communicator.h"
 
 #include <cohort/tpu.h>
 #include <cohort/workers.h>
@@ -16,25 +16,25 @@ enum { DEFAULT_TIMEOUT = 1800 };
 
 struct coh_strategy {
     object base;
-    team team;    /* retains its link */
-    int *devices; /* that the local replicas are spread over */
+    replica_group replica_group; /* retains its communicator */
+    int *devices;                /* that the local replicas are spread over */
     int device_count;
     bool places;               /* entering it also enters its device */
     worker_card *cards;        /* one for each worker, if there are several */
     coh_tpu_topology topology; /* zero unless the devices are a TPU's */
-    struct post *post;         /* retained, if it is on a cluster */
+    struct endpoint *endpoint; /* retained, if it is on a cluster */
     int64_t staleness;         /* the bound, if that has servers */
 };
 
-/* Takes over the reference to `link`, which may be NULL. */
-coh_strategy *strategy_over(communicator *link, const coh_strategy_options *given);
+/* Takes over the reference to `communicator`, which may be NULL. */
+coh_strategy *strategy_over(communicator *comm, const coh_strategy_options *given);
 /* The multi-worker strategy on the options' cluster, or else on that of TF_CONFIG. */
 coh_strategy *strategy_over_cluster(const coh_strategy_options *options);
 /* The caller's options over the defaults. */
 coh_strategy_options strategy_complete_options(const coh_strategy_options *given);
 
 /* NULL, with an error, for a NULL strategy. */
-const team *strategy_team(const coh_strategy *strategy);
+const replica_group *strategy_replica_group(const coh_strategy *strategy);
 /* The device of one of a worker's replicas, which count from 0. */
 int strategy_device_of(const coh_strategy *strategy, int index);
 

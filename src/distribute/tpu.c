@@ -1,7 +1,7 @@
 /* The TPU strategy: a multi-worker strategy over a slice's hosts and cores. */
 #include "base/error.h"
 #include "base/notice.h"
-#include "distribute/mpi_link.h"
+#include "comm/mpi/communicator.h"
 #include "distribute/strategy.h"
 #include "runtime/device.h"
 
@@ -59,7 +59,7 @@ coh_strategy *coh_tpu_strategy_with(const coh_strategy_options *given) {
 const coh_tpu_topology *coh_tpu_topology_of(const coh_strategy *strategy) {
     if (strategy && strategy->topology.cores)
         return &strategy->topology;
-    if (strategy_team(strategy))
+    if (strategy_replica_group(strategy))
         coh_fail(COH_ERROR_ARGUMENT, "this strategy is not on a TPU");
     return NULL;
 }

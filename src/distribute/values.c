@@ -29,13 +29,13 @@ void share_out(int64_t total, int64_t *rows, int replicas) {
 coh_tensor coh_strategy_split(coh_strategy *strategy, coh_tensor batch) {
     coh_spec spec;
     int64_t total = 0, rows[COH_MAX_REPLICAS];
-    storage *whole = strategy_team(strategy) ? read_batch(batch, &spec, &total) : NULL;
+    storage *whole = strategy_replica_group(strategy) ? read_batch(batch, &spec, &total) : NULL;
     if (!whole)
         return INVALID_TENSOR;
-    const replica_range *range = &strategy->team.range;
+    const replica_range *range = &strategy->replica_group.range;
     share_out(total, rows, range->replicas);
     const size_t row_bytes = shape_count(&spec.shape) * coh_dtype_size(spec.dtype);
-    storage *own = strategy->team.link
+    storage *own = strategy->replica_group.comm
                        ? storage_view(whole, sum_of(rows, range->first) * row_bytes,
                                       sum_of(rows + range->first, range->local) * row_bytes)
                        : coh_object_keep(whole);
@@ -48,27 +48,27 @@ coh_tensor strategy_shares(const coh_strategy *strategy, coh_tensor own_rows, co
     coh_spec spec;
     int64_t total = 0;
     storage *values = read_batch(own_rows, &spec, &total);
-    return tensor_handle(values ? tensor_per_replica(&spec, values, &strategy->team.range, rows)
-                                : NULL);
+    return tensor_handle(
+        values ? tensor_per_replica(&spec, values, &strategy->replica_group.range, rows) : NULL);
 }
 
 /* Collective. Completes `rows`, of which this worker's are set. NULL values are its failure. */
-static coh_tensor learn_rows(const team *all, const coh_spec *spec, storage *values,
+static coh_tensor learn_rows(const replica_group *all, const coh_spec *spec, storage *values,
                              const int64_t *rows) {
-    communicator *link = all->link;
-    if (!link)
+    communicator *comm = all->comm;
+    if (!comm)
         return tensor_handle(values ? tensor_per_replica(spec, values, &all->range, rows) : NULL);
     tensor *shares = values ? tensor_per_replica(spec, values, &all->range, rows) : NULL;
     const shape_text form = shares ? describe_spec(spec) : (shape_text){""};
-    meeting start = {form.text, "the type and shape of their rows",
+    barrier start = {form.text, "the type and shape of their rows",
                      .status = shares ? COH_OK : error_pending()};
-    if (communicator_meet(link, &start) != COH_OK || !shares)
+    if (communicator_barrier(comm, &start) != COH_OK || !shares)
         return INVALID_TENSOR;
-    for (int worker = 0; worker <= link->workers; worker++)
-        link->offsets[worker] =
-            first_replica_of(all->range.replicas, link->workers, worker) * sizeof *rows;
-    const coh_status status = communicator_share(link, shares->rows, link->offsets);
-    communicator_release_buffer(link, coh_object_keep(shares));
+    for (int worker = 0; worker <= comm->workers; worker++)
+        comm->offsets[worker] =
+            first_replica_of(all->range.replicas, comm->workers, worker) * sizeof *rows;
+    const coh_status status = communicator_all_gather(comm, shares->rows, comm->offsets);
+    communicator_release_buffer(comm, coh_object_keep(shares));
     return status == COH_OK ? shares->handle : INVALID_TENSOR;
 }
 
@@ -77,42 +77,43 @@ coh_tensor strategy_learn_shares(const coh_strategy *strategy, coh_tensor own_ro
     coh_spec spec;
     int64_t total = 0;
     storage *values = read_batch(own_rows, &spec, &total);
-    return learn_rows(&strategy->team, &spec, values, rows);
+    return learn_rows(&strategy->replica_group, &spec, values, rows);
 }
 
 coh_tensor coh_strategy_split_local(coh_strategy *strategy, coh_tensor own_rows) {
-    if (!strategy_team(strategy))
+    if (!strategy_replica_group(strategy))
         return INVALID_TENSOR;
     coh_spec spec;
     int64_t total = 0, rows[COH_MAX_REPLICAS] = {0};
     storage *values = read_batch(own_rows, &spec, &total);
-    share_out(total, rows + strategy->team.range.first, strategy->team.range.local);
-    return learn_rows(&strategy->team, &spec, values, rows);
+    share_out(total, rows + strategy->replica_group.range.first,
+              strategy->replica_group.range.local);
+    return learn_rows(&strategy->replica_group, &spec, values, rows);
 }
 
 coh_tensor coh_strategy_join_batches(coh_strategy *strategy, const coh_tensor *batches) {
-    if (!strategy_team(strategy))
+    if (!strategy_replica_group(strategy))
         return INVALID_TENSOR;
-    const replica_range *range = &strategy->team.range;
+    const replica_range *range = &strategy->replica_group.range;
     const coh_scope scope = coh_scope_begin();
     coh_spec spec;
     int64_t total = 0, rows[COH_MAX_REPLICAS] = {0};
     storage *values = read_batch(coh_concatenate(batches, range->local, 0), &spec, &total);
     for (int i = 0; values && i < range->local; i++)
         rows[range->first + i] = coh_dim(batches[i], 0);
-    return coh_scope_return(scope, learn_rows(&strategy->team, &spec, values, rows));
+    return coh_scope_return(scope, learn_rows(&strategy->replica_group, &spec, values, rows));
 }
 
 /* The value as a plain or a per-replica tensor of this strategy. */
 static const tensor *distributed(const coh_strategy *strategy, coh_tensor value) {
-    const tensor *self = strategy_team(strategy) ? tensor_get(value) : NULL;
+    const tensor *self = strategy_replica_group(strategy) ? tensor_get(value) : NULL;
     if (!self || self->kind != TENSOR_PER_REPLICA)
         return self ? tensor_get(coh_read(value)) : NULL;
-    if (memcmp(&self->range, &strategy->team.range, sizeof self->range) == 0)
+    if (memcmp(&self->range, &strategy->replica_group.range, sizeof self->range) == 0)
         return self;
     coh_fail(COH_ERROR_ARGUMENT,
              "the value is for %d replicas of another strategy; this one has %d",
-             self->range.replicas, strategy->team.range.replicas);
+             self->range.replicas, strategy->replica_group.range.replicas);
     return NULL;
 }
 
@@ -128,9 +129,9 @@ coh_tensor coh_strategy_local_result(coh_strategy *strategy, coh_tensor value, i
     const tensor *self = distributed(strategy, value);
     if (!self)
         return INVALID_TENSOR;
-    if (index < 0 || index >= strategy->team.range.local) {
+    if (index < 0 || index >= strategy->replica_group.range.local) {
         coh_fail(COH_ERROR_ARGUMENT, "there is no local replica %d among %d", index,
-                 strategy->team.range.local);
+                 strategy->replica_group.range.local);
         return INVALID_TENSOR;
     }
     if (self->kind == TENSOR_TRACED)
@@ -171,9 +172,9 @@ coh_tensor coh_strategy_reduce(coh_strategy *strategy, coh_reduce_op op, coh_ten
 }
 
 /* Collective. The same value with every worker's replicas in it. NULL is this worker's failure. */
-static const tensor *fetch_all_replicas(const team *all, const tensor *own) {
-    communicator *link = all->link;
-    if (!link)
+static const tensor *fetch_all_replicas(const replica_group *all, const tensor *own) {
+    communicator *comm = all->comm;
+    if (!comm)
         return own;
     const int replicas = all->range.replicas;
     char call[300] = "";
@@ -184,22 +185,22 @@ static const tensor *fetch_all_replicas(const team *all, const tensor *own) {
             bytes += tensor_replica_bytes(own, replica);
     }
     storage *whole = own ? storage_new(bytes) : NULL;
-    coh_status status = communicator_meet(
-        link, &(meeting){call, .fingerprint = bytes, .status = whole ? COH_OK : error_pending()});
+    coh_status status = communicator_barrier(
+        comm, &(barrier){call, .fingerprint = bytes, .status = whole ? COH_OK : error_pending()});
     if (status == COH_OK && whole && own->range.replicas) {
-        size_t *offsets = link->offsets;
+        size_t *offsets = comm->offsets;
         offsets[0] = 0;
-        for (int worker = 0, replica = 0; worker < link->workers; worker++)
+        for (int worker = 0, replica = 0; worker < comm->workers; worker++)
             for (offsets[worker + 1] = offsets[worker];
-                 replica < first_replica_of(replicas, link->workers, worker + 1); replica++)
+                 replica < first_replica_of(replicas, comm->workers, worker + 1); replica++)
                 offsets[worker + 1] += tensor_replica_bytes(own, replica);
-        memcpy((char *)whole->data + offsets[link->worker], own->storage->data,
-               offsets[link->worker + 1] - offsets[link->worker]);
-        status = communicator_share(link, whole->data, offsets);
+        memcpy((char *)whole->data + offsets[comm->worker], own->storage->data,
+               offsets[comm->worker + 1] - offsets[comm->worker]);
+        status = communicator_all_gather(comm, whole->data, offsets);
         own = tensor_per_replica(&own->spec, whole, &(replica_range){replicas, 0, replicas},
                                  own->rows);
     }
-    communicator_release_buffer(link, whole);
+    communicator_release_buffer(comm, whole);
     return status == COH_OK ? own : NULL;
 }
 
@@ -221,14 +222,15 @@ static coh_tensor join_replicas(const tensor *all, int replicas, int axis) {
 
 coh_tensor strategy_own_rows(const coh_strategy *strategy, coh_tensor value) {
     const tensor *own = distributed(strategy, value);
-    return own ? join_replicas(own, strategy->team.range.local, 0) : INVALID_TENSOR;
+    return own ? join_replicas(own, strategy->replica_group.range.local, 0) : INVALID_TENSOR;
 }
 
 coh_tensor coh_strategy_gather(coh_strategy *strategy, coh_tensor value, int axis) {
-    if (!strategy_team(strategy))
+    if (!strategy_replica_group(strategy))
         return INVALID_TENSOR;
     const coh_scope scope = coh_scope_begin();
-    const tensor *all = fetch_all_replicas(&strategy->team, distributed(strategy, value));
-    return coh_scope_return(scope, all ? join_replicas(all, strategy->team.range.replicas, axis)
-                                       : INVALID_TENSOR);
+    const tensor *all = fetch_all_replicas(&strategy->replica_group, distributed(strategy, value));
+    return coh_scope_return(scope,
+                            all ? join_replicas(all, strategy->replica_group.range.replicas, axis)
+                                : INVALID_TENSOR);
 }

@@ -6,8 +6,8 @@
 #include "base/memory.h"
 #include "base/notice.h"
 #include "base/threads.h"
-#include "cluster/post.h"
-#include "distribute/mpi_link.h"
+#include "comm/endpoint.h"
+#include "comm/mpi/communicator.h"
 #include "distribute/strategy.h"
 
 #include <cohort/cluster_strategy.h>
@@ -28,10 +28,13 @@ static void fill_card(const coh_strategy *strategy, worker_card *card) {
     const char *set = coh_instruction_set();
     gethostname(card->host, sizeof card->host - 1);
     snprintf(card->instruction_set, sizeof card->instruction_set, "%s", set ? set : "none");
-    card->info = (coh_worker_info){
-        card->host,           card->instruction_set,      strategy->device_count,
-        coh_threads(),        strategy->team.range.first, strategy->team.range.local,
-        card->info.idle_cores};
+    card->info = (coh_worker_info){card->host,
+                                   card->instruction_set,
+                                   strategy->device_count,
+                                   coh_threads(),
+                                   strategy->replica_group.range.first,
+                                   strategy->replica_group.range.local,
+                                   card->info.idle_cores};
 }
 
 /* The cores that the launcher could use, beyond those that its workers may. */
@@ -64,21 +67,21 @@ static int share_cores(const seat *seats, int workers, const seat *own) {
 }
 
 static coh_status exchange_cards(coh_strategy *strategy, seat *seats) {
-    communicator *link = strategy->team.link;
-    seat *own = memset(&seats[link->worker], 0, sizeof *own);
+    communicator *comm = strategy->replica_group.comm;
+    seat *own = memset(&seats[comm->worker], 0, sizeof *own);
     gethostname(own->host, sizeof own->host - 1);
     own->machine = machine_identify();
     sched_getaffinity(0, sizeof own->cores, &own->cores);
     own->seed = coh_seed();
-    TRY(communicator_share_equal(link, seats, sizeof *seats));
+    TRY(communicator_all_gather_equal(comm, seats, sizeof *seats));
     coh_set_seed(seats[0].seed);
 
     worker_card *cards = strategy->cards;
-    cards[link->worker].info.idle_cores = share_cores(seats, link->workers, own);
-    fill_card(strategy, &cards[link->worker]);
-    TRY(communicator_share_equal(link, cards, sizeof *cards));
+    cards[comm->worker].info.idle_cores = share_cores(seats, comm->workers, own);
+    fill_card(strategy, &cards[comm->worker]);
+    TRY(communicator_all_gather_equal(comm, cards, sizeof *cards));
     int odd_one = 0;
-    for (int worker = 0; worker < link->workers; worker++) {
+    for (int worker = 0; worker < comm->workers; worker++) {
         cards[worker].host[sizeof cards->host - 1] = '\0';
         cards[worker].instruction_set[sizeof cards->instruction_set - 1] = '\0';
         cards[worker].info.host = cards[worker].host;
@@ -101,42 +104,42 @@ static coh_status agree_on_number(coh_strategy *strategy, const char *what, int 
 }
 
 coh_status workers_introduce(coh_strategy *strategy, int replicas) {
-    communicator *link = strategy->team.link;
+    communicator *comm = strategy->replica_group.comm;
     const int workers = coh_worker_count(strategy), worker = coh_worker_index(strategy);
     replicas = replicas ? replicas
                         : (int)min64((int64_t)workers * strategy->device_count, COH_MAX_REPLICAS);
     TRY(agree_on_number(strategy, "the number of devices", strategy->device_count));
     TRY(agree_on_number(strategy, "the replica count", replicas));
     if (workers > replicas)
-        return communicator_settle(
-            link, coh_fail(COH_ERROR_ARGUMENT,
+        return communicator_all_reduce_status(
+            comm, coh_fail(COH_ERROR_ARGUMENT,
                            "there are %d processes but only %d replica%s: start fewer "
                            "processes, or ask for at least %d replicas",
                            workers, replicas, replicas == 1 ? "" : "s", workers));
     const int first = first_replica_of(replicas, workers, worker);
-    strategy->team.range =
+    strategy->replica_group.range =
         (replica_range){replicas, first, first_replica_of(replicas, workers, worker + 1) - first};
-    if (!link)
+    if (!comm)
         return COH_OK;
     strategy->cards = memory_new(workers, sizeof(worker_card));
     storage *seats = strategy->cards ? storage_new(workers * sizeof(seat)) : NULL;
-    coh_status status = communicator_settle(link, seats ? COH_OK : COH_ERROR_MEMORY);
+    coh_status status = communicator_all_reduce_status(comm, seats ? COH_OK : COH_ERROR_MEMORY);
     if (status == COH_OK && seats)
         status = exchange_cards(strategy, seats->data);
-    communicator_release_buffer(link, seats);
+    communicator_release_buffer(comm, seats);
     return status;
 }
 
-static communicator *link_of(const coh_strategy *strategy) {
-    return strategy_team(strategy) && strategy ? strategy->team.link : NULL;
+static communicator *comm_of(const coh_strategy *strategy) {
+    return strategy_replica_group(strategy) && strategy ? strategy->replica_group.comm : NULL;
 }
 
 int coh_worker_count(const coh_strategy *strategy) {
-    return link_of(strategy) ? strategy->team.link->workers : 1;
+    return comm_of(strategy) ? strategy->replica_group.comm->workers : 1;
 }
 
 int coh_worker_index(const coh_strategy *strategy) {
-    return link_of(strategy) ? strategy->team.link->worker : 0;
+    return comm_of(strategy) ? strategy->replica_group.comm->worker : 0;
 }
 
 bool coh_is_chief(const coh_strategy *strategy) {
@@ -164,15 +167,16 @@ coh_status coh_workers_agree(coh_strategy *strategy, const char *what, const cha
     const coh_status status =
         strategy && what && value ? COH_OK : error_invalid("what to agree on");
     /* Asynchronous tasks never meet, so the chief compares this when they join a job. */
-    if (status == COH_OK && strategy->post)
-        strategy->post->agreed = hash_bytes(strategy->post->agreed, value, strlen(value) + 1);
-    return communicator_meet(link_of(strategy), &(meeting){value, what, .status = status});
+    if (status == COH_OK && strategy->endpoint)
+        strategy->endpoint->agreed =
+            hash_bytes(strategy->endpoint->agreed, value, strlen(value) + 1);
+    return communicator_barrier(comm_of(strategy), &(barrier){value, what, .status = status});
 }
 
 coh_status coh_workers_any(coh_strategy *strategy, bool *flag) {
-    meeting vote = {.call = "a vote", .flag = flag && *flag};
+    barrier vote = {.call = "a vote", .flag = flag && *flag};
     vote.status = strategy && flag ? COH_OK : error_invalid("the strategy or the flag");
-    TRY(communicator_meet(link_of(strategy), &vote));
+    TRY(communicator_barrier(comm_of(strategy), &vote));
     if (flag)
         *flag = vote.flag;
     return COH_OK;
@@ -181,12 +185,13 @@ coh_status coh_workers_any(coh_strategy *strategy, bool *flag) {
 coh_status coh_workers_settle(coh_strategy *strategy, coh_status status) {
     if (!strategy)
         return error_invalid("the strategy");
-    TRY(communicator_settle(strategy->team.link, status == COH_END ? COH_OK : status));
+    TRY(communicator_all_reduce_status(strategy->replica_group.comm,
+                                       status == COH_END ? COH_OK : status));
     return status;
 }
 
 uint64_t coh_strategy_bytes_sent(const coh_strategy *strategy) {
-    if (link_of(strategy))
-        return strategy->team.link->bytes_sent;
-    return strategy && strategy->post ? strategy->post->bytes_sent : 0;
+    if (comm_of(strategy))
+        return strategy->replica_group.comm->bytes_sent;
+    return strategy && strategy->endpoint ? strategy->endpoint->bytes_sent : 0;
 }

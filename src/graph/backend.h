@@ -23,8 +23,8 @@ typedef struct loop_request {
 typedef struct backend {
     /* The graph outlives the result, and is the back end's to rewrite. */
     void *(*compile)(graph *source);
-    /* Also gives the variables their new values. One run at a time. With a link, the workers have
-     * just met, and a failure on one must reach all. */
+    /* Also gives the variables their new values. One run at a time. With a communicator, the
+     * workers have just met, and a failure on one must reach all. */
     coh_status (*run)(void *compiled, const run_request *request);
     void (*release)(void *compiled);
 
@@ -35,8 +35,8 @@ typedef struct backend {
     void (*upload_ahead)(void *compiled, const run_request *steps, int count);
 } backend;
 
-/* The devices on which a team's local replicas run, one each. Groups last as long as the process,
- * and equal ones have one address. A back end's own struct starts with this. */
+/* The devices on which a replica group's local replicas run, one each. Groups last as long as the
+ * process, and equal ones have one address. A back end's own struct starts with this. */
 typedef struct device_group {
     const backend *backend;
     bool spans_workers; /* a program's collectives reach the other workers' devices */

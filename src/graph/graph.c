@@ -11,11 +11,11 @@ static const op_type constant_op = {OP_CONSTANT, "constant", NULL};
 /* Constants up to this size are the same if their bytes are. Larger ones must share storage. */
 enum { SMALL_CONSTANT = 256 };
 
-graph *graph_new(const team *replicas) {
+graph *graph_new(const replica_group *replicas) {
     graph *self = memory_new(1, sizeof *self);
     if (self) {
-        self->team = *replicas;
-        coh_object_keep(replicas->link);
+        self->replica_group = *replicas;
+        coh_object_keep(replicas->comm);
     }
     return self;
 }
@@ -32,7 +32,7 @@ void graph_free(graph *self) {
     memory_free(self->nodes.items);
     memory_free(self->outputs.items);
     index_map_free(&self->known);
-    coh_object_release(self->team.link);
+    coh_object_release(self->replica_group.comm);
     memory_free(self);
 }
 
@@ -73,8 +73,8 @@ int graph_append(graph *self, const node *model) {
 }
 
 static int find_or_append(graph *self, node wanted) {
-    wanted.varies =
-        self->team.range.replicas > 1 && (wanted.varies || shape_batch_axes(&wanted.spec.shape));
+    wanted.varies = self->replica_group.range.replicas > 1 &&
+                    (wanted.varies || shape_batch_axes(&wanted.spec.shape));
     uint64_t key = node_hash(&wanted);
     for (int found; (found = index_map_get(&self->known, key)) >= 0; key++)
         if (node_equal(&self->nodes.items[found], &wanted))
@@ -106,7 +106,8 @@ int graph_add_value(graph *self, const tensor *value) {
 }
 
 int graph_add_variable(graph *self, tensor *variable) {
-    if (!self->team.finds_shapes && variable_shard(variable, team_shards(&self->team)) != COH_OK)
+    if (!self->replica_group.finds_shapes &&
+        variable_shard(variable, replica_group_shards(&self->replica_group)) != COH_OK)
         return -1;
     return find_or_append(
         self, (node){.op.type = &variable_op, .spec = variable->spec, .variable = variable});
@@ -139,7 +140,7 @@ static bool copy_needed(const graph *from, graph *to, int *place) {
 }
 
 graph *graph_prune(const graph *self, const int *outputs, int count, bool effects) {
-    graph *pruned = graph_new(&self->team);
+    graph *pruned = graph_new(&self->replica_group);
     int *place = memory_new(self->nodes.count, sizeof *place);
     bool ok = pruned && place;
     if (ok) {
@@ -161,7 +162,8 @@ graph *graph_prune(const graph *self, const int *outputs, int count, bool effect
 }
 
 uint64_t graph_fingerprint(const graph *source) {
-    uint64_t hash = (uint64_t)source->team.precision << 32 | source->team.range.replicas;
+    uint64_t hash =
+        (uint64_t)source->replica_group.precision << 32 | source->replica_group.range.replicas;
     for (int i = 0; i < graph_size(source); i++) {
         const node *n = &source->nodes.items[i];
         const int64_t facts[] = {n->spec.dtype, n->assigned, n->varies,

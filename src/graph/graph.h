@@ -7,7 +7,7 @@
 
 #include "base/index_map.h"
 #include "base/memory.h"
-#include "graph/communicator.h"
+#include "comm/communicator.h"
 #include "graph/op.h"
 
 typedef struct node {
@@ -24,7 +24,7 @@ typedef struct node {
 } node;
 
 typedef struct graph {
-    team team; /* retains its link */
+    replica_group replica_group; /* retains its communicator */
     LIST(node) nodes;
     LIST(int) outputs;
     index_map known; /* from a node's hash to the node */
@@ -42,7 +42,7 @@ static inline bool graph_assigns(const graph *self, int index) {
     return self->nodes.items[index].variable && self->nodes.items[index].assigned != index;
 }
 
-graph *graph_new(const team *replicas);
+graph *graph_new(const replica_group *replicas);
 void graph_free(graph *self);
 
 /* Each gives the node's number, which is an earlier node's if that is the same, or -1. */

@@ -10,22 +10,22 @@ bool mirror_is_stale(const graph *source);
 /* Collective. Copies the chief's value of each variable that is stale on any worker. */
 coh_status mirror_refresh(const graph *source);
 
-/* The workers over which a team shards variables. On devices they stay whole. */
-static inline communicator *team_shards(const team *replicas) {
-    return replicas->devices ? NULL : replicas->link;
+/* The workers over which a replica group shards variables. On devices they stay whole. */
+static inline communicator *replica_group_shards(const replica_group *replicas) {
+    return replicas->devices ? NULL : replicas->comm;
 }
 
-/* Drops all but this worker's slice, if the variable asks for that and `link` is not NULL. Fails if
- * it is sharded over other workers. */
-coh_status variable_shard(tensor *variable, communicator *link);
+/* Drops all but this worker's slice, if the variable asks for that and `communicator` is not NULL.
+ * Fails if it is sharded over other workers. */
+coh_status variable_shard(tensor *variable, communicator *comm);
 /* A variable of which each worker has only ever had its slice, which is not zeroed. The scope owns
- * it. `link` may be NULL. */
-tensor *variable_new_blank(const char *name, const coh_spec *spec, communicator *link);
+ * it. `communicator` may be NULL. */
+tensor *variable_new_blank(const char *name, const coh_spec *spec, communicator *comm);
 /* The first element that this worker stores. */
 int64_t variable_first_element(const tensor *variable);
 /* What the variable stores of a whole value, as a reference that the caller owns. */
 storage *variable_storage_for(const tensor *variable, storage *whole);
 /* Collective. The whole value of a sharded variable. */
-tensor *variable_collect(const tensor *variable);
+tensor *variable_all_gather(const tensor *variable);
 
 #endif

@@ -31,7 +31,7 @@ static tensor *read_variable(tensor *variable) {
     if (!open && variable_fetch(variable) != COH_OK)
         return NULL;
     if (!open)
-        return variable->shards ? variable_collect(variable)
+        return variable->shards ? variable_all_gather(variable)
                                 : tensor_over(TENSOR_PLAIN, &variable->spec, variable->storage);
     const int start = graph_add_variable(open->graph, variable);
     return start < 0 ? NULL : trace_tensor(open, open->graph->nodes.items[start].assigned);
@@ -82,7 +82,7 @@ static coh_tensor run_now(const op *what, const coh_spec *result, const tensor *
                           int count) {
     if (what->type->kind == OP_RESHAPE && count == 1)
         return tensor_handle(tensor_over(TENSOR_PLAIN, result, inputs[0]->storage));
-    team where = solo_team;
+    replica_group where = solo_replica_group;
     const bool follows_input = count > 0 && tensor_placement() == NO_DEVICE;
     if (device_group_of(follows_input ? inputs[0]->device : tensor_placement(), &where.devices) !=
         COH_OK)

@@ -91,8 +91,8 @@ typedef enum op_kind {
     OP_CHECK,      /* (condition, shown, message's bytes); `index` is the status */
 
     /* Never traced: a back end adds these to share work among workers. */
-    OP_JOIN,       /* finishes a sum over replicas */
-    OP_PIECE_SUMS, /* the first stage of the sum of all of a sliced value */
+    OP_REDUCE_SCATTER, /* finishes a sum over replicas */
+    OP_PIECE_SUMS,     /* the first stage of the sum of all of a sliced value */
     OP_COUNT,
 } op_kind;
 

@@ -43,11 +43,12 @@ program *program_new(graph *source, const char *name) {
         return NULL;
     }
     self->graph = source;
-    if (source->team.link) {
+    if (source->replica_group.comm) {
         self->fingerprint = graph_fingerprint(source);
         describe(self, name);
     }
-    self->backend = source->team.devices ? source->team.devices->backend : backend_native();
+    self->backend =
+        source->replica_group.devices ? source->replica_group.devices->backend : backend_native();
     self->results = memory_new(source->outputs.count, sizeof(storage *));
     self->compiled = self->results ? self->backend->compile(source) : NULL;
     if (self->compiled)
@@ -67,8 +68,8 @@ void program_free(program *self) {
 }
 
 static coh_status meet_workers(const program *self, const run_request *steps, int count) {
-    const team *replicas = &self->graph->team;
-    meeting start = {self->description, .fingerprint = self->fingerprint,
+    const replica_group *replicas = &self->graph->replica_group;
+    barrier start = {self->description, .fingerprint = self->fingerprint,
                      .flag = mirror_is_stale(self->graph)};
     char call[sizeof self->description + 40];
     int64_t rows = 0;
@@ -81,14 +82,14 @@ static coh_status meet_workers(const program *self, const run_request *steps, in
         snprintf(call, sizeof call, "%s on %" PRId64 " rows", self->description, rows);
         start.call = call;
     }
-    TRY(communicator_meet(replicas->link, &start));
+    TRY(communicator_barrier(replicas->comm, &start));
     return start.flag ? mirror_refresh(self->graph) : COH_OK;
 }
 
 static tensor *wrap_result(const graph *source, const node *output, storage *values,
                            const int64_t *rows) {
     if (output->varies || shape_batch_axes(&output->spec.shape))
-        return tensor_per_replica(&output->spec, values, &source->team.range, rows);
+        return tensor_per_replica(&output->spec, values, &source->replica_group.range, rows);
     return tensor_over(TENSOR_PLAIN, &output->spec, values);
 }
 
@@ -101,7 +102,7 @@ static coh_status hand_over_results(program *self, coh_status status, const int6
             outputs[i] = tensor_handle(wrap_result(source, output, self->results[i], rows));
             status = outputs[i].id ? COH_OK : error_pending();
         }
-        communicator_release_buffer(source->team.link, self->results[i]);
+        communicator_release_buffer(source->replica_group.comm, self->results[i]);
         self->results[i] = NULL;
     }
     return status;
@@ -121,16 +122,16 @@ static coh_status fetch_variables(const graph *source) {
 coh_status program_run(program *self, storage *const *inputs, const int64_t *rows,
                        coh_tensor *outputs) {
     const run_request request = {inputs, rows, self->results};
-    if (!self->graph->team.devices && residents_exist())
+    if (!self->graph->replica_group.devices && residents_exist())
         TRY(fetch_variables(self->graph));
-    if (self->graph->team.link)
+    if (self->graph->replica_group.comm)
         TRY(meet_workers(self, &request, 1));
     return hand_over_results(self, self->backend->run(self->compiled, &request), rows, outputs);
 }
 
 coh_status program_loop(program *self, loop_request request, coh_tensor *outputs, int *done) {
     *done = 0;
-    if (self->graph->team.link)
+    if (self->graph->replica_group.comm)
         TRY(meet_workers(self, request.steps, request.count));
     request.outputs = outputs ? self->results : NULL;
     const coh_status status = self->backend->loop(self->compiled, &request, done);

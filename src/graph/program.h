@@ -11,8 +11,8 @@ typedef struct program program;
 program *program_new(graph *source, const char *name);
 void program_free(program *self);
 
-/* Collective if the graph has a link. `rows` is as in run_request. The current scope owns the
- * outputs. */
+/* Collective if the graph has a communicator. `rows` is as in run_request. The current scope owns
+ * the outputs. */
 coh_status program_run(program *self, storage *const *inputs, const int64_t *rows,
                        coh_tensor *outputs);
 

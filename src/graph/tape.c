@@ -26,9 +26,9 @@ void coh_tape_end(coh_tape *tape) {
         error_invalid("the tape");
     if (!tape || !tape->is_recording)
         return;
-    for (coh_tape **link = &recording; *link; link = &(*link)->next) {
-        if (*link == tape) {
-            *link = tape->next;
+    for (coh_tape **comm = &recording; *comm; comm = &(*comm)->next) {
+        if (*comm == tape) {
+            *comm = tape->next;
             tape->is_recording = false;
             tape->ended_at = tensors_made();
             return;

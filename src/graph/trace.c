@@ -6,7 +6,7 @@ static _Thread_local trace *innermost;
 
 static _Atomic uint64_t last_id;
 
-coh_status trace_open(trace *self, const team *replicas) {
+coh_status trace_open(trace *self, const replica_group *replicas) {
     *self = (trace){
         .id = ++last_id, .graph = graph_new(replicas), .global_rows = -1, .outer = innermost};
     if (!self->graph)
@@ -34,7 +34,7 @@ coh_tensor trace_input(trace *self, int index, const coh_spec *spec, bool per_re
 }
 
 coh_status trace_restart(trace *self, const coh_tensor *inputs, int count) {
-    graph *fresh = graph_new(&self->graph->team);
+    graph *fresh = graph_new(&self->graph->replica_group);
     if (!fresh)
         return COH_ERROR_MEMORY;
     graph_free(self->graph);
@@ -79,8 +79,8 @@ coh_tensor trace_evaluate(trace *self, coh_tensor value) {
         }
     }
     if (needed) { /* this worker computes it alone */
-        coh_object_release(needed->team.link);
-        needed->team = solo_team;
+        coh_object_release(needed->replica_group.comm);
+        needed->replica_group = solo_replica_group;
     }
     return program_evaluate(needed);
 }

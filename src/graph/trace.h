@@ -17,7 +17,7 @@ typedef struct trace {
 } trace;
 
 /* `self` lives on the caller's stack until trace_close, which frees the graph. */
-coh_status trace_open(trace *self, const team *replicas);
+coh_status trace_open(trace *self, const replica_group *replicas);
 void trace_close(trace *self);
 /* NULL when ops run at once. */
 trace *trace_current(void);

@@ -149,11 +149,11 @@ coh_status layer_add_state(coh_layer *self, const char *name, coh_spec spec,
     return add_variable(self, name, spec, (layer_weight){.initializer = initializer}, NULL);
 }
 
-coh_status layer_add_table(coh_layer *self, const char *name, coh_shape shape, layer_weight weight,
-                           communicator *link) {
+coh_status layer_add_embedding(coh_layer *self, const char *name, coh_shape shape,
+                               layer_weight weight, communicator *link) {
     weight.trainable = true;
     TRY(add_variable(self, name, (coh_spec){COH_FLOAT32, shape}, weight, link));
-    tensor_get(layer_variable(self, self->weights.count - 1))->is_table = true;
+    tensor_get(layer_variable(self, self->weights.count - 1))->is_embedding = true;
     return COH_OK;
 }
 

@@ -170,10 +170,10 @@ static inline bool layer_needs_host(const coh_layer *self, int input, coh_dtype 
 /* Appends to self->weights. Its values come later, when the model is drawn or loaded. */
 coh_status layer_add_weight(coh_layer *self, const char *name, coh_shape shape,
                             coh_initializer initializer, coh_regularizer regularizer);
-/* The same for a table (graph/table.h), which is split over `link` unless that is NULL. */
+/* The same for a table (graph/embedding.h), which is split over `link` unless that is NULL. */
 struct communicator;
-coh_status layer_add_table(coh_layer *self, const char *name, coh_shape shape, layer_weight weight,
-                           struct communicator *link);
+coh_status layer_add_embedding(coh_layer *self, const char *name, coh_shape shape,
+                               layer_weight weight, struct communicator *link);
 /* The same for one that training does not change by gradients. */
 coh_status layer_add_state(coh_layer *self, const char *name, coh_spec spec,
                            coh_initializer initializer);

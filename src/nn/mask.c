@@ -3,7 +3,7 @@
 #include "graph/op.h"
 #include "nn/arguments.h"
 #include "nn/keras/values.h"
-#include "nn/topology.h"
+#include "nn/model/topology.h"
 
 /* Gives the same values another handle, through which gradients flow. */
 static const op_type alias_op = {OP_RESHAPE, "with_mask", op_pass_gradient};

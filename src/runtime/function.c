@@ -14,7 +14,7 @@ DEFINE_OPTIONS(trace, .name = NULL);
 
 /* The function as compiled for one signature. */
 typedef struct variant {
-    signature signature; /* its link is retained by the program */
+    signature signature; /* its communicator is retained by the program */
     recording recording;
     program *program; /* of the recording's last graph */
 } variant;
@@ -94,8 +94,9 @@ static bool matches(const coh_function *self, const signature *known) {
         if (known->parameters[i].per_replica != wanted->parameters[i].per_replica ||
             !spec_equal(&known->parameters[i].spec, &wanted->parameters[i].spec))
             return false;
-    return team_equal(&known->team, &wanted->team) && known->team.devices == wanted->team.devices &&
-           known->team.precision == wanted->team.precision &&
+    return replica_group_equal(&known->replica_group, &wanted->replica_group) &&
+           known->replica_group.devices == wanted->replica_group.devices &&
+           known->replica_group.precision == wanted->replica_group.precision &&
            (known->global_rows < 0 || known->global_rows == wanted->global_rows);
 }
 
@@ -121,8 +122,8 @@ static const variant *variant_for_signature(coh_function *self) {
 }
 
 /* Fills in the signature and the arguments, and finds the row counts, which inputs must share. */
-static coh_status bind_inputs(coh_function *self, const team *runs_on, const coh_tensor *inputs,
-                              const int64_t **rows) {
+static coh_status bind_inputs(coh_function *self, const replica_group *runs_on,
+                              const coh_tensor *inputs, const int64_t **rows) {
     const int replicas = runs_on->range.replicas;
     for (int i = 0; i < self->callback.options.inputs; i++) {
         const tensor *input = tensor_get(inputs[i]);
@@ -143,7 +144,7 @@ static coh_status bind_inputs(coh_function *self, const team *runs_on, const coh
         self->signature.parameters[i] = (parameter){input->spec, input->range.replicas > 1};
         self->arguments[i] = input->storage;
     }
-    self->signature.team = *runs_on;
+    self->signature.replica_group = *runs_on;
     self->signature.global_rows = *rows ? sum_of(*rows, replicas) : -1;
     return COH_OK;
 }
@@ -165,8 +166,8 @@ static coh_status run_variant(const variant *compiled, storage *const *arguments
     return ending;
 }
 
-static coh_status run_compiled(coh_function *self, const team *replicas, const coh_tensor *inputs,
-                               coh_tensor *outputs) {
+static coh_status run_compiled(coh_function *self, const replica_group *replicas,
+                               const coh_tensor *inputs, coh_tensor *outputs) {
     const int64_t *rows = NULL;
     pthread_mutex_lock(&self->lock);
     coh_status status = bind_inputs(self, replicas, inputs, &rows);
@@ -186,22 +187,22 @@ static coh_status check_call(const coh_function *self, const void *inputs, const
     return COH_OK;
 }
 
-static const team *current_team(void) {
-    return trace_current() ? &trace_current()->graph->team : &solo_team;
+static const replica_group *current_replica_group(void) {
+    return trace_current() ? &trace_current()->graph->replica_group : &solo_replica_group;
 }
 
-bool function_compiles_for(const coh_function *self, const team *replicas) {
+bool function_compiles_for(const coh_function *self, const replica_group *replicas) {
     return !trace_current() && !self->callback.options.eager &&
-           !(team_equal(replicas, &solo_team) && tapes_are_recording());
+           !(replica_group_equal(replicas, &solo_replica_group) && tapes_are_recording());
 }
 
-static coh_status dispatch(coh_function *self, const team *replicas, const coh_tensor *inputs,
-                           coh_tensor *outputs) {
+static coh_status dispatch(coh_function *self, const replica_group *replicas,
+                           const coh_tensor *inputs, coh_tensor *outputs) {
     if (function_compiles_for(self, replicas)) {
         tapes_note_gap();
         return run_compiled(self, replicas, inputs, outputs);
     }
-    if (team_equal(replicas, current_team()))
+    if (replica_group_equal(replicas, current_replica_group()))
         return run_in_place(self, inputs, outputs);
     if (trace_current())
         return coh_fail(COH_ERROR_UNSUPPORTED,
@@ -210,7 +211,7 @@ static coh_status dispatch(coh_function *self, const team *replicas, const coh_t
                     replicas->range.replicas);
 }
 
-coh_status function_run(coh_function *self, const team *replicas, const coh_tensor *inputs,
+coh_status function_run(coh_function *self, const replica_group *replicas, const coh_tensor *inputs,
                         coh_tensor *outputs) {
     coh_status status = check_call(self, inputs, outputs);
     if (status == COH_OK) {
@@ -221,12 +222,13 @@ coh_status function_run(coh_function *self, const team *replicas, const coh_tens
         status = returned == COH_OK ? status : returned;
     }
     const bool failed = status != COH_OK && status != COH_END;
-    return failed && replicas && !trace_current() ? communicator_settle(replicas->link, status)
-                                                  : status;
+    return failed && replicas && !trace_current()
+               ? communicator_all_reduce_status(replicas->comm, status)
+               : status;
 }
 
 coh_status coh_call(coh_function *function, const coh_tensor *inputs, coh_tensor *outputs) {
-    team here = *current_team();
+    replica_group here = *current_replica_group();
     const bool is_placed =
         trace_current() || device_group_of(tensor_placement(), &here.devices) == COH_OK;
     return function_run(function, is_placed ? &here : NULL, inputs, outputs);
@@ -235,7 +237,7 @@ coh_status coh_call(coh_function *function, const coh_tensor *inputs, coh_tensor
 /* Calls that share a trace. */
 typedef struct bound_calls {
     coh_function *function;
-    const team *replicas;
+    const replica_group *replicas;
     const call_series *series;
     const variant *trace;
     run_request *requests;
@@ -283,8 +285,8 @@ static coh_status run_calls(bound_calls *self, coh_tensor *outputs, int *done) {
     return program_loop(self->trace->program, request, outputs, done);
 }
 
-coh_status function_loop(coh_function *self, const team *replicas, const call_series *series,
-                         coh_tensor *outputs, int *done) {
+coh_status function_loop(coh_function *self, const replica_group *replicas,
+                         const call_series *series, coh_tensor *outputs, int *done) {
     const size_t most = (size_t)series->count + series->next_count;
     bound_calls calls = {self, replicas, series, .requests = memory_new(most, sizeof(run_request)),
                          .arguments =
@@ -306,7 +308,7 @@ coh_status coh_infer(coh_function *function, const coh_spec *inputs, coh_spec *o
         TRY(dtype_check(inputs[i].dtype));
         TRY(shape_check(&inputs[i].shape, true));
     }
-    const signature given = {{solo_team.range, .finds_shapes = true},
+    const signature given = {{solo_replica_group.range, .finds_shapes = true},
                              memory_new(function->callback.options.inputs, sizeof(parameter)),
                              -1};
     if (!given.parameters)

@@ -1,7 +1,7 @@
 #include "runtime/recording.h"
 
 #include "base/error.h"
-#include "graph/table.h"
+#include "graph/embedding.h"
 #include "graph/trace.h"
 
 coh_status callback_run(const callback *self, const coh_tensor *inputs, coh_tensor *outputs) {
@@ -42,7 +42,7 @@ static coh_status record(session *self, const signature *given) {
         if (self->output_nodes[i] < 0)
             return error_pending();
     }
-    table_take_offers(&self->trace);
+    embedding_take_offers(&self->trace);
     self->result->needs_global_rows = self->trace.used_global_rows;
     self->result->last = graph_prune(self->trace.graph, self->output_nodes, options->outputs, true);
     return self->result->last ? COH_OK : error_pending();
@@ -57,7 +57,7 @@ coh_status recording_make(recording *result, const callback *function, const sig
                     .outputs = memory_new(function->options.outputs, sizeof(coh_tensor)),
                     .output_nodes = memory_new(function->options.outputs, sizeof(int))};
     coh_status status = self.inputs && self.outputs && self.output_nodes
-                            ? trace_open(&self.trace, &given->team)
+                            ? trace_open(&self.trace, &given->replica_group)
                             : COH_ERROR_MEMORY;
     if (status == COH_OK) {
         self.trace.forbids_variables = !may_make_variables;
@@ -123,7 +123,7 @@ coh_status host_stage_run(host_stage run, void *context, coh_tensor count) {
         return error_pending();
     if (!open)
         return host_stage_call(run, context, *(const int64_t *)value->storage->data);
-    if (!open->session || open->has_batch || open->graph->team.range.replicas > 1)
+    if (!open->session || open->has_batch || open->graph->replica_group.range.replicas > 1)
         return coh_fail(COH_ERROR_UNSUPPORTED, "a loop over data cannot run inside a replica");
     return add_stage(open->session, run, context, value);
 }

@@ -22,7 +22,7 @@ typedef struct parameter {
 
 /* What a recording is for. */
 typedef struct signature {
-    team team;
+    replica_group replica_group;
     parameter *parameters;
     int64_t global_rows; /* or -1: unknown before recording, and of no concern after it */
 } signature;

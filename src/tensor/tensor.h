@@ -41,9 +41,10 @@ typedef struct tensor {
     char *name;
     struct coh_constraint *constraint; /* see nn/constraint.h */
     bool wants_shards;
-    bool is_table;                   /* see graph/table.h */
+    bool is_embedding;               /* see graph/embedding.h */
     struct coh_optimizer *optimizer; /* a table's own, which its layer holds */
-    uint64_t mirrored_over; /* the serial of the link whose workers all have this value, or 0 */
+    uint64_t
+        mirrored_over; /* the serial of the communicator whose workers all have this value, or 0 */
     struct communicator *shards; /* set once the storage is only this worker's slice */
     struct resident *resident;   /* its value on devices, which may be newer: see resident.h */
 

@@ -1,12 +1,12 @@
 #include "train/agree.h"
 
 #include "base/shortage.h"
+#include "comm/communicator.h"
 #include "distribute/agreement.h"
-#include "graph/communicator.h"
 #include "nn/keras/layer_json.h"
 #include "nn/keras/values.h"
+#include "nn/model/topology.h"
 #include "nn/preprocessing/lookup.h"
-#include "nn/topology.h"
 #include "tensor/tensor.h"
 #include "train/saving.h"
 
@@ -144,7 +144,7 @@ static void describe_optimizer_state(agreement *facts, const coh_optimizer *opti
     agreement_fact(facts, "%lld steps done", (long long)steps);
     for (int i = 0; steps > 0 && i < coh_optimizer_variable_count(optimizer); i++) {
         const tensor *slot = tensor_get(coh_optimizer_variable(optimizer, i));
-        if (slot && slot->wants_shards && shape_count(&slot->spec.shape) <= SLICED_ABOVE &&
+        if (slot && slot->wants_shards && shape_count(&slot->spec.shape) <= SHARDED_ABOVE &&
             coh_data(slot->handle))
             agreement_sample(facts, slot->storage->data, slot->storage->bytes);
     }

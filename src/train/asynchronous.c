@@ -4,14 +4,14 @@
 #include "base/integers.h"
 #include "base/interrupt.h"
 #include "base/machine.h"
+#include "checkpoint/checkpoints.h"
 #include "distribute/datasets.h"
-#include "servers/chief.h"
-#include "servers/member.h"
-#include "train/checkpoint/checkpoints.h"
+#include "parameter_server/chief.h"
+#include "parameter_server/member.h"
 
 #include <math.h>
 
-/* Meetings bound what a lost server costs, and move the progress bar. They are spaced so that they
+/* Barriers bound what a lost server costs, and move the progress bar. They are spaced so that they
  * take a small share of the time. */
 static const double SHORTEST_SPELL = 1, LONGEST_SPELL = 120, SPELL_PER_MEETING = 50;
 enum { STEPS_BETWEEN_HOOKS = 100 };
@@ -83,7 +83,7 @@ coh_status asynchronous_steps(coh_run *run, int64_t count, int64_t *done) {
     const int64_t scheduled = (int64_t)run->chief->steps.count;
     if (status == COH_OK)
         status = chief_meet(run->chief, done);
-    /* The servers were stopped too, but the model here is as it was at the last meeting. */
+    /* The servers were stopped too, but the model here is as it was at the last barrier. */
     if (status == COH_ERROR_INTERRUPTED && run->checkpoints) {
         error_rewind(mark);
         return stop(run);

@@ -3,7 +3,7 @@
 #include "base/options.h"
 #include "nn/losses/loss.h"
 #include "nn/metrics/metric.h"
-#include "nn/model.h"
+#include "nn/model/model.h"
 #include "train/saving.h"
 
 #include <string.h>

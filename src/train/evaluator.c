@@ -5,7 +5,7 @@
 #include "base/interrupt.h"
 #include "base/machine.h"
 #include "base/notice.h"
-#include "cluster/post.h"
+#include "comm/endpoint.h"
 #include "distribute/strategy.h"
 
 #include <math.h>
@@ -13,8 +13,8 @@
 /* In seconds. */
 static const double CALL_EVERY = 1;
 
-/* LETTER_WEIGHTS, with the model's weights or else the message of a failure. LETTER_WATCH has only
- * the number of fits that the evaluator has seen end. */
+/* MESSAGE_WEIGHTS, with the model's weights or else the message of a failure. MESSAGE_WATCH has
+ * only the number of fits that the evaluator has seen end. */
 typedef struct snapshot {
     int64_t fit, epoch, step, is_last, status;
     uint64_t shapes;
@@ -36,12 +36,13 @@ static uint64_t hash_shapes(coh_weights weights) {
 
 /* The chief's side */
 
-static post *chiefs_post(const coh_run *run) {
-    post *carrier = run_strategy(run->model)->post;
+static endpoint *chiefs_endpoint(const coh_run *run) {
+    endpoint *carrier = run_strategy(run->model)->endpoint;
     return carrier && carrier->context && carrier->cluster->own == 0 ? carrier : NULL;
 }
 
-static coh_status send_weights(const coh_run *run, post *carrier, bool is_last, coh_status status) {
+static coh_status send_weights(const coh_run *run, endpoint *carrier, bool is_last,
+                               coh_status status) {
     const coh_weights weights = coh_model_weights(run->model);
     const snapshot head = {carrier->fits, run->epoch, run->global_step,
                            is_last,       status,     hash_shapes(weights)};
@@ -56,34 +57,34 @@ static coh_status send_weights(const coh_run *run, post *carrier, bool is_last, 
     for (int i = 0; status == COH_OK && i < weights.count; i++)
         parts[count++] = (chunk){coh_data(weights.items[i]), bytes_of(weights.items[i])};
     if (error_since(mark) == COH_OK)
-        post_reply(carrier, &carrier->evaluator.route, LETTER_WEIGHTS, parts, count);
+        endpoint_reply(carrier, &carrier->evaluator.route, MESSAGE_WEIGHTS, parts, count);
     carrier->evaluator.is_idle = false;
     memory_free(parts);
     return error_since(mark);
 }
 
 coh_status evaluator_offer(const coh_run *run) {
-    post *carrier = chiefs_post(run);
+    endpoint *carrier = chiefs_endpoint(run);
     if (!carrier)
         return COH_OK;
-    TRY(post_wait(carrier, 0));
+    TRY(endpoint_wait(carrier, 0));
     return carrier->evaluator.is_idle ? send_weights(run, carrier, false, COH_OK) : COH_OK;
 }
 
-static coh_status deliver_last(const coh_run *run, post *carrier, coh_status status) {
+static coh_status deliver_last(const coh_run *run, endpoint *carrier, coh_status status) {
     const double ended_at = machine_seconds();
     const watcher *evaluator = &carrier->evaluator;
     route told = {0};
-    TRY(post_wait(carrier, 0));
+    TRY(endpoint_wait(carrier, 0));
     while (
         (evaluator->route.length || coh_cluster_task_count(carrier->cluster, COH_TASK_EVALUATOR)) &&
         evaluator->fits <= carrier->fits && !interrupt_is_pending() &&
         machine_seconds() <
-            post_farewell_until(carrier, ended_at, status, evaluator->route.length)) {
+            endpoint_farewell_until(carrier, ended_at, status, evaluator->route.length)) {
         if (!route_equal(&told, &evaluator->route))
             TRY(send_weights(run, carrier, true, status));
         told = evaluator->route;
-        TRY(post_wait(carrier, INFINITY));
+        TRY(endpoint_wait(carrier, INFINITY));
     }
     if (status == COH_OK && !evaluator->route.length &&
         coh_cluster_task_count(carrier->cluster, COH_TASK_EVALUATOR))
@@ -92,7 +93,7 @@ static coh_status deliver_last(const coh_run *run, post *carrier, coh_status sta
 }
 
 coh_status evaluator_dismiss(const coh_run *run, coh_status status) {
-    post *carrier = chiefs_post(run);
+    endpoint *carrier = chiefs_endpoint(run);
     if (!carrier || status == COH_ERROR_INTERRUPTED)
         return status;
     const error_mark mark = error_mark_now();
@@ -105,35 +106,37 @@ coh_status evaluator_dismiss(const coh_run *run, coh_status status) {
 /* The evaluator's side */
 
 bool evaluator_is_here(const coh_run *run) {
-    const post *carrier = run_strategy(run->model)->post;
+    const endpoint *carrier = run_strategy(run->model)->endpoint;
     return carrier && coh_cluster_role(carrier->cluster) == COH_TASK_EVALUATOR;
 }
 
-static coh_status call_in(post *carrier) {
-    return post_send(carrier, 0, LETTER_WATCH, &(chunk){&carrier->fits, sizeof carrier->fits}, 1);
+static coh_status call_in(endpoint *carrier) {
+    return endpoint_send(carrier, 0, MESSAGE_WATCH, &(chunk){&carrier->fits, sizeof carrier->fits},
+                         1);
 }
 
-/* Keeps the newest letter that is for this fit or a later one. */
-static void pick_newest(post *carrier, letter **newest, snapshot *head, double *heard_at) {
-    for (letter *item = NULL; (item = post_next(carrier));) {
+/* Keeps the newest message that is for this fit or a later one. */
+static void pick_newest(endpoint *carrier, comm_message **newest, snapshot *head,
+                        double *heard_at) {
+    for (comm_message *item = NULL; (item = endpoint_next(carrier));) {
         snapshot read;
         *heard_at = machine_seconds();
-        if (item->kind == LETTER_WEIGHTS && letter_read(item, &read, sizeof read) &&
+        if (item->kind == MESSAGE_WEIGHTS && message_read(item, &read, sizeof read) &&
             read.fit >= carrier->fits && !(*newest && head->is_last)) {
-            letter_free(*newest);
+            message_free(*newest);
             *newest = item;
             *head = read;
         } else {
-            letter_free(item);
+            message_free(item);
         }
     }
 }
 
-static coh_status receive(post *carrier, letter **newest, snapshot *head) {
+static coh_status receive(endpoint *carrier, comm_message **newest, snapshot *head) {
     double heard_at = machine_seconds(), called_at = 0;
     uint64_t connection = 0;
     if (!carrier->lines[0].is_wanted)
-        post_dial(carrier, 0);
+        endpoint_dial(carrier, 0);
     /* Weights that came during the last evaluation are taken before it says that it is idle. */
     for (bool waits = false; !*newest; waits = true) {
         if (waits && (connection != carrier->lines[0].connection ||
@@ -142,31 +145,32 @@ static coh_status receive(post *carrier, letter **newest, snapshot *head) {
             called_at = machine_seconds();
             TRY(call_in(carrier));
         }
-        TRY(post_check_interrupt());
-        TRY(post_wait(carrier, waits ? INFINITY : 0));
+        TRY(endpoint_check_interrupt());
+        TRY(endpoint_wait(carrier, waits ? INFINITY : 0));
         pick_newest(carrier, newest, head, &heard_at);
         if (!*newest)
-            TRY(post_check_welcome(carrier, 0));
+            TRY(endpoint_check_welcome(carrier, 0));
         if (machine_seconds() - heard_at > carrier->timeout)
-            return post_fail_silent(carrier, 0);
+            return endpoint_fail_silent(carrier, 0);
     }
     return COH_OK;
 }
 
-static coh_status take_weights(coh_weights weights, letter *item) {
+static coh_status take_weights(coh_weights weights, comm_message *item) {
     for (int i = 0; i < weights.count; i++) {
         const coh_shape shape = coh_shape_of(weights.items[i]);
         const tensor *value = tensor_new(coh_dtype_of(weights.items[i]), &shape);
         if (!value)
             return error_pending();
-        if (!letter_read(item, value->storage->data, value->storage->bytes))
+        if (!message_read(item, value->storage->data, value->storage->bytes))
             return coh_fail(COH_ERROR_CLUSTER, "the chief has sent too few weights");
         TRY(coh_assign(weights.items[i], value->handle));
     }
     return COH_OK;
 }
 
-static coh_status take_snapshot(coh_run *run, post *carrier, letter *item, const snapshot *head) {
+static coh_status take_snapshot(coh_run *run, endpoint *carrier, comm_message *item,
+                                const snapshot *head) {
     const bool is_behind = head->fit > carrier->fits;
     if (head->is_last || is_behind) {
         carrier->fits++;
@@ -174,7 +178,7 @@ static coh_status take_snapshot(coh_run *run, post *carrier, letter *item, const
         TRY(call_in(carrier));
     }
     if (head->status != COH_OK)
-        return post_fail_as_told(carrier, item, head->status);
+        return endpoint_fail_as_told(carrier, item, head->status);
     if (is_behind || (head->is_last && head->step == run->global_step))
         return COH_END;
     const coh_weights weights = coh_model_weights(run->model);
@@ -190,12 +194,12 @@ static coh_status take_snapshot(coh_run *run, post *carrier, letter *item, const
 }
 
 coh_status evaluator_await(coh_run *run) {
-    post *carrier = run_strategy(run->model)->post;
-    letter *newest = NULL;
+    endpoint *carrier = run_strategy(run->model)->endpoint;
+    comm_message *newest = NULL;
     snapshot head = {0};
     coh_status status = receive(carrier, &newest, &head);
     if (status == COH_OK)
         status = take_snapshot(run, carrier, newest, &head);
-    letter_free(newest);
+    message_free(newest);
     return status;
 }

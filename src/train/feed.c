@@ -4,7 +4,7 @@
 #include "base/shortage.h"
 #include "data/dataset.h"
 #include "distribute/datasets.h"
-#include "nn/model.h"
+#include "nn/model/model.h"
 #include "train/host_data.h"
 
 static void destroy_feed(void *released) {

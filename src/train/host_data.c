@@ -1,9 +1,9 @@
 #include "train/host_data.h"
 
-#include "data/source.h"
+#include "data/sources/source.h"
 #include "distribute/datasets.h"
-#include "nn/host_steps.h"
 #include "nn/layer.h"
+#include "nn/model/host_steps.h"
 
 #include <string.h>
 

@@ -1,4 +1,5 @@
-/* The end of the input pipeline for a model that leaves steps to the host: see nn/host_steps.h. */
+/* The end of the input pipeline for a model that leaves steps to the host: see
+ * nn/model/host_steps.h. */
 #ifndef COHORT_TRAIN_HOST_DATA_H
 #define COHORT_TRAIN_HOST_DATA_H
 

@@ -2,8 +2,8 @@
 #include "nn/keras/model_file.h"
 
 #include "nn/layer.h"
-#include "nn/model.h"
-#include "nn/weights.h"
+#include "nn/model/model.h"
+#include "nn/model/weights.h"
 #include "train/saving.h"
 
 #include <cohort/workers.h>

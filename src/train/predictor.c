@@ -7,8 +7,8 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "graph/tape.h"
-#include "nn/host_steps.h"
 #include "nn/layer.h"
+#include "nn/model/host_steps.h"
 #include "tensor/tensor.h"
 
 #include <cohort/function.h>

@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/notice.h"
+#include "checkpoint/parts.h"
 #include "nn/keras/values.h"
-#include "train/checkpoint/parts.h"
 #include "train/logs.h"
 #include "train/saving.h"
 

@@ -7,7 +7,7 @@
 #include "distribute/agreement.h"
 #include "distribute/datasets.h"
 #include "distribute/strategy.h"
-#include "nn/model.h"
+#include "nn/model/model.h"
 #include "train/agree.h"
 #include "train/asynchronous.h"
 #include "train/logs.h"
@@ -167,7 +167,7 @@ static coh_status advance(coh_run *run, int64_t count) {
     if (run->collect)
         count = 1;
     else if (run->display && !run->chief &&
-             !run_strategy(run->model)->team.devices) /* those run it whole */
+             !run_strategy(run->model)->replica_group.devices) /* those run it whole */
         count = min64(count, progress_stride(run->display, run->step));
     const error_mark mark = error_mark_now();
     int64_t done = 0;

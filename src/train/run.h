@@ -2,7 +2,7 @@
 #ifndef COHORT_TRAIN_RUN_H
 #define COHORT_TRAIN_RUN_H
 
-#include "train/checkpoint/watch.h"
+#include "checkpoint/watch.h"
 #include "train/feed.h"
 #include "train/progress.h"
 

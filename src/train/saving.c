@@ -4,7 +4,7 @@
 #include "base/shortage.h"
 #include "nn/keras/values.h"
 #include "nn/metrics/metric.h"
-#include "nn/model.h"
+#include "nn/model/model.h"
 #include "nn/optimizers/optimizer.h"
 #include "tensor/shape.h"
 

@@ -6,7 +6,7 @@
 #include "nn/arithmetic.h"
 #include "nn/layer.h"
 #include "nn/layers/embedding.h"
-#include "nn/model.h"
+#include "nn/model/model.h"
 #include "nn/optimizers/optimizer.h"
 #include "nn/regularizer.h"
 #include "tensor/tensor.h"

@@ -5,7 +5,7 @@
 #ifndef COHORT_TRAIN_STEP_H
 #define COHORT_TRAIN_STEP_H
 
-#include "nn/host_steps.h"
+#include "nn/model/host_steps.h"
 #include "train/compile.h"
 #include "train/results.h"
 

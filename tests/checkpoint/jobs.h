@@ -2,9 +2,9 @@
 #ifndef COHORT_TESTS_CHECKPOINT_JOBS_H
 #define COHORT_TESTS_CHECKPOINT_JOBS_H
 
+#include "checkpoint/folder.h"
 #include "checks.h"
 #include "scratch.h"
-#include "train/checkpoint/folder.h"
 
 #define assert_ok(call) ((void)(call), assert_no_error())
 

@@ -1,7 +1,7 @@
 /* The files and their folder: damage, failed writes, locks, and what may be deleted. */
 #include "checkpoint/jobs.h"
 
-#include "train/checkpoint/format.h"
+#include "checkpoint/format.h"
 
 #include <signal.h>
 #include <sys/wait.h>

@@ -1,5 +1,5 @@
 /* Images in datasets, and damaged ones. Their values are compared with other decoders' in
- * tests/remote/test_images.py. */
+ * tests/base/remote/test_images.py. */
 #include "base/file.h"
 #include "base/random.h"
 #include "scratch.h"

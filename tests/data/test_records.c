@@ -1,7 +1,7 @@
 /* Files of records, whole and damaged. */
 #include "checks.h"
 #include "data/rows.h"
-#include "data/source.h"
+#include "data/sources/source.h"
 
 #include <malloc.h>
 

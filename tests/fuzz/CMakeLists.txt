@@ -10,7 +10,8 @@ target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 
 foreach(program fuzz_replay fuzzer)
   target_compile_options(${program} PRIVATE -Wno-missing-field-initializers)
-  foreach(call bulk_new machine_memory_now machine_seconds masked_crc_follows post_nonce post_open)
+  foreach(call bulk_new machine_memory_now machine_seconds masked_crc_follows endpoint_nonce
+          endpoint_open)
     target_link_options(${program} PRIVATE LINKER:--wrap=${call})
   endforeach()
 endforeach()

@@ -2,8 +2,8 @@
  * cache from its file. The part "pipeline" is a digit that picks the data. */
 #include "fuzz.h"
 
-#include "train/checkpoint/format.h"
-#include "train/checkpoint/layout.h"
+#include "checkpoint/format.h"
+#include "checkpoint/layout.h"
 
 #define CHECKPOINT "run/checkpoint-000001-step-1.safetensors"
 

@@ -2,7 +2,7 @@
  * devices and metrics, and equations. The first part names the reader. */
 #include "fuzz.h"
 
-#include "cluster/cluster.h"
+#include "comm/resolvers/cluster.h"
 #include "runtime/device.h"
 
 static const char *const variables[] = {
@@ -15,8 +15,8 @@ static bool is_sound(const coh_cluster *cluster) {
         return false;
     const char *own =
         coh_cluster_address(cluster, coh_cluster_role(cluster), coh_cluster_index(cluster));
-    endpoint parts;
-    REQUIRE(own && endpoint_parse(own, &parts) == COH_OK && parts.port);
+    task_address parts;
+    REQUIRE(own && address_parse(own, &parts) == COH_OK && parts.port);
     return *describe_task(cluster, cluster->own).text;
 }
 

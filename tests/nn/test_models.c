@@ -2,7 +2,7 @@
 #include "checks.h"
 
 #include "nn/layer.h"
-#include "nn/model.h"
+#include "nn/model/model.h"
 
 #include <stdlib.h>
 

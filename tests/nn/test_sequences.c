@@ -16,7 +16,7 @@ static coh_model *tagger(void) {
         coh_time_distributed(coh_dropout(0.2)), coh_dense(4, .kernel_constraint = COH_UNIT_NORM));
 }
 
-static coh_tensor trained_table(int replicas, int threads, bool eagerly) {
+static coh_tensor trained_embedding(int replicas, int threads, bool eagerly) {
     coh_strategy *strategy = coh_mirrored_strategy(.replicas = replicas);
     coh_set_threads(threads);
     coh_strategy_enter(strategy);
@@ -30,12 +30,13 @@ static coh_tensor trained_table(int replicas, int threads, bool eagerly) {
 }
 
 TEST(training_with_dropout_is_the_same_however_it_is_shared) {
-    const coh_tensor alone = trained_table(1, 1, false), shared = trained_table(8, 1, false);
+    const coh_tensor alone = trained_embedding(1, 1, false),
+                     shared = trained_embedding(8, 1, false);
     assert_true(coh_item(coh_max(coh_abs(coh_sub(alone, coh_model_weights(tagger()).items[0])),
                                  COH_ALL_AXES)) > 0.01);
     assert_near(shared, alone, 1e-5);
-    assert_near(trained_table(1, 1, true), alone, 1e-5);
-    assert_same_bits(trained_table(8, 3, false), shared);
+    assert_near(trained_embedding(1, 1, true), alone, 1e-5);
+    assert_same_bits(trained_embedding(8, 3, false), shared);
 }
 
 TEST(the_mask_reaches_the_output_and_padding_changes_nothing) {

@@ -2,11 +2,11 @@
  */
 #include "backend/cpu/cpu.h"
 
-#include "backend/cpu/band.h"
-#include "backend/cpu/exchange.h"
+#include "backend/cpu/executor/embedding.h"
+#include "backend/cpu/executor/exchange.h"
+#include "backend/cpu/executor/workspace.h"
 #include "backend/cpu/kernels/onednn.h"
-#include "backend/cpu/table.h"
-#include "backend/cpu/workspace.h"
+#include "backend/cpu/passes/tiled_fusion.h"
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/notice.h"
@@ -32,7 +32,7 @@ static void release(void *compiled) {
 }
 
 static coh_status make_room(plan *self) {
-    const int local = self->graph->team.range.local;
+    const int local = self->graph->replica_group.range.local;
     int64_t most_inputs = 0;
     for (int i = 0; i < graph_size(self->graph); i++)
         most_inputs = max64(most_inputs, plan_node(self, i)->input_count);
@@ -47,7 +47,8 @@ static coh_status make_room(plan *self) {
 
 static void warn_of_slow_bf16(const plan *self) {
     static _Thread_local bool has_warned;
-    if (has_warned || self->graph->team.precision != COH_PRECISION_BF16 || isa_has_bf16(self->set))
+    if (has_warned || self->graph->replica_group.precision != COH_PRECISION_BF16 ||
+        isa_has_bf16(self->set))
         return;
     has_warned = true;
     notice_send("bf16 will not be faster than f32 here: that takes a CPU with AVX-512 BF16 "
@@ -65,7 +66,7 @@ static coh_status build(plan *self) {
     TRY(schedule(self));
     for (size_t i = 0; i < self->tasks.count; i++)
         TRY(task_compile(self, &self->tasks.items[i]));
-    TRY(form_bands(self));
+    TRY(form_tiled_fusions(self));
     place_updates(self);
     return COH_OK;
 }
@@ -165,9 +166,10 @@ static void finish_assignments(plan *self, bool succeeded) {
                 memcpy(update->target->data, result->data, result->bytes);
             unused = variable->storage;
             variable->storage = update->target;
-            variable->mirrored_over = self->graph->team.link ? self->graph->team.link->serial : 0;
+            variable->mirrored_over =
+                self->graph->replica_group.comm ? self->graph->replica_group.comm->serial : 0;
         }
-        communicator_release_buffer(self->graph->team.link, unused);
+        communicator_release_buffer(self->graph->replica_group.comm, unused);
         update->target = NULL;
     }
 }
@@ -175,9 +177,9 @@ static void finish_assignments(plan *self, bool succeeded) {
 static coh_status run_alone(plan *self, char *arena) {
     for (self->step = 0; self->step < (int)self->tasks.count; self->step++) {
         const task *t = &self->tasks.items[self->step];
-        TRY(table_task_fetch(self, t));
-        TRY(is_table_task(self, t) ? table_task_run(self, t, arena, false)
-                                   : task_run(self, t, arena));
+        TRY(embedding_task_fetch(self, t));
+        TRY(is_embedding_task(self, t) ? embedding_task_run(self, t, arena, false)
+                                       : task_run(self, t, arena));
     }
     return COH_OK;
 }
@@ -185,19 +187,19 @@ static coh_status run_alone(plan *self, char *arena) {
 /* A worker whose task fails computes no more, but goes on exchanging up to the verdict, so that
  * nobody waits for it in vain. */
 static coh_status run_together(plan *self, char *arena) {
-    meeting verdict = {.call = "the checks of a step"};
+    barrier verdict = {.call = "the checks of a step"};
     for (self->step = 0; self->step < (int)self->tasks.count; self->step++) {
         const task *t = &self->tasks.items[self->step];
         TRY(exchange_before(self, t));
-        if (is_table_task(self, t)) {
-            TRY(table_task_run(self, t, arena, verdict.status != COH_OK));
+        if (is_embedding_task(self, t)) {
+            TRY(embedding_task_run(self, t, arena, verdict.status != COH_OK));
         } else if (verdict.status == COH_OK) {
             verdict.status = task_run(self, t, arena);
             verdict.failed_at = self->step;
         }
         TRY(exchange_after(self, t));
         if (self->step == self->verdict_step)
-            TRY(communicator_meet(self->graph->team.link, &verdict));
+            TRY(communicator_barrier(self->graph->replica_group.comm, &verdict));
     }
     return exchange_finish(self);
 }
@@ -212,19 +214,19 @@ static coh_status prepare(plan *self, const run_request *request, workspace **ar
     }
     TRY(bind_values(self, request, (*arena)->data));
     TRY(bind_assignments(self));
-    return tables_make_writable(self);
+    return embeddings_make_writable(self);
 }
 
 static coh_status run(void *compiled, const run_request *request) {
     plan *self = compiled;
-    communicator *link = self->graph->team.link;
+    communicator *comm = self->graph->replica_group.comm;
     workspace *arena = NULL;
-    coh_status status = communicator_settle(link, prepare(self, request, &arena));
+    coh_status status = communicator_all_reduce_status(comm, prepare(self, request, &arena));
     if (status == COH_OK && arena) {
         const uint64_t mode = float_mode_for_kernels();
         self->bucket.count = self->bucket_bytes = 0;
-        threads_set_pulse(link ? communicator_pulse : NULL, link);
-        status = link ? run_together(self, arena->data) : run_alone(self, arena->data);
+        threads_set_pulse(comm ? communicator_progress : NULL, comm);
+        status = comm ? run_together(self, arena->data) : run_alone(self, arena->data);
         threads_set_pulse(NULL, NULL);
         float_mode_set(mode);
         if (onednn_has_failed())
@@ -232,7 +234,7 @@ static coh_status run(void *compiled, const run_request *request) {
                         "bit for bit");
     }
     finish_assignments(self, status == COH_OK);
-    if (arena && (!link || link->state != LINK_BROKEN))
+    if (arena && (!comm || comm->state != COMM_BROKEN))
         workspace_give_back(arena);
     return status;
 }

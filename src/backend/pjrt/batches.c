@@ -28,7 +28,7 @@ static coh_status fill(batches *self, const chunk *wanted) {
         }
     }
     for (int step = 0; step < wanted->count; step++)
-        for (int i = 0; wanted->steps[step].rows && i < source->team.range.replicas; i++)
+        for (int i = 0; wanted->steps[step].rows && i < source->replica_group.range.replicas; i++)
             TRY(LIST_PUSH(self->rows, wanted->steps[step].rows[i]));
     return COH_OK;
 }
@@ -41,7 +41,7 @@ batches *batches_upload(const chunk *wanted) {
     self->most_steps = wanted->most_steps;
     self->count = wanted->count;
     self->node_count = graph_size(wanted->graph);
-    self->inputs = memory_new(self->node_count, sizeof(spread *));
+    self->inputs = memory_new(self->node_count, sizeof(device_buffers *));
     if (self->inputs && fill(self, wanted) == COH_OK)
         return self;
     coh_object_release(self);
@@ -61,7 +61,7 @@ bool batches_hold(const batches *self, const chunk *wanted) {
                 return false;
         sources += self->count;
     }
-    const size_t replicas = wanted->graph->team.range.replicas;
+    const size_t replicas = wanted->graph->replica_group.range.replicas;
     for (int step = 0; self->rows.count && step < wanted->count; step++)
         if (memcmp(self->rows.items + step * replicas, wanted->steps[step].rows,
                    replicas * sizeof(int64_t)) != 0)

@@ -9,7 +9,7 @@ typedef struct batches {
     object base;
     int64_t capacity, most_steps;
     int count, node_count;
-    spread **inputs;         /* for each node of the graph; NULL for those that are no input */
+    device_buffers **inputs; /* for each node of the graph; NULL for those that are no input */
     LIST(storage *) sources; /* retained, so that no other values get their addresses */
     LIST(int64_t) rows;
 } batches;

@@ -45,22 +45,23 @@ const device_group *pjrt_group(pjrt_client *client, const int *local_devices, in
     return found ? &found->base : NULL;
 }
 
-static void destroy_spread(void *pointer) {
-    spread *self = pointer;
+static void destroy_device_buffers(void *pointer) {
+    device_buffers *self = pointer;
     for (int i = 0; i < self->count; i++)
         pjrt_buffer_free(self->parts[i]);
 }
 
-spread *spread_new(const group *devices) {
-    spread *self =
-        object_new(sizeof *self + devices->count * sizeof(pjrt_buffer *), destroy_spread);
+device_buffers *device_buffers_new(const group *devices) {
+    device_buffers *self =
+        object_new(sizeof *self + devices->count * sizeof(pjrt_buffer *), destroy_device_buffers);
     if (self)
         self->count = devices->count;
     return self;
 }
 
-spread *spread_copies(const group *devices, const coh_spec *spec, const void *data) {
-    spread *self = spread_new(devices);
+device_buffers *device_buffers_copies(const group *devices, const coh_spec *spec,
+                                      const void *data) {
+    device_buffers *self = device_buffers_new(devices);
     for (int i = 0; self && i < self->count; i++) {
         self->parts[i] = pjrt_upload(devices->client, devices->devices[i], spec, data);
         if (!self->parts[i]) {

@@ -1,4 +1,4 @@
-/* The devices that a team's replicas run on, and arrays with a part on each. */
+/* The devices that a replica group's replicas run on, and arrays with a part on each. */
 #ifndef COHORT_BACKEND_PJRT_GROUP_H
 #define COHORT_BACKEND_PJRT_GROUP_H
 
@@ -7,7 +7,7 @@
 
 /* `local_devices` are the client's numbers, a different one for each of this worker's replicas. If
  * programs are to reach other workers' devices, `all_ids` has the id for each of all `replicas`.
- * If it is NULL, sums between workers go over their link. */
+ * If it is NULL, sums between workers go over their communicator. */
 const device_group *pjrt_group(pjrt_client *client, const int *local_devices, int count,
                                const int *all_ids, int replicas);
 
@@ -20,18 +20,18 @@ typedef struct group {
 } group;
 
 static inline const group *group_of(const graph *source) {
-    return (const group *)source->team.devices;
+    return (const group *)source->replica_group.devices;
 }
 
 /* A buffer for each device of a group. The makers give a reference that the caller owns. */
-typedef struct spread {
+typedef struct device_buffers {
     object base;
     int count;
     pjrt_buffer *parts[];
-} spread;
+} device_buffers;
 
-spread *spread_new(const group *devices);
+device_buffers *device_buffers_new(const group *devices);
 /* The same values on every device. */
-spread *spread_copies(const group *devices, const coh_spec *spec, const void *data);
+device_buffers *device_buffers_copies(const group *devices, const coh_spec *spec, const void *data);
 
 #endif

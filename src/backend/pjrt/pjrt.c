@@ -13,17 +13,17 @@
 typedef struct compiled {
     const graph *graph;
     variants variants;
-    spread **constants; /* for each node, once a program has asked for it */
+    device_buffers **constants; /* for each node, once a program has asked for it */
     batches *ahead;
 
     /* Of the call under way, which holds a reference to each. */
     variant *variant;
     chunk chunk;
     batches *inputs;
-    spread **values, **sums, **outputs, *report; /* for each node, bundle and output */
+    device_buffers **values, **sums, **outputs, *report; /* for each node, bundle and output */
 } compiled;
 
-static void release_all(spread **arrays, size_t count) {
+static void release_all(device_buffers **arrays, size_t count) {
     for (size_t i = 0; arrays && i < count; i++) {
         coh_object_release(arrays[i]);
         arrays[i] = NULL;
@@ -49,10 +49,10 @@ static void *compile(graph *source) {
     self->graph = source;
     parts_mark(source);
     if (variants_init(&self->variants, source) == COH_OK) {
-        self->constants = memory_new(source->nodes.count, sizeof(spread *));
-        self->values = memory_new(source->nodes.count, sizeof(spread *));
-        self->sums = memory_new(self->variants.phases.bundles.count, sizeof(spread *));
-        self->outputs = memory_new(source->outputs.count, sizeof(spread *));
+        self->constants = memory_new(source->nodes.count, sizeof(device_buffers *));
+        self->values = memory_new(source->nodes.count, sizeof(device_buffers *));
+        self->sums = memory_new(self->variants.phases.bundles.count, sizeof(device_buffers *));
+        self->outputs = memory_new(source->outputs.count, sizeof(device_buffers *));
     }
     if (self->constants && self->values && self->sums && self->outputs)
         return self;
@@ -64,7 +64,7 @@ static const node *node_at(const compiled *self, int index) {
     return &self->graph->nodes.items[index];
 }
 
-static spread **place_of(compiled *self, port where) {
+static device_buffers **place_of(compiled *self, port where) {
     switch (where.kind) {
     case PORT_INPUT:
         return &self->inputs->inputs[where.index];
@@ -85,7 +85,7 @@ static spread **place_of(compiled *self, port where) {
 
 static void drop_stale_facts(compiled *self) {
     variant *chosen = self->variant;
-    const size_t count = self->graph->team.range.local * chosen->most_steps * FACT_COUNT;
+    const size_t count = self->graph->replica_group.range.local * chosen->most_steps * FACT_COUNT;
     list_facts(&self->chunk, chosen->next_facts);
     if (memcmp(chosen->facts, chosen->next_facts, count * sizeof(int64_t)) == 0)
         return;
@@ -98,12 +98,12 @@ static coh_status supply(compiled *self, const stage *program) {
     const group *devices = group_of(self->graph);
     for (size_t i = 0; i < program->module.arguments.ports.count; i++) {
         const port where = program->module.arguments.ports.items[i];
-        spread **place = place_of(self, where);
+        device_buffers **place = place_of(self, where);
         if (*place)
             continue;
         if (where.kind == PORT_CONSTANT)
-            *place = spread_copies(devices, &node_at(self, where.index)->spec,
-                                   node_at(self, where.index)->constant->data);
+            *place = device_buffers_copies(devices, &node_at(self, where.index)->spec,
+                                           node_at(self, where.index)->constant->data);
         else if (where.kind == PORT_VARIABLE)
             *place = variable_on(devices, node_at(self, where.index));
         else if (where.kind == PORT_FACTS)
@@ -145,16 +145,16 @@ static coh_status start(compiled *self, stage *program) {
     for (size_t i = 0; i < arguments->ports.count; i++)
         program->arguments[i] = *place_of(self, arguments->ports.items[i]);
     TRY(stage_start(program));
-    const communicator *link = self->graph->team.link;
+    const communicator *comm = self->graph->replica_group.comm;
     for (size_t i = 0; i < results->ports.count; i++) {
         const port where = results->ports.items[i];
-        spread **place = place_of(self, where);
+        device_buffers **place = place_of(self, where);
         coh_object_release(*place);
         *place = program->results[i];
         if (where.kind != PORT_VARIABLE)
             continue;
         variable_replace(node_at(self, where.index)->variable, *place);
-        node_at(self, where.index)->variable->mirrored_over = link ? link->serial : 0;
+        node_at(self, where.index)->variable->mirrored_over = comm ? comm->serial : 0;
     }
     return COH_OK;
 }
@@ -171,7 +171,7 @@ static coh_status run_phase(compiled *self, int phase) {
     for (size_t i = 0; i < results->ports.count; i++) {
         if (results->ports.items[i].kind != PORT_BUNDLE)
             continue;
-        spread **place = place_of(self, results->ports.items[i]), *own = *place;
+        device_buffers **place = place_of(self, results->ports.items[i]), *own = *place;
         const coh_status status =
             sum_over_workers(self->graph, &results->specs.items[i], own, place);
         coh_object_release(own);
@@ -202,7 +202,7 @@ static coh_status raise_failure(const compiled *self, const int64_t *report) {
     return fail_check(&n->op, node_at(self, n->inputs[2])->constant->data, dtype, shown);
 }
 
-/* A failure on another worker leaves the status as it is, for the meeting that follows. */
+/* A failure on another worker leaves the status as it is, for the barrier that follows. */
 static coh_status read_reports(const compiled *self, int *done, int *failed_at) {
     int64_t first[REPORT_COUNT] = {[REPORT_NODE] = NO_FAILURE, [REPORT_STEPS] = self->chunk.count};
     if (self->variants.phases.can_fail)
@@ -241,12 +241,13 @@ static coh_status execute(compiled *self, const loop_request *request, int *done
 }
 
 static coh_status run_in_one_call(compiled *self, const loop_request *request, int *done) {
-    communicator *link = self->graph->team.link;
+    communicator *comm = self->graph->replica_group.comm;
     *done = 0;
     const time_span uploading = time_span_begin();
     const coh_status status = prepare(self, request->steps, request->count);
     time_span_end(&uploading, "upload and compile");
-    meeting verdict = {.call = "the checks of a step", .status = communicator_settle(link, status)};
+    barrier verdict = {.call = "the checks of a step",
+                       .status = communicator_all_reduce_status(comm, status)};
     const time_span running = time_span_begin();
     if (verdict.status == COH_OK)
         verdict.status = execute(self, request, done, &verdict.failed_at);
@@ -258,7 +259,7 @@ static coh_status run_in_one_call(compiled *self, const loop_request *request, i
     release_all(&self->report, 1);
     coh_object_release(self->inputs);
     self->inputs = NULL;
-    return communicator_meet(link, &verdict);
+    return communicator_barrier(comm, &verdict);
 }
 
 static coh_status loop(void *pointer, const loop_request *request, int *done) {

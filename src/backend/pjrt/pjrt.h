@@ -3,7 +3,7 @@
 
 #include "graph/backend.h"
 
-/* For graphs whose team has devices from pjrt_group. */
+/* For graphs whose replica group has devices from pjrt_group. */
 extern const backend pjrt_backend;
 
 #endif

@@ -47,8 +47,8 @@ coh_status stage_compile(stage *self, const module_request *request) {
     *self = (stage){.devices = devices};
     TRY(module_print(&self->module, request));
     const port_list *arguments = &self->module.arguments, *results = &self->module.results;
-    self->arguments = memory_new(arguments->ports.count, sizeof(spread *));
-    self->results = memory_new(results->ports.count, sizeof(spread *));
+    self->arguments = memory_new(arguments->ports.count, sizeof(device_buffers *));
+    self->results = memory_new(results->ports.count, sizeof(device_buffers *));
     self->buffers = memory_new((arguments->ports.count + results->ports.count) * devices->count,
                                sizeof(pjrt_buffer *));
     if (!self->arguments || !self->results || !self->buffers)
@@ -101,7 +101,7 @@ coh_status stage_start(stage *self) {
     /* Nothing may fail once variables have been donated. */
     coh_status status = COH_OK;
     for (size_t i = 0; i < results; i++) {
-        self->results[i] = spread_new(self->devices);
+        self->results[i] = device_buffers_new(self->devices);
         status = self->results[i] ? status : COH_ERROR_MEMORY;
     }
     if (status == COH_OK)

@@ -10,7 +10,7 @@ typedef struct stage {
     module module;
     pjrt_executable *executable;
     /* The caller sets the arguments, which it holds, and takes over the results. */
-    spread **arguments, **results;
+    device_buffers **arguments, **results;
     pjrt_buffer **buffers; /* both, as the plugin wants them */
 } stage;
 

@@ -32,7 +32,7 @@ static void copy_rows(const padding *self, int axis, char *live, char *padded) {
 /* Of one of this worker's replicas. */
 static int64_t rows_of(const chunk *self, int step, int replica) {
     const int64_t *rows = self->steps[step].rows;
-    return rows ? rows[self->graph->team.range.first + replica] : 0;
+    return rows ? rows[self->graph->replica_group.range.first + replica] : 0;
 }
 
 static padding padding_of(const chunk *self, const node *n, int step, int replica, bool adds) {
@@ -66,10 +66,10 @@ static void stack_steps(const chunk *self, const node *input, int replica, stora
     memset(to, 0, (self->most_steps - self->count) * step_bytes);
 }
 
-spread *upload_input(const chunk *self, const node *input) {
+device_buffers *upload_input(const chunk *self, const node *input) {
     const group *devices = group_of(self->graph);
     const coh_spec spec = module_input_spec(input, self->capacity, self->most_steps);
-    spread *result = spread_new(devices);
+    device_buffers *result = device_buffers_new(devices);
     storage *stacked = NULL;
     for (int i = 0; result && i < devices->count; i++) {
         const void *data = host_part(self, input, 0, i);
@@ -93,7 +93,7 @@ spread *upload_input(const chunk *self, const node *input) {
 }
 
 void list_facts(const chunk *self, int64_t *facts) {
-    const replica_range *range = &self->graph->team.range;
+    const replica_range *range = &self->graph->replica_group.range;
     memset(facts, 0, range->local * self->most_steps * FACT_COUNT * sizeof *facts);
     for (int step = 0; step < self->count; step++) {
         const int64_t *rows = self->steps[step].rows;
@@ -111,10 +111,10 @@ void list_facts(const chunk *self, int64_t *facts) {
     }
 }
 
-spread *upload_facts(const chunk *self, const int64_t *facts) {
+device_buffers *upload_facts(const chunk *self, const int64_t *facts) {
     const group *devices = group_of(self->graph);
     const coh_spec spec = {COH_INT64, COH_SHAPE(self->most_steps, FACT_COUNT)};
-    spread *result = spread_new(devices);
+    device_buffers *result = device_buffers_new(devices);
     for (int i = 0; result && i < devices->count; i++) {
         result->parts[i] = pjrt_upload(devices->client, devices->devices[i], &spec,
                                        facts + i * shape_count(&spec.shape));
@@ -139,8 +139,9 @@ static coh_status download_part(const padding *part, const pjrt_buffer *buffer, 
     return status;
 }
 
-storage *download_output(const chunk *self, const node *output, const spread *values) {
-    const int step = self->count - 1, parts = output->varies ? self->graph->team.range.local : 1;
+storage *download_output(const chunk *self, const node *output, const device_buffers *values) {
+    const int step = self->count - 1,
+              parts = output->varies ? self->graph->replica_group.range.local : 1;
     storage *whole = storage_new(host_offset(self, output, step, parts));
     for (int i = 0; whole && values && i < parts; i++) {
         const padding part = padding_of(self, output, step, i, false);
@@ -157,7 +158,7 @@ storage *download_output(const chunk *self, const node *output, const spread *va
 typedef struct mirrored {
     resident base;
     const group *devices;
-    spread *values;
+    device_buffers *values;
     bool host_has_previous;
     size_t bytes, part_bytes;
 } mirrored;
@@ -189,9 +190,9 @@ static coh_status download_mirrored(const resident *base, void *data) {
     return status;
 }
 
-static spread *upload_parts(const mirrored *self, const coh_spec *part, const char *data) {
+static device_buffers *upload_parts(const mirrored *self, const coh_spec *part, const char *data) {
     storage *padded = storage_new(self->part_bytes);
-    spread *result = padded ? spread_new(self->devices) : NULL;
+    device_buffers *result = padded ? device_buffers_new(self->devices) : NULL;
     for (int i = 0; result && i < result->count; i++) {
         size_t first = 0;
         const size_t bytes = bytes_on(self, i, &first);
@@ -221,8 +222,9 @@ static coh_status move_to(const group *devices, const node *leaf) {
     copy->devices = devices;
     copy->bytes = variable->storage->bytes;
     copy->part_bytes = part_bytes_of(leaf);
-    copy->values = copy->part_bytes ? upload_parts(copy, &leaf->spec, variable->storage->data)
-                                    : spread_copies(devices, &leaf->spec, variable->storage->data);
+    copy->values = copy->part_bytes
+                       ? upload_parts(copy, &leaf->spec, variable->storage->data)
+                       : device_buffers_copies(devices, &leaf->spec, variable->storage->data);
     if (!copy->values) {
         coh_object_release(copy);
         return error_pending();
@@ -231,7 +233,7 @@ static coh_status move_to(const group *devices, const node *leaf) {
     return COH_OK;
 }
 
-spread *variable_on(const group *devices, const node *leaf) {
+device_buffers *variable_on(const group *devices, const node *leaf) {
     tensor *variable = leaf->variable;
     if (variable->shards) {
         coh_fail(COH_ERROR_ARGUMENT, "'%s' has been sharded since this function was traced",
@@ -243,12 +245,13 @@ spread *variable_on(const group *devices, const node *leaf) {
     const bool is_there =
         (copy && copy->devices == devices && copy->part_bytes == part_bytes_of(leaf)) ||
         move_to(devices, leaf) == COH_OK;
-    spread *values = is_there ? coh_object_keep(((mirrored *)variable->resident)->values) : NULL;
+    device_buffers *values =
+        is_there ? coh_object_keep(((mirrored *)variable->resident)->values) : NULL;
     residents_unlock();
     return values;
 }
 
-void variable_replace(tensor *variable, spread *values) {
+void variable_replace(tensor *variable, device_buffers *values) {
     residents_lock();
     mirrored *copy = (mirrored *)variable->resident;
     if (copy) {

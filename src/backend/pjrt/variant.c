@@ -10,7 +10,8 @@ enum { MOST_WASTEFUL_CALLS = 8 };
 coh_status variants_init(variants *self, const graph *source) {
     *self = (variants){.graph = source};
     TRY(phases_make(&self->phases, source));
-    self->is_split = source->team.link && !group_of(source)->all_ids && self->phases.count > 1;
+    self->is_split =
+        source->replica_group.comm && !group_of(source)->all_ids && self->phases.count > 1;
     return COH_OK;
 }
 
@@ -70,7 +71,7 @@ static variant *add_variant(variants *all, int64_t capacity, int64_t most_steps)
 static int64_t most_rows(const variants *self, const run_request *steps, int count) {
     int64_t most = 1;
     for (int step = 0; step < count; step++)
-        for (int i = 0; steps[step].rows && i < self->graph->team.range.replicas; i++)
+        for (int i = 0; steps[step].rows && i < self->graph->replica_group.range.replicas; i++)
             most = max64(most, steps[step].rows[i]);
     return most;
 }

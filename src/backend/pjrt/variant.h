@@ -12,7 +12,7 @@ typedef struct variant {
     int wasteful_calls; /* in a row */
     /* Facts seldom change, so the last stay on the devices. */
     int64_t *facts, *next_facts;
-    spread *facts_there;
+    device_buffers *facts_there;
 } variant;
 
 typedef struct variants {

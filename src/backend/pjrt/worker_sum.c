@@ -20,44 +20,45 @@ static void add_to(coh_dtype dtype, void *total, const void *terms, size_t bytes
 }
 
 /* `slices` has room for this worker's slice from every worker. */
-static coh_status sum_in_place(communicator *link, const coh_spec *spec, char *whole,
+static coh_status sum_in_place(communicator *comm, const coh_spec *spec, char *whole,
                                char *slices) {
     const size_t item = coh_dtype_size(spec->dtype);
-    size_t *offsets = link->offsets;
-    for (int worker = 0; worker <= link->workers; worker++)
-        offsets[worker] = slice_start_of(link, shape_count(&spec->shape), worker) * item;
-    char *own = whole + offsets[link->worker];
-    const size_t bytes = offsets[link->worker + 1] - offsets[link->worker];
+    size_t *offsets = comm->offsets;
+    for (int worker = 0; worker <= comm->workers; worker++)
+        offsets[worker] = shard_start_of(comm, shape_count(&spec->shape), worker) * item;
+    char *own = whole + offsets[comm->worker];
+    const size_t bytes = offsets[comm->worker + 1] - offsets[comm->worker];
     size_t count = 0;
-    for (int peer = 0; peer < link->workers; peer++) {
+    for (int peer = 0; peer < comm->workers; peer++) {
         const size_t theirs = offsets[peer + 1] - offsets[peer];
-        if (peer != link->worker && bytes)
-            link->transfers[count++] = (transfer){peer, false, slices + peer * bytes, bytes};
-        if (peer != link->worker && theirs)
-            link->transfers[count++] = (transfer){peer, true, whole + offsets[peer], theirs};
+        if (peer != comm->worker && bytes)
+            comm->transfers[count++] = (transfer){peer, false, slices + peer * bytes, bytes};
+        if (peer != comm->worker && theirs)
+            comm->transfers[count++] = (transfer){peer, true, whole + offsets[peer], theirs};
     }
-    TRY(communicator_start(link, link->transfers, count));
-    memcpy(slices + link->worker * bytes, own, bytes);
-    TRY(communicator_wait(link, link->last_ticket));
+    TRY(communicator_start(comm, comm->transfers, count));
+    memcpy(slices + comm->worker * bytes, own, bytes);
+    TRY(communicator_wait(comm, comm->last_ticket));
     memcpy(own, slices, bytes);
-    for (int worker = 1; worker < link->workers; worker++)
+    for (int worker = 1; worker < comm->workers; worker++)
         add_to(spec->dtype, own, slices + worker * bytes, bytes);
-    return communicator_share(link, whole, offsets);
+    return communicator_all_gather(comm, whole, offsets);
 }
 
-coh_status sum_over_workers(const graph *source, const coh_spec *spec, const spread *own,
-                            spread **sum) {
-    communicator *link = source->team.link;
+coh_status sum_over_workers(const graph *source, const coh_spec *spec, const device_buffers *own,
+                            device_buffers **sum) {
+    communicator *comm = source->replica_group.comm;
     const int64_t count = shape_count(&spec->shape);
     const size_t item = coh_dtype_size(spec->dtype);
     const int64_t slice =
-        slice_start_of(link, count, link->worker + 1) - slice_start_of(link, count, link->worker);
-    storage *room = storage_new((count + slice * link->workers) * item);
+        shard_start_of(comm, count, comm->worker + 1) - shard_start_of(comm, count, comm->worker);
+    storage *room = storage_new((count + slice * comm->workers) * item);
     coh_status status = room ? pjrt_download(own->parts[0], room->data) : COH_ERROR_MEMORY;
-    status = communicator_settle(link, status);
+    status = communicator_all_reduce_status(comm, status);
     if (status == COH_OK && room)
-        status = sum_in_place(link, spec, room->data, (char *)room->data + count * item);
-    *sum = status == COH_OK && room ? spread_copies(group_of(source), spec, room->data) : NULL;
-    communicator_release_buffer(link, room);
+        status = sum_in_place(comm, spec, room->data, (char *)room->data + count * item);
+    *sum =
+        status == COH_OK && room ? device_buffers_copies(group_of(source), spec, room->data) : NULL;
+    communicator_release_buffer(comm, room);
     return *sum ? COH_OK : error_pending();
 }

@@ -4,7 +4,7 @@
 #include <cohort/replica.h>
 
 int coh_replica_count(void) {
-    return trace_current() ? trace_current()->graph->team.range.replicas : 1;
+    return trace_current() ? trace_current()->graph->replica_group.range.replicas : 1;
 }
 
 static const op_type replica_id_op = {OP_REPLICA_ID, "replica_id", NULL};

@@ -82,7 +82,7 @@ static coh_tensor sample(coh_tensor (*standard)(coh_tensor, const coh_shape *), 
                          const coh_shape *shape, double scale, double offset, float most) {
     trace own;
     const bool is_eager = !trace_current();
-    if (is_eager && trace_open(&own, &solo_team) != COH_OK)
+    if (is_eager && trace_open(&own, &solo_replica_group) != COH_OK)
         return INVALID_TENSOR;
     const coh_scope scope = coh_scope_begin();
     coh_tensor values =

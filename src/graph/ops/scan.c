@@ -230,7 +230,7 @@ static coh_status add_to_trace(const loop *self, coh_tensor *states, coh_tensor 
     int *kept = memory_new((size_t)self->state_count + 1 + request->count, sizeof *kept);
     graph *steps = NULL;
     trace inner;
-    if (kept && trace_open(&inner, &solo_team) == COH_OK) {
+    if (kept && trace_open(&inner, &solo_replica_group) == COH_OK) {
         steps = record_step(self, &inner, states, kept);
         trace_close(&inner);
     }

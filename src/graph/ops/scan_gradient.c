@@ -129,7 +129,7 @@ static graph *record_step(const scan_body *forward, scan_derivative *made) {
     int *kept = memory_new(count, sizeof *kept), kept_count = 0;
     graph *step = NULL;
     trace inner;
-    if (room && kept && trace_open(&inner, &solo_team) == COH_OK) {
+    if (room && kept && trace_open(&inner, &solo_replica_group) == COH_OK) {
         const sweep self = {forward, room, room + count, room + 2 * count};
         trace_step(&self, &inner, made->seed);
         for (size_t i = 0; i < count; i++) {

@@ -4,7 +4,7 @@
 #include "nn/keras/layer_json.h"
 #include "nn/keras/values.h"
 #include "nn/mask.h"
-#include "nn/topology.h"
+#include "nn/model/topology.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 #include "nn/arguments.h"
 #include "nn/keras/layer_json.h"
 #include "nn/keras/values.h"
-#include "nn/topology.h"
+#include "nn/model/topology.h"
 
 /* What the markers that are being replaced stand for: a node's inputs, or else ports. */
 typedef struct marked {

@@ -2,9 +2,9 @@
 
 #include "base/notice.h"
 #include "nn/keras/values.h"
+#include "nn/model/topology.h"
+#include "nn/model/weights.h"
 #include "nn/regularizer.h"
-#include "nn/topology.h"
-#include "nn/weights.h"
 
 #include <string.h>
 

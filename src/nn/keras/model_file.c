@@ -10,8 +10,8 @@
 #include "nn/keras/layer_json.h"
 #include "nn/keras/values.h"
 #include "nn/keras/weights_file.h"
-#include "nn/topology.h"
-#include "nn/weights.h"
+#include "nn/model/topology.h"
+#include "nn/model/weights.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -260,8 +260,8 @@ coh_status model_file_write(coh_model *model, const char *path, const stored_tra
 }
 
 coh_status model_file_settle(const coh_model *model, coh_status status) {
-    meeting end = {"the saving of a model, which all workers must call", .status = status};
-    return communicator_meet(model->strategy->team.link, &end);
+    barrier end = {"the saving of a model, which all workers must call", .status = status};
+    return communicator_barrier(model->strategy->replica_group.comm, &end);
 }
 
 static coh_status write_weights(coh_model *model, const char *path) {

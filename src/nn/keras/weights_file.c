@@ -4,8 +4,8 @@
 #include "base/index_map.h"
 #include "formats/hdf5_image.h"
 #include "nn/keras/assets.h"
-#include "nn/topology.h"
-#include "nn/weights.h"
+#include "nn/model/topology.h"
+#include "nn/model/weights.h"
 
 typedef struct placed_layer {
     const coh_layer *layer;

@@ -1,8 +1,8 @@
 #include "nn/layers/dropout.h"
 
 #include "nn/layers/spatial.h"
+#include "nn/model/topology.h"
 #include "nn/regularizer.h"
-#include "nn/topology.h"
 
 #include <cohort/random.h>
 

@@ -2,8 +2,8 @@
 
 #include "base/machine.h"
 #include "distribute/strategy.h"
+#include "graph/embedding.h"
 #include "graph/mirror.h"
-#include "graph/table.h"
 #include "nn/constraint.h"
 #include "nn/initializer.h"
 #include "nn/layers/affine.h"
@@ -30,11 +30,11 @@ static coh_status find_split_size(double *bytes) {
 
 /* Each worker's own allocation is checked too, but those of one host would all pass at once. */
 static coh_status check_host_can_hold(const coh_strategy *strategy, double bytes) {
-    const communicator *link = strategy->team.link;
+    const communicator *comm = strategy->replica_group.comm;
     int here = 0;
-    for (int i = 0; i < link->workers; i++)
-        here += !strcmp(strategy->cards[i].host, strategy->cards[link->worker].host);
-    const double needed = bytes / link->workers * here, total = (double)machine_memory_now().total;
+    for (int i = 0; i < comm->workers; i++)
+        here += !strcmp(strategy->cards[i].host, strategy->cards[comm->worker].host);
+    const double needed = bytes / comm->workers * here, total = (double)machine_memory_now().total;
     if (needed <= total)
         return COH_OK;
     return coh_fail(COH_ERROR_MEMORY,
@@ -51,10 +51,11 @@ coh_status embedding_check_memory(const coh_strategy *strategy, const coh_optimi
         const tensor *table = tensor_get(weights.items[i]);
         const coh_optimizer *own = table->optimizer ? table->optimizer : optimizer;
         const int copies = 1 + optimizer_variables_for(own, 1) - optimizer_variables_for(own, 0);
-        if (table->is_table && table->shards)
+        if (table->is_embedding && table->shards)
             bytes += (double)shape_count(&table->spec.shape) * sizeof(float) * copies;
     }
-    return bytes > 0 && strategy->team.link ? check_host_can_hold(strategy, bytes) : COH_OK;
+    return bytes > 0 && strategy->replica_group.comm ? check_host_can_hold(strategy, bytes)
+                                                     : COH_OK;
 }
 
 /* An evaluator gets all weights from the chief alone. */
@@ -63,8 +64,8 @@ static bool has_evaluator(const coh_strategy *strategy) {
     return cluster && coh_cluster_task_count(cluster, COH_TASK_EVALUATOR) > 0;
 }
 
-coh_status embedding_add_table(coh_layer *self, const char *name, coh_shape shape,
-                               layer_weight weight, coh_split split) {
+coh_status embedding_add_embedding(coh_layer *self, const char *name, coh_shape shape,
+                                   layer_weight weight, coh_split split) {
     if ((unsigned)split > COH_SPLIT_NEVER)
         return coh_fail(COH_ERROR_ARGUMENT, "%d is no way to split a table", split);
     const coh_strategy *strategy = coh_current_strategy();
@@ -72,13 +73,14 @@ coh_status embedding_add_table(coh_layer *self, const char *name, coh_shape shap
     TRY(strategy ? find_split_size(&limit) : error_pending());
     const double count = (double)shape.dims[0] * (double)shape.dims[1];
     const double bytes = count * sizeof(float);
-    const bool splits = count > SLICED_ABOVE &&
+    const bool splits = count > SHARDED_ABOVE &&
                         (split == COH_SPLIT_IF_LARGE ? bytes > limit : split == COH_SPLIT_ALWAYS);
-    communicator *link = splits && !has_evaluator(strategy) ? team_shards(&strategy->team) : NULL;
-    if (link)
+    communicator *comm =
+        splits && !has_evaluator(strategy) ? replica_group_shards(&strategy->replica_group) : NULL;
+    if (comm)
         TRY(check_host_can_hold(strategy, bytes));
-    TRY(layer_add_table(self, name, shape, weight, link));
-    if (splits && strategy->team.devices && !strategy->team.link)
+    TRY(layer_add_embedding(self, name, shape, weight, comm));
+    if (splits && strategy->replica_group.devices && !strategy->replica_group.comm)
         tensor_get(layer_variable(self, self->weights.count - 1))->wants_shards = true;
     return COH_OK;
 }
@@ -107,7 +109,7 @@ static coh_status build_embedding(coh_layer *self, const coh_spec *inputs, int c
     /* Each step would have to collect it. */
     const bool is_read_whole = regularizer_is_set(weight.regularizer) ||
                                options->embeddings_constraint.kind != COH_UNCONSTRAINED;
-    TRY(embedding_add_table(
+    TRY(embedding_add_embedding(
         self, "embeddings", COH_SHAPE(options->input_dim, options->output_dim), weight,
         is_read_whole && options->split == COH_SPLIT_IF_LARGE ? COH_SPLIT_NEVER : options->split));
     return constraint_attach(layer_variable(self, 0), options->embeddings_constraint);
@@ -131,7 +133,7 @@ static void call_embedding(const coh_layer *self, coh_context *context, const co
     if (coh_check(known, inputs[0], COH_ERROR_DATA, message) != COH_OK)
         return;
     outputs[0] =
-        table_lookup(layer_variable(self, 0), coh_expand_dims(ids, -1), INVALID_TENSOR, false);
+        embedding_lookup(layer_variable(self, 0), coh_expand_dims(ids, -1), INVALID_TENSOR, false);
     if (options->mask_zero)
         outputs[0] = coh_with_mask(outputs[0], coh_not_equal(inputs[0], coh_scalar(0)));
 }

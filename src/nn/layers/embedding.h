@@ -10,8 +10,8 @@
 
 /* Adds a table as the layer's last weight, and splits it over the current strategy's workers if
  * `split` asks for that. */
-coh_status embedding_add_table(coh_layer *self, const char *name, coh_shape shape,
-                               layer_weight weight, coh_split split);
+coh_status embedding_add_embedding(coh_layer *self, const char *name, coh_shape shape,
+                                   layer_weight weight, coh_split split);
 /* Fails if this host cannot hold its share of the split tables together with their state. */
 coh_status embedding_check_memory(const coh_strategy *strategy, const coh_optimizer *optimizer,
                                   coh_weights weights);

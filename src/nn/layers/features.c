@@ -3,7 +3,7 @@
 
 #include "base/fingerprint.h"
 #include "base/integers.h"
-#include "graph/table.h"
+#include "graph/embedding.h"
 #include "nn/arithmetic.h"
 #include "nn/initializer.h"
 #include "nn/layers/embedding.h"
@@ -18,7 +18,7 @@ enum { DEFAULT_MAX_IDS = 32 };
 
 /* Preparing */
 
-static coh_status read_vocabulary(feature_table *self) {
+static coh_status read_vocabulary(embedding_matrix *self) {
     coh_tensor tokens = self->given.vocabulary;
     const coh_dtype dtype = coh_dtype_of(tokens);
     if (self->given.hashed || coh_rank(tokens) != 1 ||
@@ -45,7 +45,8 @@ static coh_status read_vocabulary(feature_table *self) {
 }
 
 /* Each table has an optimizer to itself, with the settings of the one that it was given. */
-static coh_status prepare_table(coh_layer *self, feature_table *table, const coh_optimizer *model) {
+static coh_status prepare_embedding(coh_layer *self, embedding_matrix *table,
+                                    const coh_optimizer *model) {
     coh_embedding_table *given = &table->given;
     if (given->vocabulary.id)
         TRY(read_vocabulary(table));
@@ -64,7 +65,7 @@ static coh_status prepare_table(coh_layer *self, feature_table *table, const coh
 }
 
 /* The count of the tables if none has that name. */
-static size_t find_table(const feature_embedding *options, const char *name) {
+static size_t find_embedding(const feature_embedding *options, const char *name) {
     size_t place = 0;
     while (place < options->tables.count &&
            (!name || strcmp(options->tables.items[place].given.name, name) != 0))
@@ -72,18 +73,18 @@ static size_t find_table(const feature_embedding *options, const char *name) {
     return place;
 }
 
-static coh_status add_table(coh_layer *self, coh_embedding_table given) {
+static coh_status add_embedding(coh_layer *self, coh_embedding_table given) {
     feature_embedding *options = self->options;
-    if (!given.name || !*given.name || find_table(options, given.name) < options->tables.count)
+    if (!given.name || !*given.name || find_embedding(options, given.name) < options->tables.count)
         return coh_fail(COH_ERROR_ARGUMENT, "table %zu needs a name of its own",
                         options->tables.count);
-    TRY(LIST_PUSH(options->tables, (feature_table){.given = given}));
-    feature_table *added = &options->tables.items[options->tables.count - 1];
+    TRY(LIST_PUSH(options->tables, (embedding_matrix){.given = given}));
+    embedding_matrix *added = &options->tables.items[options->tables.count - 1];
     added->given.optimizer = NULL;
     added->given.name = memory_copy_text(given.name);
     const error_mark mark = error_mark_now();
     const coh_status status =
-        added->given.name ? prepare_table(self, added, given.optimizer) : COH_ERROR_MEMORY;
+        added->given.name ? prepare_embedding(self, added, given.optimizer) : COH_ERROR_MEMORY;
     error_add_context(mark, "table '%s'", given.name);
     return status;
 }
@@ -92,7 +93,7 @@ static coh_status add_feature(coh_layer *self, coh_embedding_feature given) {
     feature_embedding *options = self->options;
     if (!given.name)
         return coh_fail(COH_ERROR_ARGUMENT, "feature %zu needs a name", options->features.count);
-    feature added = {given, find_table(options, given.table), self->min_inputs};
+    feature added = {given, find_embedding(options, given.table), self->min_inputs};
     if (added.table == options->tables.count)
         return coh_fail(COH_ERROR_ARGUMENT, "feature '%s' names the table '%s', which is not given",
                         given.name, given.table ? given.table : "");
@@ -123,7 +124,7 @@ static coh_status prepare_features(coh_layer *self) {
     for (int i = 0; i < tables.count; i++) {
         coh_embedding_table given = {0};
         copy_item(&given, sizeof given, tables.items, tables.item_size, i);
-        TRY(add_table(self, given));
+        TRY(add_embedding(self, given));
     }
     self->min_inputs = self->outputs = 0;
     for (int i = 0; i < features.count; i++) {
@@ -139,8 +140,9 @@ static coh_status build_features(coh_layer *self, const coh_spec *inputs, int co
     const feature_embedding *options = self->options;
     for (size_t i = 0; i < options->tables.count; i++) {
         const coh_embedding_table *table = &options->tables.items[i].given;
-        TRY(embedding_add_table(self, table->name, COH_SHAPE(table->rows, table->width),
-                                (layer_weight){.initializer = table->initializer}, table->split));
+        TRY(embedding_add_embedding(self, table->name, COH_SHAPE(table->rows, table->width),
+                                    (layer_weight){.initializer = table->initializer},
+                                    table->split));
         tensor_get(layer_variable(self, i))->optimizer = table->optimizer;
     }
     return COH_OK;
@@ -222,13 +224,13 @@ static coh_tensor embed(const feature *own, coh_tensor table, const coh_tensor *
         return INVALID_TENSOR;
     if (own->given.combiner == COH_COMBINE_NONE)
         return coh_with_mask(
-            table_lookup(table, as_lists_of_one(ids), as_lists_of_one(weights), true), is_id);
+            embedding_lookup(table, as_lists_of_one(ids), as_lists_of_one(weights), true), is_id);
     if (coh_rank(ids) == 1) {
         ids = as_lists_of_one(ids);
         is_id = as_lists_of_one(is_id);
         weights = as_lists_of_one(weights);
     }
-    const coh_tensor sums = table_lookup(table, ids, weights, true);
+    const coh_tensor sums = embedding_lookup(table, ids, weights, true);
     if (own->given.combiner == COH_COMBINE_SUM || (!is_given(weights) && coh_dim(ids, -1) == 1))
         return sums;
     return normalized(own->given.combiner, sums, is_given(weights) ? weights : as_float(is_id));

@@ -11,11 +11,11 @@
 
 /* These two own their names, and a table its optimizer. */
 
-typedef struct feature_table {
+typedef struct embedding_matrix {
     coh_embedding_table given;
     vocabulary tokens;
     coh_dtype token_type; /* COH_STRING or COH_INT64 if it has a vocabulary */
-} feature_table;
+} embedding_matrix;
 
 typedef struct feature {
     coh_embedding_feature given;
@@ -25,7 +25,7 @@ typedef struct feature {
 
 typedef struct feature_embedding {
     coh_feature_embedding_options given; /* its lists last only until it is prepared */
-    LIST(feature_table) tables;
+    LIST(embedding_matrix) tables;
     LIST(feature) features;
 } feature_embedding;
 

@@ -8,7 +8,7 @@
 
 typedef struct source {
     const coh_embedding_feature *feature;
-    const feature_table *table;
+    const embedding_matrix *table;
     bool is_weights;
 } source;
 
@@ -20,7 +20,7 @@ static source source_of(const coh_layer *self, int input) {
     return (source){&found->given, &options->tables.items[found->table], found->input != input};
 }
 
-static bool has_tokens(const feature_table *table) {
+static bool has_tokens(const embedding_matrix *table) {
     return table->given.hashed || table->token_type;
 }
 
@@ -55,13 +55,13 @@ static coh_status describe(const coh_layer *self, int input, coh_spec *spec) {
     return COH_OK;
 }
 
-static int64_t row_of_text(const feature_table *table, coh_span text) {
+static int64_t row_of_text(const embedding_matrix *table, coh_span text) {
     return table->given.hashed
                ? (int64_t)(fingerprint_of_text(text, NULL) % (uint64_t)table->given.rows)
                : vocabulary_find(&table->tokens, text) + 1;
 }
 
-static int64_t row_of_integer(const feature_table *table, int64_t id) {
+static int64_t row_of_integer(const embedding_matrix *table, int64_t id) {
     if (table->given.hashed)
         return (int64_t)(fingerprint_of_integer(id, NULL) % (uint64_t)table->given.rows);
     return table->token_type ? vocabulary_find(&table->tokens, integer_token(&id)) + 1 : id;

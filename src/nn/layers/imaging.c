@@ -1,7 +1,7 @@
 #include "nn/layers/imaging.h"
 
 #include "nn/keras/values.h"
-#include "nn/settings.h"
+#include "nn/model/settings.h"
 
 #include <cohort/random.h>
 

@@ -1,5 +1,5 @@
 #include "nn/keras/values.h"
-#include "nn/topology.h"
+#include "nn/model/topology.h"
 #include "tensor/tensor.h"
 
 #include <string.h>

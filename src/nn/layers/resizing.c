@@ -2,7 +2,7 @@
 #include "base/integers.h"
 #include "nn/layers/imaging.h"
 #include "nn/layers/resample.h"
-#include "nn/run.h"
+#include "nn/model/run.h"
 
 #include <cohort/random.h>
 

@@ -1,6 +1,6 @@
 /* Layers over sequences that keep no state: TimeDistributed, Masking and RepeatVector. */
 #include "nn/keras/layer_json.h"
-#include "nn/run.h"
+#include "nn/model/run.h"
 #include "tensor/tensor.h"
 
 #include <cohort/layers/recurrent.h>

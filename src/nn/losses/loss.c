@@ -4,7 +4,7 @@
 #include "base/options.h"
 #include "nn/arithmetic.h"
 #include "nn/keras/values.h"
-#include "nn/settings.h"
+#include "nn/model/settings.h"
 
 #include <cohort/strategy.h>
 

@@ -5,7 +5,7 @@
 
 #include "nn/losses/loss.h"
 #include "nn/metrics/tally.h"
-#include "nn/settings.h"
+#include "nn/model/settings.h"
 
 #include <cohort/metric.h>
 

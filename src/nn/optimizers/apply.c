@@ -82,7 +82,7 @@ static coh_status update_weight(const coh_optimizer *self, const step_factors *s
                                 coh_tensor gradient) {
     const coh_tensor variable = self->weights.items[place];
     step_factors own = *shared, *factors = &own;
-    if (self->kind->is_lazy && tensor_get(variable)->is_table) {
+    if (self->kind->is_lazy && tensor_get(variable)->is_embedding) {
         const coh_tensor is_used =
             coh_expand_dims(coh_any(coh_not_equal(gradient, coh_scalar(0)), COH_AXES(-1)), -1);
         own.due = is_given(own.due) ? coh_logical_and(own.due, is_used) : is_used;
@@ -104,17 +104,18 @@ static coh_status update_weight(const coh_optimizer *self, const step_factors *s
 }
 
 /* `unclipped` is the gradient as it was given. */
-static coh_status update_table(const coh_optimizer *self, const step_factors *factors, size_t place,
-                               coh_tensor gradient, coh_tensor unclipped) {
+static coh_status update_embedding(const coh_optimizer *self, const step_factors *factors,
+                                   size_t place, coh_tensor gradient, coh_tensor unclipped) {
     const row_rule rule = optimizer_row_rule(self);
     const int count = 1 + self->kind->slots(&self->options).count;
     coh_tensor variables[1 + OPTIMIZER_MAX_SLOTS] = {self->weights.items[place]};
     for (int i = 1; i < count; i++)
         variables[i] = optimizer_slot(self, place, i - 1);
-    const bool may_offer = rule.kind && table_is_untouched(variables, count);
+    const bool may_offer = rule.kind && embedding_is_untouched(variables, count);
     TRY(update_weight(self, factors, place, gradient));
-    return may_offer ? table_offer_update(&rule, factors->step_size, unclipped, variables, count)
-                     : COH_OK;
+    return may_offer
+               ? embedding_offer_update(&rule, factors->step_size, unclipped, variables, count)
+               : COH_OK;
 }
 
 static coh_status update_averages(const coh_optimizer *self, const step_factors *factors) {
@@ -194,8 +195,8 @@ static coh_status apply(coh_optimizer *self, coh_tensor *gradients, const coh_te
     for (int i = 0; i < count; i++) {
         const coh_scope scope = coh_scope_begin();
         const coh_status status =
-            tensor_get(variables[i])->is_table
-                ? update_table(self, &factors, places[i], gradients[i], unclipped[i])
+            tensor_get(variables[i])->is_embedding
+                ? update_embedding(self, &factors, places[i], gradients[i], unclipped[i])
                 : update_weight(self, &factors, places[i], gradients[i]);
         coh_scope_end(scope);
         TRY(status);

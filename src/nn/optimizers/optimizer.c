@@ -4,8 +4,8 @@
 #include "graph/mirror.h"
 #include "nn/arithmetic.h"
 #include "nn/keras/values.h"
+#include "nn/model/settings.h"
 #include "nn/optimizers/schedule.h"
-#include "nn/settings.h"
 
 #include <math.h>
 #include <string.h>
@@ -149,7 +149,7 @@ row_rule optimizer_row_rule(const coh_optimizer *self) {
 }
 
 /* State that lies as its table does, whole or split. The caller owns it. */
-static coh_tensor new_table_state(const char *name, const tensor *table, double value) {
+static coh_tensor new_embedding_state(const char *name, const tensor *table, double value) {
     const coh_scope scope = coh_scope_begin();
     const tensor *made = variable_new_blank(name, &table->spec, table->shards);
     const size_t count = made ? made->storage->bytes / sizeof(float) : 0;
@@ -165,8 +165,8 @@ static coh_status add_state(coh_optimizer *self, const char *name, int each, dou
     for (size_t i = 0; i < self->weights.count * each; i++) {
         const tensor *weight = tensor_get(self->weights.items[i / each]);
         const coh_tensor variable =
-            weight->is_table && (weight->shards || optimizer_row_rule(self).kind)
-                ? new_table_state(name, weight, initial)
+            weight->is_embedding && (weight->shards || optimizer_row_rule(self).kind)
+                ? new_embedding_state(name, weight, initial)
                 : new_variable(name, COH_FLOAT32, weight->spec.shape, initial);
         if (!coh_is_valid(variable))
             return error_pending();

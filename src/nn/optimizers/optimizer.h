@@ -4,7 +4,7 @@
 #define COHORT_NN_OPTIMIZERS_OPTIMIZER_H
 
 #include "base/object.h"
-#include "graph/table.h"
+#include "graph/embedding.h"
 #include "nn/config.h"
 
 #include <cohort/optimizer.h>

@@ -2,8 +2,8 @@
  * a back end fuses into one pass over the weight. */
 #include "base/options.h"
 #include "nn/arithmetic.h"
+#include "nn/model/settings.h"
 #include "nn/optimizers/optimizer.h"
-#include "nn/settings.h"
 
 #include <strings.h>
 

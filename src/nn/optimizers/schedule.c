@@ -3,7 +3,7 @@
 #include "base/object.h"
 #include "base/options.h"
 #include "nn/arithmetic.h"
-#include "nn/settings.h"
+#include "nn/model/settings.h"
 
 #include <math.h>
 #include <string.h>

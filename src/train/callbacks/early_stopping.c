@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "base/notice.h"
 #include "base/options.h"
-#include "nn/weights.h"
+#include "nn/model/weights.h"
 #include "tensor/tensor.h"
 #include "train/callbacks/monitor.h"
 #include "train/run.h"

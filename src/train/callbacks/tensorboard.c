@@ -4,9 +4,9 @@
  * keeps the segment's number and its files' sizes, so a resumed run can cut off what came later. */
 #include "base/index_map.h"
 #include "base/options.h"
-#include "nn/weights.h"
+#include "checkpoint/checkpoints.h"
+#include "nn/model/weights.h"
 #include "train/callbacks/events.h"
-#include "train/checkpoint/checkpoints.h"
 #include "train/run.h"
 #include "train/saving.h"
 

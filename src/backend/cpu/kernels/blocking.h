@@ -20,7 +20,7 @@ typedef struct arena {
     size_t used;
 } arena;
 
-static inline arena arena_of(const kernel_context *context, const sink *result) {
+static inline arena arena_of(const kernel_context *context, const epilogue *result) {
     return (arena){result ? context->scratch : NULL, 0};
 }
 

@@ -5,7 +5,7 @@ size_t matmul_scratch(const kernel_context *context, const matmul_problem *probl
 }
 
 void matmul(const kernel_context *context, const matmul_problem *problem, const float *a,
-            const float *b, const sink *result) {
+            const float *b, const epilogue *result) {
     ISA_PICK(context->set, matmul)(context, problem, a, b, result);
 }
 
@@ -14,7 +14,7 @@ size_t conv_scratch(const kernel_context *context, const conv_problem *problem, 
 }
 
 void conv(const kernel_context *context, const conv_problem *problem, conv_pass pass,
-          const float *a, const float *b, const sink *result) {
+          const float *a, const float *b, const epilogue *result) {
     ISA_PICK(context->set, conv)(context, problem, pass, a, b, result);
 }
 
@@ -23,6 +23,6 @@ size_t pool_scratch(const kernel_context *context, const pool_problem *problem, 
 }
 
 void pool(const kernel_context *context, const pool_problem *problem, pool_pass pass,
-          const float *a, const float *b, const sink *result) {
+          const float *a, const float *b, const epilogue *result) {
     ISA_PICK(context->set, pool)(context, problem, pass, a, b, result);
 }

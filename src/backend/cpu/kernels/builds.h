@@ -8,11 +8,11 @@
 #include "backend/cpu/kernels/pool.h"
 
 typedef size_t matmul_build(const kernel_context *context, const matmul_problem *problem,
-                            const float *a, const float *b, const sink *result);
+                            const float *a, const float *b, const epilogue *result);
 typedef size_t conv_build(const kernel_context *context, const conv_problem *problem,
-                          conv_pass pass, const float *a, const float *b, const sink *result);
+                          conv_pass pass, const float *a, const float *b, const epilogue *result);
 typedef size_t pool_build(const kernel_context *context, const pool_problem *problem,
-                          pool_pass pass, const float *a, const float *b, const sink *result);
+                          pool_pass pass, const float *a, const float *b, const epilogue *result);
 
 ISA_DECLARE(matmul_build, matmul);
 ISA_DECLARE(conv_build, conv);

@@ -21,7 +21,7 @@ typedef enum conv_pass {
  * of several replicas can go in one call. */
 size_t conv_scratch(const kernel_context *context, const conv_problem *problem, conv_pass pass);
 void conv(const kernel_context *context, const conv_problem *problem, conv_pass pass,
-          const float *a, const float *b, const sink *result);
+          const float *a, const float *b, const epilogue *result);
 
 bool winograd_pays(const conv_problem *p);
 /* Those of the method that runs, in any one pass, without its transforms. */

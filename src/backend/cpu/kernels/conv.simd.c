@@ -18,7 +18,7 @@ static matmul_problem as_product(const conv_problem *p, conv_pass pass) {
 }
 
 size_t SIMD_NAME(conv)(const kernel_context *context, const conv_problem *problem, conv_pass pass,
-                       const float *a, const float *b, const sink *result) {
+                       const float *a, const float *b, const epilogue *result) {
     static conv_method *const direct[] = {[CONV_FORWARD] = conv_direct_forward,
                                           [CONV_INPUT_GRAD] = conv_direct_input_grad,
                                           [CONV_FILTER_GRAD] = conv_direct_filter_grad};

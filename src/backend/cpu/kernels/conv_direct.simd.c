@@ -165,7 +165,7 @@ static void multiply_depthwise(const product *p) {
 typedef struct forward_job {
     windows windows;
     const float *filter;
-    const sink *result;
+    const epilogue *result;
     int64_t group_floats;
     float *packed; /* each group's filter */
     per_thread output, bf16;
@@ -211,12 +211,12 @@ static void forward_patch(void *context, int64_t index, int thread) {
             part.c += part.columns;
         }
     }
-    sink_emit(j->result, thread, output, patch_first_pixel(&w->grid, &box) * p->out_channels,
-              part.rows * p->out_channels);
+    epilogue_emit(j->result, thread, output, patch_first_pixel(&w->grid, &box) * p->out_channels,
+                  part.rows * p->out_channels);
 }
 
 size_t conv_direct_forward(const kernel_context *context, const conv_problem *problem,
-                           const float *a, const float *b, const sink *result) {
+                           const float *a, const float *b, const epilogue *result) {
     const int threads = threads_worth(context->threads, conv_work(problem));
     const int64_t channels = problem->out_channels, depth = conv_depth(problem);
     /* A patch's output should stay in a near cache, yet repay the reading of a deep filter. */
@@ -302,7 +302,7 @@ static void filter_block(void *context, int64_t index, int thread) {
 }
 
 size_t conv_direct_filter_grad(const kernel_context *context, const conv_problem *problem,
-                               const float *a, const float *b, const sink *result) {
+                               const float *a, const float *b, const epilogue *result) {
     enum { MAX_SLICES = 64, PARTIAL_FLOATS = 1 << 20 };
     const int threads = threads_worth(context->threads, conv_work(problem));
     const int64_t depth = conv_depth(problem), channels = problem->out_channels;

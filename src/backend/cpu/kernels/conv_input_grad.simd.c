@@ -14,7 +14,7 @@ enum { BATCH_PIXELS = 12 * TILE_ROWS };
 typedef struct job {
     const conv_problem *problem;
     const float *gradient, *filter;
-    const sink *result;
+    const epilogue *result;
     patch_grid grid;
     /* A depthwise task sums for each output channel, and folds those of a group at the end. */
     int64_t sum_channels;
@@ -153,11 +153,12 @@ static void run_patch(void *context, int64_t index, int thread) {
     const int64_t count = patch_pixels(&box) * p->in_channels;
     if (j->sum_channels > p->in_channels)
         fold(sums, count, j->sum_channels / p->in_channels);
-    sink_emit(j->result, thread, sums, patch_first_pixel(&j->grid, &box) * p->in_channels, count);
+    epilogue_emit(j->result, thread, sums, patch_first_pixel(&j->grid, &box) * p->in_channels,
+                  count);
 }
 
 static size_t by_scattering(const kernel_context *context, const conv_problem *problem,
-                            const float *a, const float *b, const sink *result) {
+                            const float *a, const float *b, const epilogue *result) {
     const window_axis *down = &problem->window.height, *across = &problem->window.width;
     const int threads = threads_worth(context->threads, conv_work(problem));
     const bool depthwise = conv_is_depthwise(problem);
@@ -208,7 +209,7 @@ static void flip_filter(float *to, const float *filter, const conv_problem *p) {
 }
 
 static size_t by_flipping(const kernel_context *context, const conv_problem *problem,
-                          const float *a, const float *b, const sink *result) {
+                          const float *a, const float *b, const epilogue *result) {
     const conv_problem forward = {
         problem->images,
         problem->out_channels,
@@ -228,7 +229,7 @@ static size_t by_flipping(const kernel_context *context, const conv_problem *pro
 /* Flipping saves the scattering, but multiplies padding where the output is the smaller, and its
  * vectors run along the input's channels. */
 size_t conv_direct_input_grad(const kernel_context *context, const conv_problem *problem,
-                              const float *a, const float *b, const sink *result) {
+                              const float *a, const float *b, const epilogue *result) {
     const window_axis *down = &problem->window.height, *across = &problem->window.width;
     const bool fills_vectors = conv_is_depthwise(problem)
                                    ? problem->out_channels == problem->groups

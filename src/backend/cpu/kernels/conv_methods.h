@@ -6,7 +6,7 @@
 #include "backend/cpu/kernels/simd.h"
 
 typedef size_t conv_method(const kernel_context *context, const conv_problem *problem,
-                           const float *a, const float *b, const sink *result);
+                           const float *a, const float *b, const epilogue *result);
 
 /* Any geometry. */
 #define conv_direct_forward SIMD_NAME(conv_direct_forward)

@@ -15,7 +15,7 @@ struct job {
     size_t thread_scratch;
     coh_dtype dtype;
     int64_t count;
-    const sink *result;
+    const epilogue *result;
 
     uint64_t key;
     int64_t stream_start;
@@ -31,8 +31,8 @@ static void run_block(void *context, int64_t block, int thread) {
     const int64_t end = min64((block + 1) * BLOCK, self->count);
     for (int64_t first = block * BLOCK; first < end; first += PIECE) {
         const int64_t count = min64(PIECE, end - first);
-        sink_emit(self->result, thread, self->make(self, scratch, first, count),
-                  self->result_start + first, count);
+        epilogue_emit(self->result, thread, self->make(self, scratch, first, count),
+                      self->result_start + first, count);
     }
 }
 
@@ -51,7 +51,7 @@ size_t random_scratch(const kernel_context *context) {
 }
 
 void random_stream(const kernel_context *context, coh_dtype dtype, uint64_t key, int64_t first,
-                   int64_t count, const sink *result) {
+                   int64_t count, const epilogue *result) {
     run(&(job){make_random, context, PIECE_BYTES, dtype, count, result, .key = key,
                .stream_start = first});
 }
@@ -83,7 +83,7 @@ size_t tree_sum_scratch(const kernel_context *context, int terms) {
 }
 
 void tree_sum(const kernel_context *context, coh_dtype dtype, const summand *summands, int terms,
-              int64_t first, int64_t count, const sink *result) {
+              int64_t first, int64_t count, const epilogue *result) {
     run(&(job){make_sum, context, tree_bytes(terms), dtype, count, result, .summands = summands,
                .terms = terms, .result_start = first});
 }

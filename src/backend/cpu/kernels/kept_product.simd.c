@@ -5,16 +5,16 @@
 #include "base/threads.h"
 
 /* The memory holds the tile kernel's table of depths, and then the panels. */
-static size_t table_bytes(const kept_matrix *b) {
+static size_t embedding_bytes(const kept_matrix *b) {
     return round_up(b->depth * (int64_t)sizeof(int64_t), CACHE_LINE);
 }
 
 static float *packed_values(const kept_matrix *b) {
-    return (float *)((char *)b->memory + table_bytes(b));
+    return (float *)((char *)b->memory + embedding_bytes(b));
 }
 
 static size_t bytes_of(const kept_matrix *b) {
-    return table_bytes(b) +
+    return embedding_bytes(b) +
            round_up(panels_packed_floats(b->depth, b->columns) * (int64_t)sizeof(float),
                     CACHE_LINE);
 }

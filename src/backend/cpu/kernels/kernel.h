@@ -19,13 +19,13 @@ typedef struct kernel_context {
  * applies the elementwise ops that follow (bias, activation, optimizer) and stores what is needed,
  * so a raw product or gradient never exists whole. A call costs about as much as 200 elements do,
  * so runs should be long. */
-typedef struct sink {
+typedef struct epilogue {
     void (*take)(void *context, int thread, const float *values, int64_t first, int64_t count);
     void *context;
-} sink;
+} epilogue;
 
-static inline void sink_emit(const sink *to, int thread, const float *values, int64_t first,
-                             int64_t count) {
+static inline void epilogue_emit(const epilogue *to, int thread, const float *values, int64_t first,
+                                 int64_t count) {
     to->take(to->context, thread, values, first, count);
 }
 

@@ -19,6 +19,6 @@ typedef struct matmul_problem {
  * replicas can go in one call. The same holds for a product's place in the batch. */
 size_t matmul_scratch(const kernel_context *context, const matmul_problem *problem);
 void matmul(const kernel_context *context, const matmul_problem *problem, const float *a,
-            const float *b, const sink *result);
+            const float *b, const epilogue *result);
 
 #endif

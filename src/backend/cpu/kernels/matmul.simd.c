@@ -13,7 +13,7 @@ enum {
     STREAM_FLOATS = 512 * 1024, /* operands beyond this are worth prefetching */
     STEP_DEPTH = 256,           /* the terms of a and b that are copied at a time */
     KEPT_FLOATS = 128 * 1024,   /* the most of b that stays packed from task to task */
-    HOT_FLOATS = 12 * 1024,     /* a block of results that reaches the sink from a near cache */
+    HOT_FLOATS = 12 * 1024,     /* a block of results that reaches the epilogue from a near cache */
 };
 
 typedef enum method { BY_TILES, BY_DOTS, BY_ONE_ROW, BY_ONEDNN } method;
@@ -22,7 +22,7 @@ typedef enum b_access { B_IN_PLACE, B_PACKED_BY_STEP, B_KEPT_PACKED } b_access;
 typedef struct job {
     matmul_problem problem; /* always with shares */
     const float *a, *b;
-    const sink *result;
+    const epilogue *result;
     int threads;
     method method;
     int64_t step_depth;
@@ -211,7 +211,8 @@ static void run_task(void *context, int64_t index, int thread) {
     }
     const int64_t run_rows = width == p->n ? t.rows.count : 1;
     for (int64_t row = 0; row < t.rows.count; row += run_rows)
-        sink_emit(j->result, thread, stack + row * width, t.first + row * p->n, run_rows * width);
+        epilogue_emit(j->result, thread, stack + row * width, t.first + row * p->n,
+                      run_rows * width);
 }
 
 static method choose_method(const kernel_context *context, const matmul_problem *p) {
@@ -240,9 +241,9 @@ static void choose_slices(job *j) {
         j->slices = 0;
 }
 
-/* A dense layer's sum is an even number of like chains. For a few rows each chain can then be a
- * slice, which changes no bit. A thread so reads the rows of the weight that it also updates, and
- * they stay in its own cache. */
+/* A dense layer's sum is an even number of like fused loops. For a few rows each fused loop can
+ * then be a slice, which changes no bit. A thread so reads the rows of the weight that it also
+ * updates, and they stay in its own cache. */
 static void choose_steps(job *j) {
     const matmul_problem *p = &j->problem;
     j->step_depth = STEP_DEPTH;
@@ -329,7 +330,7 @@ static void lay_out(job *j, arena *memory) {
 }
 
 size_t SIMD_NAME(matmul)(const kernel_context *context, const matmul_problem *problem,
-                         const float *a, const float *b, const sink *result) {
+                         const float *a, const float *b, const epilogue *result) {
     const int64_t size = problem->batch * problem->m * problem->n;
     if (size == 0)
         return 0;
@@ -342,7 +343,7 @@ size_t SIMD_NAME(matmul)(const kernel_context *context, const matmul_problem *pr
         j.problem.shares = &problem->k;
         j.problem.share_count = 1;
     }
-    /* The sink's work on an element counts as a few terms more. */
+    /* The epilogue's work on an element counts as a few terms more. */
     j.threads = threads_worth(context->threads, size * (problem->k + 8));
     j.method = choose_method(context, &j.problem);
     choose_slices(&j);

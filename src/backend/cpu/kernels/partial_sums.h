@@ -21,6 +21,6 @@ static inline int64_t slices_of_share(int64_t terms, int64_t slice_terms) {
 
 /* Overwrites the values. */
 #define partial_sums_emit SIMD_NAME(partial_sums_emit)
-void partial_sums_emit(int threads, const partial_sums *sums, const sink *result);
+void partial_sums_emit(int threads, const partial_sums *sums, const epilogue *result);
 
 #endif

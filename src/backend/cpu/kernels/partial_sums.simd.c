@@ -8,7 +8,7 @@ enum { RUN = 2048 };
 
 typedef struct job {
     const partial_sums *sums;
-    const sink *result;
+    const epilogue *result;
 } job;
 
 static void emit_run(void *context, int64_t block, int thread) {
@@ -26,9 +26,9 @@ static void emit_run(void *context, int64_t block, int thread) {
         for (int joins = replica_tree_joins(share, sums->share_count); joins && top; joins--, top--)
             floats_add(stack[top - 1], stack[top], run.count);
     }
-    sink_emit(j->result, thread, stack[0], run.first, run.count);
+    epilogue_emit(j->result, thread, stack[0], run.first, run.count);
 }
 
-void partial_sums_emit(int threads, const partial_sums *sums, const sink *result) {
+void partial_sums_emit(int threads, const partial_sums *sums, const epilogue *result) {
     parallel_for(threads, ceil_div(sums->size, RUN), emit_run, &(job){sums, result});
 }

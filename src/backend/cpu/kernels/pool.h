@@ -23,6 +23,6 @@ typedef enum pool_pass {
 /* An image's bits depend neither on `images` nor on its place. */
 size_t pool_scratch(const kernel_context *context, const pool_problem *problem, pool_pass pass);
 void pool(const kernel_context *context, const pool_problem *problem, pool_pass pass,
-          const float *a, const float *b, const sink *result);
+          const float *a, const float *b, const epilogue *result);
 
 #endif

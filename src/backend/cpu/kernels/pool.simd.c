@@ -11,7 +11,7 @@ typedef struct job {
     const pool_problem *problem;
     pool_pass pass;
     const float *a, *b;
-    const sink *result;
+    const epilogue *result;
     patch_grid grid;
     per_thread values;
 } job;
@@ -201,11 +201,11 @@ static void run_patch(void *context, int64_t index, int thread) {
         pool_patch(j, POOL_MAX_GRAD, &box, values);
     else
         pool_patch(j, j->pass, &box, values);
-    sink_emit(j->result, thread, values, patch_first_pixel(&j->grid, &box) * channels, count);
+    epilogue_emit(j->result, thread, values, patch_first_pixel(&j->grid, &box) * channels, count);
 }
 
 size_t SIMD_NAME(pool)(const kernel_context *context, const pool_problem *problem, pool_pass pass,
-                       const float *a, const float *b, const sink *result) {
+                       const float *a, const float *b, const epilogue *result) {
     const window_axis *down = &problem->window.height, *across = &problem->window.width;
     const int64_t height = is_gradient(pass) ? down->input : down->output;
     const int64_t width = is_gradient(pass) ? across->input : across->output;

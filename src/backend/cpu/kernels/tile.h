@@ -50,8 +50,8 @@ typedef struct bf16_memory bf16_memory;
 /* c(i, j) is the sum over k of a[row_at[i] + depth_at[k]] * b(k, j). The two tables let `a` be a
  * matrix, its transpose or the windows of an image, without a copy.
  *
- * Each element is a chain of multiply-adds over TILE_DEPTH terms at a time, and the chains are
- * added in order. So its bits do not depend on how a caller cuts up rows and columns. */
+ * Each element is a fused loop of multiply-adds over TILE_DEPTH terms at a time, and the fused
+ * loops are added in order. So its bits do not depend on how a caller cuts up rows and columns. */
 typedef struct product {
     int64_t rows, columns, depth;
     const float *a;

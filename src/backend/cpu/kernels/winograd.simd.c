@@ -137,13 +137,13 @@ typedef struct image_job {
     direction direction;
     tiled from, to;
     const float *filter;
-    const sink *result;
+    const epilogue *result;
     patch_grid blocks;
     points filter_points;
     int64_t row_stride, point_stride; /* of a block's matrices */
     int64_t *row_at, *channel_at;
     float *zeros;
-    per_thread taps, matrices, band, discard;
+    per_thread taps, matrices, tiled_fusion, discard;
 } image_job;
 
 static void filter_panel_to_points(void *context, int64_t panel, int thread) {
@@ -169,12 +169,14 @@ static void filter_panel_to_points(void *context, int64_t panel, int thread) {
                            all->stride);
 }
 
-/* Transforms one line of a block's tiles into a band of pixel rows, which holds `columns`. */
-SPECIALIZED void line_to_band(transform kind, const image_job *j, const float *line, span tiles,
-                              span columns, int thread) {
+/* Transforms one line of a block's tiles into a tiled fusion of pixel rows, which holds `columns`.
+ */
+SPECIALIZED void line_to_tiled_fusion(transform kind, const image_job *j, const float *line,
+                                      span tiles, span columns, int thread) {
     const int side = side_of(kind);
     const int64_t channels = j->to.channels;
-    float *band = of_thread(j->band, thread), *discard = of_thread(j->discard, thread);
+    float *tiled_fusion = of_thread(j->tiled_fusion, thread),
+          *discard = of_thread(j->discard, thread);
     for (int64_t tile = 0; tile < tiles.count; tile++) {
         const int64_t left = (tiles.first + tile) * STEP - j->to.left - columns.first;
         float *pixels[POINTS];
@@ -184,22 +186,23 @@ SPECIALIZED void line_to_band(transform kind, const image_job *j, const float *l
             UNROLLED
             for (int y = 0; y < side; y++)
                 pixels[y * side + x] =
-                    inside ? band + (y * columns.count + left + x) * channels : discard;
+                    inside ? tiled_fusion + (y * columns.count + left + x) * channels : discard;
         }
         row_from_points(kind, line + tile * j->row_stride, j->point_stride, pixels, channels);
     }
 }
 
-static void emit_band(const image_job *j, int64_t image, int64_t top, int64_t height, span columns,
-                      int thread) {
+static void emit_tiled_fusion(const image_job *j, int64_t image, int64_t top, int64_t height,
+                              span columns, int thread) {
     const tiled *to = &j->to;
     const span rows = span_clip(top, top + height, (span){0, to->height});
     const int64_t row_floats = columns.count * to->channels;
     const int64_t run_rows = columns.count == to->width ? rows.count : 1;
     for (int64_t y = rows.first; y < span_end(rows); y += run_rows)
-        sink_emit(j->result, thread, (float *)of_thread(j->band, thread) + (y - top) * row_floats,
-                  ((image * to->height + y) * to->width + columns.first) * to->channels,
-                  run_rows * row_floats);
+        epilogue_emit(j->result, thread,
+                      (float *)of_thread(j->tiled_fusion, thread) + (y - top) * row_floats,
+                      ((image * to->height + y) * to->width + columns.first) * to->channels,
+                      run_rows * row_floats);
 }
 
 static void emit_separate_tiles(const image_job *j, const patch *box, const float *line,
@@ -208,27 +211,27 @@ static void emit_separate_tiles(const image_job *j, const patch *box, const floa
         span_clip(box->columns.first * STEP, span_end(box->columns) * STEP, (span){0, j->to.width});
     for (int64_t image = box->images.first; image < span_end(box->images); image++)
         for (int64_t y = box->rows.first; y < span_end(box->rows); y++) {
-            line_to_band(TO_OUTPUT, j, line, box->columns, columns, thread);
-            emit_band(j, image, y * STEP, STEP, columns, thread);
+            line_to_tiled_fusion(TO_OUTPUT, j, line, box->columns, columns, thread);
+            emit_tiled_fusion(j, image, y * STEP, STEP, columns, thread);
             line += box->columns.count * j->row_stride;
         }
 }
 
-/* The last two rows of a band are finished by the next line of tiles. */
+/* The last two rows of a tiled fusion are finished by the next line of tiles. */
 static void emit_overlapping_tiles(const image_job *j, const patch *box, const float *line,
                                    int thread) {
     const span columns = {0, j->to.width};
     const size_t row_bytes = (size_t)(j->to.width * j->to.channels) * sizeof(float);
-    char *band = of_thread(j->band, thread);
+    char *tiled_fusion = of_thread(j->tiled_fusion, thread);
     memset(of_thread(j->discard, thread), 0, j->discard.stride);
     for (int64_t image = box->images.first; image < span_end(box->images); image++)
         for (int64_t y = 0; y < box->rows.count; y++) {
             const size_t carried = y == 0 ? 0 : SIDE - STEP;
-            memcpy(band, band + STEP * row_bytes, carried * row_bytes);
-            memset(band + carried * row_bytes, 0, (SIDE - carried) * row_bytes);
-            line_to_band(TO_INPUT, j, line, box->columns, columns, thread);
-            emit_band(j, image, y * STEP - j->to.top, y + 1 < box->rows.count ? STEP : SIDE,
-                      columns, thread);
+            memcpy(tiled_fusion, tiled_fusion + STEP * row_bytes, carried * row_bytes);
+            memset(tiled_fusion + carried * row_bytes, 0, (SIDE - carried) * row_bytes);
+            line_to_tiled_fusion(TO_INPUT, j, line, box->columns, columns, thread);
+            emit_tiled_fusion(j, image, y * STEP - j->to.top, y + 1 < box->rows.count ? STEP : SIDE,
+                              columns, thread);
             line += box->columns.count * j->row_stride;
         }
 }
@@ -280,7 +283,8 @@ static size_t run_image_job(const kernel_context *context, const conv_problem *p
     j->point_stride = point_stride_for(tiles * j->row_stride);
     j->filter_points = (points){NULL, point_stride_for(panels_packed_floats(depth, columns)),
                                 panels_packed(NULL, depth, columns)};
-    const int64_t band_width = min64(j->blocks.largest.columns.count * STEP + SIDE, j->to.width);
+    const int64_t tiled_fusion_width =
+        min64(j->blocks.largest.columns.count * STEP + SIDE, j->to.width);
 
     arena memory = arena_of(context, j->result);
     j->filter_points.values = arena_take(&memory, POINTS * j->filter_points.stride, sizeof(float));
@@ -290,7 +294,8 @@ static size_t run_image_job(const kernel_context *context, const conv_problem *p
     j->taps = arena_per_thread(&memory, threads, point_stride_for(depth * PANEL) * TAPS * TAPS,
                                sizeof(float));
     j->matrices = arena_per_thread(&memory, threads, (POINTS + 1) * j->point_stride, sizeof(float));
-    j->band = arena_per_thread(&memory, threads, SIDE * band_width * columns, sizeof(float));
+    j->tiled_fusion =
+        arena_per_thread(&memory, threads, SIDE * tiled_fusion_width * columns, sizeof(float));
     j->discard = arena_per_thread(&memory, threads, columns, sizeof(float));
     if (j->result) {
         fill_offsets(j->row_at, tiles, j->row_stride);
@@ -303,14 +308,14 @@ static size_t run_image_job(const kernel_context *context, const conv_problem *p
 }
 
 size_t conv_winograd_forward(const kernel_context *context, const conv_problem *problem,
-                             const float *a, const float *b, const sink *result) {
+                             const float *a, const float *b, const epilogue *result) {
     image_job j = {FORWARD, tiled_input(problem, a), tiled_output(problem, NULL), .filter = b,
                    .result = result};
     return run_image_job(context, problem, &j);
 }
 
 size_t conv_winograd_input_grad(const kernel_context *context, const conv_problem *problem,
-                                const float *a, const float *b, const sink *result) {
+                                const float *a, const float *b, const epilogue *result) {
     enum { MOST_TILES = 144 };
     image_job j = {TRANSPOSED, tiled_output(problem, a), tiled_input(problem, NULL), .filter = b,
                    .result = result};
@@ -328,7 +333,7 @@ size_t conv_winograd_input_grad(const kernel_context *context, const conv_proble
  * the work on each block. */
 typedef struct filter_job {
     tiled input, gradient;
-    const sink *result;
+    const epilogue *result;
     patch_grid blocks;
     int64_t slices, slice_blocks;
     int block_threads;
@@ -422,8 +427,8 @@ static void emit_filter_rows(void *context, int64_t index, int thread) {
         row_from_points(TO_FILTER, sums + row * j->row_stride, j->point_stride, pixels, columns);
     }
     for (int64_t tap = 0; tap < TAPS * TAPS; tap++)
-        sink_emit(j->result, thread, taps + tap * run,
-                  (tap * j->input.channels + rows.first) * columns, run);
+        epilogue_emit(j->result, thread, taps + tap * run,
+                      (tap * j->input.channels + rows.first) * columns, run);
 }
 
 static points packed_points(int64_t tiles, int64_t channels) {
@@ -432,7 +437,7 @@ static points packed_points(int64_t tiles, int64_t channels) {
 }
 
 size_t conv_winograd_filter_grad(const kernel_context *context, const conv_problem *problem,
-                                 const float *a, const float *b, const sink *result) {
+                                 const float *a, const float *b, const epilogue *result) {
     const int threads = threads_worth(context->threads, conv_work(problem) / 2);
     const int64_t rows = problem->in_channels, columns = problem->out_channels;
     filter_job j = {

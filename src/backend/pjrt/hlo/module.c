@@ -2,7 +2,7 @@
 
 #include "backend/pjrt/hlo/division.h"
 #include "backend/pjrt/hlo/lowering.h"
-#include "graph/table.h"
+#include "graph/embedding.h"
 
 typedef struct printer {
     const module_request *request;
@@ -243,16 +243,16 @@ static void assign_from(printer *self, int index, hlo *variables) {
 }
 
 static void update_rows(printer *self, const node *n, hlo *variables) {
-    hlo arrays[TABLE_MOST_VARIABLES] = {0};
+    hlo arrays[EMBEDDING_MOST_VARIABLES] = {0};
     for (int k = 0; k < n->input_count; k++) {
-        if (k < table_operands(n))
+        if (k < embedding_operands(n))
             arrays[k] = value_of(self, n->inputs[k]);
-        else if (k != table_operands(n) + UPDATE_RULE) /* that is written into the text */
+        else if (k != embedding_operands(n) + UPDATE_RULE) /* that is written into the text */
             value_of(self, n->inputs[k]);
     }
     lower_row_update(&self->ops, n, self->failed, arrays);
     for (size_t i = 0; i < self->assigned.count; i++)
-        for (int k = 0; k < table_operands(n); k++)
+        for (int k = 0; k < embedding_operands(n); k++)
             if (self->assigned.items[i] == n->inputs[k])
                 variables[i] = arrays[k];
 }
@@ -422,7 +422,7 @@ static coh_status print(printer *self) {
         self->inlines_scalars |= node_kind(n) == OP_INPUT || node_kind(n) == OP_VARIABLE;
         if (is_last && graph_assigns(source, i) && shape_count(&n->spec.shape))
             TRY(LIST_PUSH(self->assigned, i));
-        for (int k = 0; n->is_effect && k < table_operands(n); k++)
+        for (int k = 0; n->is_effect && k < embedding_operands(n); k++)
             TRY(LIST_PUSH(self->assigned, n->inputs[k]));
     }
     if (self->request->steps > 1 && self->request->replicas > 1)
@@ -454,7 +454,7 @@ coh_status module_print(module *result, const module_request *request) {
                           .graph = request->graph,
                           .values = memory_new(graph_size(request->graph), sizeof(hlo)),
                           .capacity = request->capacity,
-                          .precision = request->graph->team.precision,
+                          .precision = request->graph->replica_group.precision,
                           .narrow_convolutions = request->narrow_convolutions};
     const coh_status status = self.sums && self.is_divided && self.shares && self.ops.values
                                   ? print(&self)

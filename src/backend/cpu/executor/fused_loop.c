@@ -1,0 +1,141 @@
+#include "backend/cpu/passes/fused_loop_parts.h"
+
+#include "base/integers.h"
+#include "base/threads.h"
+
+#include <string.h>
+
+/* Elements times steps: the least that is worth a thread's while. */
+enum { BLOCK_WORK = 1 << 16 };
+
+static void fill_tile(char *tile, const char *values, size_t period_bytes, size_t bytes) {
+    memcpy(tile, values, period_bytes);
+    for (size_t filled = period_bytes; filled < bytes; filled *= 2)
+        memcpy(tile + filled, tile, filled < bytes - filled ? filled : bytes - filled);
+}
+
+static strided spread_layout(const operand *o, const plan *whole, const part *p) {
+    const coh_shape own = part_shape(whole, o->node, p);
+    const coh_shape full = part_shape(whole, o->reader, p);
+    strided layout = {.item = o->item};
+    for (int axis = 0; axis < full.rank; axis++) {
+        const int own_axis = axis - (full.rank - own.rank);
+        const bool repeats = own_axis < 0 || own.dims[own_axis] == 1;
+        strided_add_axis(&layout, full.dims[axis],
+                         repeats ? 0 : shape_span(&own, own_axis + 1, own.rank));
+    }
+    return layout;
+}
+
+bound_fused_loop *fused_loop_bind(const fused_loop *self, const plan *whole, const part *p) {
+    bound_fused_loop *bound = (bound_fused_loop *)(p->memory + self->tile_bytes);
+    const int64_t count = part_count(whole, self->last_node, p);
+    bound->fused_loop = self;
+    bound->own = whole->values[self->last_node].is_sliced
+                     ? own_elements(whole, self->last_node, p->rows)
+                     : (element_range){0, count};
+    bound->thread_stride = whole->register_bytes;
+    for (size_t i = 0; i < self->operands.count; i++) {
+        const operand *o = &self->operands.items[i];
+        bound_operand *b = &bound->operands[i];
+        const value *stored = &whole->values[o->node];
+        if (o->kind == IN_REGISTER || o->kind == IN_STREAM) {
+            b->data = p->memory + whole->fused_loop_bytes + o->offset;
+            continue;
+        }
+        b->data = part_data(whole, o->node, p);
+        if (o->kind == IN_MEMORY && !(stored->is_sliced && !stored->is_collected))
+            b->data += bound->own.first * o->item;
+        if (o->kind == IN_SPREAD)
+            b->layout = spread_layout(o, whole, p);
+        if (o->kind == IN_TILE) {
+            fill_tile(p->memory + o->offset, b->data, o->period * o->item,
+                      min64(count, o->period + CHUNK) * o->item);
+            b->data = p->memory + o->offset;
+        }
+    }
+    return bound;
+}
+
+typedef struct chunk {
+    const bound_fused_loop *bound;
+    size_t thread_offset;
+    const char *stream;
+    int64_t first;
+} chunk;
+
+static inline char *address(int index, const chunk *at) {
+    const operand *o = &at->bound->fused_loop->operands.items[index];
+    char *data = at->bound->operands[index].data;
+    switch (o->kind) {
+    case IN_REGISTER:
+        return data + at->thread_offset;
+    case IN_STREAM:
+        return (char *)at->stream;
+    case IN_MEMORY:
+        return data + (at->first - at->bound->own.first) * o->item;
+    case IN_TILE:
+        return o->period == 1 ? data : data + at->first % o->period * o->item;
+    default:
+        return data;
+    }
+}
+
+static void spread(const fused_loop *self, const strided *layout, void *out, const void *values,
+                   int64_t first, int64_t count) {
+    const bool is_one_for_each_row = layout->item == sizeof(float) && layout->rank == 2 &&
+                                     layout->strides[0] == 1 && layout->strides[1] == 0;
+    if (is_one_for_each_row)
+        self->loops->repeat(out, values, layout->dims[1], first, count);
+    else
+        strided_read(layout, out, values, first, count);
+}
+
+/* Gives the next step to run. */
+static const step *run_step(const step *s, const chunk *at, int64_t length) {
+    const fused_loop *self = at->bound->fused_loop;
+    if (s->covers && length % FORMULA_BLOCK == 0) {
+        float *arrays[FORMULA_ARRAYS];
+        for (int i = 0; i < s->array_count; i++)
+            arrays[i] = (float *)address(self->arrays.items[s->first_array + i], at);
+        self->run_formula(&self->code.items[s->first_instruction], arrays, length);
+        return s + s->covers;
+    }
+    char *out = address(s->out, at), *a = address(s->in[0], at);
+    if (s->loop)
+        s->loop(out, a, address(s->in[1], at), address(s->in[2], at), length);
+    else
+        spread(self, &at->bound->operands[s->in[0]].layout, out, a, at->first, length);
+    return s + 1;
+}
+
+static void run_elements(void *context, int thread, const float *values, int64_t first,
+                         int64_t count) {
+    const bound_fused_loop *bound = context;
+    const fused_loop *self = bound->fused_loop;
+    chunk at = {bound, thread * bound->thread_stride, NULL, first};
+    for (; at.first < first + count; at.first += CHUNK) {
+        at.stream = values ? (const char *)values + (at.first - first) * self->stream_item : NULL;
+        for (const step *s = self->steps.items; s < self->steps.items + self->steps.count;)
+            s = run_step(s, &at, min64(CHUNK, first + count - at.first));
+    }
+}
+
+epilogue fused_loop_epilogue(bound_fused_loop *self) {
+    return (epilogue){run_elements, self};
+}
+
+static int64_t block_elements(const bound_fused_loop *self) {
+    return round_up(BLOCK_WORK / (int64_t)self->fused_loop->steps.count, CHUNK);
+}
+
+static void run_block(void *context, int64_t block, int thread) {
+    const bound_fused_loop *self = context;
+    const int64_t first = self->own.first + block * block_elements(self);
+    run_elements(context, thread, NULL, first, min64(block_elements(self), self->own.end - first));
+}
+
+void fused_loop_run(bound_fused_loop *self, int threads) {
+    parallel_for(threads, ceil_div(self->own.end - self->own.first, block_elements(self)),
+                 run_block, self);
+}

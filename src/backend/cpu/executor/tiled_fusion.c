@@ -1,0 +1,98 @@
+#include "backend/cpu/passes/tiled_fusion.h"
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "base/machine.h"
+#include "base/threads.h"
+
+#include <stdatomic.h>
+
+enum {
+    BLOCK_BYTES = 64 << 10, /* of the largest value: a few such fit in any second-level cache */
+    ROUND_UNITS = 64,       /* so that blocks of small units start on cache lines */
+};
+
+static int64_t all_units(const tiled_fusion *self, const plan *whole) {
+    return whole->parts[whole->graph->replica_group.range.local].rows * self->units;
+}
+
+void tiled_fusion_choose_blocks(tiled_fusion *self, const plan *whole) {
+    const int64_t units = all_units(self, whole);
+    self->block_units = max64(BLOCK_BYTES / (self->row_bytes / self->units), 1);
+    if (self->block_units > ROUND_UNITS)
+        self->block_units -= self->block_units % ROUND_UNITS;
+    if (units / self->block_units < whole->threads)
+        self->block_units = max64(units, 1);
+    self->blocks = ceil_div(units, self->block_units);
+}
+
+part tiled_fusion_block(const tiled_fusion *self, const plan *whole, int64_t block) {
+    part piece = whole->parts[whole->graph->replica_group.range.local];
+    piece.units = self->units;
+    piece.first_row = block * self->block_units;
+    piece.rows = min64(self->block_units, all_units(self, whole) - piece.first_row);
+    piece.threads = self->blocks > 1 ? 1 : whole->threads;
+    return piece;
+}
+
+int tiled_fusion_threads(const tiled_fusion *self, const plan *whole) {
+    return self->blocks > 1 ? whole->threads : 1;
+}
+
+typedef struct job {
+    const tiled_fusion *tiled_fusion;
+    const plan *plan;
+    char *memory;
+    _Atomic int64_t failed_block; /* the first */
+    double *seconds;              /* of each task on the first thread, for a profile; or NULL */
+} job;
+
+static coh_status run_tasks(const job *j, int64_t block, int thread) {
+    part piece = tiled_fusion_block(j->tiled_fusion, j->plan, block);
+    piece.memory = j->memory + thread * j->tiled_fusion->thread_bytes;
+    double *seconds = thread == 0 ? j->seconds : NULL;
+    for (size_t i = 0; i < j->tiled_fusion->tasks.count; i++) {
+        array arguments[TILED_FUSION_MOST_INPUTS];
+        const double start = seconds ? machine_seconds() : 0;
+        TRY(task_run_part(j->plan, &j->tiled_fusion->tasks.items[i], &piece, arguments));
+        if (seconds)
+            seconds[i] += machine_seconds() - start;
+    }
+    return COH_OK;
+}
+
+/* An error belongs to its thread, so the caller runs the block again to get it. */
+static void run_block(void *context, int64_t block, int thread) {
+    job *j = context;
+    const error_mark mark = error_mark_now();
+    if (run_tasks(j, block, thread) == COH_OK)
+        return;
+    error_rewind(mark);
+    for (int64_t known = j->failed_block; block < known;)
+        if (atomic_compare_exchange_weak(&j->failed_block, &known, block))
+            break;
+}
+
+/* Shows the tasks one after the other, each with its share of the tiled fusion's time. */
+static void report(const job *j, time_span span) {
+    const double elapsed = machine_seconds() - span.start;
+    double total = 0;
+    for (size_t i = 0; i < j->tiled_fusion->tasks.count; i++)
+        total += j->seconds[i];
+    for (size_t i = 0; total > 0 && i < j->tiled_fusion->tasks.count; i++) {
+        span.end = span.start + j->seconds[i] / total * elapsed;
+        task_report(j->plan, &j->tiled_fusion->tasks.items[i], &span);
+        span = (time_span){span.line, span.end, .claimed = span.line->claimed};
+    }
+}
+
+coh_status tiled_fusion_run(const tiled_fusion *self, const plan *whole, char *memory) {
+    const time_span span = time_span_begin();
+    double seconds[TILED_FUSION_MOST_TASKS] = {0};
+    job j = {self, whole, NULL, self->blocks, span.line ? seconds : NULL};
+    j.memory = memory;
+    parallel_for(tiled_fusion_threads(self, whole), self->blocks, run_block, &j);
+    if (span.line)
+        report(&j, span);
+    return j.failed_block < self->blocks ? run_tasks(&j, j.failed_block, 0) : COH_OK;
+}

@@ -1,0 +1,109 @@
+/* Translates runs of a fused loop's steps into the instructions of kernels/formula.h. */
+#include "backend/cpu/passes/fused_loop_parts.h"
+
+#include "base/error.h"
+
+/* A step needs at most a load, its own arrays and a store. */
+enum { MOST_ARRAYS_OF_A_STEP = 5 };
+
+/* The instruction for a step whose first input is in the accumulator, and for its second. */
+static bool instructions_for(op_kind kind, instruction *with_first, instruction *with_second) {
+    static const struct {
+        op_kind kind;
+        instruction with_first, with_second;
+    } table[] = {
+        {OP_ADD, DO_ADD, DO_ADD},      {OP_SUB, DO_SUB, DO_SUB_FROM}, {OP_MUL, DO_MUL, DO_MUL},
+        {OP_DIV, DO_DIV, DO_DIV_INTO}, {OP_NEG, DO_NEG, DO_END},      {OP_SQRT, DO_SQRT, DO_END},
+        {OP_RELU, DO_RELU, DO_END},
+    };
+    for (size_t i = 0; i < COUNT_OF(table); i++) {
+        *with_first = table[i].with_first;
+        *with_second = table[i].with_second;
+        if (table[i].kind == kind)
+            return true;
+    }
+    return false;
+}
+
+/* One step, or a comparison and the choice that it alone serves, as instructions see it. */
+typedef struct term {
+    int steps; /* 0 if a formula cannot do it */
+    instruction action;
+    int start; /* the operand that must be in the accumulator */
+    int arrays[3], array_count;
+    int out;
+} term;
+
+static bool is_scalar(const fused_loop *self, int index) {
+    return self->operands.items[index].kind == IN_TILE && self->operands.items[index].period == 1;
+}
+
+static term term_at(const fused_loop *self, int at, int held) {
+    if (at >= (int)self->steps.count)
+        return (term){0};
+    const step *s = &self->steps.items[at];
+    const operand *out = &self->operands.items[s->out];
+    if (s->float_op == OP_LESS && out->kind == IN_REGISTER && out->last_step == at + 1 &&
+        s[1].float_op == OP_WHERE)
+        return (term){2, DO_KEEP_IF_LESS, s[1].in[1], {s->in[0], s->in[1], s[1].in[2]},
+                      3, s[1].out};
+    instruction with_first = DO_END, with_second = DO_END;
+    if (!instructions_for(s->float_op, &with_first, &with_second))
+        return (term){0};
+    if (with_second == DO_END)
+        return (term){1, with_first, s->in[0], {0}, 0, s->out};
+    const bool swaps = s->in[1] == held || is_scalar(self, s->in[0]);
+    instruction action = swaps ? with_second : with_first;
+    if (is_scalar(self, s->in[!swaps]))
+        action = action == DO_ADD ? DO_ADD_SCALAR : action == DO_MUL ? DO_MUL_SCALAR : action;
+    return (term){1, action, s->in[swaps], {s->in[!swaps]}, 1, s->out};
+}
+
+static coh_status emit(fused_loop *self, instruction action, const int *arrays, int count) {
+    for (int i = 0; i < count; i++)
+        TRY(LIST_PUSH(self->arrays, arrays[i]));
+    return LIST_PUSH(self->code, action);
+}
+
+/* True if the result that is in the accumulator, before step `at`, needs no other place. */
+static bool stays_in_accumulator(const fused_loop *self, int held, int at, const term *next) {
+    const operand *result = &self->operands.items[held];
+    bool stays =
+        result->kind == IN_REGISTER && next->start == held && result->last_step < at + next->steps;
+    for (int i = 0; i < next->array_count; i++)
+        stays &= next->arrays[i] != held;
+    return stays;
+}
+
+static coh_status make_formula(fused_loop *self, int first) {
+    step *head = &self->steps.items[first];
+    head->first_instruction = (int)self->code.count;
+    head->first_array = (int)self->arrays.count;
+    int at = first, held = NONE;
+    for (term now = term_at(self, at, held); now.steps;) {
+        if (now.start != held)
+            TRY(emit(self, DO_LOAD, &now.start, 1));
+        TRY(emit(self, now.action, now.arrays, now.array_count));
+        at += now.steps;
+        held = now.out;
+        now = term_at(self, at, held);
+        if ((int)self->arrays.count - head->first_array + 1 + MOST_ARRAYS_OF_A_STEP >
+            FORMULA_ARRAYS)
+            now.steps = 0;
+        if (!now.steps || !stays_in_accumulator(self, held, at, &now))
+            TRY(emit(self, DO_STORE, &held, 1));
+    }
+    head->covers = at - first > 1 ? at - first : 0;
+    head->array_count = (int)self->arrays.count - head->first_array;
+    return emit(self, DO_END, NULL, 0);
+}
+
+coh_status fused_loop_find_formulas(fused_loop *self) {
+    for (int at = 0; at + 1 < (int)self->steps.count; at++) {
+        if (!term_at(self, at, NONE).steps)
+            continue;
+        TRY(make_formula(self, at));
+        at += self->steps.items[at].covers ? self->steps.items[at].covers - 1 : 0;
+    }
+    return COH_OK;
+}

@@ -1,0 +1,70 @@
+/* The inside of a fused loop: chain.c and chain_formulas.c make it, and chain_run.c runs it. */
+#ifndef COHORT_CPU_PASSES_FUSED_LOOP_PARTS_H
+#define COHORT_CPU_PASSES_FUSED_LOOP_PARTS_H
+
+#include "backend/cpu/kernels/elementwise.h"
+#include "backend/cpu/kernels/formula.h"
+#include "backend/cpu/kernels/strided.h"
+#include "backend/cpu/passes/fused_loop.h"
+
+enum {
+    CHUNK = 512,
+    /* The spare line keeps registers from sharing cache sets. */
+    REGISTER_BYTES = CHUNK * sizeof(int64_t) + 64,
+    FORMULA_ARRAYS = 64, /* the most that one reads and writes */
+};
+
+typedef enum operand_kind {
+    IN_REGISTER,
+    IN_STREAM, /* what the kernel has just made */
+    IN_MEMORY, /* a stored value with the fused loop's own elements */
+    IN_TILE,   /* a scalar or bias, repeated before the run so that any chunk can point into it */
+    IN_SPREAD, /* any other broadcast value, which a step gathers into a register */
+} operand_kind;
+
+typedef struct operand {
+    operand_kind kind;
+    int node, reader; /* the reader gives a spread value the shape to fill */
+    size_t item;
+    size_t offset; /* among the registers or tiles */
+    int64_t period;
+    int last_step;
+} operand;
+
+typedef struct step {
+    elementwise_loop loop; /* NULL to gather a spread value */
+    int out, in[3];
+    op_kind float_op; /* what it does if its inputs are float32, or else OP_COUNT */
+    /* A formula may do this step and the next ones, `covers` in all. These are where it starts. */
+    int covers, first_instruction, first_array, array_count;
+} step;
+
+struct fused_loop {
+    LIST(operand) operands;
+    LIST(step) steps;
+    LIST(instruction) code;
+    LIST(int) arrays; /* the operands of the formulas */
+    formula_runner *run_formula;
+    const elementwise_loops *loops;
+    int last_node;
+    size_t stream_item;
+    size_t register_bytes, tile_bytes;
+};
+
+typedef struct bound_operand {
+    char *data; /* of element `own.first` if it is in memory; a register's is the first thread's */
+    strided layout; /* of a spread value */
+} bound_operand;
+
+/* The tiles come before it. */
+struct bound_fused_loop {
+    const fused_loop *fused_loop;
+    element_range own;
+    size_t thread_stride;
+    bound_operand operands[];
+};
+
+/* Gives each long enough run of cheap float steps a formula. */
+coh_status fused_loop_find_formulas(fused_loop *self);
+
+#endif

@@ -1,0 +1,34 @@
+/* A tiled fusion is a run of tasks that work row by row, with no weights to read: a softmax, a
+ * normalization, the products of attention. A thread takes a few rows through all of them, so that
+ * the values in between stay in its cache and never exist whole. That changes no bit. */
+#ifndef COHORT_CPU_PASSES_TILED_FUSION_H
+#define COHORT_CPU_PASSES_TILED_FUSION_H
+
+#include "backend/cpu/passes/plan.h"
+
+enum { TILED_FUSION_MOST_TASKS = 64, TILED_FUSION_MOST_INPUTS = 4 };
+
+/* In the plan it is one task. */
+typedef struct tiled_fusion {
+    LIST(task) tasks;
+    int64_t units;     /* into which a row can be cut: heads, say, or places in a sequence */
+    int64_t row_bytes; /* of its largest value */
+
+    /* Laid out for the row count. With one block, the threads share each task instead. */
+    int64_t block_units, blocks;
+    size_t thread_bytes;
+} tiled_fusion;
+
+/* Merges tasks that are in a valid order, and leaves them in one. */
+coh_status form_tiled_fusions(plan *self);
+void tiled_fusion_free(tiled_fusion *self);
+
+void tiled_fusion_choose_blocks(tiled_fusion *self, const plan *whole);
+/* One block, still without its memory. */
+part tiled_fusion_block(const tiled_fusion *self, const plan *whole, int64_t block);
+/* The threads that share the blocks. */
+int tiled_fusion_threads(const tiled_fusion *self, const plan *whole);
+
+coh_status tiled_fusion_run(const tiled_fusion *self, const plan *whole, char *memory);
+
+#endif

@@ -1,0 +1,201 @@
+#include "base/thread_pool.h"
+
+#include "base/machine.h"
+#include "base/threads.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <omp.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Longer than the gaps within a step and between steps, and than a wake-up takes. */
+static const double SPIN_SECONDS = 500e-6;
+
+/* A number that threads can wait on. */
+typedef struct beacon {
+    _Alignas(64) atomic_uint value;
+    atomic_int sleepers;
+} beacon;
+
+enum { DOOR_OPEN = 1 << 30 };
+
+typedef struct thread_pool thread_pool;
+
+typedef struct helper {
+    pthread_t thread;
+    thread_pool *thread_pool;
+} helper;
+
+struct thread_pool {
+    beacon jobs; /* how many there have been */
+    beacon door; /* DOOR_OPEN while helpers may join the job, plus how many are at work on it */
+    atomic_bool ends;
+    int threads; /* of the job */
+    void (*work)(void *context, int thread);
+    void *context;
+    int helper_count;
+    helper helpers[MAX_THREADS - 1];
+};
+
+static _Thread_local thread_pool *own_thread_pool;
+static pthread_key_t thread_end;
+
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+static unsigned wait_for_change(beacon *watched, unsigned seen) {
+    double deadline = 0;
+    for (unsigned spins = 1; watched->value == seen; spins++) {
+        relax();
+        if (spins % 64)
+            continue;
+        const double now = machine_seconds();
+        deadline = deadline > 0 ? deadline : now + SPIN_SECONDS;
+        if (now > deadline) {
+            watched->sleepers++;
+            syscall(SYS_futex, &watched->value, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+            watched->sleepers--;
+        }
+    }
+    return watched->value;
+}
+
+/* For after a change of the value. */
+static void wake(beacon *changed) {
+    if (changed->sleepers)
+        syscall(SYS_futex, &changed->value, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+static bool enter(beacon *door) {
+    for (unsigned state = door->value; state & DOOR_OPEN;)
+        if (atomic_compare_exchange_weak(&door->value, &state, state + 1))
+            return true;
+    return false;
+}
+
+static void *help(void *argument) {
+    const helper *self = argument;
+    thread_pool *replica_group = self->thread_pool;
+    const int number = (int)(self - replica_group->helpers) + 1;
+    for (unsigned seen = 0;;) {
+        seen = wait_for_change(&replica_group->jobs, seen);
+        if (replica_group->ends)
+            return NULL;
+        if (!enter(&replica_group->door))
+            continue;
+        if (number < replica_group->threads)
+            replica_group->work(replica_group->context, number);
+        if (--replica_group->door.value == 0)
+            wake(&replica_group->door);
+    }
+}
+
+static void dismiss(void *pointer) {
+    thread_pool *replica_group = pointer;
+    replica_group->ends = true;
+    replica_group->jobs.value++;
+    wake(&replica_group->jobs);
+    for (int i = 0; i < replica_group->helper_count; i++)
+        pthread_join(replica_group->helpers[i].thread, NULL);
+    free(replica_group);
+    own_thread_pool = NULL;
+}
+
+void thread_pool_stop(void) {
+    if (!own_thread_pool)
+        return;
+    pthread_setspecific(thread_end, NULL);
+    dismiss(own_thread_pool);
+}
+
+/* A fork copies only the thread that calls it, so the child needs a new thread pool. */
+static void forget_after_fork(void) {
+    pthread_setspecific(thread_end, NULL);
+    free(own_thread_pool);
+    own_thread_pool = NULL;
+}
+
+static void set_up_process(void) {
+    pthread_key_create(&thread_end, dismiss);
+    pthread_atfork(NULL, NULL, forget_after_fork);
+}
+
+/* With OMP_PROC_BIND, OpenMP ties the caller to one place, which its helpers would inherit. */
+static void spread_over_places(pthread_attr_t *attributes) {
+    cpu_set_t all;
+    CPU_ZERO(&all);
+    for (int place = 0; omp_get_proc_bind() != omp_proc_bind_false && place < omp_get_num_places();
+         place++) {
+        int cores[CPU_SETSIZE];
+        const int count = omp_get_place_num_procs(place);
+        if (count > CPU_SETSIZE)
+            return;
+        omp_get_place_proc_ids(place, cores);
+        for (int i = 0; i < count; i++)
+            CPU_SET(cores[i], &all);
+    }
+    if (CPU_COUNT(&all) > 0)
+        pthread_attr_setaffinity_np(attributes, sizeof all, &all);
+}
+
+/* Helpers take none of the host's signals. If one cannot start, the others do its share. */
+static void start_thread(thread_pool *replica_group, int count) {
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0)
+        return;
+    spread_over_places(&attributes);
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (; replica_group->helper_count < count; replica_group->helper_count++) {
+        helper *added = &replica_group->helpers[replica_group->helper_count];
+        added->thread_pool = replica_group;
+        if (pthread_create(&added->thread, &attributes, help, added) != 0)
+            break;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+}
+
+/* NULL, which is no error, if there is no memory for one. */
+static thread_pool *thread_pool_for(int threads) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!own_thread_pool &&
+        (own_thread_pool = aligned_alloc(_Alignof(thread_pool), sizeof(thread_pool)))) {
+        *own_thread_pool = (thread_pool){0};
+        pthread_once(&once, set_up_process);
+        pthread_setspecific(thread_end, own_thread_pool);
+    }
+    if (own_thread_pool && own_thread_pool->helper_count < threads - 1)
+        start_thread(own_thread_pool, threads - 1);
+    return own_thread_pool;
+}
+
+void thread_pool_run(int threads, void (*work)(void *context, int thread), void *context) {
+    thread_pool *replica_group = thread_pool_for(threads);
+    if (replica_group) {
+        replica_group->threads = threads;
+        replica_group->work = work;
+        replica_group->context = context;
+        replica_group->door.value = DOOR_OPEN;
+        replica_group->jobs.value++;
+        wake(&replica_group->jobs);
+    }
+    work(context, 0);
+    unsigned working =
+        replica_group ? atomic_fetch_sub(&replica_group->door.value, DOOR_OPEN) - DOOR_OPEN : 0;
+    while (working)
+        working = wait_for_change(&replica_group->door, working);
+}

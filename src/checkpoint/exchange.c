@@ -1,0 +1,45 @@
+#include "checkpoint/exchange.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "distribute/agreement.h"
+#include "distribute/strategy.h"
+
+#include <string.h>
+
+communicator *exchange_communicator(const coh_strategy *strategy) {
+    return strategy->replica_group.comm;
+}
+
+void *scoped_memory(size_t count, size_t size) {
+    return (void *)scope_adopt_text(memory_new(count, size));
+}
+
+const char *exchange_bytes(coh_strategy *strategy, const char *bytes, size_t *size) {
+    communicator *comm = exchange_communicator(strategy);
+    const int64_t *sizes = workers_exchange(strategy, "the sharing of a checkpoint's description",
+                                            &(int64_t){(int64_t)*size}, 1);
+    if (!sizes)
+        return NULL;
+    *size = (size_t)sizes[0];
+    storage *copy = scope_adopt(storage_new(*size < SIZE_MAX ? *size + 1 : *size));
+    if (communicator_all_reduce_status(comm, copy ? COH_OK : COH_ERROR_MEMORY) != COH_OK || !copy)
+        return NULL;
+    ((char *)copy->data)[*size] = '\0';
+    if (coh_is_chief(strategy) && *size)
+        memcpy(copy->data, bytes, *size);
+    const coh_status status = comm ? communicator_broadcast(comm, copy->data, *size) : COH_OK;
+    communicator_release_buffer(comm, coh_object_keep(copy));
+    return status == COH_OK ? copy->data : NULL;
+}
+
+coh_status exchange_with(communicator *comm, int peer, bool sends, void *data, size_t bytes) {
+    TRY(communicator_start(comm, &(transfer){peer, sends, data, bytes}, 1));
+    return communicator_wait(comm, comm->last_ticket);
+}
+
+const extent *exchange_extents(coh_strategy *strategy, const extent *own, size_t count) {
+    _Static_assert(sizeof(extent) == 2 * sizeof(int64_t), "an extent travels as two numbers");
+    return (const extent *)workers_exchange(strategy, "the sharing of a checkpoint's ranges",
+                                            (const int64_t *)own, (int)(2 * count));
+}

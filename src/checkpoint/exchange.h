@@ -1,0 +1,27 @@
+/* What the chief and the other workers pass between them to save and restore. All are collective.
+ */
+#ifndef COHORT_CHECKPOINT_EXCHANGE_H
+#define COHORT_CHECKPOINT_EXCHANGE_H
+
+#include "comm/communicator.h"
+
+#include <cohort/workers.h>
+
+/* NULL for a single worker. */
+communicator *exchange_communicator(const coh_strategy *strategy);
+/* The chief's bytes, with a zero after them, and their count. The scope owns them. */
+const char *exchange_bytes(coh_strategy *strategy, const char *bytes, size_t *size);
+/* Sends or receives, and returns once that is done. */
+coh_status exchange_with(communicator *comm, int peer, bool sends, void *data, size_t bytes);
+
+/* Elements from `first` up to `end`. */
+typedef struct extent {
+    int64_t first, end;
+} extent;
+
+/* The `count` extents of each worker in turn, which the scope owns, or NULL. */
+const extent *exchange_extents(coh_strategy *strategy, const extent *own, size_t count);
+/* Zeroed memory that the scope owns, or NULL. */
+void *scoped_memory(size_t count, size_t size);
+
+#endif

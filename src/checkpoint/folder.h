@@ -1,0 +1,30 @@
+/* The folder of a run's checkpoints: their names, the lock, and what may be deleted. */
+#ifndef COHORT_CHECKPOINT_FOLDER_H
+#define COHORT_CHECKPOINT_FOLDER_H
+
+#include "base/file.h"
+
+typedef struct folder {
+    char *path;
+    bool locked;
+    int lock;       /* the descriptor that holds it, or -1 */
+    char claim[40]; /* where there are no locks: what this run wrote into the lock file */
+    int64_t first_damaged, last_damaged; /* numbers of files that a restore passed over */
+} folder;
+
+/* Makes the folder, fails if another run has it, and clears away what a killed one left. */
+coh_status folder_lock(folder *self);
+/* Fails if a later run has taken the folder over, which happens only where there are no locks. */
+coh_status folder_check_claim(const folder *self);
+void folder_unlock(folder *self);
+
+/* The names of the checkpoints, newest first. A missing folder has none. */
+coh_status folder_list(const char *path, file_names *names);
+/* The place of a listed name in the order of saves. */
+int64_t folder_number_of(const char *name);
+/* The path for the next checkpoint. Free it with memory_free. */
+char *folder_next_path(const folder *self, int64_t step);
+/* Deletes our checkpoints beyond the newest `keep`. Those known to be damaged stay. */
+coh_status folder_prune(const folder *self, int64_t keep);
+
+#endif

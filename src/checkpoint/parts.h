@@ -1,0 +1,20 @@
+/* Forms of the public coh_checkpoints_add calls that fit needs. */
+#ifndef COHORT_CHECKPOINT_PARTS_H
+#define COHORT_CHECKPOINT_PARTS_H
+
+#include "checkpoint/checkpoints.h"
+#include "nn/metrics/tally.h"
+
+/* A checkpoint may lack what is `optional`, which then stays as it is. */
+coh_status checkpoints_add_variable(coh_checkpoints *self, const char *name, coh_tensor variable,
+                                    bool optional);
+coh_status checkpoints_add_bytes(coh_checkpoints *self, const char *name, void *data, size_t size,
+                                 bool optional);
+/* Consumes `value`. See contents_add_setting. */
+coh_status checkpoints_add_setting(coh_checkpoints *self, const char *name, json_object *value,
+                                   bool binds);
+
+coh_status contents_add_tally(contents *all, const char *name, const tally *sums);
+coh_status contents_restore_tally(const contents *all, const char *name, tally *sums);
+
+#endif

@@ -1,0 +1,134 @@
+#include "comm/zeromq/context.h"
+
+#include "base/error.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+
+struct zeromq_calls zeromq;
+static bool is_loaded;
+/* The first context sets up libpgm and the last tears it down, with no lock against other threads.
+ * This one never ends, and without sockets it has no threads. */
+static void *volatile anchor;
+
+static bool find_call(void *library, const char *name, void *slot) {
+    void *address = dlsym(library, name);
+    memcpy(slot, (const void *)&address, sizeof address);
+    return address != NULL;
+}
+
+static void load(void) {
+    void *library = dlopen("libzmq.so.5", RTLD_NOW | RTLD_LOCAL);
+    is_loaded = library != NULL;
+#define FIND_CALL(name) is_loaded = is_loaded && find_call(library, "zmq_" #name, &zeromq.name);
+    ZEROMQ_CALLS(FIND_CALL)
+    anchor = is_loaded ? zeromq.ctx_new() : NULL;
+}
+
+coh_status zeromq_fail(const char *action) {
+    return coh_fail(errno == ENOMEM ? COH_ERROR_MEMORY : COH_ERROR_CLUSTER, "cannot %s: %s", action,
+                    zeromq.strerror(errno));
+}
+
+bool zeromq_set(void *socket, int option, int value) {
+    return zeromq.setsockopt(socket, option, &value, sizeof value) == 0;
+}
+
+/* Answers one request of ZeroMQ's authentication protocol (RFC 27). CURVE has already proved that
+ * the caller holds the secret of the public key that it shows. */
+static bool admit_next(const socket_context *self) {
+    enum { REQUEST_ID = 1, CLIENT_KEY = 6 };
+    char id[64];
+    size_t id_length = 0;
+    bool is_member = false, has_more = true;
+    for (int part = 0; has_more; part++) {
+        zmq_msg_t field;
+        zeromq.msg_init(&field);
+        if (zeromq.msg_recv(&field, self->gate, 0) < 0)
+            return false;
+        const size_t length = zeromq.msg_size(&field);
+        if (part == REQUEST_ID && length <= sizeof id)
+            memcpy(id, zeromq.msg_data(&field), id_length = length);
+        if (part == CLIENT_KEY && length == KEY_BYTES)
+            is_member = memcmp(zeromq.msg_data(&field), self->public_key, KEY_BYTES) == 0;
+        has_more = zeromq.msg_more(&field);
+        zeromq.msg_close(&field);
+    }
+    const chunk reply[] = {{"1.0", 3}, {id, id_length}, {is_member ? "200" : "400", 3},
+                           {"", 0},    {"", 0},         {"", 0}};
+    for (size_t i = 0; i < COUNT_OF(reply); i++)
+        zeromq.send(self->gate, reply[i].data, reply[i].bytes,
+                    i + 1 < COUNT_OF(reply) ? ZMQ_SNDMORE : 0);
+    return true;
+}
+
+/* A thread of its own, so that peers can connect while the task computes. */
+static void *keep_gate(void *pointer) {
+    const socket_context *self = pointer;
+    while (admit_next(self) || errno == EINTR) {
+    }
+    zeromq.close(self->gate);
+    return NULL;
+}
+
+static coh_status open_gate(socket_context *self, const uint8_t *key) {
+    char secret_text[41], public_text[41];
+    if (!zeromq.has("curve") || !zeromq.z85_encode(secret_text, key, KEY_BYTES) ||
+        zeromq.curve_public(public_text, secret_text) != 0 ||
+        !zeromq.z85_decode(self->public_key, public_text))
+        return coh_fail(COH_ERROR_UNSUPPORTED,
+                        "this ZeroMQ has no CURVE, which a key needs: install Debian's libzmq5");
+    memcpy(self->secret_key, key, KEY_BYTES);
+    self->gate = zeromq.socket(self->handle, ZMQ_REP);
+    if (self->gate && zeromq_set(self->gate, ZMQ_LINGER, 0) &&
+        zeromq.bind(self->gate, "inproc://zeromq.zap.01") == 0) {
+        sigset_t all, before;
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &before);
+        const int error = pthread_create(&self->keeper, NULL, keep_gate, self);
+        pthread_sigmask(SIG_SETMASK, &before, NULL);
+        self->has_key = error == 0;
+        errno = error;
+    }
+    if (self->has_key)
+        return COH_OK;
+    const coh_status status = zeromq_fail("start checking keys");
+    if (self->gate)
+        zeromq.close(self->gate);
+    return status;
+}
+
+socket_context *socket_context_new(const uint8_t *key, bool heartbeats) {
+    enum { MOST_SOCKETS = 16384 };
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    if (!is_loaded) {
+        coh_fail(COH_ERROR_UNSUPPORTED, "joining a cluster needs ZeroMQ 4.3: install libzmq5");
+        return NULL;
+    }
+    socket_context *self = memory_new(1, sizeof *self);
+    if (!self)
+        return NULL;
+    self->heartbeats = heartbeats;
+    self->handle = zeromq.ctx_new();
+    if (!self->handle || zeromq.ctx_set(self->handle, ZMQ_MAX_SOCKETS, MOST_SOCKETS) != 0)
+        zeromq_fail("start ZeroMQ");
+    else if (!key || open_gate(self, key) == COH_OK)
+        return self;
+    socket_context_free(self);
+    return NULL;
+}
+
+void socket_context_free(socket_context *self) {
+    if (!self)
+        return;
+    while (self->handle && zeromq.ctx_term(self->handle) != 0 && errno == EINTR) {
+    }
+    if (self->has_key)
+        pthread_join(self->keeper, NULL);
+    memory_free(self->watched.items);
+    explicit_bzero(self, sizeof *self);
+    memory_free(self);
+}

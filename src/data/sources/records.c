@@ -1,0 +1,409 @@
+/* The source that streams records from files. A row holds its record's bytes, undecoded, and where
+ * they came from, which is all that a saved position needs. */
+#include "data/sources/records.h"
+#include "base/file.h"
+#include "base/integers.h"
+#include "base/options.h"
+#include "base/random.h"
+#include "data/cursor.h"
+#include "data/iterator_state.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_CYCLE = 1024, OFFSET_BITS = 40 };
+
+DEFINE_OPTIONS(records, COH_RECORDS_DEFAULTS);
+
+coh_records_options records_complete_options(const coh_records_options *given) {
+    return records_options(given);
+}
+
+typedef struct record_source {
+    object base;
+    const record_format *format;
+    void *state;
+    coh_records_options options;
+    int64_t count;
+    record_file files[];
+} record_source;
+
+typedef struct record {
+    object base;
+    int64_t file, offset, line, size;
+    bool is_packed;
+    uint8_t bytes[];
+} record;
+
+/* One of the files that are read in turn. */
+typedef struct lane {
+    int64_t file;   /* its index plus one, or 0 for none */
+    int64_t passed; /* records so far, or 0 before the start */
+    int64_t offset; /* to go to when it is opened, or 0 to start */
+    record_input input;
+} lane;
+
+typedef struct records_work {
+    int64_t *order; /* of the files in this epoch */
+    lane *lanes;
+    int64_t opened, turn;
+} records_work;
+
+static void destroy_source(void *pointer) {
+    record_source *self = pointer;
+    for (int64_t i = 0; i < self->count; i++)
+        memory_free((char *)self->files[i].path);
+    coh_object_release(self->state);
+}
+
+static record *record_new(int64_t size) {
+    record *self = object_new(sizeof *self + size, NULL);
+    if (self)
+        self->size = size;
+    return self;
+}
+
+static coh_status open_input(const record_source *source, int64_t file, record_input *input) {
+    input->options = &source->options;
+    input->state = source->state;
+    const char *path = source->files[file].path;
+    input->stream = source->format->open
+                        ? byte_stream_over(source->format->open(path, source->state))
+                        : byte_stream_open(path, source->options.compression);
+    if (input->stream && source->format->is_text)
+        input->stream = byte_stream_narrow(input->stream);
+    return input->stream ? COH_OK : error_pending();
+}
+
+/* Drawing */
+
+static coh_status prepare(cursor *self) {
+    const record_source *source = self->dataset->state;
+    records_work *work = self->work;
+    work->order = memory_new(source->count, sizeof *work->order);
+    work->lanes = work->order ? memory_new(source->options.cycle, sizeof *work->lanes) : NULL;
+    if (!work->lanes)
+        return COH_ERROR_MEMORY;
+    const uint64_t key = random_fold(~self->dataset->key, self->epoch);
+    for (int64_t i = 0; i < source->count; i++) {
+        const int64_t other =
+            source->options.shuffle_files ? (int64_t)random_below(key, i, i + 1) : i;
+        work->order[i] = work->order[other];
+        work->order[other] = i;
+    }
+    return COH_OK;
+}
+
+static void close_lane(lane *self) {
+    byte_stream_close(self->input.stream);
+    *self = (lane){0};
+}
+
+static void stop_records(cursor *self) {
+    const record_source *source = self->dataset->state;
+    records_work *work = self->work;
+    for (int64_t i = 0; work->lanes && i < source->options.cycle; i++)
+        close_lane(&work->lanes[i]);
+    memory_free(work->lanes);
+    memory_free(work->order);
+}
+
+static coh_status open_lane(const record_source *source, lane *self) {
+    TRY(open_input(source, self->file - 1, &self->input));
+    if (self->offset)
+        return byte_stream_seek(self->input.stream, self->offset);
+    TRY(byte_stream_seek(self->input.stream, source->options.header_bytes));
+    return source->format->start ? source->format->start(&self->input) : COH_OK;
+}
+
+static coh_status push_record(const cursor *self, const lane *from, int64_t offset, int64_t line,
+                              coh_span bytes, row_list *rows) {
+    record *held = record_new(bytes.count);
+    if (!held)
+        return COH_ERROR_MEMORY;
+    held->file = from->file - 1;
+    held->offset = offset;
+    held->line = line;
+    held->is_packed = from->input.stream->is_packed;
+    memcpy(held->bytes, bytes.data, bytes.count);
+    const uint64_t position = ((uint64_t)held->file << OFFSET_BITS ^ offset) & INT64_MAX;
+    return rows_push(rows, (row_ref){(int64_t)position, self->epoch, held});
+}
+
+static coh_status read_lane(const cursor *self, lane *from, row_list *rows) {
+    const record_source *source = self->dataset->state;
+    const record_file *file = &source->files[from->file - 1];
+    const int64_t first = file->skip + source->options.header_records;
+    record_input *input = &from->input;
+    input->skips = self->setup.skips_damage;
+    input->goes_on = false;
+    if (file->rows == 0 || (file->rows > 0 && from->passed >= first + file->rows))
+        return COH_END;
+    if (!input->stream)
+        TRY(open_lane(source, from));
+    for (;;) {
+        const int64_t offset = (int64_t)input->stream->offset, line = input->line;
+        coh_span bytes = {0};
+        const coh_status status = source->format->next(input, &bytes);
+        if (status == COH_END && file->rows > 0)
+            return coh_fail(COH_ERROR_DATA,
+                            "%s: cut short at byte %" PRId64 "%s: it has %" PRId64
+                            " records, but should have at least %" PRId64,
+                            file->path, offset, byte_stream_note(input->stream), from->passed,
+                            first + file->rows);
+        from->passed++;
+        TRY(status);
+        if (from->passed > first)
+            return push_record(self, from, offset, line, bytes, rows);
+    }
+}
+
+/* COH_END once the lane's file has no more, or no more that can be reached. */
+static coh_status draw_from_lane(const cursor *self, lane *from, row_list *rows) {
+    if (!self->setup.skips_damage)
+        return read_lane(self, from, rows);
+    for (;;) {
+        const error_mark mark = error_mark_now();
+        const coh_status status = read_lane(self, from, rows);
+        if (status != COH_ERROR_DATA)
+            return status;
+        damage_note(self->setup.damage, mark);
+        if (!from->input.goes_on)
+            return COH_END;
+    }
+}
+
+static coh_status draw_record(cursor *self, row_list *rows) {
+    const record_source *source = self->dataset->state;
+    const int64_t cycle = source->options.cycle;
+    records_work *work = self->work;
+    if (!work->lanes)
+        TRY(prepare(self));
+    for (int64_t idle = 0; work->lanes && idle < cycle; idle++) {
+        lane *next = &work->lanes[work->turn];
+        work->turn = work->turn + 1 < cycle ? work->turn + 1 : 0;
+        if (!next->file) {
+            const int64_t place = work->opened * self->setup.shards + self->setup.shard;
+            if (place >= source->count)
+                continue;
+            next->file = work->order[place] + 1;
+            work->opened++;
+        }
+        const coh_status status = draw_from_lane(self, next, rows);
+        if (status != COH_END)
+            return status;
+        close_lane(next);
+        idle = -1;
+    }
+    return COH_END;
+}
+
+/* Reading */
+
+static coh_status read_records(const coh_dataset *self, const row_ref *rows, int64_t count,
+                               coh_tensor *values) {
+    tensor *strings = column_new_rows(self->schema->columns, count);
+    if (!strings)
+        return error_pending();
+    for (int64_t i = 0; i < count; i++) {
+        record *held = rows[i].held;
+        TRY(spans_hold(strings, held));
+        ((coh_span *)strings->storage->data)[i] = (coh_span){held->bytes, held->size};
+    }
+    values[0] = strings->handle;
+    return COH_OK;
+}
+
+static row_text place_record(const coh_dataset *self, const row_ref *row) {
+    const record *held = row->held;
+    row_text result;
+    snprintf(result.text, sizeof result.text, "%.1000s: the record at byte %" PRId64 "%s",
+             ((const record_source *)self->state)->files[held->file].path, held->offset,
+             held->is_packed ? " of the unpacked data" : "");
+    return result;
+}
+
+const char *request_file(const row_request *request, int64_t index, int64_t *line) {
+    const coh_dataset *source = request->dataset;
+    while (source->input)
+        source = source->input;
+    const record *held = request->rows[index].held;
+    if (line)
+        *line = held->line;
+    return ((const record_source *)source->state)->files[held->file].path;
+}
+
+/* Saved positions */
+
+static coh_status keep_records(cursor *self, iterator_state *positions) {
+    const record_source *source = self->dataset->state;
+    records_work *work = self->work;
+    if (!work->lanes)
+        TRY(prepare(self));
+    TRY(iterator_state_number(positions, &work->opened, source->count));
+    TRY(iterator_state_number(positions, &work->turn, source->options.cycle - 1));
+    for (lane *at = work->lanes; at < work->lanes + source->options.cycle; at++) {
+        if (at->input.stream)
+            at->offset = (int64_t)at->input.stream->offset;
+        TRY(iterator_state_number(positions, &at->file, source->count));
+        TRY(iterator_state_number(positions, &at->passed, ITERATOR_STATE_MAX_COUNT));
+        TRY(iterator_state_number(positions, &at->offset, ITERATOR_STATE_MAX_COUNT));
+        TRY(iterator_state_number(positions, &at->input.line, ITERATOR_STATE_MAX_COUNT));
+    }
+    return COH_OK;
+}
+
+static coh_status keep_record(const coh_dataset *self, iterator_state *positions, row_ref *row) {
+    const record_source *source = self->state;
+    record *held = row->held;
+    int64_t size = held ? held->size : 0;
+    TRY(iterator_state_number(positions, &size, source->options.max_record_bytes));
+    if (!held) {
+        row->held = held = record_new(size);
+        if (!held)
+            return COH_ERROR_MEMORY;
+        TRY(LIST_PUSH(positions->gaps, (iterator_state_gap){self, held}));
+    }
+    TRY(iterator_state_number(positions, &held->file, source->count - 1));
+    TRY(iterator_state_number(positions, &held->offset, ITERATOR_STATE_MAX_COUNT));
+    return iterator_state_number(positions, &held->line, ITERATOR_STATE_MAX_COUNT);
+}
+
+static int compare_gaps(const void *first, const void *second) {
+    const iterator_state_gap *a = first, *b = second;
+    const record *x = a->record, *y = b->record;
+    if (a->source != b->source)
+        return (uintptr_t)a->source < (uintptr_t)b->source ? -1 : 1;
+    if (x->file != y->file)
+        return x->file < y->file ? -1 : 1;
+    return (x->offset > y->offset) - (x->offset < y->offset);
+}
+
+/* `input` is open on the file of the gap `before`, unless that is NULL. */
+static coh_status fill_gap(const iterator_state_gap *gap, const iterator_state_gap *before,
+                           record_input *input) {
+    const record_source *source = gap->source->state;
+    record *held = gap->record;
+    const record *last = before && before->source == gap->source ? before->record : NULL;
+    if (!last || last->file != held->file) {
+        byte_stream_close(input->stream);
+        TRY(open_input(source, held->file, input));
+    }
+    coh_span bytes = {0};
+    if (last && compare_gaps(before, gap) == 0) { /* a repeat has put it in a buffer twice */
+        bytes = (coh_span){last->bytes, last->size};
+    } else {
+        input->line = held->line;
+        TRY(byte_stream_seek(input->stream, held->offset));
+        const coh_status status = source->format->next(input, &bytes);
+        TRY(status == COH_END ? iterator_state_fail() : status);
+    }
+    if (bytes.count != held->size)
+        return iterator_state_fail();
+    held->is_packed = input->stream->is_packed;
+    memcpy(held->bytes, bytes.data, bytes.count);
+    return COH_OK;
+}
+
+coh_status iterator_state_fill_gaps(iterator_state *self) {
+    iterator_state_gap *gaps = self->gaps.items;
+    if (gaps)
+        qsort(gaps, self->gaps.count, sizeof *gaps, compare_gaps);
+    record_input input = {0};
+    coh_status status = COH_OK;
+    for (size_t i = 0; gaps && status == COH_OK && i < self->gaps.count; i++)
+        status = fill_gap(&gaps[i], i ? &gaps[i - 1] : NULL, &input);
+    byte_stream_close(input.stream);
+    self->gaps.count = 0;
+    return status;
+}
+
+static const stage records_stage = {.work_size = sizeof(records_work),
+                                    .draw = draw_record,
+                                    .stop = stop_records,
+                                    .keep = keep_records,
+                                    .read = read_records,
+                                    .keep_row = keep_record,
+                                    .place = place_record};
+
+/* Making it */
+
+static coh_status check_options(const coh_records_options *options) {
+    if (options->cycle < 1 || options->cycle > MAX_CYCLE)
+        return coh_fail(COH_ERROR_ARGUMENT, "the cycle must be 1 to %d files, not %" PRId64,
+                        MAX_CYCLE, options->cycle);
+    const int64_t sizes[] = {options->max_record_bytes, options->header_bytes,
+                             options->header_records, options->footer_bytes};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        if (sizes[i] < 0 || sizes[i] > SHAPE_MAX_ELEMENTS)
+            return coh_fail(COH_ERROR_ARGUMENT,
+                            "a limit, header or footer cannot have the size %" PRId64, sizes[i]);
+    return COH_OK;
+}
+
+/* Asking for the sizes of remote files would take a request each. */
+static coh_status add_files(coh_dataset *self, const record_file *files, int64_t count) {
+    record_source *source = self->state;
+    uint64_t bytes = 0;
+    for (int64_t i = 0; i < count; i++) {
+        TRY(file_check_path(files[i].path));
+        file_facts facts = {0};
+        if (!file_is_remote(files[i].path))
+            TRY(file_inspect(files[i].path, &facts));
+        bytes += facts.size;
+        source->files[i] = files[i];
+        source->files[i].path = memory_copy_text(files[i].path);
+        if (!source->files[source->count++].path)
+            return COH_ERROR_MEMORY;
+        self->cardinality = self->cardinality < 0 || files[i].rows < 0
+                                ? COH_UNKNOWN_CARDINALITY
+                                : self->cardinality + files[i].rows;
+    }
+    char size[40] = "", rows[40] = "", order[60] = "";
+    if (bytes)
+        snprintf(size, sizeof size, " of %" PRIu64 " bytes", bytes);
+    if (self->cardinality >= 0)
+        snprintf(rows, sizeof rows, "%" PRId64 " rows in ", self->cardinality);
+    if (source->options.shuffle_files)
+        snprintf(order, sizeof order, ", shuffled with the key %016" PRIx64, self->key);
+    dataset_set_facts(self, "%s%" PRId64 " %s%s, %" PRId64 " at a time%s", rows, count,
+                      count == 1 ? "file" : "files", size, source->options.cycle, order);
+    return COH_OK;
+}
+
+schema *schema_of_one_input(const coh_spec *row) {
+    schema *self = schema_new(1);
+    if (self && schema_label(self, 0, COH_ROLE_INPUT, NULL) == COH_OK) {
+        self->columns[0].row = *row;
+        return self;
+    }
+    coh_object_release(self);
+    return NULL;
+}
+
+coh_dataset *source_records(const record_format *format, void *state, const record_file *files,
+                            int64_t count, const char *description,
+                            const coh_records_options *options) {
+    const coh_records_options full = records_options(options);
+    coh_dataset *self = NULL;
+    if (check_options(&full) == COH_OK)
+        self = dataset_source(&records_stage,
+                              schema_of_one_input(&(coh_spec){COH_STRING, COH_SCALAR_SHAPE}),
+                              description);
+    record_source *source =
+        self ? object_new(sizeof *source + count * sizeof *files, destroy_source) : NULL;
+    if (!source) {
+        coh_object_release(state);
+        return NULL;
+    }
+    self->state = source;
+    self->walk.streams = true;
+    self->walk.units = count;
+    source->format = format;
+    source->state = state;
+    source->options = full;
+    source->options.paths = NULL;
+    dataset_set_key(self);
+    return add_files(self, files, count) == COH_OK ? self : NULL;
+}

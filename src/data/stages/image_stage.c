@@ -1,0 +1,109 @@
+#include "data/stages/image_stage.h"
+
+#include "base/error.h"
+#include "base/threads.h"
+#include "data/cursor.h"
+
+#include <pthread.h>
+#include <string.h>
+
+typedef struct batch_job {
+    const row_request *request;
+    const char *from;
+    char *to;
+    size_t from_bytes, to_bytes; /* of a row */
+    pthread_mutex_t lock;
+    _Atomic int64_t failed_at; /* the first row that did so far */
+    failure failure;
+} batch_job;
+
+static void make_row(void *context, int64_t index, int thread) {
+    (void)thread;
+    batch_job *job = context;
+    if (index > job->failed_at)
+        return;
+    const image_stage *self = job->request->dataset->state;
+    const error_mark mark = error_mark_now();
+    const coh_status status = self->make(self, job->request, index,
+                                         job->from ? job->from + index * job->from_bytes : NULL,
+                                         job->to + index * job->to_bytes);
+    if (status == COH_OK)
+        return;
+    pthread_mutex_lock(&job->lock);
+    if (index < job->failed_at) {
+        job->failed_at = index;
+        failure_take(&job->failure, status, mark);
+    }
+    pthread_mutex_unlock(&job->lock);
+    error_rewind(mark);
+}
+
+coh_status image_stage_fill(const row_request *request, bool is_costly) {
+    const image_stage *self = request->dataset->state;
+    const column *made = &request->dataset->schema->columns[self->column];
+    const tensor *values = column_new_rows(made, request->count);
+    if (!values)
+        return error_pending();
+    request->values[self->column] = values->handle;
+    batch_job job = {.request = request,
+                     .to = values->storage->data,
+                     .to_bytes = column_row_bytes(made),
+                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                     .failed_at = INT64_MAX};
+    if (!self->list) {
+        job.from = coh_data(request->inputs[self->column]);
+        job.from_bytes = column_row_bytes(&(column){.row = self->from});
+        if (!job.from)
+            return error_pending();
+    }
+    parallel_for(is_costly ? coh_threads() : 1, request->count, make_row, &job);
+    pthread_mutex_destroy(&job.lock);
+    return failure_raise(&job.failure);
+}
+
+int image_stage_column(const coh_dataset *dataset, const char *name, bool (*fits)(const coh_spec *),
+                       const char *wanted) {
+    if (!dataset) {
+        error_invalid("the dataset");
+        return -1;
+    }
+    for (int i = 0; i < dataset->schema->count; i++)
+        if ((!name || strcmp(coh_dataset_column_name(dataset, i), name) == 0) &&
+            fits(&dataset->schema->columns[i].row))
+            return i;
+    coh_fail(COH_ERROR_SHAPE, "%s: has no column%s%s%s that holds %s",
+             coh_dataset_description(dataset), name ? " \"" : "", name ? name : "",
+             name ? "\"" : "", wanted);
+    return -1;
+}
+
+static void destroy_stage(void *self) {
+    coh_object_release(((image_stage *)self)->list);
+}
+
+image_stage *image_stage_new(const image_stage *settings) {
+    image_stage *self = object_new(sizeof *self, destroy_stage);
+    if (!self)
+        return NULL;
+    const size_t start = offsetof(image_stage, make);
+    memcpy((char *)self + start, (const char *)settings + start, sizeof *self - start);
+    self->options.column = NULL;
+    coh_object_keep(self->list);
+    return self;
+}
+
+static coh_status read_changed(const row_request *request) {
+    const image_stage *self = request->dataset->state;
+    memcpy(request->values, request->inputs, request->dataset->schema->count * sizeof(coh_tensor));
+    return image_stage_fill(request, self->from.dtype == COH_STRING);
+}
+
+coh_dataset *image_stage_add(coh_dataset *input, const char *name, image_stage settings,
+                             coh_spec row) {
+    settings.from = input->schema->columns[settings.column].row;
+    image_stage *self = image_stage_new(&settings);
+    schema *columns = self ? schema_copy(input->schema) : NULL;
+    if (columns)
+        columns->columns[settings.column].row = row;
+    return source_decoder(input, name, read_changed, self, columns);
+}

@@ -1,0 +1,43 @@
+/* What the sources and stages of images share: one column, which is made row by row. */
+#ifndef COHORT_DATA_STAGES_IMAGE_STAGE_H
+#define COHORT_DATA_STAGES_IMAGE_STAGE_H
+
+#include "data/sources/source.h"
+
+#include <cohort/image.h>
+
+typedef struct image_stage image_stage;
+
+/* Fills in `to`, the row `index` of the request. Any thread may run it. */
+typedef coh_status (*image_maker)(const image_stage *self, const row_request *request,
+                                  int64_t index, const void *from, void *to);
+
+struct image_stage {
+    object base;
+    image_maker make;
+    int column;
+    coh_spec from;             /* of a row of that column in the input */
+    coh_image_options options; /* the size and channels that it makes, and how */
+    coh_image_list *list;      /* of a source */
+    int64_t padding;
+    bool is_random, is_vertical;
+};
+
+/* Makes the stage's column for all rows of a request. Threads share them if `is_costly`. */
+coh_status image_stage_fill(const row_request *request, bool is_costly);
+
+/* The index of the column of this name, or else of the first that `fits`; or -1 with an error,
+ * which says that `wanted` is needed. */
+int image_stage_column(const coh_dataset *dataset, const char *name, bool (*fits)(const coh_spec *),
+                       const char *wanted);
+
+/* A copy of `settings`. The caller owns the reference. */
+image_stage *image_stage_new(const image_stage *settings);
+/* Adds a stage, after which the rows of its column are as `row` says. */
+coh_dataset *image_stage_add(coh_dataset *input, const char *name, image_stage settings,
+                             coh_spec row);
+
+/* The path that was listed. */
+const char *image_list_root(const coh_image_list *list);
+
+#endif

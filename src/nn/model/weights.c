@@ -1,0 +1,195 @@
+#include "nn/model/weights.h"
+
+#include "base/index_map.h"
+#include "base/random.h"
+#include "graph/mirror.h"
+#include "nn/initializer.h"
+#include "nn/regularizer.h"
+#include "tensor/tensor.h"
+
+typedef struct placed_weight {
+    coh_layer *owner;
+    const layer_weight *weight;
+    uint64_t stream;
+} placed_weight;
+
+typedef struct survey {
+    index_map seen; /* by the layers' addresses */
+    LIST(placed_weight) found;
+} survey;
+
+static coh_status survey_layer(survey *self, coh_layer *layer, uint64_t stream) {
+    if (layer->weights.count == 0 && layer->sublayers.count == 0)
+        return COH_OK;
+    if (index_map_get(&self->seen, (uintptr_t)layer) >= 0)
+        return COH_OK;
+    TRY(index_map_put(&self->seen, (uintptr_t)layer, 0));
+    uint64_t place = 0;
+    for (size_t i = 0; i < layer->weights.count; i++)
+        TRY(LIST_PUSH(self->found, (placed_weight){layer, &layer->weights.items[i],
+                                                   random_fold(stream, place++)}));
+    for (size_t i = 0; i < layer->sublayers.count; i++)
+        TRY(survey_layer(self, layer->sublayers.items[i].layer, random_fold(stream, place++)));
+    return COH_OK;
+}
+
+/* The caller frees `found`, also on failure. */
+static coh_status survey_weights(survey *self, const coh_layer *root, uint64_t seed) {
+    *self = (survey){0};
+    const coh_status status = survey_layer(self, (coh_layer *)root, seed);
+    index_map_free(&self->seen);
+    if (status != COH_OK)
+        self->found.count = 0;
+    return status;
+}
+
+static bool is_trainable(const placed_weight *placed) {
+    return placed->owner->trainable && placed->weight->trainable;
+}
+
+coh_status weights_count(const coh_layer *root, weight_counts *counts) {
+    survey all;
+    const coh_status status = survey_weights(&all, root, 0);
+    *counts = (weight_counts){0};
+    for (size_t i = 0; i < all.found.count; i++) {
+        const coh_tensor variable = all.found.items[i].weight->variable;
+        const int64_t size = coh_size(variable);
+        const double bytes = (double)size * (double)coh_dtype_size(coh_dtype_of(variable));
+        counts->all += size;
+        counts->bytes += bytes;
+        if (is_trainable(&all.found.items[i])) {
+            counts->trainable += size;
+            counts->trainable_bytes += bytes;
+        }
+    }
+    memory_free(all.found.items);
+    return status;
+}
+
+void weights_mark_in_use(coh_layer *root) {
+    if (atomic_load(&root->state) == WEIGHTS_IN_USE)
+        return;
+    for (size_t i = 0; i < root->sublayers.count; i++)
+        weights_mark_in_use(root->sublayers.items[i].layer);
+    atomic_store(&root->state, WEIGHTS_IN_USE);
+}
+
+coh_weights weights_list(coh_layer *root, bool trainable_only) {
+    if (!root) {
+        error_invalid("the layer or model");
+        return (coh_weights){0};
+    }
+    if (atomic_load(&root->state) == WEIGHTS_BLANK)
+        return (coh_weights){0};
+    weights_mark_in_use(root);
+    survey all;
+    coh_tensor *items =
+        survey_weights(&all, root, 0) == COH_OK ? scoped_tensors(all.found.count) : NULL;
+    int count = 0;
+    for (size_t i = 0; items && i < all.found.count; i++)
+        if (!trainable_only || is_trainable(&all.found.items[i]))
+            items[count++] = all.found.items[i].weight->variable;
+    memory_free(all.found.items);
+    return (coh_weights){count, items};
+}
+
+coh_weights coh_layer_weights(coh_layer *layer) {
+    return weights_list(layer, false);
+}
+
+static void mark_drawn(coh_layer *layer) {
+    if (atomic_load(&layer->state) != WEIGHTS_BLANK)
+        return;
+    for (size_t i = 0; i < layer->sublayers.count; i++)
+        mark_drawn(layer->sublayers.items[i].layer);
+    atomic_store(&layer->state, WEIGHTS_DRAWN);
+}
+
+coh_status weights_draw(coh_layer *root, uint64_t seed) {
+    survey all;
+    coh_status status = survey_weights(&all, root, seed);
+    for (size_t i = 0; i < all.found.count && status == COH_OK; i++) {
+        const placed_weight *placed = &all.found.items[i];
+        if (atomic_load(&placed->owner->state) == WEIGHTS_IN_USE)
+            continue;
+        const error_mark mark = error_mark_now();
+        const coh_scope scope = coh_scope_begin();
+        const coh_tensor variable = placed->weight->variable;
+        status = initializer_apply(placed->weight, placed->stream);
+        coh_scope_end(scope);
+        error_add_context(mark, "initializing %s", coh_variable_name(variable));
+    }
+    memory_free(all.found.items);
+    if (status == COH_OK)
+        mark_drawn(root);
+    return status;
+}
+
+/* What a variable had before it was made whole. */
+typedef struct loan {
+    object base;
+    tensor *variable;
+    storage *slice;
+    communicator *shards;
+} loan;
+
+static void end_loan(void *pointer) {
+    const loan *self = pointer;
+    coh_object_release(self->variable->storage);
+    self->variable->storage = self->slice;
+    self->variable->shards = self->shards;
+}
+
+static coh_status lend_whole(tensor *variable) {
+    const coh_scope scope = coh_scope_begin();
+    const tensor *whole = variable_all_gather(variable);
+    const bool is_chief = variable->shards->worker == 0;
+    loan *made = whole && is_chief ? object_new(sizeof *made, end_loan) : NULL;
+    if (made) {
+        made->variable = variable;
+        made->slice = variable->storage;
+        made->shards = variable->shards;
+        variable->storage = coh_object_keep(whole->storage);
+        variable->shards = NULL;
+    }
+    coh_scope_end(scope);
+    return whole && (!is_chief || scope_adopt(made)) ? COH_OK : error_pending();
+}
+
+coh_status weights_lend_whole(const coh_layer *root) {
+    survey all;
+    coh_status status = survey_weights(&all, root, 0);
+    for (size_t i = 0; i < all.found.count && status == COH_OK; i++) {
+        tensor *variable = tensor_get(all.found.items[i].weight->variable);
+        status = variable->shards ? lend_whole(variable) : COH_OK;
+    }
+    memory_free(all.found.items);
+    return status;
+}
+
+coh_status weights_regularizers(const coh_layer *root, coh_regularizer *regularizers, int count) {
+    survey all;
+    const coh_status status = survey_weights(&all, root, 0);
+    for (size_t i = 0, made = 0; i < all.found.count && made < (size_t)count; i++)
+        if (is_trainable(&all.found.items[i]))
+            regularizers[made++] = all.found.items[i].weight->regularizer;
+    memory_free(all.found.items);
+    return status;
+}
+
+coh_status weights_penalty(const coh_layer *root, coh_tensor *penalty) {
+    const error_mark mark = error_mark_now();
+    survey all;
+    survey_weights(&all, root, 0);
+    *penalty = INVALID_TENSOR;
+    for (size_t i = 0; i < all.found.count; i++) {
+        const layer_weight *weight = all.found.items[i].weight;
+        if (!is_trainable(&all.found.items[i]) || !regularizer_is_set(weight->regularizer))
+            continue;
+        const coh_tensor term =
+            regularizer_penalty(weight->regularizer, weight->variable, COH_ALL_AXES);
+        *penalty = coh_is_valid(*penalty) ? coh_add(*penalty, term) : term;
+    }
+    memory_free(all.found.items);
+    return error_since(mark);
+}

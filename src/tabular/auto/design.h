@@ -1,0 +1,87 @@
+/* The steps from a table to a plan. Each says what it decides. */
+#ifndef COHORT_TABULAR_AUTO_DESIGN_H
+#define COHORT_TABULAR_AUTO_DESIGN_H
+
+#include "tabular/binding/binding.h"
+
+#include <cohort/auto.h>
+#include <cohort/layers.h>
+
+typedef enum column_use {
+    USE_NONE,
+    USE_NUMBER, /* or a list of as many in each row */
+    USE_CATEGORY,
+    USE_TEXT,
+    USE_IMAGE,
+} column_use;
+
+typedef struct moments {
+    double count, mean, squares;
+} moments;
+
+static inline double moments_variance(const moments *self) {
+    return self->squares > 0 ? self->squares / self->count : 1;
+}
+
+/* What a survey does not tell about a column. */
+typedef struct feature {
+    column_use use;
+    const char *fault; /* why it is left out, unless the user asked for that */
+    int64_t width;
+    /* Of numbers. */
+    moments *values; /* for each place in a row */
+    moments logarithms;
+    bool has_gaps, has_words;
+    bool is_skewed, is_coded; /* it also goes in as its logarithm, or as one of a few values */
+    /* Of text. */
+    name_set texts; /* the first so many different ones */
+    int64_t filled, words, bytes, ideographs;
+    bool has_no_spaces;
+} feature;
+
+typedef struct design {
+    coh_table *table;
+    coh_auto_options options;
+    LIST(char) description;
+
+    int label;
+    int64_t rows; /* that have a label */
+    bool classifies;
+    name_set classes;  /* with their rows */
+    feature *features; /* for each column */
+    int image;         /* the column that is one, or -1 */
+
+    LIST(coh_symbol *) inputs;
+    coh_regularizer penalty; /* for the layers that read the columns */
+    json_object *notes;      /* for the model: see binding.h */
+    int64_t row_bytes;       /* once decoded */
+} design;
+
+/* Adds to the description. A failure is left pending. */
+void design_say(design *self, const char *format, ...) COH_PRINTF(2, 3);
+/* An input with this row, named after the column, or else "numbers". The caller notes which columns
+ * fill it. */
+coh_symbol *design_input(design *self, int field, coh_spec row, const char **name);
+
+static inline const table_column *design_column(const design *self, int field) {
+    return &self->table->columns.items[field];
+}
+
+/* A few words among many numbers stand for gaps, or are slips. */
+static inline bool survey_has_numbers(const column_stats *self, int64_t rows) {
+    return self->numbers && (!self->has_text ||
+                             self->numbers * 10 >= 9 * (rows - self->facts.missing - self->dashes));
+}
+
+/* Whether the name's last word, as in "user_id" or "userId", is among these; they end with NULL. */
+bool name_ends_with(const char *name, const char *const *words);
+/* Whether all the column's values are whole numbers, even if written as 3.0. */
+bool survey_is_whole(const column_stats *self);
+
+coh_status design_judge_label(design *self, const bool *is_ignored);
+coh_status design_judge_columns(design *self, const bool *is_ignored);
+/* Each gives what the output layer reads. */
+coh_symbol *design_table_network(design *self);
+coh_symbol *design_image_network(design *self);
+
+#endif

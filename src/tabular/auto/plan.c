@@ -1,0 +1,282 @@
+/* Puts the model together, and decides how it is trained. */
+#include "tabular/auto/design.h"
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "base/notice.h"
+#include "base/options.h"
+#include "base/text.h"
+
+#include <cohort/callbacks.h>
+
+#include <inttypes.h>
+#include <string.h>
+
+DEFINE_OPTIONS(auto, .label = NULL);
+
+enum { MOST_HELD_OUT = 5000, MOST_CACHED_BYTES = 512 << 20, UNBALANCED = 3 };
+
+void design_say(design *self, const char *format, ...) {
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    text_print_list(text, sizeof text, format, arguments);
+    va_end(arguments);
+    const size_t size = strlen(text), used = self->description.count;
+    if (memory_reserve(&self->description.items, &self->description.capacity, used + size + 1, 1) !=
+        COH_OK)
+        return;
+    memcpy(self->description.items + used, text, size + 1);
+    self->description.count += size;
+}
+
+/* Keras allows no slash in a name. It is free if no column but its own and no input has it. */
+static const char *free_name(const design *self, const char *wish, int field) {
+    for (int number = 1;; number++) {
+        char *name = number > 1 ? memory_format("%s_%d", wish, number) : memory_copy_text(wish);
+        for (char *slash = name; slash && (slash = strchr(slash, '/'));)
+            *slash = '_';
+        if (!scope_adopt_text(name))
+            return NULL;
+        const int owner = coh_table_find_column(self->table, name);
+        if ((owner < 0 || owner == field) && !value_get(value_get(self->notes, "inputs"), name))
+            return name;
+    }
+}
+
+coh_symbol *design_input(design *self, int field, coh_spec row, const char **name) {
+    coh_input_options options = {.size = sizeof options, .dtype = row.dtype};
+    memcpy(options.shape, row.shape.dims, row.shape.rank * sizeof *options.shape);
+    options.name = *name =
+        free_name(self, field < 0 ? "numbers" : design_column(self, field)->name, field);
+    coh_symbol *input = *name ? coh_input_with(&options) : NULL;
+    return input && LIST_PUSH(self->inputs, input) == COH_OK ? input : NULL;
+}
+
+/* A column of $12 or 5% is one of numbers. Units that are mixed leave it text. */
+static coh_status read_amounts(coh_table *table) {
+    for (int i = 0; i < (int)table->columns.count; i++) {
+        column_stats as_numbers = table->columns.items[i].survey;
+        as_numbers.numbers += as_numbers.amounts;
+        if (as_numbers.amounts && !table->columns.items[i].unit &&
+            survey_has_numbers(&as_numbers, table->surveyed))
+            table_set_unit(table, i, as_numbers.unit);
+    }
+    return table_survey(table, true, NULL);
+}
+
+static coh_status note_units(design *self) {
+    for (int i = 0; self->features && i < (int)self->table->columns.count; i++) {
+        const table_column *each = design_column(self, i);
+        if (!each->unit || (i != self->label && self->features[i].use == USE_NONE))
+            continue;
+        TRY(notes_append(value_get(self->notes, RAW_NOTES), "units", each->unit, each->name));
+        design_say(self, "  \"%s\" is read without its %s\n", each->name, each->unit);
+    }
+    return COH_OK;
+}
+
+static coh_status judge(design *self) {
+    coh_table *table = self->table;
+    if (table->columns.count)
+        TRY(table_survey(table, true, NULL));
+    if (!table->surveyed)
+        return coh_fail(COH_ERROR_DATA, "%s is empty: it has no rows", table->path);
+    TRY(read_amounts(table));
+    const binding finder = {.table = table};
+    column_list ignored = {0};
+    bool *is_ignored = memory_new(table->columns.count, sizeof *is_ignored);
+    self->features = memory_new(table->columns.count, sizeof *self->features);
+    coh_status status = is_ignored && self->features ? COH_OK : COH_ERROR_MEMORY;
+    if (status == COH_OK && self->options.ignore)
+        status = binding_find_listed(&finder, self->options.ignore, "--ignore", &ignored);
+    for (size_t i = 0; status == COH_OK && i < ignored.count; i++)
+        is_ignored[ignored.items[i]] = true;
+    if (status == COH_OK)
+        status = design_judge_label(self, is_ignored);
+    if (status == COH_OK)
+        status = design_judge_columns(self, is_ignored);
+    memory_free(ignored.items);
+    memory_free(is_ignored);
+    return status;
+}
+
+static coh_status compile(const design *self, coh_model *model, const char *output) {
+    coh_optimizer *optimizer = coh_adamw(.learning_rate = self->image < 0 ? 3e-3 : 2e-3,
+                                         .weight_decay = self->rows < 5000 ? 0.1 : 0.01);
+    if (self->classifies)
+        return coh_compile(model, .optimizer = optimizer, .metrics = "accuracy",
+                           .loss = coh_sparse_categorical_crossentropy());
+    TRY(coh_compile(model, .optimizer = optimizer, .loss = coh_mean_squared_error(),
+                    .metrics = "mean_absolute_error,root_mean_squared_error"));
+    /* So the loss and its gradients are those of a normalized label, whatever its units. */
+    const double deviation = design_column(self, self->label)->survey.facts.deviation;
+    return coh_compile_output(model, output, .loss_weight = 1 / (deviation * deviation));
+}
+
+static coh_model *make_model(design *self) {
+    self->notes = value_made(json_object_new_object());
+    if (value_put(self->notes, RAW_NOTES, value_made(json_object_new_object())) != COH_OK ||
+        value_put(self->notes, "has_header",
+                  value_made(json_object_new_boolean(self->table->has_header))) != COH_OK ||
+        note_units(self) != COH_OK)
+        return NULL;
+    coh_symbol *x = (self->image < 0 ? design_table_network : design_image_network)(self);
+    const table_column *label = design_column(self, self->label);
+    /* TensorFlow is strict about the name of a layer that computes. */
+    const char *output = x ? free_name(self, "prediction", self->label) : NULL;
+    if (!output)
+        return NULL;
+    const int classes = name_set_size(&self->classes);
+    const coh_initializer zeros = {.kind = COH_ZEROS};
+    if (self->classifies)
+        x = coh_apply(coh_dense(classes, COH_SOFTMAX, .kernel_initializer = zeros,
+                                .kernel_regularizer = self->penalty, .name = output),
+                      x);
+    else
+        x = coh_apply(
+            coh_rescaling(label->survey.facts.deviation, .offset = label->survey.facts.mean,
+                          .name = output),
+            coh_apply(
+                coh_dense(1, .kernel_initializer = zeros, .kernel_regularizer = self->penalty), x));
+    const coh_symbols inputs = {(int)self->inputs.count, self->inputs.items};
+    coh_model *model = coh_functional(inputs, COH_SYMBOLS(x), .name = "auto");
+    coh_status status = model ? compile(self, model, output) : error_pending();
+    if (status == COH_OK)
+        status = notes_append(self->notes, "labels", output, label->name);
+    for (int i = 0; status == COH_OK && i < classes; i++)
+        status = notes_append(self->notes, "classes", output, self->classes.names.items[i]);
+    if (status != COH_OK)
+        return NULL;
+    model_set_data_notes(model, self->notes);
+    return model;
+}
+
+/* By the root of a class's rarity: between the most rows right and an equal say for each class. */
+static coh_status weigh_classes(design *self, coh_plan *plan) {
+    const int classes = name_set_size(&self->classes);
+    const int64_t *rows = self->classes.counts.items;
+    int64_t fewest = INT64_MAX, most = 0;
+    double total = 0;
+    for (int i = 0; i < classes; i++) {
+        fewest = rows[i] ? min64(fewest, rows[i]) : fewest;
+        most = max64(most, rows[i]);
+        total += sqrt((double)rows[i]);
+    }
+    if (!classes || most <= UNBALANCED * fewest ||
+        coh_table_find_column(self->table, "sample_weight") >= 0)
+        return COH_OK;
+    struct {
+        object base;
+        double items[];
+    } *weights = scope_adopt(object_new(sizeof *weights + classes * sizeof(double), NULL));
+    if (!weights)
+        return COH_ERROR_MEMORY;
+    for (int i = 0; i < classes; i++)
+        weights->items[i] = (double)self->rows / total / sqrt((double)max64(rows[i], 1));
+    plan->class_weight = (coh_numbers){.count = classes, .items = weights->items};
+    design_say(self, "The classes are unbalanced, so rows of the rarest weigh %.1f times as much\n",
+               sqrt((double)most / (double)fewest));
+    return COH_OK;
+}
+
+static int64_t within(int64_t value, int64_t least, int64_t most) {
+    return min64(max64(value, least), most);
+}
+
+/* Patience and limits are meant in steps, since an epoch may be one step or ten thousand. */
+static void schedule(const design *self, coh_plan *plan) {
+    const bool has_images = self->image >= 0;
+    plan->validation_split = fmin(0.2, (double)MOST_HELD_OUT / (double)self->rows);
+    plan->batch_size = self->rows < 80 ? 8 : self->rows < 200 ? 16 : 32;
+    while (plan->batch_size < (has_images ? 128 : 512) && self->rows > plan->batch_size * 300)
+        plan->batch_size *= 2;
+    if (self->options.batch_size)
+        plan->batch_size = self->options.batch_size;
+    const int64_t steps =
+        ceil_div(llround((double)self->rows * (1 - plan->validation_split)), plan->batch_size);
+    plan->epochs = has_images ? within(3500 / steps, 8, 60) : within(30000 / steps, 10, 200);
+    plan->patience = self->options.patience
+                         ? self->options.patience
+                         : within(600 / steps, has_images ? 3 : 5, has_images ? 16 : 24);
+    plan->reduce_on_plateau = coh_reduce_on_plateau(.factor = 0.3, .min_learning_rate = 1e-4,
+                                                    .patience = max64(plan->patience / 2, 1));
+    plan->early_stopping = coh_early_stopping(.patience = plan->patience, .min_delta = 1e-4,
+                                              .restore_best_weights = true);
+}
+
+static coh_status find_rows(const design *self, coh_plan *plan) {
+    coh_table *table = self->table;
+    plan->rows = coh_table_for(table, plan->model, .missing = self->options.missing);
+    plan->shuffle_buffer = coh_table_shuffle_buffer(table);
+    if (plan->rows && table->kind != COH_TABLE_ARRAYS &&
+        self->row_bytes <= MOST_CACHED_BYTES / self->rows) {
+        plan->rows = coh_cache(coh_prefetch(plan->rows));
+        plan->shuffle_buffer = COH_SHUFFLE_ALL;
+    }
+    return plan->rows ? COH_OK : error_pending();
+}
+
+static coh_status make_plan(design *self, coh_plan *plan) {
+    TRY(judge(self));
+    plan->problem = self->classifies ? COH_CLASSIFICATION : COH_REGRESSION;
+    if (!(plan->model = make_model(self)))
+        return error_pending();
+    TRY(weigh_classes(self, plan));
+    schedule(self, plan);
+    TRY(find_rows(self, plan));
+    plan->description = scope_adopt_text(self->description.items);
+    self->description.items = NULL;
+    return COH_OK;
+}
+
+static void free_design(design *self) {
+    for (size_t i = 0; self->features && i < self->table->columns.count; i++) {
+        memory_free(self->features[i].values);
+        name_set_free(&self->features[i].texts);
+    }
+    memory_free(self->features);
+    memory_free(self->description.items);
+    memory_free(self->inputs.items);
+    name_set_free(&self->classes);
+    json_object_put(self->notes);
+}
+
+const coh_plan *coh_auto_with(coh_table *table, const coh_auto_options *options) {
+    design self = {.table = table, .options = auto_options(options)};
+    if (!table) {
+        error_invalid("a table");
+        return NULL;
+    }
+    if ((unsigned)self.options.problem > COH_REGRESSION || self.options.batch_size < 0 ||
+        self.options.patience < 0) {
+        coh_fail(COH_ERROR_ARGUMENT, "auto: the problem, batch size or patience is out of range");
+        return NULL;
+    }
+    const error_mark mark = error_mark_now();
+    struct {
+        object base;
+        coh_plan plan;
+    } *made = scope_adopt(object_new(sizeof *made, NULL));
+    const bool is_made = made && make_plan(&self, &made->plan) == COH_OK;
+    free_design(&self);
+    return is_made && error_since(mark) == COH_OK ? &made->plan : NULL;
+}
+
+coh_logs *coh_fit_plan(const coh_plan *plan) {
+    if (!plan) {
+        error_invalid("the plan");
+        return NULL;
+    }
+    const coh_scope scope = coh_scope_begin();
+    coh_dataset *rows = NULL, *held_out = NULL;
+    coh_random_split(plan->rows, plan->validation_split, &rows, &held_out);
+    const coh_status status =
+        coh_fit(plan->model, coh_batch(coh_shuffle(rows, plan->shuffle_buffer), plan->batch_size),
+                .epochs = plan->epochs, .class_weight = plan->class_weight,
+                .validation_data = coh_batch(held_out, plan->batch_size),
+                .callbacks = COH_CALLBACKS(plan->reduce_on_plateau, plan->early_stopping));
+    coh_scope_end(scope);
+    return status == COH_OK ? coh_history(plan->model, (int)coh_best_epoch(plan->early_stopping))
+                            : NULL;
+}

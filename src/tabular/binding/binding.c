@@ -1,0 +1,286 @@
+#include "tabular/binding/binding.h"
+
+#include "base/error.h"
+#include "base/options.h"
+
+#include <math.h>
+#include <string.h>
+
+DEFINE_OPTIONS(table_for, .label = NULL);
+
+coh_status binding_find_noted(const binding *self, json_object *names, column_list *found,
+                              const char **absent) {
+    *absent = NULL;
+    for (int i = 0; i < list_length(names); i++) {
+        const int field = coh_table_find_column(self->table, list_text(names, i));
+        if (field >= 0 && self->is_free[field])
+            TRY(LIST_PUSH(*found, field));
+        else if (!*absent)
+            *absent = list_text(names, i);
+    }
+    return COH_OK;
+}
+
+coh_status binding_find_listed(const binding *self, const char *names, const char *option,
+                               column_list *found) {
+    const int whole = coh_table_find_column(self->table, names);
+    if (whole >= 0)
+        return LIST_PUSH(*found, whole);
+    const bool may_lack = self->options.purpose == COH_FOR_PREDICTION;
+    for (coh_span rest = {names, (int64_t)strlen(names)}, item; list_take(&rest, ',', &item);) {
+        char *name = memory_format("%.*s", (int)item.count, (const char *)item.data);
+        if (!name)
+            return COH_ERROR_MEMORY;
+        const int field = may_lack ? coh_table_find_column(self->table, name)
+                                   : table_require(self->table, name, option);
+        memory_free(name);
+        if (field >= 0)
+            TRY(LIST_PUSH(*found, field));
+        else if (!may_lack)
+            return error_pending();
+    }
+    return COH_OK;
+}
+
+int64_t binding_width(const binding *self, int field) {
+    const int64_t most = self->table->columns.items[field].survey.facts.most;
+    return most ? most : 1;
+}
+
+static coh_status leave_out_ignored(binding *self) {
+    column_list ignored = {0};
+    const char *names = self->options.ignore;
+    const coh_status status =
+        names ? binding_find_listed(self, names, "--ignore", &ignored) : COH_OK;
+    for (size_t i = 0; i < ignored.count; i++)
+        self->is_free[ignored.items[i]] = false;
+    memory_free(ignored.items);
+    return status;
+}
+
+/* The labels' values are listed in the same pass that finds out about the other columns. */
+static coh_status survey(const binding *self) {
+    bool *listed = memory_new(self->table->columns.count, sizeof *listed);
+    if (!listed)
+        return COH_ERROR_MEMORY;
+    for (int output = 0; output < coh_model_output_count(self->model); output++)
+        if (self->labels[output].count == 1 && self->options.purpose != COH_FOR_PREDICTION)
+            listed[self->labels[output].items[0]] = true;
+    const coh_status status =
+        table_survey(self->table, self->options.missing >= COH_MISSING_SKIP, listed);
+    memory_free(listed);
+    return status;
+}
+
+static coh_status add_weights(binding *self) {
+    const int field = coh_table_find_column(self->table, "sample_weight");
+    if (field < 0 || !self->is_free[field])
+        return COH_OK;
+    self->is_free[field] = false;
+    if (self->options.purpose == COH_FOR_PREDICTION)
+        return COH_OK;
+    pick *weights = selection_add(self->chosen, "", COH_ROLE_WEIGHT);
+    if (!weights)
+        return COH_ERROR_MEMORY;
+    weights->row.dtype = COH_FLOAT32;
+    return LIST_PUSH(weights->columns, field);
+}
+
+/* Where rows may be left out, predictions must say which they are for. */
+static coh_status add_origin(binding *self) {
+    const coh_table *table = self->table;
+    if (!table->options.skip_damaged && self->options.missing != COH_MISSING_SKIP)
+        return COH_OK;
+    const bool is_images = table->kind == COH_TABLE_IMAGES;
+    for (int i = 0; i < 2; i++) {
+        const bool is_file = i == 0;
+        if (is_file ? !is_images && table->file_count < 2 : is_images)
+            continue;
+        pick *origin = selection_add(self->chosen, is_file ? "file" : "row", COH_ROLE_BY_NAME);
+        if (!origin)
+            return COH_ERROR_MEMORY;
+        origin->kind = is_file ? PICK_FILE : PICK_ROW;
+        origin->row.dtype = is_file ? COH_STRING : COH_INT64;
+    }
+    return COH_OK;
+}
+
+/* The means go by the names that the columns had in training. */
+static void take_noted_means(binding *self) {
+    json_object *means = value_get(model_data_notes(self->model), "means");
+    const selection *chosen = self->chosen;
+    for (const pick *each = chosen->picks.items; each < chosen->picks.items + chosen->picks.count;
+         each++) {
+        json_object *names = noted_list(self->model, "inputs", each->name);
+        if (each->role != COH_ROLE_INPUT || list_length(names) != (int)each->columns.count)
+            continue;
+        for (int i = 0; i < list_length(names); i++) {
+            json_object *mean = value_get(means, list_text(names, i));
+            if (value_is_number(mean))
+                chosen->fills[each->columns.items[i]] = json_object_get_double(mean);
+        }
+    }
+}
+
+static json_object *raw_notes(const binding *self) {
+    return value_get(model_data_notes(self->model), RAW_NOTES);
+}
+
+static void take_noted_units(const binding *self) {
+    for (const char *const *unit = cell_units; *unit; unit++) {
+        json_object *names = value_list(value_get(value_get(raw_notes(self), "units"), *unit));
+        for (int i = 0; i < list_length(names); i++) {
+            const int field = coh_table_find_column(self->table, list_text(names, i));
+            if (field >= 0)
+                table_set_unit(self->table, field, *unit);
+        }
+    }
+}
+
+static void pass_gaps_on(binding *self) {
+    const selection *chosen = self->chosen;
+    const coh_missing missing = self->options.missing;
+    if (missing == COH_MISSING_ERROR || missing == COH_MISSING_SKIP)
+        return;
+    for (const pick *each = chosen->picks.items; each < chosen->picks.items + chosen->picks.count;
+         each++)
+        if (each->role == COH_ROLE_INPUT && each->row.dtype == COH_FLOAT32)
+            for (size_t i = 0; i < each->columns.count; i++)
+                chosen->fills[each->columns.items[i]] = FILL_NAN;
+    json_object *wordy = noted_list(self->model, RAW_NOTES, "words_are_gaps");
+    for (int i = 0; i < list_length(wordy); i++) {
+        const int field = coh_table_find_column(self->table, list_text(wordy, i));
+        if (field >= 0 && chosen->fills[field] == FILL_NAN)
+            chosen->fills[field] = FILL_NAN_FOR_WORDS;
+    }
+}
+
+coh_status notes_append(json_object *notes, const char *part, const char *key, const char *name) {
+    if (!value_get(notes, part))
+        TRY(value_put(notes, part, value_made(json_object_new_object())));
+    json_object *lists = value_get(notes, part);
+    if (!value_get(lists, key))
+        TRY(value_put(lists, key, value_made(json_object_new_array())));
+    return value_append(value_get(lists, key), value_made(json_object_new_string(name)));
+}
+
+static coh_status note_pick(const binding *self, const pick *each, json_object *notes) {
+    const char *part = each->role == COH_ROLE_INPUT ? "inputs" : "labels";
+    for (size_t i = 0; i < each->columns.count; i++) {
+        const char *name = pick_column(self->table, each, (int)i)->name;
+        TRY(notes_append(notes, part, each->name, name));
+        const double mean = self->chosen->fills[each->columns.items[i]];
+        if (!isfinite(mean))
+            continue;
+        if (!value_get(notes, "means"))
+            TRY(value_put(notes, "means", value_made(json_object_new_object())));
+        TRY(value_put(value_get(notes, "means"), name, value_made(json_object_new_double(mean))));
+    }
+    for (int i = 0; i < name_set_size(&each->classes); i++)
+        TRY(notes_append(notes, "classes", each->name, each->classes.names.items[i]));
+    /* Labels that are class numbers leave the classes their names. */
+    json_object *kept = noted_list(self->model, "classes", each->name);
+    if (each->role == COH_ROLE_TARGET && !name_set_size(&each->classes))
+        for (int i = 0; i < list_length(kept); i++)
+            TRY(notes_append(notes, "classes", each->name, list_text(kept, i)));
+    return COH_OK;
+}
+
+static coh_status leave_notes(const binding *self) {
+    json_object *notes = value_made(json_object_new_object());
+    coh_status status = value_put(notes, "has_header",
+                                  value_made(json_object_new_boolean(self->table->has_header)));
+    if (status == COH_OK && raw_notes(self))
+        status = value_put(notes, RAW_NOTES, json_object_get(raw_notes(self)));
+    for (size_t i = 0; status == COH_OK && i < self->chosen->picks.count; i++)
+        if (self->chosen->picks.items[i].role != COH_ROLE_WEIGHT)
+            status = note_pick(self, &self->chosen->picks.items[i], notes);
+    if (status == COH_OK)
+        model_set_data_notes(self->model, notes);
+    json_object_put(notes);
+    return status;
+}
+
+static coh_status choose_columns(binding *self) {
+    const coh_table_for_options *options = &self->options;
+    for (size_t i = 0; i < self->table->columns.count; i++)
+        self->is_free[i] = true;
+    if (self->table->columns.count) {
+        take_noted_units(self);
+        TRY(leave_out_ignored(self));
+        TRY(binding_find_labels(self));
+        TRY(survey(self));
+    }
+    if (!self->table->surveyed)
+        return coh_fail(COH_ERROR_DATA, "%s is empty: it has no rows", self->table->path);
+    TRY(add_weights(self));
+    TRY(binding_add_inputs(self));
+    TRY((options->purpose == COH_FOR_PREDICTION ? add_origin : binding_add_labels)(self));
+    if (raw_notes(self))
+        pass_gaps_on(self);
+    else if (options->missing == COH_MISSING_DEFAULT ||
+             (options->missing == COH_MISSING_MEAN && options->purpose != COH_FOR_TRAINING))
+        take_noted_means(self);
+    return COH_OK;
+}
+
+/* Arrays are made for a model, and go to it as they are, unless their labels need encoding. */
+static bool takes_as_it_is(const binding *self) {
+    const coh_table *table = self->table;
+    if (table->kind != COH_TABLE_ARRAYS || self->options.label || self->options.ignore ||
+        self->options.missing >= COH_MISSING_SKIP || raw_notes(self))
+        return false;
+    if (self->options.purpose == COH_FOR_PREDICTION || coh_model_output_count(self->model) > 1 ||
+        label_use_of(self->model, 0) != LABEL_CATEGORICAL)
+        return true;
+    for (size_t i = 0; i < table->columns.count; i++) {
+        const table_column *each = &table->columns.items[i];
+        if (each->role == COH_ROLE_TARGET && shape_count(&each->shape) == 1)
+            return false;
+    }
+    return true;
+}
+
+coh_dataset *coh_table_for_with(coh_table *table, coh_model *model,
+                                const coh_table_for_options *options) {
+    if (!table || !model) {
+        error_invalid(table ? "the model" : "a table");
+        return NULL;
+    }
+    binding self = {.table = table, .model = model, .options = table_for_options(options)};
+    if (takes_as_it_is(&self))
+        return scope_adopt(coh_object_keep(table->rows));
+    const int outputs = coh_model_output_count(model);
+    self.chosen = selection_new(table);
+    self.is_free = memory_new(table->columns.count, sizeof *self.is_free);
+    self.labels = memory_new(outputs, sizeof *self.labels);
+    /* Such a model has a use for every row but one without a label. */
+    const bool skips = !self.options.missing && raw_notes(&self);
+    coh_dataset *rows = NULL;
+    if (self.chosen && self.is_free && self.labels && choose_columns(&self) == COH_OK)
+        rows = selection_dataset(self.chosen, skips ? COH_MISSING_MEAN : self.options.missing);
+    if (rows && self.options.purpose == COH_FOR_TRAINING && leave_notes(&self) != COH_OK)
+        rows = NULL;
+    for (int i = 0; self.labels && i < outputs; i++)
+        memory_free(self.labels[i].items);
+    memory_free(self.labels);
+    memory_free(self.is_free);
+    return rows;
+}
+
+static json_object *classes_of(const coh_model *model, int output) {
+    const char *name = coh_model_output_name(model, output);
+    return model && name ? noted_list(model, "classes", name) : NULL;
+}
+
+int coh_model_class_count(const coh_model *model, int output) {
+    return list_length(classes_of(model, output));
+}
+
+const char *coh_model_class_name(const coh_model *model, int output, int index) {
+    json_object *classes = classes_of(model, output);
+    if (index >= 0 && index < list_length(classes))
+        return scope_adopt_text(memory_copy_text(list_text(classes, index)));
+    coh_fail(COH_ERROR_ARGUMENT, "the model's output %d has no class %d", output, index);
+    return NULL;
+}

@@ -1,0 +1,323 @@
+/* Which columns are the labels of each output, and how its loss wants them. */
+#include "tabular/binding/binding.h"
+
+#include "base/error.h"
+#include "base/notice.h"
+#include "base/text.h"
+#include "nn/losses/loss.h"
+#include "train/compile.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+label_use label_use_of(const coh_model *model, int output) {
+    const compile_settings *settings = training_settings(model);
+    if (!settings || !output_needs_targets(&settings->outputs[output]))
+        return LABEL_UNUSED;
+    const coh_loss *loss = settings->outputs[output].loss.object;
+    if (loss && loss->kind == loss_class_named("sparse_categorical_crossentropy"))
+        return LABEL_SPARSE;
+    if (loss && loss->kind == loss_class_named("categorical_crossentropy"))
+        return LABEL_CATEGORICAL;
+    return loss && loss->kind == loss_class_named("binary_crossentropy") ? LABEL_BINARY
+                                                                         : LABEL_VALUES;
+}
+
+static bool wants_labels(const binding *self, int output) {
+    return self->options.purpose == COH_FOR_PREDICTION ||
+           label_use_of(self->model, output) != LABEL_UNUSED;
+}
+
+/* One output takes all the labels. Several take one each, by name or else in order. */
+static coh_status deal_labels(binding *self, const column_list *given, int wanted) {
+    const int outputs = coh_model_output_count(self->model);
+    const bool is_dealt = wanted > 1 && self->options.purpose != COH_FOR_PREDICTION;
+    if (is_dealt && given->count != (size_t)wanted)
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "the model scores %d outputs, so --label needs as many columns, not %zu",
+                        wanted, given->count);
+    for (int by_name = is_dealt; by_name >= 0; by_name--) {
+        for (size_t i = 0; i < given->count; i++) {
+            const int field = given->items[i];
+            for (int output = 0; self->is_free[field] && output < outputs; output++) {
+                const char *name = coh_model_output_name(self->model, output);
+                if (!wants_labels(self, output) || (is_dealt && self->labels[output].count) ||
+                    (by_name && coh_table_find_column(self->table, name) != field))
+                    continue;
+                TRY(LIST_PUSH(self->labels[output], field));
+                self->is_free[field] = false;
+            }
+        }
+    }
+    return COH_OK;
+}
+
+int table_usual_label(const coh_table *table, const bool *among) {
+    static const char *const usual[] = {"label", "labels", "target", "y"};
+    for (size_t i = 0; i < table->columns.count; i++)
+        if (table->columns.items[i].role == COH_ROLE_TARGET && (!among || among[i]))
+            return (int)i;
+    for (size_t i = 0; i < COUNT_OF(usual); i++) {
+        const int field = coh_table_find_column(table, usual[i]);
+        if (field < 0 || (among && !among[field]))
+            continue;
+        /* In a sheet, y may as well be a coordinate. */
+        if (table->kind != COH_TABLE_CSV || strcmp(usual[i], "y") != 0)
+            return field;
+    }
+    return -1;
+}
+
+coh_status table_fail_unlabelled(const coh_table *table, const bool *among) {
+    if (table->kind == COH_TABLE_IMAGES)
+        return coh_fail(COH_ERROR_DATA, "%s has no labels: it needs a subfolder for each class",
+                        table->path);
+    return coh_fail(COH_ERROR_DATA, "%s: name the column to predict with --label; it has %s",
+                    table->path, describe_columns(table, among).text);
+}
+
+static coh_status find_unasked(binding *self, int output, bool is_only) {
+    const char *name = coh_model_output_name(self->model, output), *absent = NULL;
+    column_list *found = &self->labels[output];
+    const bool predicts = self->options.purpose == COH_FOR_PREDICTION;
+    if (predicts && !self->table->has_header)
+        return COH_OK;
+    TRY(binding_find_noted(self, noted_list(self->model, "labels", name), found, &absent));
+    if (absent)
+        found->count = 0;
+    /* The notes on the inputs say all that prediction needs. */
+    if (!found->count && !(predicts && model_data_notes(self->model))) {
+        int field = coh_table_find_column(self->table, name);
+        if ((field < 0 || !self->is_free[field]) && is_only)
+            field = table_usual_label(self->table, self->is_free);
+        if (field >= 0 && self->is_free[field])
+            TRY(LIST_PUSH(*found, field));
+    }
+    for (size_t i = 0; i < found->count; i++)
+        self->is_free[found->items[i]] = false;
+    if (found->count || predicts)
+        return COH_OK;
+    if (absent && self->table->kind != COH_TABLE_IMAGES)
+        return coh_fail(
+            COH_ERROR_DATA,
+            "%s has no column \"%s\", the label in training; name another with --label. "
+            "It has %s",
+            self->table->path, absent, describe_columns(self->table, NULL).text);
+    return table_fail_unlabelled(self->table, self->is_free);
+}
+
+coh_status binding_find_labels(binding *self) {
+    const int outputs = coh_model_output_count(self->model);
+    int wanted = 0;
+    for (int output = 0; output < outputs; output++)
+        wanted += wants_labels(self, output);
+    if (!wanted)
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "compile the model first: its loss decides how the "
+                        "labels of %s are read",
+                        self->table->path);
+    if (!self->options.label) {
+        for (int output = 0; output < outputs; output++)
+            if (wants_labels(self, output))
+                TRY(find_unasked(self, output, wanted == 1));
+        return COH_OK;
+    }
+    column_list given = {0};
+    coh_status status = binding_find_listed(self, self->options.label, "--label", &given);
+    const bool needs_all = self->options.purpose != COH_FOR_PREDICTION;
+    if (status == COH_OK && needs_all && !given.count)
+        status = coh_fail(COH_ERROR_ARGUMENT, "--label names no column");
+    if (status == COH_OK)
+        status = deal_labels(self, &given, wanted);
+    memory_free(given.items);
+    for (int output = 0; status == COH_OK && needs_all && output < outputs; output++)
+        if (wants_labels(self, output) && !self->labels[output].count)
+            status = coh_fail(COH_ERROR_ARGUMENT, "a column of --label is named twice or ignored");
+    return status;
+}
+
+/* One column of labels, and the output that is to tell them apart. */
+typedef struct classing {
+    const binding *job;
+    pick *target;
+    const table_column *source;
+    int64_t room; /* for classes */
+} classing;
+
+static bool are_class_numbers(const name_set *names, int64_t room) {
+    for (int i = 0; i < name_set_size(names); i++) {
+        const char *name = names->names.items[i];
+        const cell_value number = cell_read(name, strlen(name), DECIMAL_POINT);
+        if (number.kind != CELL_INTEGER || *name > '9' || number.integer < 0 ||
+            number.integer >= room)
+            return false;
+    }
+    return true;
+}
+
+static bool holds_names(const table_column *source) {
+    return source->survey.has_text || source->survey.has_words ||
+           name_set_size(&source->class_names);
+}
+
+static const name_set *labels_of(const table_column *source) {
+    return name_set_size(&source->class_names) ? &source->class_names : &source->survey.distinct;
+}
+
+/* Takes the model's classes if they serve. Outside training they always do, and a label that is
+ * none of them fails in its row. */
+static coh_status take_noted_classes(const classing *self, bool *taken) {
+    name_set *classes = &self->target->classes;
+    json_object *noted = noted_list(self->job->model, "classes", self->target->name);
+    for (int i = 0; i < list_length(noted) && i < self->room; i++)
+        TRY(name_set_add(classes, list_text(noted, i), strlen(list_text(noted, i))));
+    const name_set *labels = labels_of(self->source);
+    const char *stranger = NULL;
+    for (int i = 0; !stranger && i < name_set_size(labels); i++)
+        if (name_set_find(classes, labels->names.items[i], strlen(labels->names.items[i])) < 0)
+            stranger = labels->names.items[i];
+    const bool are_numbers = !holds_names(self->source) && are_class_numbers(labels, self->room) &&
+                             list_length(noted) && !strchr("-0123456789", *list_text(noted, 0));
+    const bool trains = self->job->options.purpose == COH_FOR_TRAINING;
+    *taken = name_set_size(classes) && !are_numbers && (!stranger || !trains);
+    if (name_set_size(classes) && !*taken && !are_numbers)
+        notice_send("%s has the label \"%s\", which the model did not have, so its classes are "
+                    "numbered anew",
+                    self->job->table->path, stranger);
+    if (!*taken)
+        name_set_free(classes);
+    return COH_OK;
+}
+
+static coh_status fail_class_count(const classing *self) {
+    const column_stats *survey = &self->source->survey;
+    const name_set *labels = labels_of(self->source);
+    if (survey->first_text && survey->numbers > self->job->table->surveyed / 2)
+        return coh_fail(COH_ERROR_DATA, "%s", survey->first_text);
+    const char *path = self->job->table->path;
+    if (!survey->is_listed && !name_set_size(labels))
+        return coh_fail(COH_ERROR_DATA,
+                        "%s: the values of \"%s\" are too many or too long to be "
+                        "classes",
+                        path, self->source->name);
+    return coh_fail(COH_ERROR_DATA,
+                    "%s: \"%s\" has %d class%s, but the model's output \"%s\" tells %" PRId64
+                    " apart%s. They are %s",
+                    path, self->source->name, name_set_size(labels),
+                    name_set_size(labels) == 1 ? "" : "es", self->target->name, self->room,
+                    name_set_size(labels) < self->room ? ", and was saved without their names" : "",
+                    describe_name_set(labels).text);
+}
+
+/* Leaves the classes empty if the labels are class numbers. */
+static coh_status find_classes(const classing *self) {
+    const table_column *source = self->source;
+    bool taken = false;
+    const bool trains = self->job->options.purpose == COH_FOR_TRAINING;
+    const bool is_numbered = !holds_names(source) && source->survey.is_listed &&
+                             are_class_numbers(labels_of(source), self->room);
+    const bool is_known = !trains && noted_list(self->job->model, "classes", self->target->name);
+    if (!is_numbered && !is_known && !column_is_coded(source))
+        TRY(table_survey_whole(self->job->table));
+    TRY(take_noted_classes(self, &taken));
+    const name_set *labels = labels_of(source);
+    const int count = name_set_size(labels);
+    if (taken || is_numbered)
+        return COH_OK;
+    if (!holds_names(source)) {
+        /* Such as 1 to 3, or -1 and 1. If they are too many or too few, a row's error says more. */
+        if (count != self->room)
+            return COH_OK;
+        notice_send("%s: the labels %s are the model's classes 0 to %d", self->job->table->path,
+                    describe_name_set(labels).text, count - 1);
+    } else if (count != self->room && count && !column_is_coded(source) &&
+               are_class_numbers(labels, self->room)) {
+        return COH_OK;
+    } else if (!count || count > self->room ||
+               (count < self->room && !trains && !column_is_coded(source))) {
+        return fail_class_count(self);
+    } else if (count < self->room && trains) {
+        notice_send("%s has %d class%s, and the model has room for %" PRId64,
+                    self->job->table->path, count, count == 1 ? "" : "es", self->room);
+    }
+    for (int i = 0; i < count; i++)
+        if (!text_is_utf8(labels->names.items[i]))
+            return coh_fail(COH_ERROR_DATA, "%s: the labels in \"%s\" are not UTF-8 text",
+                            self->job->table->path, source->name);
+    return name_set_add_all(&self->target->classes, labels);
+}
+
+/* Sorted rows need a larger buffer to be mixed. */
+static void note_order(coh_table *table, const table_column *source) {
+    enum { LONG_RUN = 100 };
+    table->is_sorted |=
+        source->survey.is_listed && source->survey.changes * LONG_RUN <= table->surveyed;
+}
+
+static coh_status add_values(const binding *self, pick *target, label_use use, coh_shape shape) {
+    int64_t given = 0;
+    for (size_t i = 0; i < target->columns.count; i++)
+        given += binding_width(self, target->columns.items[i]);
+    const column_stats *first = &pick_column(self->table, target, 0)->survey;
+    if (use == LABEL_SPARSE && shape.rank)
+        shape.rank--;
+    bool is_open = false;
+    for (int axis = 0; axis < shape.rank; axis++)
+        is_open |= shape.dims[axis] <= 0;
+    target->row = (coh_spec){use == LABEL_SPARSE ? COH_INT32 : COH_FLOAT32,
+                             is_open ? COH_SHAPE(given) : shape};
+    target->is_binary = use == LABEL_BINARY;
+    const int64_t wanted = shape_count(&target->row.shape);
+    const bool is_packed =
+        target->columns.count == 1 && (first->most_items == wanted || first->most_bytes);
+    if (given == wanted || is_packed)
+        return COH_OK;
+    return coh_fail(COH_ERROR_DATA,
+                    "%s: the model's output \"%s\" needs %" PRId64
+                    " values a row under its loss, but "
+                    "the label has %" PRId64,
+                    self->table->path, target->name, wanted, given);
+}
+
+static coh_status add_label(binding *self, int output) {
+    pick *target =
+        selection_add(self->chosen, coh_model_output_name(self->model, output), COH_ROLE_TARGET);
+    if (!target)
+        return COH_ERROR_MEMORY;
+    for (size_t i = 0; i < self->labels[output].count; i++)
+        TRY(LIST_PUSH(target->columns, self->labels[output].items[i]));
+    const label_use use = label_use_of(self->model, output);
+    const coh_spec spec = coh_model_output_spec(self->model, output);
+    const coh_shape shape = shape_remove(&spec.shape, 0);
+    const table_column *source = pick_column(self->table, target, 0);
+    const column_stats *survey = &source->survey;
+    const int64_t units = shape.rank ? shape.dims[0] : 1;
+    note_order(self->table, source);
+
+    const bool is_list = units > 1 && use != LABEL_SPARSE && survey->most_items == units;
+    const bool is_one = target->columns.count == 1 && survey->facts.most <= 1 && !is_list;
+    const bool is_fraction = survey->facts.least >= 0 && survey->facts.greatest <= 1;
+    /* A word among many numbers is a bad cell, and no class. */
+    const bool has_names = holds_names(source) && (survey->has_words || !survey->numbers);
+    const bool is_class = use == LABEL_VALUES ? has_names
+                                              : use != LABEL_BINARY || units > 1 ||
+                                                    holds_names(source) || !is_fraction;
+    if (!is_one || !is_class || shape.rank > 1 || units < 1)
+        return add_values(self, target, use, shape);
+
+    target->kind = use == LABEL_SPARSE || units == 1 ? PICK_CLASS : PICK_ONE_HOT;
+    target->row =
+        use == LABEL_SPARSE ? (coh_spec){.dtype = COH_INT32} : (coh_spec){COH_FLOAT32, shape};
+    target->outputs = units == 1 && use != LABEL_SPARSE ? 2 : units;
+    if (self->table->options.skip_damaged && survey->has_text &&
+        survey->numbers > self->table->surveyed / 2)
+        return COH_OK;
+    return find_classes(&(classing){self, target, source, target->outputs});
+}
+
+coh_status binding_add_labels(binding *self) {
+    for (int output = 0; output < coh_model_output_count(self->model); output++)
+        if (wants_labels(self, output))
+            TRY(add_label(self, output));
+    return COH_OK;
+}

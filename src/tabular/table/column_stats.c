@@ -1,0 +1,261 @@
+/* One pass over a table that finds out what each column holds. */
+#include "tabular/table/table.h"
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "base/notice.h"
+
+#include <math.h>
+#include <string.h>
+
+/* These keep a survey's memory from growing with the files. */
+enum { MOST_LISTED = 1 << 16, LISTED_IN_ALL = 1 << 20, LONGEST_LISTED = 256 };
+/* What a shuffle's buffer needs for a record, beyond its bytes. */
+enum { RECORD_OVERHEAD = 64 };
+
+typedef struct surveyor {
+    coh_table *table;
+    int most_listed;
+    int64_t bytes;
+} surveyor;
+
+void column_stats_free(column_stats *self) {
+    name_set_free(&self->distinct);
+    memory_free(self->first_gap);
+    memory_free(self->first_text);
+    memory_free(self->first_doubt);
+    *self = (column_stats){0};
+}
+
+static void stop_listing(column_stats *self) {
+    self->is_listed = false;
+    name_set_free(&self->distinct);
+}
+
+static coh_status list_text(const surveyor *job, column_stats *self, coh_span text) {
+    if (text.count > LONGEST_LISTED || memchr(text.data, 0, text.count)) {
+        stop_listing(self);
+        return COH_OK;
+    }
+    const uint64_t hash = hash_bytes(0, text.data, text.count);
+    self->changes += hash != self->latest;
+    self->latest = hash;
+    TRY(name_set_add(&self->distinct, text.data, text.count));
+    if (name_set_size(&self->distinct) > job->most_listed)
+        stop_listing(self);
+    return COH_OK;
+}
+
+/* By Welford's method. */
+static void add_number(column_stats *self, double number) {
+    coh_column_facts *facts = &self->facts;
+    if (!self->numbers++ || number < facts->least)
+        facts->least = number;
+    if (self->numbers == 1 || number > facts->greatest)
+        facts->greatest = number;
+    const double before = number - facts->mean;
+    facts->mean += before / (double)self->numbers;
+    self->squares += before * (number - facts->mean);
+}
+
+static void add_length(column_stats *self, int64_t length) {
+    self->facts.fewest = self->facts.most ? min64(self->facts.fewest, length) : length;
+    self->facts.most = max64(self->facts.most, length);
+    self->most_items = max64(self->most_items, length);
+}
+
+static coh_status note_first(char **first, const table_row *row, int field, cell_kind kind) {
+    if (!*first)
+        *first = memory_format("%s: %s", table_row_place(row, field, NULL, 0).text,
+                               value_fault(value_bytes(&row->values[field], 0), kind).text);
+    return *first ? COH_OK : COH_ERROR_MEMORY;
+}
+
+static void add_amount(column_stats *self, const table_value *cell) {
+    const char *unit = cell_unit(cell->items, cell->count, cell->decimal);
+    self->unit = self->unit ? self->unit : unit;
+    self->amounts += unit && unit == self->unit;
+}
+
+static coh_status add_cell(const surveyor *job, column_stats *self, const table_row *row,
+                           int field) {
+    const table_value *value = &row->values[field];
+    const coh_span text = value_bytes(value, 0);
+    const cell_value cell = value_number(value, 0);
+    if (cell.kind == CELL_MISSING) {
+        TRY(note_first(&self->first_gap, row, field, cell.kind));
+        const bool may_be_name = !value_is_missing(value, true);
+        self->facts.missing += !may_be_name;
+        self->dashes += may_be_name;
+        if (!may_be_name)
+            return COH_OK;
+    } else if (cell.kind == CELL_TEXT) {
+        TRY(note_first(&self->first_text, row, field, cell.kind));
+        if (self->unit || !self->has_text || job->table->surveyed <= TABLE_SAMPLE_ROWS)
+            add_amount(self, value);
+        self->has_text = true;
+        int64_t items = 0;
+        for (coh_span rest = text, item;
+             list_take(&rest, job->table->options.list_separator, &item);)
+            items++;
+        self->most_items = max64(self->most_items, items);
+    } else if (cell.kind == CELL_AMBIGUOUS) {
+        TRY(note_first(&self->first_doubt, row, field, cell.kind));
+    } else {
+        add_number(self, cell.real);
+        self->has_fraction |= cell.kind == CELL_REAL;
+        self->has_words |= strchr("tTfF", *(const char *)text.data) != NULL;
+    }
+    add_length(self, 1);
+    self->decimal = value->decimal;
+    return self->is_listed ? list_text(job, self, text) : COH_OK;
+}
+
+static coh_status add_strings(surveyor *job, column_stats *self, const table_value *value) {
+    self->has_text = true;
+    for (int64_t i = 0; i < value->count; i++) {
+        const coh_span bytes = value_bytes(value, i);
+        self->facts.is_image |= coh_is_image(bytes);
+        self->most_bytes = max64(self->most_bytes, bytes.count);
+        job->bytes += bytes.count;
+        if (self->is_listed)
+            TRY(list_text(job, self, bytes));
+    }
+    return COH_OK;
+}
+
+static coh_status add_numbers(surveyor *job, column_stats *self, const table_value *value) {
+    job->bytes += value->count * (value->dtype == COH_FLOAT32 ? 4 : 2);
+    for (int64_t i = 0; i < value->count; i++) {
+        const cell_value number = value_number(value, i);
+        if (number.kind != CELL_MISSING)
+            add_number(self, number.real);
+    }
+    if (value->count > 1)
+        stop_listing(self);
+    if (!self->is_listed)
+        return COH_OK;
+    const element_text name = value_number_name(value_number(value, 0), value->dtype);
+    return list_text(job, self, (coh_span){name.text, (int64_t)strlen(name.text)});
+}
+
+static coh_status add_row(const table_row *row, void *context) {
+    surveyor *job = context;
+    coh_table *table = job->table;
+    table->surveyed++;
+    for (int i = 0; i < (int)table->columns.count; i++) {
+        column_stats *survey = &table->columns.items[i].survey;
+        const table_value *value = &row->values[i];
+        if (value->dtype == COH_NO_DTYPE) {
+            job->bytes += value->count + 1;
+            TRY(add_cell(job, survey, row, i));
+        } else if (value_is_missing(value, true)) {
+            survey->facts.missing++;
+        } else {
+            add_length(survey, value->count);
+            TRY((value->dtype == COH_STRING ? add_strings : add_numbers)(job, survey, value));
+        }
+    }
+    return COH_OK;
+}
+
+/* Cells such as 1 and 1.0 are one value, and a dash is none. */
+static coh_status merge_spellings(column_stats *self) {
+    name_set merged = {0};
+    coh_status status = COH_OK;
+    for (int i = 0; status == COH_OK && i < name_set_size(&self->distinct); i++) {
+        const char *text = self->distinct.names.items[i];
+        const cell_value number = cell_read(text, strlen(text), self->decimal);
+        const element_text name = value_number_name(number, COH_NO_DTYPE);
+        if (number.kind != CELL_MISSING)
+            status = name_set_add_times(&merged, name.text, strlen(name.text),
+                                        self->distinct.counts.items[i]);
+    }
+    name_set_free(&self->distinct);
+    self->distinct = merged;
+    return status;
+}
+
+static coh_status finish_column(const coh_table *table, table_column *subject) {
+    column_stats *self = &subject->survey;
+    coh_column_facts *facts = &self->facts;
+    const bool is_numeric = !self->has_text && !self->has_words;
+    facts->dtype = subject->dtype;
+    facts->is_image |= table->kind == COH_TABLE_IMAGES && subject->role == COH_ROLE_INPUT;
+    if (subject->dtype == COH_NO_DTYPE && self->has_text) {
+        facts->dtype = COH_STRING;
+    } else if (subject->dtype == COH_NO_DTYPE) {
+        const bool is_real = self->has_fraction || self->first_doubt || !self->numbers;
+        facts->dtype = is_real ? COH_FLOAT32 : COH_INT64;
+        facts->missing += self->dashes;
+        if (is_numeric)
+            TRY(merge_spellings(self));
+    }
+    if (self->numbers)
+        facts->deviation = sqrt(self->squares / (double)self->numbers);
+    else
+        facts->least = facts->greatest = facts->mean = facts->deviation = NAN;
+    TRY(name_set_sort(&self->distinct, is_numeric));
+    facts->distinct = self->is_listed ? name_set_size(&self->distinct) : -1;
+    facts->values = (const char *const *)self->distinct.names.items;
+    facts->counts = self->distinct.counts.items;
+    return COH_OK;
+}
+
+static bool is_covered(const coh_table *self, bool whole, const bool *listed) {
+    bool covered = self->survey_is_made && (self->survey_is_whole || !whole);
+    for (size_t i = 0; covered && i < self->columns.count; i++)
+        covered = self->columns.items[i].survey.was_asked || (listed && !listed[i]);
+    return covered;
+}
+
+coh_status table_survey(coh_table *self, bool whole, const bool *listed) {
+    whole |= self->kind != COH_TABLE_EXAMPLES || self->survey_is_whole;
+    if (is_covered(self, whole, listed))
+        return COH_OK;
+    int64_t asked = 0;
+    for (size_t i = 0; i < self->columns.count; i++) {
+        column_stats *survey = &self->columns.items[i].survey;
+        const bool is_wanted = !listed || listed[i] || survey->was_asked;
+        column_stats_free(survey);
+        survey->is_listed = survey->was_asked = is_wanted;
+        asked += is_wanted;
+    }
+    surveyor job = {self, (int)min64(MOST_LISTED, LISTED_IN_ALL / max64(asked, 1)), 0};
+    self->survey_is_made = self->survey_is_whole = false;
+    self->surveyed = 0;
+    /* Damage is told of by the pass that uses the rows. */
+    const bool was_muted = notice_mute(true);
+    const coh_status status =
+        table_walk(self, whole ? 0 : TABLE_SAMPLE_ROWS, add_row, &job, &self->skipped);
+    notice_mute(was_muted);
+    TRY(status);
+    for (size_t i = 0; i < self->columns.count; i++)
+        TRY(finish_column(self, &self->columns.items[i]));
+    if (self->kind == COH_TABLE_CSV || self->kind == COH_TABLE_EXAMPLES)
+        self->row_bytes = RECORD_OVERHEAD + job.bytes / max64(self->surveyed, 1);
+    self->survey_is_made = true;
+    self->survey_is_whole = whole || self->surveyed < TABLE_SAMPLE_ROWS;
+    return COH_OK;
+}
+
+static coh_status survey_unlisted(coh_table *self, bool whole) {
+    bool *none = memory_new(self->columns.count, sizeof *none);
+    const coh_status status = none ? table_survey(self, whole, none) : COH_ERROR_MEMORY;
+    memory_free(none);
+    return status;
+}
+
+coh_status table_survey_whole(coh_table *self) {
+    return survey_unlisted(self, true);
+}
+
+coh_status table_survey_types(coh_table *self) {
+    return survey_unlisted(self, false);
+}
+
+coh_status table_check_doubt(const table_column *subject) {
+    if (!subject->survey.first_doubt || subject->survey.has_text)
+        return COH_OK;
+    return coh_fail(COH_ERROR_DATA, "%s", subject->survey.first_doubt);
+}

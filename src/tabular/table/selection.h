@@ -1,0 +1,71 @@
+/* Which of a table's columns make up each column of a dataset, and how. */
+#ifndef COHORT_TABULAR_TABLE_SELECTION_H
+#define COHORT_TABULAR_TABLE_SELECTION_H
+
+#include "tabular/table/table.h"
+
+#include <math.h>
+
+typedef enum pick_kind {
+    PICK_VALUES,  /* the columns' numbers or strings side by side, or one column as a list */
+    PICK_IMAGE,   /* uint8 of height, width and channels */
+    PICK_CLASS,   /* the number of the label's class */
+    PICK_ONE_HOT, /* a float32 for each class */
+    PICK_ROW,     /* the row's number in its file, from 1 */
+    PICK_FILE,
+} pick_kind;
+
+typedef LIST(int) column_list;
+
+/* One column of the dataset. */
+typedef struct pick {
+    char *name;
+    coh_role role;
+    pick_kind kind;
+    coh_spec row;
+    column_list columns;
+    bool pads;        /* a list may be shorter than the row, and zeros follow it */
+    coh_shape image;  /* its height, width and channels */
+    name_set classes; /* empty if the labels are class numbers, */
+    int64_t outputs;  /* which are below this */
+    bool is_binary;   /* the numbers lie between 0 and 1 */
+} pick;
+
+/* Fills that no mean can be. The gap goes on as NaN; with the second, so does any word. */
+#define FILL_NAN ((double)INFINITY)
+#define FILL_NAN_FOR_WORDS (-(double)INFINITY)
+
+typedef struct selection {
+    object base;
+    coh_table *table;
+    LIST(pick) picks;
+    double *fills;  /* for each of the table's columns, what stands for a gap; or NaN */
+    bool *required; /* for each, whether a row is left out if it has a gap there */
+    bool *as_text;  /* for each, whether only text such as NA is a gap */
+} selection;
+
+/* The scope owns it. */
+selection *selection_new(coh_table *table);
+/* The pick lasts until the next is added. */
+pick *selection_add(selection *self, const char *name, coh_role role);
+/* Fills gaps that have no fill yet as `missing` says, and reports what the survey knows to be wrong
+ * before any row is read. */
+coh_dataset *selection_dataset(selection *self, coh_missing missing);
+
+/* The row_reader of that dataset. */
+coh_status selection_decode(const row_request *request);
+
+static inline const table_column *pick_column(const coh_table *table, const pick *self, int index) {
+    return &table->columns.items[self->columns.items[index]];
+}
+
+/* Whether one cell holds all the values of a row. */
+static inline bool pick_reads_list(const pick *self) {
+    return self->kind == PICK_VALUES && self->columns.count == 1 &&
+           (coh_item_dtype(self->row.dtype) || self->pads || shape_count(&self->row.shape) > 1);
+}
+
+/* The column of that name, or -1 with an error that lists the others. `what` is like "--label". */
+int table_require(const coh_table *self, const char *name, const char *what);
+
+#endif
