@@ -114,6 +114,14 @@ COH_API coh_tensor coh_predict_with(coh_model *model, coh_dataset *data,
 COH_API coh_status coh_predict_many_with(coh_model *model, coh_dataset *data, coh_tensor *outputs,
                                          const coh_pass_options *options);
 
+/* Takes a tensor for each output, with the rows of one batch, which last until it returns. It
+ * returns COH_OK, or the status of coh_fail to fail the call on all workers. */
+typedef coh_status (*coh_prediction_function)(const coh_tensor *outputs, void *user);
+/* Hands the same rows to `take` batch by batch, in order, on every worker, and keeps none. */
+COH_API coh_status coh_predict_each_with(coh_model *model, coh_dataset *data,
+                                         coh_prediction_function take, void *user,
+                                         const coh_pass_options *options);
+
 /* One global batch, as a tensor for each input and each output. The logs are this batch's alone.
  * A worker's own rows, perhaps none, go through coh_strategy_split_local first; predictions for
  * such per-replica tensors are those of its own rows. */
@@ -141,6 +149,8 @@ COH_END_DECLS
 #define coh_evaluate(...) COH_PASS_(coh_evaluate_with, __VA_ARGS__, )
 #define coh_predict(...) COH_PASS_(coh_predict_with, __VA_ARGS__, )
 #define coh_predict_many(...) COH_PREDICT_MANY_(__VA_ARGS__, )
+/* coh_predict_each(model, data, write_rows, file, .verbose = true) */
+#define coh_predict_each(...) COH_PREDICT_EACH_(__VA_ARGS__, )
 /* coh_train_on_batch(model, &x, &y, .sample_weight = w) */
 #define coh_train_on_batch(...) COH_SAMPLE_CALL_(coh_train_on_batch_with, __VA_ARGS__, )
 #define coh_test_on_batch(...) COH_SAMPLE_CALL_(coh_test_on_batch_with, __VA_ARGS__, )
@@ -159,6 +169,9 @@ COH_END_DECLS
 #define COH_PREDICT_MANY_(model, data, outputs, ...) \
     COH_CALL(                                        \
         coh_predict_many_with(model, data, outputs, COH_OPTIONS(coh_pass_options, __VA_ARGS__)))
+#define COH_PREDICT_EACH_(model, data, take, user, ...)     \
+    COH_CALL(coh_predict_each_with(model, data, take, user, \
+                                   COH_OPTIONS(coh_pass_options, __VA_ARGS__)))
 #endif
 
 #endif

@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/options.h"
 #include "nn/arithmetic.h"
+#include "nn/layer.h"
 #include "nn/losses/samples.h"
 #include "tensor/shape.h"
 #include "tensor/tensor.h"
@@ -43,6 +44,29 @@ coh_logs *coh_evaluate_with(coh_model *model, coh_dataset *data, const coh_pass_
 
 /* Predicting */
 
+static coh_status predict_each(coh_model *model, coh_dataset *data, coh_prediction_function take,
+                               void *user, const coh_pass_options *options) {
+    if (!model || !take)
+        return error_invalid(model ? "the function that takes the predictions" : "the model");
+    coh_run run = {.model = model,
+                   .mode = STEP_PREDICT,
+                   .collect = take,
+                   .collector = user,
+                   .predictions = scoped_tensors(coh_model_output_count(model))};
+    TRY(run.predictions ? pass(&run, data, options) : COH_ERROR_MEMORY);
+    if (run.step == 0)
+        return coh_fail(COH_ERROR_ARGUMENT, "a callback ended predicting before the first batch");
+    return COH_OK;
+}
+
+coh_status coh_predict_each_with(coh_model *model, coh_dataset *data, coh_prediction_function take,
+                                 void *user, const coh_pass_options *options) {
+    const coh_scope scope = coh_scope_begin();
+    const coh_status status = run_settle(model, predict_each(model, data, take, user, options));
+    coh_scope_end(scope);
+    return status;
+}
+
 /* The rows of one output so far. */
 typedef struct collected {
     coh_spec spec;
@@ -83,14 +107,7 @@ static coh_status collect(const coh_tensor *predictions, void *user) {
 
 static coh_status predict(coh_model *model, coh_dataset *data, const coh_pass_options *options,
                           collection *all, coh_tensor *outputs) {
-    coh_run run = {.model = model,
-                   .mode = STEP_PREDICT,
-                   .collect = collect,
-                   .collector = all,
-                   .predictions = outputs};
-    TRY(pass(&run, data, options));
-    if (run.step == 0)
-        return coh_fail(COH_ERROR_ARGUMENT, "a callback ended predicting before the first batch");
+    TRY(predict_each(model, data, collect, all, options));
     for (int i = 0; i < all->count; i++) {
         collected *output = &all->outputs[i];
         char *bytes = output->bytes.items;

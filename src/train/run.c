@@ -152,7 +152,10 @@ static bool restarts_data(const coh_run *run) {
 
 static coh_status collect_predictions(coh_run *run) {
     TRY(step_gather(run->worker, dataset_is_local(run->source->data), run->predictions));
-    return run->collect(run->predictions, run->collector);
+    const coh_status status = run->collect(run->predictions, run->collector);
+    return status == COH_OK ? coh_error_status()
+                            : coh_fail(status == COH_END ? COH_ERROR_ARGUMENT : status,
+                                       "the function that takes the predictions failed");
 }
 
 static coh_status end_on_nan(coh_run *run, error_mark mark) {

@@ -56,7 +56,7 @@ struct coh_run {
     struct chief *chief; /* if workers and parameter servers take the steps */
 
     /* When predicting, receives each batch's outputs. */
-    coh_status (*collect)(const coh_tensor *predictions, void *user);
+    coh_prediction_function collect;
     void *collector;
     coh_tensor *predictions;
 };

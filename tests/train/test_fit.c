@@ -245,6 +245,32 @@ TEST(doubtful_settings_draw_a_warning) {
     assert_non_null(coh_compile_warning(mixed));
 }
 
+typedef struct taken_rows {
+    coh_tensor all;
+    int64_t rows, fails_at;
+} taken_rows;
+
+static coh_status take_rows(const coh_tensor *outputs, void *user) {
+    taken_rows *self = user;
+    const int64_t first = self->rows;
+    self->rows += coh_dim(outputs[0], 0);
+    assert_in_range(self->rows - first, 1, 8);
+    assert_same_bits(outputs[0], coh_slice(self->all, 0, first, self->rows));
+    return self->rows == self->fails_at ? coh_fail(COH_ERROR_IO, "the disk is full") : COH_OK;
+}
+
+TEST(predictions_can_be_taken_batch_by_batch) {
+    coh_model *model = picture_model(3, false);
+    coh_dataset *data = coh_batch(pictures(26), 8);
+    taken_rows taken = {.all = coh_predict(model, data)};
+    assert_ok(coh_predict_each(model, data, take_rows, &taken));
+    assert_int_equal(taken.rows, 26);
+    taken = (taken_rows){taken.all, .fails_at = 16};
+    assert_int_equal(coh_predict_each(model, data, take_rows, &taken), COH_ERROR_IO);
+    assert_error(COH_ERROR_IO, "the disk is full");
+    assert_int_equal(taken.rows, 16);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(a_model_learns),
@@ -261,6 +287,7 @@ int main(void) {
         SCOPED(each_output_has_its_loss_weight_and_metrics),
         SCOPED(freezing_takes_effect_without_compiling),
         SCOPED(doubtful_settings_draw_a_warning),
+        SCOPED(predictions_can_be_taken_batch_by_batch),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
