@@ -120,6 +120,10 @@ COH_API const char *coh_checkpoints_latest(const coh_checkpoints *saved);
  * goes on bit for bit. 0, the default count, if there is no such run or these workers cannot have
  * its count; -1 on failure. */
 COH_API int coh_saved_replicas(coh_strategy *workers, const char *folder);
+/* Collective. What coh_checkpoints_add_setting recorded under this name for the run in the folder,
+ * or "" if nothing. NULL if there is no such run, and with an error on failure. The scope owns the
+ * text. */
+COH_API const char *coh_saved_setting(coh_strategy *workers, const char *folder, const char *name);
 
 COH_END_DECLS
 

@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/notice.h"
 #include "base/shortage.h"
+#include "checkpoint/exchange.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/format.h"
-#include "distribute/agreement.h"
 #include "nn/keras/values.h"
 
 #include <cohort/checkpoint.h>
@@ -61,45 +61,65 @@ static bool has_logical_replicas(const char *device) {
     return device && strstr(device, "CPU");
 }
 
-/* What is wrong with a file is left for the restore to say. */
-static int64_t replicas_in(const char *folder_path, const char *name) {
-    const error_mark mark = error_mark_now();
-    const char *path = scope_adopt_text(file_join(folder_path, name));
-    const format_reader *reader = path ? format_reader_open(path) : NULL;
-    error_forgive(mark);
-    if (!reader)
-        return -1;
-    json_object *writer = reader->header->sections[SECTION_WRITER];
-    return has_logical_replicas(value_text(value_get(writer, "device")))
-               ? json_object_get_int64(value_get(writer, "replicas"))
-               : 0;
-}
-
-static int find_replicas(coh_strategy *workers, const char *path) {
+/* The header of the newest checkpoint that has a whole one, or NULL. What is wrong with the others
+ * is left for the restore to say. */
+static coh_status find_newest(const char *folder_path, const header **found) {
     file_names names = {0};
-    coh_status status = file_check_path(path);
-    if (status == COH_OK && coh_is_chief(workers))
-        status = folder_list(path, &names);
-    int64_t count = -1;
     const error_mark mark = error_mark_now();
-    for (size_t i = 0; status == COH_OK && i < names.count && count < 0; i++) {
-        count = replicas_in(path, names.items[i]);
-        status = error_since(mark);
+    coh_status status = folder_list(folder_path, &names);
+    for (size_t i = 0; status == COH_OK && i < names.count && !*found; i++) {
+        const char *path = scope_adopt_text(file_join(folder_path, names.items[i]));
+        const format_reader *reader = path ? format_reader_open(path) : NULL;
+        *found = reader ? reader->header : NULL;
+        status = error_forgive(mark);
     }
     file_names_free(&names);
-    if (coh_workers_settle(workers, status) != COH_OK)
-        return -1;
-    const int64_t *all = workers_exchange(workers, "the sharing of a replica count", &count, 1);
-    if (!all)
-        return -1;
-    const bool fits = all[0] >= coh_worker_count(workers) && all[0] <= COH_MAX_REPLICAS &&
-                      has_logical_replicas(device_type_in(workers));
-    return fits ? (int)all[0] : 0;
+    return status;
+}
+
+/* Collective. The same on every worker, though only the chief looks into the folder. */
+static coh_status share_newest(coh_strategy *workers, const char *path, section wanted,
+                               json_object **found) {
+    const header *newest = NULL;
+    coh_status status = file_check_path(path);
+    if (status == COH_OK && coh_is_chief(workers))
+        status = find_newest(path, &newest);
+    const char *text =
+        newest && newest->sections[wanted] ? value_format(newest->sections[wanted]) : "";
+    TRY(coh_workers_settle(workers, text ? status : error_pending()));
+    size_t size = text ? strlen(text) : 0;
+    text = exchange_bytes(workers, text, &size);
+    if (!text)
+        return error_pending();
+    return coh_workers_settle(workers, size ? value_hand_to_scope(*found = value_parse(text, size))
+                                            : COH_OK);
 }
 
 int coh_saved_replicas(coh_strategy *workers, const char *path) {
     const coh_scope scope = coh_scope_begin();
-    const int replicas = find_replicas(workers, path);
+    json_object *writer = NULL;
+    const coh_status status = share_newest(workers, path, SECTION_WRITER, &writer);
+    const int64_t count = json_object_get_int64(value_get(writer, "replicas"));
+    const bool fits = status == COH_OK && count >= coh_worker_count(workers) &&
+                      count <= COH_MAX_REPLICAS &&
+                      has_logical_replicas(value_text(value_get(writer, "device"))) &&
+                      has_logical_replicas(device_type_in(workers));
     coh_scope_end(scope);
-    return replicas;
+    return status != COH_OK ? -1 : fits ? (int)count : 0;
+}
+
+const char *coh_saved_setting(coh_strategy *workers, const char *path, const char *name) {
+    if (!name) {
+        coh_workers_settle(workers, error_invalid("the setting's name"));
+        return NULL;
+    }
+    const coh_scope scope = coh_scope_begin();
+    json_object *settings = NULL;
+    char *copy = NULL;
+    if (share_newest(workers, path, SECTION_SETTINGS, &settings) == COH_OK && settings) {
+        const char *value = value_text(value_get(settings, name));
+        copy = memory_copy_text(value ? value : "");
+    }
+    coh_scope_end(scope);
+    return copy ? scope_adopt_text(copy) : NULL;
 }

@@ -386,6 +386,17 @@ TEST(a_custom_loop_resumes_exactly) {
     assert_int_equal(resumed.passes, 3);
 }
 
+TEST(a_saved_setting_can_be_read_before_the_run_is_set_up) {
+    coh_strategy *alone = coh_default_strategy();
+    assert_null(coh_saved_setting(alone, "run", "order"));
+    coh_checkpoints *saved = coh_checkpoints_in("run");
+    coh_checkpoints_add_setting(saved, "order", "by size");
+    assert_ok(fit_for(1, small_model(), saved));
+    assert_string_equal(coh_saved_setting(alone, "run", "order"), "by size");
+    assert_string_equal(coh_saved_setting(alone, "run", "colour"), "");
+    assert_no_error();
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(a_crash_after_any_step_changes_no_bit),
@@ -402,6 +413,7 @@ int main(void) {
         scratch_test(a_new_learning_rate_holds_from_the_resume_on),
         scratch_test(a_run_that_a_callback_ended_stays_so_until_it_gets_more_epochs),
         scratch_test(a_custom_loop_resumes_exactly),
+        scratch_test(a_saved_setting_can_be_read_before_the_run_is_set_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
