@@ -24,7 +24,7 @@ typedef struct backend {
     /* The graph outlives the result, and is the back end's to rewrite. */
     void *(*compile)(graph *source);
     /* Also gives the variables their new values. One run at a time. With a communicator, the
-     * workers have just met, and a failure on one must reach all. */
+     * workers have just passed a barrier, and a failure on one must reach all. */
     coh_status (*run)(void *compiled, const run_request *request);
     void (*release)(void *compiled);
 

@@ -38,13 +38,13 @@ coh_status mirror_refresh(const graph *source) {
     size_t count = 0;
     for (int i = 0; i < graph_size(source); i++)
         count += source->nodes.items[i].variable != NULL;
-    storage *table = storage_new(count * comm->workers);
-    coh_status status = communicator_all_reduce_status(comm, table ? COH_OK : COH_ERROR_MEMORY);
-    if (status != COH_OK || !table) {
-        coh_object_release(table);
+    storage *flags = storage_new(count * comm->workers);
+    coh_status status = communicator_all_reduce_status(comm, flags ? COH_OK : COH_ERROR_MEMORY);
+    if (status != COH_OK || !flags) {
+        coh_object_release(flags);
         return status;
     }
-    uint8_t *stale = table->data; /* [workers, count] */
+    uint8_t *stale = flags->data; /* [workers, count] */
     for (int i = 0, at = 0; i < graph_size(source); i++)
         if (source->nodes.items[i].variable)
             stale[comm->worker * count + at++] = is_stale(&source->nodes.items[i], comm);
@@ -58,11 +58,11 @@ coh_status mirror_refresh(const graph *source) {
         if (anywhere)
             status = copy_from_chief(comm, variable);
     }
-    communicator_release_buffer(comm, table);
+    communicator_release_buffer(comm, flags);
     return status;
 }
 
-/* Sets communicator->offsets to the variable's slices, and gives that. */
+/* Sets comm->offsets to where each worker's shard starts, and returns them. */
 static const size_t *offsets_in(const tensor *variable, communicator *comm) {
     for (int worker = 0; worker <= comm->workers; worker++)
         comm->offsets[worker] = shard_start_of(comm, shape_count(&variable->spec.shape), worker) *
@@ -70,16 +70,16 @@ static const size_t *offsets_in(const tensor *variable, communicator *comm) {
     return comm->offsets;
 }
 
-static storage *own_slice(const tensor *variable, communicator *comm, const storage *whole) {
+static storage *own_shard(const tensor *variable, communicator *comm, const storage *whole) {
     const size_t *own = offsets_in(variable, comm) + comm->worker;
-    storage *slice = storage_new(own[1] - own[0]);
-    if (slice)
-        memcpy(slice->data, (const char *)whole->data + own[0], slice->bytes);
-    return slice;
+    storage *shard = storage_new(own[1] - own[0]);
+    if (shard)
+        memcpy(shard->data, (const char *)whole->data + own[0], shard->bytes);
+    return shard;
 }
 
 storage *variable_storage_for(const tensor *variable, storage *whole) {
-    return variable->shards ? own_slice(variable, variable->shards, whole) : coh_object_keep(whole);
+    return variable->shards ? own_shard(variable, variable->shards, whole) : coh_object_keep(whole);
 }
 
 coh_status variable_shard(tensor *variable, communicator *comm) {
@@ -92,11 +92,11 @@ coh_status variable_shard(tensor *variable, communicator *comm) {
         shape_count(&variable->spec.shape) <= SHARDED_ABOVE)
         return COH_OK;
     TRY(variable_leave_devices(variable));
-    storage *slice = own_slice(variable, comm, variable->storage);
-    if (!slice)
+    storage *shard = own_shard(variable, comm, variable->storage);
+    if (!shard)
         return COH_ERROR_MEMORY;
     coh_object_release(variable->storage);
-    variable->storage = slice;
+    variable->storage = shard;
     variable->shards = coh_object_keep(comm);
     return COH_OK;
 }

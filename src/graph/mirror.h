@@ -1,5 +1,5 @@
 /* Variables on several workers. An ordinary one has the chief's value everywhere. Of a sharded one,
- * each worker holds its slice. */
+ * each worker holds its shard. */
 #ifndef COHORT_GRAPH_MIRROR_H
 #define COHORT_GRAPH_MIRROR_H
 
@@ -15,11 +15,11 @@ static inline communicator *replica_group_shards(const replica_group *replicas) 
     return replicas->devices ? NULL : replicas->comm;
 }
 
-/* Drops all but this worker's slice, if the variable asks for that and `communicator` is not NULL.
+/* Drops all but this worker's shard, if the variable asks for that and `comm` is not NULL.
  * Fails if it is sharded over other workers. */
 coh_status variable_shard(tensor *variable, communicator *comm);
-/* A variable of which each worker has only ever had its slice, which is not zeroed. The scope owns
- * it. `communicator` may be NULL. */
+/* A variable of which each worker has only ever had its shard, which is not zeroed. The scope owns
+ * it. `comm` may be NULL. */
 tensor *variable_new_blank(const char *name, const coh_spec *spec, communicator *comm);
 /* The first element that this worker stores. */
 int64_t variable_first_element(const tensor *variable);

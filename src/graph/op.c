@@ -120,8 +120,20 @@ coh_tensor op_apply_to(const op *what, const coh_spec *result, const coh_tensor 
     return op_apply(what, result, operands, count);
 }
 
+coh_tensor op_alias(coh_tensor x) {
+    static const op_type alias_op = {OP_RESHAPE, "alias", op_pass_gradient};
+    const tensor *values = op_operand(x);
+    tensor *alias =
+        values ? tensor_get(op_apply(&(op){.type = &alias_op}, &values->spec, &values, 1)) : NULL;
+    if (alias) {
+        alias->logits = coh_object_keep(values->logits);
+        alias->logits_axis = values->logits_axis;
+    }
+    return tensor_handle(alias);
+}
+
 coh_status op_require_float(const char *name, const tensor *x) {
-    if (x->spec.dtype == COH_FLOAT32)
+    if (dtype_is_float(x->spec.dtype))
         return COH_OK;
     return coh_fail(COH_ERROR_SHAPE, "%s: needs float32, but got %s; convert it with coh_cast",
                     name, describe_spec(&x->spec).text);

@@ -60,7 +60,7 @@ typedef enum op_kind {
     /* (x, indices) along `axis`. The first `shared_axes` axes of the two match up. */
     OP_GATHER,
     OP_SCATTER_ADD, /* (updates, indices): the transpose of that gather */
-    OP_LOOKUP,      /* see table.h */
+    OP_LOOKUP,      /* see embedding.h */
     OP_UPDATE_ROWS,
 
     /* Over the axes from `axis` up to `end_axis`, which are left with length 1. */
@@ -79,6 +79,8 @@ typedef enum op_kind {
     OP_MAX_POOL_PICK, /* (input, values to take at the input's maxima) */
     OP_AVERAGE_POOL,
     OP_AVERAGE_POOL_GRAD,
+    OP_ATTENTION, /* see attention.h; never traced for devices */
+    OP_ATTENTION_GRAD,
 
     OP_SCAN,         /* a loop over steps with a `body`: see scan.h */
     OP_SCAN_HISTORY, /* (scan): node `index` of its body at every step */
@@ -91,8 +93,8 @@ typedef enum op_kind {
     OP_CHECK,      /* (condition, shown, message's bytes); `index` is the status */
 
     /* Never traced: a back end adds these to share work among workers. */
-    OP_REDUCE_SCATTER, /* finishes a sum over replicas */
-    OP_PIECE_SUMS,     /* the first stage of the sum of all of a sliced value */
+    OP_REDUCE_SCATTER, /* gives each worker its shard of a sum over replicas, as in ZeRO */
+    OP_PIECE_SUMS,     /* partial sums of a sharded value, on the way to its total */
     OP_COUNT,
 } op_kind;
 
@@ -111,7 +113,7 @@ typedef struct op_record op_record;
 typedef struct op_type {
     op_kind kind;
     const char *name;
-    /* The gradient for one float32 input, written in ops; NULL if none flows. That of an
+    /* The gradient for one float input, written in ops; NULL if none flows. That of an
      * elementwise op may have the result's shape: the tape sums it over the broadcast axes. */
     coh_tensor (*gradient)(const op_record *applied, int input, coh_tensor upstream);
 } op_type;
@@ -161,14 +163,16 @@ static inline coh_spec spec_of(coh_tensor x) {
     return (coh_spec){coh_dtype_of(x), coh_shape_of(x)};
 }
 
+/* Another handle to the same values and logits, through which gradients flow. */
+coh_tensor op_alias(coh_tensor x);
+
 /* The gradient of an op that only copies. */
 coh_tensor op_pass_gradient(const op_record *applied, int input, coh_tensor upstream);
 
 /* Raises COH_ERROR_SHAPE and gives the invalid tensor. */
 #define OP_FAIL(...) (coh_fail(COH_ERROR_SHAPE, __VA_ARGS__), INVALID_TENSOR)
 
-/* The value of a formula of other ops, whose errors then start with the name that the user called.
- */
+/* The value of a formula of other ops, whose errors then start with the name of this one. */
 #define OP_NAMED(name, formula)                       \
     __extension__({                                   \
         const error_mark op_start = error_mark_now(); \
@@ -177,7 +181,7 @@ coh_tensor op_pass_gradient(const op_record *applied, int input, coh_tensor upst
         op_result;                                    \
     })
 
-/* Fails in the name of `op` unless x is float32. */
+/* Fails in the name of `op` unless x has a float type. */
 coh_status op_require_float(const char *name, const tensor *x);
 /* This replica's rows, those of the replicas before it, or those of all, as an int64 scalar. */
 coh_tensor op_rows(row_count which);

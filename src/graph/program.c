@@ -67,7 +67,7 @@ void program_free(program *self) {
     memory_free(self);
 }
 
-static coh_status meet_workers(const program *self, const run_request *steps, int count) {
+static coh_status start_together(const program *self, const run_request *steps, int count) {
     const replica_group *replicas = &self->graph->replica_group;
     barrier start = {self->description, .fingerprint = self->fingerprint,
                      .flag = mirror_is_stale(self->graph)};
@@ -125,14 +125,14 @@ coh_status program_run(program *self, storage *const *inputs, const int64_t *row
     if (!self->graph->replica_group.devices && residents_exist())
         TRY(fetch_variables(self->graph));
     if (self->graph->replica_group.comm)
-        TRY(meet_workers(self, &request, 1));
+        TRY(start_together(self, &request, 1));
     return hand_over_results(self, self->backend->run(self->compiled, &request), rows, outputs);
 }
 
 coh_status program_loop(program *self, loop_request request, coh_tensor *outputs, int *done) {
     *done = 0;
     if (self->graph->replica_group.comm)
-        TRY(meet_workers(self, request.steps, request.count));
+        TRY(start_together(self, request.steps, request.count));
     request.outputs = outputs ? self->results : NULL;
     const coh_status status = self->backend->loop(self->compiled, &request, done);
     return hand_over_results(self, status, request.steps[request.count - 1].rows, outputs);

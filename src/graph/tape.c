@@ -26,9 +26,9 @@ void coh_tape_end(coh_tape *tape) {
         error_invalid("the tape");
     if (!tape || !tape->is_recording)
         return;
-    for (coh_tape **comm = &recording; *comm; comm = &(*comm)->next) {
-        if (*comm == tape) {
-            *comm = tape->next;
+    for (coh_tape **link = &recording; *link; link = &(*link)->next) {
+        if (*link == tape) {
+            *link = tape->next;
             tape->is_recording = false;
             tape->ended_at = tensors_made();
             return;
@@ -74,7 +74,7 @@ void tapes_note_gap(void) {
 
 coh_status tapes_record(const op *what, const tensor *const *inputs, int count,
                         const tensor *result) {
-    if (!what->type->gradient || result->spec.dtype != COH_FLOAT32)
+    if (!what->type->gradient || !dtype_is_float(result->spec.dtype))
         return COH_OK;
     for (coh_tape *tape = recording; tape; tape = tape->next) {
         if (tape->trace != current_trace_id())

@@ -11,8 +11,8 @@ typedef struct trace {
     bool forbids_variables;
     int64_t global_rows;               /* of the call that is traced, or -1 */
     bool used_global_rows;             /* so the graph is right for that count only */
-    struct session *session;           /* of the function that is being recorded, if any */
-    LIST(struct row_offer) row_offers; /* see table.h */
+    struct recorder *recorder;         /* of the function that is being recorded, if any */
+    LIST(struct row_offer) row_offers; /* see embedding.h */
     struct trace *outer;
 } trace;
 

@@ -245,7 +245,8 @@ typedef struct bound_calls {
     int count;
 } bound_calls;
 
-/* Adds calls up to number `end`, or until one differs. That one then has its error in its turn. */
+/* Adds calls up to number `end`, or until one differs. If that one is wrong, its own turn reports
+ * it. */
 static void bind_calls(bound_calls *self, int end) {
     coh_function *function = self->function;
     const size_t inputs = function->callback.options.inputs;

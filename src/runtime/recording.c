@@ -20,15 +20,15 @@ coh_status callback_run(const callback *self, const coh_tensor *inputs, coh_tens
 }
 
 /* A recording under way. */
-typedef struct session {
+typedef struct recorder {
     trace trace;
     recording *result;
     const callback *function;
     coh_tensor *inputs, *outputs;
     int *output_nodes;
-} session;
+} recorder;
 
-static coh_status record(session *self, const signature *given) {
+static coh_status record(recorder *self, const signature *given) {
     const coh_trace_options *options = &self->function->options;
     for (int i = 0; i < options->inputs; i++) {
         const parameter *input = &given->parameters[i];
@@ -51,18 +51,18 @@ static coh_status record(session *self, const signature *given) {
 coh_status recording_make(recording *result, const callback *function, const signature *given,
                           bool may_make_variables) {
     *result = (recording){0};
-    session self = {.result = result,
-                    .function = function,
-                    .inputs = memory_new(function->options.inputs, sizeof(coh_tensor)),
-                    .outputs = memory_new(function->options.outputs, sizeof(coh_tensor)),
-                    .output_nodes = memory_new(function->options.outputs, sizeof(int))};
+    recorder self = {.result = result,
+                     .function = function,
+                     .inputs = memory_new(function->options.inputs, sizeof(coh_tensor)),
+                     .outputs = memory_new(function->options.outputs, sizeof(coh_tensor)),
+                     .output_nodes = memory_new(function->options.outputs, sizeof(int))};
     coh_status status = self.inputs && self.outputs && self.output_nodes
                             ? trace_open(&self.trace, &given->replica_group)
                             : COH_ERROR_MEMORY;
     if (status == COH_OK) {
         self.trace.forbids_variables = !may_make_variables;
         self.trace.global_rows = given->global_rows;
-        self.trace.session = &self;
+        self.trace.recorder = &self;
         const coh_scope scope = coh_scope_begin();
         status = record(&self, given);
         coh_scope_end(scope);
@@ -84,7 +84,7 @@ void recording_free(recording *self) {
 }
 
 /* Compiles what has been traced so far, and goes on with an empty graph. */
-static coh_status add_stage(session *self, host_stage run, void *context, const tensor *count) {
+static coh_status add_stage(recorder *self, host_stage run, void *context, const tensor *count) {
     const int result = graph_add_value(self->trace.graph, count);
     program *before =
         result < 0 ? NULL : program_new(graph_prune(self->trace.graph, &result, 1, true), NULL);
@@ -123,7 +123,7 @@ coh_status host_stage_run(host_stage run, void *context, coh_tensor count) {
         return error_pending();
     if (!open)
         return host_stage_call(run, context, *(const int64_t *)value->storage->data);
-    if (!open->session || open->has_batch || open->graph->replica_group.range.replicas > 1)
+    if (!open->recorder || open->has_batch || open->graph->replica_group.range.replicas > 1)
         return coh_fail(COH_ERROR_UNSUPPORTED, "a loop over data cannot run inside a replica");
-    return add_stage(open->session, run, context, value);
+    return add_stage(open->recorder, run, context, value);
 }

@@ -6,72 +6,86 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
-static const struct {
-    const char *name;
-    size_t size;
-    double lowest, end; /* whole numbers from `lowest` and below `end` */
-} types[DTYPE_COUNT] = {
-    [COH_NO_DTYPE] = {"invalid", 0, 0, 0},       [COH_FLOAT32] = {"float32", 4, 0, 0},
-    [COH_INT32] = {"int32", 4, -0x1p31, 0x1p31}, [COH_INT64] = {"int64", 8, -0x1p63, 0x1p63},
-    [COH_UINT8] = {"uint8", 1, 0, 256},          [COH_BOOL] = {"bool", 1, 0, 2},
+#define DEFINE_ELEMENT(name, type)                                      \
+    static double load_##name(const void *data, int64_t index) {        \
+        return (double)((const type *)data)[index];                     \
+    }                                                                   \
+    static void store_##name(void *data, int64_t index, double value) { \
+        ((type *)data)[index] = (type)value;                            \
+    }
+
+DEFINE_ELEMENT(f32, float)
+DEFINE_ELEMENT(i32, int32_t)
+DEFINE_ELEMENT(i64, int64_t)
+DEFINE_ELEMENT(u8, uint8_t)
+
+static const dtype_info types[DTYPE_COUNT] = {
+    [COH_NO_DTYPE] = {{"invalid"}, 0, 0, load_u8, store_u8},
+    [COH_FLOAT32] = {{"float32", "f4", "F32", "f32"}, 4, DTYPE_FLOAT, load_f32, store_f32},
+    [COH_INT32] = {{"int32", "i4", "I32", "i32"}, 4, DTYPE_SIGNED, load_i32, store_i32},
+    [COH_INT64] = {{"int64", "i8", "I64", "i64"}, 8, DTYPE_SIGNED, load_i64, store_i64},
+    [COH_UINT8] = {{"uint8", "u1", "U8", "ui8"}, 1, DTYPE_UNSIGNED, load_u8, store_u8},
+    [COH_BOOL] = {{"bool", "b1", "BOOL", "i1"}, 1, DTYPE_BOOL, load_u8, store_u8},
 };
 
-static coh_dtype known(coh_dtype dtype) {
-    return (unsigned)dtype < DTYPE_COUNT ? dtype : COH_NO_DTYPE;
+const dtype_info *dtype_info_of(coh_dtype dtype) {
+    return &types[(unsigned)dtype < DTYPE_COUNT ? dtype : COH_NO_DTYPE];
+}
+
+coh_dtype dtype_named(dtype_naming naming, const char *name) {
+    for (int dtype = 0; name && dtype < DTYPE_COUNT; dtype++)
+        if (types[dtype].names[naming] && strcmp(types[dtype].names[naming], name) == 0)
+            return (coh_dtype)dtype;
+    return COH_NO_DTYPE;
 }
 
 const char *coh_dtype_name(coh_dtype dtype) {
     static const char *const spans[] = {"string", "ragged float32", "ragged int32", "ragged int64",
                                         "ragged string"};
-    return dtype_is_span(dtype) ? spans[dtype - COH_STRING] : types[known(dtype)].name;
+    return dtype_is_span(dtype) ? spans[dtype - COH_STRING]
+                                : dtype_info_of(dtype)->names[NAMED_BY_KERAS];
 }
 
 size_t coh_dtype_size(coh_dtype dtype) {
-    return dtype_is_span(dtype) ? sizeof(coh_span) : types[known(dtype)].size;
+    return dtype_is_span(dtype) ? sizeof(coh_span) : dtype_info_of(dtype)->size;
 }
 
 coh_status dtype_check(coh_dtype dtype) {
     if (dtype_is_span(dtype))
         return coh_fail(COH_ERROR_SHAPE, "numbers are needed here, not %s values; %s them first",
                         coh_dtype_name(dtype), dtype == COH_STRING ? "decode" : "pad");
-    if (known(dtype) == COH_NO_DTYPE)
+    if (!dtype_info_of(dtype)->kind)
         return coh_fail(COH_ERROR_ARGUMENT, "%d is not an element type", (int)dtype);
     return COH_OK;
 }
 
+int64_t dtype_lowest(coh_dtype dtype) {
+    return types[dtype].kind == DTYPE_SIGNED ? -dtype_highest(dtype) - 1 : 0;
+}
+
+int64_t dtype_highest(coh_dtype dtype) {
+    const size_t bits = 8 * types[dtype].size - (types[dtype].kind == DTYPE_SIGNED);
+    return dtype == COH_BOOL ? 1 : (int64_t)((UINT64_C(1) << bits) - 1);
+}
+
 bool dtype_holds(coh_dtype dtype, double value) {
-    return dtype == COH_FLOAT32 ||
-           (value == floor(value) && value >= types[dtype].lowest && value < types[dtype].end);
+    return dtype_is_float(dtype) ||
+           (dtype_info_of(dtype)->kind && value == floor(value) &&
+            value >= (double)dtype_lowest(dtype) && value < (double)dtype_highest(dtype) + 1);
 }
 
-double element_load(coh_dtype dtype, const void *data, int64_t index) {
-    switch (dtype) {
-    case COH_FLOAT32:
-        return ((const float *)data)[index];
-    case COH_INT32:
-        return ((const int32_t *)data)[index];
-    case COH_INT64:
-        return (double)((const int64_t *)data)[index];
-    default:
-        return ((const uint8_t *)data)[index];
+bool elements_are_finite(coh_dtype dtype, const void *data, size_t count) {
+    int is_finite = true;
+    if (dtype == COH_FLOAT32) { /* Whole models pass through here, and this loop vectorizes. */
+        for (size_t i = 0; i < count; i++)
+            is_finite &= fabsf(((const float *)data)[i]) < INFINITY;
+    } else if (dtype_is_float(dtype)) {
+        for (size_t i = 0; i < count; i++)
+            is_finite &= fabs(element_load(dtype, data, (int64_t)i)) < INFINITY;
     }
-}
-
-void element_store(coh_dtype dtype, void *data, int64_t index, double value) {
-    switch (dtype) {
-    case COH_FLOAT32:
-        ((float *)data)[index] = (float)value;
-        break;
-    case COH_INT32:
-        ((int32_t *)data)[index] = (int32_t)value;
-        break;
-    case COH_INT64:
-        ((int64_t *)data)[index] = (int64_t)value;
-        break;
-    default:
-        ((uint8_t *)data)[index] = (uint8_t)value;
-    }
+    return is_finite;
 }
 
 element_text describe_element(coh_dtype dtype, const void *data, int64_t index) {
@@ -81,7 +95,7 @@ element_text describe_element(coh_dtype dtype, const void *data, int64_t index) 
         snprintf(result.text, sizeof result.text, "%" PRId64, ((const int64_t *)data)[index]);
     } else if (dtype == COH_BOOL) {
         snprintf(result.text, sizeof result.text, "%s", value != 0 ? "true" : "false");
-    } else if (dtype != COH_FLOAT32 || isnan(value)) {
+    } else if (!dtype_is_float(dtype) || isnan(value)) {
         snprintf(result.text, sizeof result.text, "%.0f", isnan(value) ? NAN : value);
     } else {
         /* %g drops trailing zeros, so six digits also cover the values that need fewer. */

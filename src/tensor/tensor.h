@@ -36,6 +36,7 @@ typedef struct tensor {
     struct tensor *logits; /* what softmax or sigmoid made this from: see graph/logits.h */
     int logits_axis;
     struct tensor *mask; /* see nn/mask.h */
+    void *attachment; /* an object that a higher layer keeps here; it is released with the tensor */
 
     /* Of a variable; see graph/mirror.h. */
     char *name;
@@ -43,9 +44,9 @@ typedef struct tensor {
     bool wants_shards;
     bool is_embedding;               /* see graph/embedding.h */
     struct coh_optimizer *optimizer; /* a table's own, which its layer holds */
-    uint64_t
-        mirrored_over; /* the serial of the communicator whose workers all have this value, or 0 */
-    struct communicator *shards; /* set once the storage is only this worker's slice */
+    /* The serial of the communicator whose workers all have this value, or 0. */
+    uint64_t mirrored_over;
+    struct communicator *shards; /* set once the storage is only this worker's shard */
     struct resident *resident;   /* its value on devices, which may be newer: see resident.h */
 
     replica_range range; /* of a per-replica tensor, */

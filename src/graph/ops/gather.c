@@ -32,13 +32,13 @@ static coh_tensor gather(coh_tensor x, coh_tensor indices, int axis, int shared_
     const tensor *operands[] = {op_operand(x), index_operand("gather", indices)};
     if (!operands[0] || !operands[1])
         return INVALID_TENSOR;
-    const coh_shape *table = &operands[0]->spec.shape, *picks = &operands[1]->spec.shape;
-    if (shape_resolve_axis("gather", table, table->rank, &axis) != COH_OK)
+    const coh_shape *source = &operands[0]->spec.shape, *picks = &operands[1]->spec.shape;
+    if (shape_resolve_axis("gather", source, source->rank, &axis) != COH_OK)
         return INVALID_TENSOR;
-    if (table->rank - 1 + picks->rank - shared_axes > COH_MAX_RANK)
-        return OP_FAIL("gather: shapes %s and %s give too many axes", describe_shape(table).text,
+    if (source->rank - 1 + picks->rank - shared_axes > COH_MAX_RANK)
+        return OP_FAIL("gather: shapes %s and %s give too many axes", describe_shape(source).text,
                        describe_shape(picks).text);
-    coh_spec result = {operands[0]->spec.dtype, shape_remove(table, axis)};
+    coh_spec result = {operands[0]->spec.dtype, shape_remove(source, axis)};
     for (int i = picks->rank - 1; i >= shared_axes; i--)
         result.shape = shape_insert(&result.shape, axis, picks->dims[i]);
     return op_apply(&(op){&gather_op, .axis = axis, .shared_axes = shared_axes}, &result, operands,

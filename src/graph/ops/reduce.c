@@ -69,7 +69,7 @@ static coh_tensor prod_gradient(const op_record *applied, int input, coh_tensor 
 /* Equal extremes share the gradient. */
 static coh_tensor extreme_gradient(const op_record *applied, int input, coh_tensor upstream) {
     const coh_tensor wins = coh_equal(applied->inputs[input], applied->result);
-    const coh_tensor winners = coh_sum(coh_cast(wins, COH_FLOAT32), axes_of(applied));
+    const coh_tensor winners = coh_sum(coh_cast(wins, coh_dtype_of(upstream)), axes_of(applied));
     return coh_where(wins, coh_div(upstream, winners), coh_scalar(0));
 }
 
@@ -160,7 +160,7 @@ coh_tensor coh_logsumexp(coh_tensor x, coh_axes axes) {
 static const op_type argmax_op = {OP_ARGMAX, "argmax", NULL};
 
 static coh_tensor widen_integers(coh_tensor x) {
-    return coh_cast(x, coh_dtype_of(x) == COH_FLOAT32 ? COH_FLOAT32 : COH_INT64);
+    return coh_cast(x, dtype_is_float(coh_dtype_of(x)) ? coh_dtype_of(x) : COH_INT64);
 }
 
 coh_tensor coh_argmax(coh_tensor x, int axis) {
@@ -179,7 +179,7 @@ static coh_tensor argmin(coh_tensor x, int axis) {
     /* -1 - x reverses the order of integers without overflow. */
     const coh_tensor wide = widen_integers(x);
     return coh_argmax(
-        coh_dtype_of(x) == COH_FLOAT32 ? coh_neg(wide) : coh_sub(coh_scalar(-1), wide), axis);
+        dtype_is_float(coh_dtype_of(x)) ? coh_neg(wide) : coh_sub(coh_scalar(-1), wide), axis);
 }
 
 coh_tensor coh_argmin(coh_tensor x, int axis) {

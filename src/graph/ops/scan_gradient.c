@@ -90,7 +90,7 @@ static void sweep_back(const sweep *self) {
             continue;
         for (int k = 0; k < n->input_count; k++) {
             const node *input = node_of(body, n->inputs[k]);
-            if (!scan_has_rows(body, n->inputs[k]) || input->spec.dtype != COH_FLOAT32)
+            if (!scan_has_rows(body, n->inputs[k]) || !dtype_is_float(input->spec.dtype))
                 continue;
             coh_tensor part = pass_back(body, self->values, i, k, self->adjoints[i]);
             if (part.id && coh_dim(part, 1) != scan_width(input))

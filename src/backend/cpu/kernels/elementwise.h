@@ -1,4 +1,4 @@
-/* Loops over short arrays, from which fused fused loops and reductions are put together. */
+/* Loops over short arrays, from which fused loops and reductions are put together. */
 #ifndef COHORT_CPU_ELEMENTWISE_H
 #define COHORT_CPU_ELEMENTWISE_H
 

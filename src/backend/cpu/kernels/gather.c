@@ -13,7 +13,7 @@ enum { BLOCK_BYTES = 1 << 17 };
 typedef struct job {
     const gather_problem *problem;
     const int64_t *indices;
-    char *table, *picked;
+    char *source, *picked;
     elementwise_loop add;
     int64_t row_bytes, rows, rows_per_block; /* of the result */
 } job;
@@ -33,23 +33,23 @@ static void gather_block(void *context, int64_t block, int thread) {
     for (int64_t row = block * j->rows_per_block; row < end; row++) {
         const int64_t slab = row / p->picks;
         const int64_t index = j->indices[slab / p->outer * p->picks + row % p->picks];
-        memcpy(j->picked + row * j->row_bytes, j->table + (slab * p->length + index) * j->row_bytes,
-               j->row_bytes);
+        memcpy(j->picked + row * j->row_bytes,
+               j->source + (slab * p->length + index) * j->row_bytes, j->row_bytes);
     }
 }
 
-/* A block owns a range of the table's rows, and looks through the indices for those. */
+/* A block owns a range of the source's rows, and looks through the indices for those. */
 static void scatter_block(void *context, int64_t block, int thread) {
     (void)thread;
     const job *j = context;
     const gather_problem *p = j->problem;
     const int64_t first = block * j->rows_per_block,
                   end = min64(first + j->rows_per_block, j->rows);
-    memset(j->table + first * j->row_bytes, 0, (end - first) * j->row_bytes);
+    memset(j->source + first * j->row_bytes, 0, (end - first) * j->row_bytes);
     for (int64_t slab = first / p->length; slab * p->length < end; slab++) {
         for (int64_t pick = 0; pick < p->picks; pick++) {
             const int64_t row = slab * p->length + j->indices[slab / p->outer * p->picks + pick];
-            char *total = j->table + row * j->row_bytes;
+            char *total = j->source + row * j->row_bytes;
             if (row >= first && row < end)
                 j->add(total, total, j->picked + (slab * p->picks + pick) * j->row_bytes, NULL,
                        p->inner);
@@ -66,21 +66,21 @@ static job make_job(const gather_problem *problem, const int64_t *indices, int64
                  .rows_per_block = ceil_div(BLOCK_BYTES, max64(row_bytes, 1))};
 }
 
-coh_status gather(const kernel_context *context, const gather_problem *problem, const void *table,
+coh_status gather(const kernel_context *context, const gather_problem *problem, const void *source,
                   const int64_t *indices, void *picked) {
     TRY(check_indices(problem, indices));
     job j = make_job(problem, indices, problem->picks);
-    j.table = (char *)table;
+    j.source = (char *)source;
     j.picked = picked;
     parallel_for(context->threads, ceil_div(j.rows, j.rows_per_block), gather_block, &j);
     return COH_OK;
 }
 
 coh_status scatter_add(const kernel_context *context, const gather_problem *problem,
-                       const void *picked, const int64_t *indices, void *table) {
+                       const void *picked, const int64_t *indices, void *source) {
     TRY(check_indices(problem, indices));
     job j = make_job(problem, indices, problem->length);
-    j.table = table;
+    j.source = source;
     j.picked = (char *)picked;
     j.add = ISA_PICK(context->set, elementwise)->of_op[OP_ADD][problem->dtype];
     j.rows_per_block = max64(j.rows_per_block, ceil_div(j.rows, context->threads));

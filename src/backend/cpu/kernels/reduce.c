@@ -16,8 +16,8 @@ enum {
     BLOCK_ELEMENTS = 1 << 15, /* the least that is worth a thread's while */
 };
 
-/* One stage cuts the length into pieces and reduces each, giving [outer, pieces, inner]. */
-typedef struct stage {
+/* One pass cuts the length into pieces and reduces each, giving [outer, pieces, inner]. */
+typedef struct reduce_pass {
     reduce_problem problem;
     elementwise_loop combine;
     float (*of_row)(const float *row, int64_t count); /* set where it applies */
@@ -26,7 +26,7 @@ typedef struct stage {
     int64_t piece_rows, pieces, strips, units_per_block;
     const char *in;
     char *out;
-} stage;
+} reduce_pass;
 
 static int64_t piece_rows(const reduce_problem *problem) {
     if (problem->inner == 1)
@@ -34,20 +34,21 @@ static int64_t piece_rows(const reduce_problem *problem) {
     return max64(MIN_PIECE_ROWS, PIECE_ELEMENTS / max64(problem->inner, 1));
 }
 
-static size_t stage_bytes(const reduce_problem *problem, int64_t pieces) {
+static size_t reduce_pass_bytes(const reduce_problem *problem, int64_t pieces) {
     const int64_t count = pieces > 1 ? problem->outer * pieces * problem->inner : 0;
     return round_up(count * (int64_t)coh_dtype_size(problem->dtype), 64);
 }
 
-/* Stages write to two buffers in turn, and each stage's result is smaller than the last. */
+/* Passes write to two buffers in turn, and each pass's result is smaller than the last. */
 size_t reduce_scratch(const reduce_problem *problem) {
     const int64_t pieces = ceil_div(problem->length, piece_rows(problem));
-    return stage_bytes(problem, pieces) +
-           stage_bytes(problem, ceil_div(pieces, piece_rows(problem)));
+    return reduce_pass_bytes(problem, pieces) +
+           reduce_pass_bytes(problem, ceil_div(pieces, piece_rows(problem)));
 }
 
 /* Narrow rows are taken several at a time, as one wide row that is folded at the end. */
-static void reduce_strip(const stage *s, const char *in, int64_t rows, int64_t width, char *out) {
+static void reduce_strip(const reduce_pass *s, const char *in, int64_t rows, int64_t width,
+                         char *out) {
     _Alignas(64) char totals[STRIP * sizeof(int64_t)];
     const int64_t inner = s->problem.inner, row_bytes = inner * (int64_t)s->item;
     int64_t abreast = min64(rows, max64(ABREAST / inner, 1));
@@ -71,7 +72,7 @@ static void reduce_strip(const stage *s, const char *in, int64_t rows, int64_t w
 
 static void run_units(void *context, int64_t block, int thread) {
     (void)thread;
-    const stage *s = context;
+    const reduce_pass *s = context;
     const reduce_problem *p = &s->problem;
     const int64_t first = block * s->units_per_block;
     const int64_t end = min64(first + s->units_per_block, p->outer * s->pieces * s->strips);
@@ -117,18 +118,18 @@ void reduce(const kernel_context *context, const reduce_problem *problem, const 
         return;
     }
     const elementwise_loops *loops = ISA_PICK(context->set, elementwise);
-    stage s = {.problem = *problem,
-               .combine = loops->of_op[problem->combine][problem->dtype],
-               .item = coh_dtype_size(problem->dtype),
-               .loops = loops,
-               .strips = ceil_div(problem->inner, STRIP),
-               .in = in};
+    reduce_pass s = {.problem = *problem,
+                     .combine = loops->of_op[problem->combine][problem->dtype],
+                     .item = coh_dtype_size(problem->dtype),
+                     .loops = loops,
+                     .strips = ceil_div(problem->inner, STRIP),
+                     .in = in};
     if (problem->inner == 1 && problem->dtype == COH_FLOAT32)
         s.of_row = problem->combine == OP_ADD       ? loops->row_sum
                    : problem->combine == OP_MAXIMUM ? loops->row_max
                                                     : NULL;
     const size_t second_buffer =
-        stage_bytes(problem, ceil_div(problem->length, piece_rows(problem)));
+        reduce_pass_bytes(problem, ceil_div(problem->length, piece_rows(problem)));
     for (size_t turn = 0; s.out != out; turn ^= 1) {
         s.piece_rows = piece_rows(&s.problem);
         s.pieces = ceil_div(s.problem.length, s.piece_rows);

@@ -43,7 +43,7 @@ static void copy_run(size_t item, char *to, int64_t to_stride, const char *from,
         copy_items(1, to, to_stride, from, from_stride, count);
 }
 
-static void copy_range(const strided *layout, char *dense, char *spread, bool writes, int64_t first,
+static void copy_range(const strided *layout, char *dense, char *sparse, bool writes, int64_t first,
                        int64_t count) {
     const int last = layout->rank - 1;
     const int64_t item = (int64_t)layout->item, stride = last < 0 ? 0 : layout->strides[last];
@@ -56,9 +56,9 @@ static void copy_range(const strided *layout, char *dense, char *spread, bool wr
     while (count > 0) {
         const int64_t run = last < 0 ? count : min64(count, layout->dims[last] - index[last]);
         if (writes)
-            copy_run(item, spread + offset * item, stride, dense, 1, run);
+            copy_run(item, sparse + offset * item, stride, dense, 1, run);
         else
-            copy_run(item, dense, 1, spread + offset * item, stride, run);
+            copy_run(item, dense, 1, sparse + offset * item, stride, run);
         dense += run * item;
         count -= run;
         for (int axis = last; axis > 0; axis--) {
@@ -70,14 +70,14 @@ static void copy_range(const strided *layout, char *dense, char *spread, bool wr
     }
 }
 
-void strided_read(const strided *layout, void *dense, const void *spread, int64_t first,
+void strided_read(const strided *layout, void *dense, const void *sparse, int64_t first,
                   int64_t count) {
-    copy_range(layout, dense, (char *)spread, false, first, count);
+    copy_range(layout, dense, (char *)sparse, false, first, count);
 }
 
 typedef struct copy_job {
     const strided *layout;
-    char *dense, *spread;
+    char *dense, *sparse;
     bool writes;
     int64_t count;
 } copy_job;
@@ -86,7 +86,7 @@ static void copy_block(void *context, int64_t block, int thread) {
     (void)thread;
     const copy_job *job = context;
     const int64_t first = block * BLOCK_ELEMENTS;
-    copy_range(job->layout, job->dense + first * job->layout->item, job->spread, job->writes, first,
+    copy_range(job->layout, job->dense + first * job->layout->item, job->sparse, job->writes, first,
                min64(BLOCK_ELEMENTS, job->count - first));
 }
 
@@ -97,10 +97,10 @@ static void copy_all(int threads, copy_job job) {
     parallel_for(threads, ceil_div(job.count, BLOCK_ELEMENTS), copy_block, &job);
 }
 
-void strided_read_all(int threads, const strided *layout, void *dense, const void *spread) {
-    copy_all(threads, (copy_job){layout, dense, (char *)spread, .writes = false});
+void strided_read_all(int threads, const strided *layout, void *dense, const void *sparse) {
+    copy_all(threads, (copy_job){layout, dense, (char *)sparse, .writes = false});
 }
 
-void strided_write_all(int threads, const strided *layout, const void *dense, void *spread) {
-    copy_all(threads, (copy_job){layout, (char *)dense, spread, .writes = true});
+void strided_write_all(int threads, const strided *layout, const void *dense, void *sparse) {
+    copy_all(threads, (copy_job){layout, (char *)dense, sparse, .writes = true});
 }

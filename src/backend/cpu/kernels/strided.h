@@ -15,9 +15,9 @@ typedef struct strided {
 void strided_add_axis(strided *layout, int64_t extent, int64_t stride);
 
 /* Reads elements `first` onwards into `dense`, on this thread. */
-void strided_read(const strided *layout, void *dense, const void *spread, int64_t first,
+void strided_read(const strided *layout, void *dense, const void *sparse, int64_t first,
                   int64_t count);
-void strided_read_all(int threads, const strided *layout, void *dense, const void *spread);
-void strided_write_all(int threads, const strided *layout, const void *dense, void *spread);
+void strided_read_all(int threads, const strided *layout, void *dense, const void *sparse);
+void strided_write_all(int threads, const strided *layout, const void *dense, void *sparse);
 
 #endif

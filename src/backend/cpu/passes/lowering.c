@@ -75,28 +75,28 @@ static coh_status run_concatenate(const call *c) {
 
 static coh_status run_gather(const call *c) {
     const bool scatters = c->op->type->kind == OP_SCATTER_ADD;
-    const coh_shape *table = scatters ? &c->result.shape : &c->inputs[0].shape;
+    const coh_shape *source = scatters ? &c->result.shape : &c->inputs[0].shape;
     const coh_shape *indices = &c->inputs[1].shape;
     const int axis = c->op->axis, shared = c->op->shared_axes;
     const gather_problem problem = {.dtype = c->result.dtype,
-                                    .shared = shape_span(table, 0, shared),
-                                    .outer = shape_span(table, shared, axis),
-                                    .length = table->dims[axis],
+                                    .shared = shape_span(source, 0, shared),
+                                    .outer = shape_span(source, shared, axis),
+                                    .length = source->dims[axis],
                                     .picks = shape_span(indices, shared, indices->rank),
-                                    .inner = span_after(table, axis)};
+                                    .inner = span_after(source, axis)};
     return (scatters ? scatter_add : gather)(&c->context, &problem, c->inputs[0].data,
                                              c->inputs[1].data, c->result.data);
 }
 
 static coh_status run_lookup(const call *c) {
     const coh_shape *shape = &c->inputs[0].shape, *ids = &c->inputs[1].shape;
-    const embedding_shard table = {{c->inputs[0].data},
+    const embedding_shard whole = {{c->inputs[0].data},
                                    .rows = shape->dims[0],
                                    .width = shape->dims[1],
                                    .end = shape_count(shape)};
     const id_lists lists = {input_data(c, 1), input_data(c, 2), shape_span(ids, 0, ids->rank - 1),
                             ids->dims[ids->rank - 1]};
-    ISA_PICK(c->context.set, embedding_rows)->sum_rows(&c->context, &table, &lists, c->result.data);
+    ISA_PICK(c->context.set, embedding_rows)->sum_rows(&c->context, &whole, &lists, c->result.data);
     return COH_OK;
 }
 

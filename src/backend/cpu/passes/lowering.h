@@ -10,7 +10,6 @@ typedef struct array {
     void *data;
     coh_dtype dtype;
     coh_shape shape;
-
 } array;
 
 /* One kernel call: for one replica, or for the rows of all at once. */
@@ -31,7 +30,8 @@ typedef struct call {
 } call;
 
 typedef struct lowering {
-    coh_status (*run)(const call *c); /* NULL for what scan.h and table.h do */
+    coh_status (*run)(
+        const call *c); /* NULL for what executor/ runs itself: scans and row updates */
     size_t (*scratch)(const call *c); /* NULL for none; it reads no data */
     bool streams;
 } lowering;

@@ -33,10 +33,10 @@ static void append(builder *b, const char *format, ...) {
 }
 
 static const char *element_name(hlo_element element) {
-    static const char *const names[] = {
-        [HLO_F32] = "f32", [HLO_I32] = "i32",   [HLO_I64] = "i64",  [HLO_U8] = "ui8",
-        [HLO_BOOL] = "i1", [HLO_BF16] = "bf16", [HLO_U32] = "ui32", [HLO_U64] = "ui64"};
-    return names[element];
+    static const char *const inner[] = {
+        [HLO_BF16] = "bf16", [HLO_U32] = "ui32", [HLO_U64] = "ui64"};
+    return element < HLO_BF16 ? dtype_info_of((coh_dtype)element)->names[NAMED_BY_STABLEHLO]
+                              : inner[element];
 }
 
 static void append_type(builder *b, const hlo *value) {

@@ -5,6 +5,7 @@
 #define COHORT_PJRT_HLO_BUILDER_H
 
 #include "base/memory.h"
+#include "tensor/dtype.h"
 #include "tensor/shape.h"
 
 /* The types of tensors, and some that exist only inside a program. */

@@ -81,46 +81,50 @@ hlo lower_concatenate(lowering *self, const node *n) {
 
 void check_indices(lowering *self, const node *n) {
     builder *b = self->b;
-    const coh_shape *table = node_kind(n) == OP_GATHER ? operand_shape(self, n, 0) : &n->spec.shape;
-    const hlo indices = operand_of(self, n, 1), length = live_length(self, table->dims[n->op.axis]);
+    const coh_shape *source =
+        node_kind(n) == OP_GATHER ? operand_shape(self, n, 0) : &n->spec.shape;
+    const hlo indices = operand_of(self, n, 1),
+              length = live_length(self, source->dims[n->op.axis]);
     const hlo is_negative = hlo_compare_with(b, "LT", indices, 0);
     const hlo bad = hlo_binary(b, "or", is_negative, hlo_compare(b, "GE", indices, length));
     note_failure(self, n, operand_shape(self, n, 1), bad, indices, length);
 }
 
-/* Any gather or scatter as one between a table [shared, outer, length, inner] and its picks
+/* Any gather or scatter as one between a source [shared, outer, length, inner] and its picks
  * [shared, outer, picks, inner], by indices [shared, picks]. */
 typedef struct lookup {
-    coh_shape table, picked;
+    coh_shape source, picked;
     hlo indices;
 } lookup;
 
-static lookup lookup_in(lowering *self, const node *n, const coh_shape *table) {
+static lookup lookup_in(lowering *self, const node *n, const coh_shape *source) {
     const int axis = n->op.axis, shared = n->op.shared_axes;
     const hlo indices = operand_of(self, n, 1);
     const int64_t picks = shape_span(&indices.shape, shared, indices.shape.rank);
-    lookup made = {.table = COH_SHAPE(shape_span(table, 0, shared), shape_span(table, shared, axis),
-                                      table->dims[axis], shape_span(table, axis + 1, table->rank))};
-    made.picked = made.table;
+    lookup made = {.source =
+                       COH_SHAPE(shape_span(source, 0, shared), shape_span(source, shared, axis),
+                                 source->dims[axis], shape_span(source, axis + 1, source->rank))};
+    made.picked = made.source;
     made.picked.dims[2] = picks;
-    made.indices = hlo_convert(self->b, indices, table->dims[axis] < INT32_MAX ? HLO_I32 : HLO_I64);
-    made.indices = hlo_reshape(self->b, made.indices, COH_SHAPE(made.table.dims[0], picks));
+    made.indices =
+        hlo_convert(self->b, indices, source->dims[axis] < INT32_MAX ? HLO_I32 : HLO_I64);
+    made.indices = hlo_reshape(self->b, made.indices, COH_SHAPE(made.source.dims[0], picks));
     return made;
 }
 
 hlo lower_gather(lowering *self, const node *n) {
     builder *b = self->b;
-    const hlo table = operand_of(self, n, 0), result = result_type(self, n);
-    if (shape_count(&table.shape) == 0)
+    const hlo source = operand_of(self, n, 0), result = result_type(self, n);
+    if (shape_count(&source.shape) == 0)
         return hlo_zeros(b, result);
-    const lookup plan = lookup_in(self, n, &table.shape);
-    const hlo operands[] = {hlo_reshape(b, table, plan.table), plan.indices};
+    const lookup plan = lookup_in(self, n, &source.shape);
+    const hlo operands[] = {hlo_reshape(b, source, plan.source), plan.indices};
     const hlo picked = hlo_op(
-        b, "gather", hlo_type(table.element, plan.picked), operands, 2,
-        "dimension_numbers = #stablehlo.gather<offset_dims = [1, 3], collapsed_slice_dims = [2], "
+        b, "gather", hlo_type(source.element, plan.picked), operands, 2,
+        "dimension_numbers = #ssourcehlo.gather<offset_dims = [1, 3], collapsed_slice_dims = [2], "
         "operand_batching_dims = [0], start_indices_batching_dims = [0], start_index_map = [2], "
         "index_vector_dim = 2>, slice_sizes = %s",
-        hlo_array((int64_t[]){1, plan.table.dims[1], 1, plan.table.dims[3]}, 4).text);
+        hlo_array((int64_t[]){1, plan.source.dims[1], 1, plan.source.dims[3]}, 4).text);
     return hlo_reshape(b, picked, result.shape);
 }
 
@@ -130,15 +134,15 @@ hlo lower_scatter_add(lowering *self, const node *n) {
     if (shape_count(&updates.shape) == 0)
         return hlo_zeros(b, result);
     const lookup plan = lookup_in(self, n, &result.shape);
-    hlo table = hlo_zeros(b, hlo_type(result.element, plan.table));
-    const hlo operands[] = {table, plan.indices, hlo_reshape(b, updates, plan.picked)};
-    hlo_compound scatter = {operands, 3, &table, 1, 0};
+    hlo source = hlo_zeros(b, hlo_type(result.element, plan.source));
+    const hlo operands[] = {source, plan.indices, hlo_reshape(b, updates, plan.picked)};
+    hlo_compound scatter = {operands, 3, &source, 1, 0};
     hlo_open(b, "scatter", &scatter);
     hlo_joining_region(b, &scatter, "add", result.element);
     hlo_close(b, &scatter,
-              "scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [1, 3], "
+              "scatter_dimension_numbers = #ssourcehlo.scatter<update_window_dims = [1, 3], "
               "inserted_window_dims = [2], input_batching_dims = [0], "
               "scatter_indices_batching_dims = [0], scatter_dims_to_operand_dims = [2], "
               "index_vector_dim = 2>");
-    return hlo_reshape(b, table, result.shape);
+    return hlo_reshape(b, source, result.shape);
 }

@@ -86,7 +86,7 @@ void check_indices(lowering *self, const node *n);
 hlo lower_gather(lowering *self, const node *n);
 hlo lower_scatter_add(lowering *self, const node *n);
 hlo lower_lookup(lowering *self, const node *n);
-/* Replaces `arrays`, the table and its slots, unless the step has `failed`. */
+/* Replaces `arrays`, the embedding and its slots, unless the step has `failed`. */
 void lower_row_update(lowering *self, const node *n, hlo failed, hlo *arrays);
 hlo lower_reduce(lowering *self, const node *n);
 hlo lower_argmax(lowering *self, const node *n);

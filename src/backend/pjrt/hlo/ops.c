@@ -194,22 +194,22 @@ static char *one_group_of(builder *b, int replicas) {
 }
 
 hlo hlo_reduce_scatter(builder *b, hlo x, int axis, int replicas) {
-    hlo share = x;
-    share.shape.dims[axis] /= replicas;
+    hlo shard = x;
+    shard.shape.dims[axis] /= replicas;
     char *group = one_group_of(b, replicas);
-    hlo_compound op = {&x, 1, &share, 1, 0};
+    hlo_compound op = {&x, 1, &shard, 1, 0};
     hlo_open(b, "reduce_scatter", &op);
     hlo_joining_region(b, &op, "add", x.element);
     hlo_close(b, &op, "scatter_dimension = %d : i64, %s", axis, group ? group : "");
     memory_free(group);
-    return share;
+    return shard;
 }
 
-hlo hlo_all_gather(builder *b, hlo share, int axis, int replicas) {
-    hlo whole = share;
+hlo hlo_all_gather(builder *b, hlo shard, int axis, int replicas) {
+    hlo whole = shard;
     whole.shape.dims[axis] *= replicas;
     char *group = one_group_of(b, replicas);
-    whole = hlo_op(b, "all_gather", whole, &share, 1, "all_gather_dim = %d : i64, %s", axis,
+    whole = hlo_op(b, "all_gather", whole, &shard, 1, "all_gather_dim = %d : i64, %s", axis,
                    group ? group : "");
     memory_free(group);
     return whole;

@@ -40,9 +40,9 @@ hlo hlo_dynamic_update(builder *b, hlo x, hlo part, int axis, hlo start);
 hlo hlo_reduce(builder *b, const char *name, hlo x, hlo identity, int first, int end);
 /* The sum over all replicas of the program. */
 hlo hlo_all_reduce(builder *b, hlo x);
-/* This replica's share of that sum along an axis, and all replicas' shares side by side. */
+/* This replica's shard of that sum along an axis, and all replicas' shards side by side. */
 hlo hlo_reduce_scatter(builder *b, hlo x, int axis, int replicas);
-hlo hlo_all_gather(builder *b, hlo share, int axis, int replicas);
+hlo hlo_all_gather(builder *b, hlo shard, int axis, int replicas);
 
 /* A loop over `state`, which it leaves with the final values. Both callbacks get the state of one
  * trip: the first gives a bool scalar, and the second changes the state. */

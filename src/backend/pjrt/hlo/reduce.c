@@ -3,12 +3,10 @@
 #include <math.h>
 
 static hlo extreme(builder *b, hlo_element element, bool highest) {
-    static const int64_t limits[][2] = {[HLO_I32] = {INT32_MIN, INT32_MAX},
-                                        [HLO_I64] = {INT64_MIN, INT64_MAX},
-                                        [HLO_U8] = {0, UINT8_MAX},
-                                        [HLO_BOOL] = {0, 1}};
-    return element == HLO_F32 ? hlo_float(b, highest ? INFINITY : -INFINITY)
-                              : hlo_integer(b, element, limits[element][highest]);
+    const coh_dtype dtype = (coh_dtype)element;
+    return dtype_is_float(dtype)
+               ? hlo_float(b, highest ? INFINITY : -INFINITY)
+               : hlo_integer(b, element, (highest ? dtype_highest : dtype_lowest)(dtype));
 }
 
 hlo lower_reduce(lowering *self, const node *n) {

@@ -1,23 +1,16 @@
 #include "backend/pjrt/plugin/handles.h"
 #include "base/error.h"
 #include "base/memory.h"
+#include "tensor/dtype.h"
 #include "tensor/shape.h"
 
 static PJRT_Buffer_Type element_type(coh_dtype dtype) {
-    switch (dtype) {
-    case COH_FLOAT32:
-        return PJRT_Buffer_Type_F32;
-    case COH_INT32:
-        return PJRT_Buffer_Type_S32;
-    case COH_INT64:
-        return PJRT_Buffer_Type_S64;
-    case COH_UINT8:
-        return PJRT_Buffer_Type_U8;
-    case COH_BOOL:
-        return PJRT_Buffer_Type_PRED;
-    default:
-        return PJRT_Buffer_Type_INVALID;
-    }
+    static const PJRT_Buffer_Type types[DTYPE_COUNT] = {[COH_FLOAT32] = PJRT_Buffer_Type_F32,
+                                                        [COH_INT32] = PJRT_Buffer_Type_S32,
+                                                        [COH_INT64] = PJRT_Buffer_Type_S64,
+                                                        [COH_UINT8] = PJRT_Buffer_Type_U8,
+                                                        [COH_BOOL] = PJRT_Buffer_Type_PRED};
+    return (unsigned)dtype < DTYPE_COUNT ? types[dtype] : PJRT_Buffer_Type_INVALID;
 }
 
 static size_t size_of(const coh_spec *spec) {
