@@ -40,7 +40,7 @@ static coh_status check_names(const example_list *lists, int count) {
     return COH_OK;
 }
 
-static coh_status encode_rows(const row_request *request, example_bytes *record) {
+static coh_status encode_rows(const row_request *request, protobuf *record) {
     const schema *columns = request->dataset->input->schema;
     tensor *strings = column_new_rows(request->dataset->schema->columns, request->count);
     if (!strings)
@@ -57,16 +57,16 @@ static coh_status encode_rows(const row_request *request, example_bytes *record)
                               (const char *)coh_data(batch->handle) + row * bytes));
         }
         TRY(example_write(record, lists, columns->count));
-        TRY(spans_set(strings, row, (coh_span){record->items, (int64_t)record->count}));
+        TRY(spans_set(strings, row, (coh_span){record->bytes, (int64_t)record->size}));
     }
     request->values[0] = strings->handle;
     return COH_OK;
 }
 
 static coh_status encode(const row_request *request) {
-    example_bytes record = {0};
+    protobuf record = {0};
     const coh_status status = encode_rows(request, &record);
-    memory_free(record.items);
+    memory_free(record.bytes);
     return status;
 }
 
@@ -83,7 +83,7 @@ coh_dataset *coh_encode_examples(coh_dataset *dataset) {
 }
 
 static coh_status encode_one(const coh_column *features, int count, example_list *lists,
-                             coh_span *raw, example_bytes *record) {
+                             coh_span *raw, protobuf *record) {
     for (int i = 0; i < count; i++) {
         const void *values = coh_data(features[i].values);
         if (!values)
@@ -103,12 +103,12 @@ coh_tensor coh_encode_example(const coh_column *features, int count) {
     }
     example_list *lists = memory_new(count, sizeof *lists);
     coh_span *raw = memory_new(count, sizeof *raw);
-    example_bytes record = {0};
+    protobuf record = {0};
     coh_tensor result = INVALID_TENSOR;
     if (lists && raw && encode_one(features, count, lists, raw, &record) == COH_OK)
         result = coh_tensor_from_spans(COH_STRING, COH_SCALAR_SHAPE,
-                                       &(coh_span){record.items, (int64_t)record.count});
-    memory_free(record.items);
+                                       &(coh_span){record.bytes, (int64_t)record.size});
+    memory_free(record.bytes);
     memory_free(lists);
     memory_free(raw);
     return result;

@@ -3,22 +3,22 @@
 #ifndef COHORT_FORMATS_EXAMPLE_H
 #define COHORT_FORMATS_EXAMPLE_H
 
-#include "base/memory.h"
+#include "formats/protobuf.h"
 
 #include <cohort/records.h>
 
-typedef struct wire {
+typedef struct byte_range {
     const uint8_t *at, *end;
-} wire;
+} byte_range;
 
 typedef struct example_reader {
-    wire example, features;
+    byte_range example, features;
 } example_reader;
 
 typedef struct example_feature {
     coh_span name;
     coh_dtype kind; /* COH_STRING, COH_FLOAT32 or COH_INT64; COH_NO_DTYPE if it has no list */
-    wire lists;
+    byte_range lists;
 } example_feature;
 
 /* The readers below raise no error: COH_ERROR_DATA says that the bytes are no tf.Example. */
@@ -38,8 +38,7 @@ typedef struct example_list {
     int64_t count;
 } example_list;
 
-typedef LIST(uint8_t) example_bytes;
 /* Makes `record` hold the features, in this order. */
-coh_status example_write(example_bytes *record, const example_list *features, int count);
+coh_status example_write(protobuf *record, const example_list *features, int count);
 
 #endif
