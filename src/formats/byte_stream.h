@@ -7,12 +7,12 @@
 struct reader;
 
 typedef struct byte_stream {
-    char *path;
+    struct reader *source;
+    const char *path;
     const uint8_t *data; /* the bytes at hand, */
     size_t size;         /* how many, */
     uint64_t offset;     /* and where the first of them is */
     bool is_packed;
-    uint64_t file_size; /* before decompression */
 } byte_stream;
 
 /* With COH_COMPRESSION_AUTO, a file that starts with a valid TFRecord header is plain. */
@@ -36,6 +36,8 @@ static inline void byte_stream_advance(byte_stream *self, size_t count) {
     self->offset += count;
 }
 
+/* Drops the bytes at hand, after the source has been moved to what is `offset` in this stream. */
+void byte_stream_restart(byte_stream *self, uint64_t offset);
 /* Goes forward, and fails if the file ends first. Packed bytes are unpacked on the way. */
 coh_status byte_stream_seek(byte_stream *self, uint64_t offset);
 

@@ -3,20 +3,14 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/remote/crypto.h"
+#include "formats/reader.h"
 
 #include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
-#define ZLIB_CONST
-#include <zlib.h>
 
-enum {
-    PIECE = 256 << 10,
-    BAR_WIDTH = 20,
-    PACKING_OVERHEAD = 1 << 20,
-    GZIP_WINDOW = 16 + MAX_WBITS
-};
+enum { PIECE = 256 << 10, BAR_WIDTH = 20, PACKING_OVERHEAD = 1 << 20 };
 
 /* A log gets only the finished bar. */
 static void show_progress(const download *file, size_t done, size_t size) {
@@ -42,26 +36,16 @@ static coh_status receive(const download *file, file_input *input, char *packed,
 }
 
 static coh_status verify(const download *file, const char *packed, size_t size) {
-    unsigned char *content = memory_new(file->unpacked_bytes, 1);
-    if (!content)
-        return COH_ERROR_MEMORY;
-    z_stream stream = {.next_in = (const unsigned char *)packed,
-                       .avail_in = (unsigned)size,
-                       .next_out = content,
-                       .avail_out = (unsigned)file->unpacked_bytes};
-    int outcome = inflateInit2(&stream, GZIP_WINDOW);
-    if (outcome == Z_OK)
-        outcome = inflate(&stream, Z_FINISH);
-    inflateEnd(&stream);
+    reader *from = reader_unpacking(reader_over(file->from, packed, size), COH_COMPRESSION_GZIP);
+    char *content = from ? memory_new(file->unpacked_bytes + 1, 1) : NULL;
     sha256_text digest;
-    const coh_status status = crypto_sha256(content, stream.total_out, &digest);
+    coh_status status =
+        content ? reader_some(from, content, file->unpacked_bytes + 1, &size) : COH_ERROR_MEMORY;
+    if (status == COH_OK)
+        status = crypto_sha256(content, size, &digest);
     memory_free(content);
+    reader_close(from);
     TRY(status);
-    if (outcome == Z_MEM_ERROR)
-        return coh_fail(COH_ERROR_MEMORY, "%s: there is no memory to unpack it", file->from);
-    if (outcome != Z_STREAM_END || stream.avail_in)
-        return coh_fail(COH_ERROR_DATA, "%s: what came is not the gzipped file that was expected",
-                        file->from);
     if (strcmp(digest.text, file->sha256) != 0)
         return coh_fail(COH_ERROR_DATA, "%s: its content has the SHA-256 checksum %s, not %s",
                         file->from, digest.text, file->sha256);

@@ -4,17 +4,30 @@
 #include "base/file.h"
 
 #include <inttypes.h>
-#include <zlib.h>
+#include <isa-l/igzip_lib.h>
+#include <string.h>
 
-enum { MAX_PIECE = 1 << 30, PACKED_BUFFER = 1 << 16, GZIP_ONLY = 16 };
+enum { MAX_PIECE = 1 << 30, FIRST_PACKED_PIECE = 1 << 12, PACKED_BUFFER = 1 << 17 };
 
 typedef struct file_reader {
     reader base;
-    FILE *stream;
-    bool inflates, inside_member;
-    z_stream gzip;
-    unsigned char packed[PACKED_BUFFER];
+    file_input *file;
 } file_reader;
+
+typedef struct memory_reader {
+    reader base;
+    const char *bytes;
+} memory_reader;
+
+typedef struct gzip_reader {
+    reader base;
+    reader *packed;
+    struct inflate_state state;
+    int wrapper;
+    bool inside_member;
+    const char *damage; /* reported once the bytes before it have been given */
+    uint8_t buffer[PACKED_BUFFER];
+} gzip_reader;
 
 void *reader_new(size_t size, char *name, coh_status (*read)(reader *, void *, size_t, size_t *),
                  void (*close)(reader *)) {
@@ -26,92 +39,137 @@ void *reader_new(size_t size, char *name, coh_status (*read)(reader *, void *, s
     return self;
 }
 
-static coh_status read_plain(reader *base, void *to, size_t size, size_t *got) {
-    file_reader *self = (file_reader *)base;
-    *got = fread(to, 1, size, self->stream);
-    return ferror(self->stream) ? file_fail(base->name, "read it") : COH_OK;
-}
-
-static coh_status fail_gzip(const file_reader *self, const char *state, const char *cause) {
-    return coh_fail(COH_ERROR_DATA, "%s: %s at byte %" PRId64 ": %s", self->base.name, state,
-                    (int64_t)ftello(self->stream) - self->gzip.avail_in, cause);
-}
-
-/* zlib's gzread is not used, because it can miss a cut in the checksum at the end. */
-static coh_status read_gzip(reader *base, void *to, size_t size, size_t *got) {
-    file_reader *self = (file_reader *)base;
-    z_stream *gzip = &self->gzip;
-    gzip->next_out = to;
-    gzip->avail_out = (uInt)size;
-    while (gzip->avail_out == size) {
-        if (!gzip->avail_in) {
-            size_t packed = 0;
-            TRY(read_plain(base, self->packed, sizeof self->packed, &packed));
-            gzip->next_in = self->packed;
-            gzip->avail_in = (uInt)packed;
-        }
-        if (!gzip->avail_in && !self->inside_member)
-            break;
-        const int result = inflate(gzip, Z_NO_FLUSH);
-        self->inside_member = result != Z_STREAM_END;
-        if (result == Z_STREAM_END)
-            inflateReset(gzip);
-        else if (result == Z_BUF_ERROR)
-            return fail_gzip(self, "cut short", "the gzip stream is not finished");
-        else if (result == Z_MEM_ERROR)
-            return coh_fail(COH_ERROR_MEMORY, "%s: out of memory while unpacking", base->name);
-        else if (result != Z_OK)
-            return fail_gzip(self, "damaged gzip data", gzip->msg ? gzip->msg : zError(result));
-    }
-    *got = size - gzip->avail_out;
-    return COH_OK;
+static coh_status read_file(reader *base, void *to, size_t size, size_t *got) {
+    return file_input_read(((file_reader *)base)->file, to, size, got);
 }
 
 static void close_file(reader *base) {
-    file_reader *self = (file_reader *)base;
-    if (self->inflates)
-        inflateEnd(&self->gzip);
-    if (self->stream)
-        fclose(self->stream);
+    file_input_close(((file_reader *)base)->file);
 }
 
-static coh_status start_file(file_reader *self) {
-    reader *base = &self->base;
-    self->stream = file_open(base->name, &base->limit);
-    if (!self->stream)
-        return error_pending();
-    unsigned char magic[2] = {0};
-    size_t got = 0;
-    TRY(read_plain(base, magic, sizeof magic, &got));
-    if (fseeko(self->stream, 0, SEEK_SET) != 0)
-        return file_fail(base->name, "read it");
-    base->limit_is_size = magic[0] != 0x1f || magic[1] != 0x8b;
-    if (base->limit_is_size)
-        return COH_OK;
-    if (inflateInit2(&self->gzip, MAX_WBITS + GZIP_ONLY) != Z_OK)
-        return coh_fail(COH_ERROR_MEMORY, "%s: out of memory while unpacking", base->name);
-    self->inflates = true;
-    base->read = read_gzip;
-    base->limit *= DEFLATE_MAX_RATIO;
+reader *reader_open_plain(const char *path) {
+    file_input *file = file_input_open(path);
+    file_reader *self =
+        file ? reader_new(sizeof *self, memory_copy_text(path), read_file, close_file) : NULL;
+    if (!self) {
+        file_input_close(file);
+        return NULL;
+    }
+    self->file = file;
+    self->base.limit = file_input_size(file);
+    self->base.limit_is_size = true;
+    return &self->base;
+}
+
+coh_status reader_seek(reader *self, uint64_t offset) {
+    if (self->read != read_file)
+        return coh_fail(COH_ERROR_UNSUPPORTED, "%s: can only be read in order", self->name);
+    file_input_seek(((file_reader *)self)->file, offset);
+    self->offset = offset;
     return COH_OK;
 }
 
-reader *reader_open(const char *path) {
-    if (file_check_path(path) != COH_OK)
-        return NULL;
-    file_reader *self = reader_new(sizeof *self, memory_copy_text(path), read_plain, close_file);
+static coh_status read_memory(reader *base, void *to, size_t size, size_t *got) {
+    *got = size < base->limit - base->offset ? size : base->limit - base->offset;
+    memcpy(to, ((memory_reader *)base)->bytes + base->offset, *got);
+    return COH_OK;
+}
+
+reader *reader_over(const char *name, const void *bytes, size_t size) {
+    memory_reader *self = reader_new(sizeof *self, memory_copy_text(name), read_memory, NULL);
     if (!self)
         return NULL;
-    if (start_file(self) == COH_OK)
-        return &self->base;
-    reader_close(&self->base);
+    self->bytes = bytes;
+    self->base.limit = size;
+    return &self->base;
+}
+
+static const char *explain(int result) {
+    switch (result) {
+    case ISAL_INCORRECT_CHECKSUM:
+        return "its checksum is wrong";
+    case ISAL_INVALID_WRAPPER:
+    case ISAL_UNSUPPORTED_METHOD:
+    case ISAL_NEED_DICT:
+        return "its header is not valid";
+    default:
+        return "it cannot be unpacked";
+    }
+}
+
+/* ISA-L stops after each member, and takes a cut for a pause in the input. */
+static coh_status read_gzip(reader *base, void *to, size_t size, size_t *got) {
+    gzip_reader *self = (gzip_reader *)base;
+    struct inflate_state *state = &self->state;
+    for (*got = 0; !*got && !self->damage;) {
+        if (!state->avail_in) {
+            /* Files are often opened just to recognise them. */
+            const size_t wanted = self->packed->offset ? PACKED_BUFFER : FIRST_PACKED_PIECE;
+            size_t filled = 0;
+            TRY(reader_some(self->packed, self->buffer, wanted, &filled));
+            state->next_in = self->buffer;
+            state->avail_in = (uint32_t)filled;
+        }
+        const bool input_has_ended = !state->avail_in;
+        if (input_has_ended && !self->inside_member)
+            return COH_OK;
+        if (!self->inside_member) {
+            isal_inflate_reset(state);
+            state->crc_flag = self->wrapper;
+        }
+        state->next_out = to;
+        state->avail_out = (uint32_t)size;
+        const int result = isal_inflate(state);
+        *got = size - state->avail_out;
+        self->inside_member = state->block_state != ISAL_BLOCK_FINISH;
+        if (result != ISAL_DECOMP_OK)
+            self->damage = explain(result);
+        else if (input_has_ended && !*got && self->inside_member)
+            self->damage = "the file is cut short";
+    }
+    if (*got)
+        return COH_OK;
+    return coh_fail(COH_ERROR_DATA, "%s: damaged %s data at byte %" PRIu64 ": %s", base->name,
+                    self->wrapper == ISAL_GZIP ? "gzip" : "zlib",
+                    self->packed->offset - state->avail_in, self->damage);
+}
+
+static void close_gzip(reader *base) {
+    reader_close(((gzip_reader *)base)->packed);
+}
+
+reader *reader_unpacking(reader *packed, coh_compression compression) {
+    gzip_reader *self =
+        packed ? reader_new(sizeof *self, memory_copy_text(packed->name), read_gzip, close_gzip)
+               : NULL;
+    if (!self) {
+        reader_close(packed);
+        return NULL;
+    }
+    self->base.limit = packed->limit * DEFLATE_MAX_RATIO;
+    self->packed = packed;
+    self->wrapper = compression == COH_COMPRESSION_GZIP ? ISAL_GZIP : ISAL_ZLIB;
+    isal_inflate_init(&self->state);
+    return &self->base;
+}
+
+reader *reader_open(const char *path) {
+    reader *file = reader_open_plain(path);
+    uint8_t magic[2] = {0};
+    size_t got = 0;
+    if (file && reader_some(file, magic, sizeof magic, &got) == COH_OK &&
+        reader_seek(file, 0) == COH_OK)
+        return magic[0] == 0x1f && magic[1] == 0x8b ? reader_unpacking(file, COH_COMPRESSION_GZIP)
+                                                    : file;
+    reader_close(file);
     return NULL;
 }
 
 void reader_close(reader *self) {
     if (!self)
         return;
-    self->close(self);
+    if (self->close)
+        self->close(self);
     memory_free(self->name);
     memory_free(self);
 }

@@ -4,6 +4,7 @@
 #include "base/integers.h"
 #include "base/shortage.h"
 #include "data/sources/records.h"
+#include "formats/reader.h"
 #include "formats/tfrecord.h"
 
 #include <inttypes.h>
@@ -108,7 +109,7 @@ static int64_t count_fixed(const char *path, const coh_records_options *options)
     error_forgive(mark);
     const int64_t body =
         stream && !stream->is_packed
-            ? (int64_t)stream->file_size - options->header_bytes - options->footer_bytes
+            ? (int64_t)stream->source->limit - options->header_bytes - options->footer_bytes
             : -1;
     byte_stream_close(stream);
     if (body < 0 || body % options->max_record_bytes)

@@ -225,7 +225,7 @@ def test_the_command_takes_a_folder_a_name_and_a_slice(folder):
 def test_a_download_that_is_not_the_real_file_is_not_kept(folder):
     os.environ["XDG_CACHE_HOME"] = str(folder)
     name = "mnist/train-images-idx3-ubyte.gz"
-    for content, cause in (gzip.compress(b"other"), "SHA-256"), (b"<html>", "not the gzipped"):
+    for content, cause in (gzip.compress(b"other"), "SHA-256"), (b"<html>", "damaged gzip data"):
         with Server({name: content}) as server:
             os.environ["COHORT_DOWNLOAD_MIRROR"] = server.url
             assert cause in ask("info", "mnist")
