@@ -30,7 +30,7 @@ typedef struct arguments {
     double timeout;
     const char *trace;
     bool profile;
-    bool no_shuffle, from_logits, json, per_class, quiet;
+    bool no_output, no_shuffle, from_logits, json, per_class, quiet;
 } arguments;
 
 typedef enum command_set {

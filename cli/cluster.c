@@ -57,7 +57,7 @@ typedef struct job {
     void *user;
 } job;
 
-/* The last meeting belongs to the attempt, since a task may be lost there too. */
+/* The last barrier belongs to the attempt, since a task may be lost there too. */
 static coh_status attempt(void *pointer) {
     const job *work = pointer;
     coh_status status = work->run(work->user);

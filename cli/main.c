@@ -9,9 +9,11 @@
 #include "tasks.h"
 #include "topology.h"
 
+#include <fcntl.h>
 #include <math.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 static bool is(const char *value, const char *name) {
     return value && strcmp(value, name) == 0;
@@ -94,14 +96,19 @@ static coh_status agree_on_flags(coh_strategy *strategy, const arguments *args) 
     TRY(coh_workers_agree(strategy, "the command", args->command->name));
     TRY(coh_workers_agree(strategy, "--rescale", factor));
     /* Workers in step save the model together. Beside servers, that is the chief's own affair. */
-    return coh_worker_count(strategy) == 1
-               ? COH_OK
-               : coh_workers_agree(strategy, "--output", args->output ? "one" : "none");
+    return coh_worker_count(strategy) == 1 ? COH_OK
+                                           : coh_workers_agree(strategy, "--output",
+                                                               args->output      ? "one"
+                                                               : args->no_output ? "none"
+                                                                                 : "a new file");
 }
 
 static coh_status run(void *user) {
     arguments *args = user;
-    if (args->command->id & (SUMMARY | DATA))
+    /* A job script may give each rank its own files to convert. */
+    if (args->command->id == DATA)
+        cluster_stay_out();
+    if (args->command->id == SUMMARY)
         cluster_leave_to_first();
     model_check_names(args);
     accelerator_resolve(args);
@@ -120,15 +127,27 @@ static coh_status run(void *user) {
     return status != COH_OK ? status : left;
 }
 
+/* Else the next file to be opened would take a closed stream's number, and get what is printed.
+ * Writing to these stand-ins fails, as it would have. */
+static void occupy_standard_streams(void) {
+    for (int file = STDIN_FILENO; file <= STDERR_FILENO; file++)
+        if (fcntl(file, F_GETFD) < 0)
+            open("/dev/null", O_RDONLY);
+}
+
 int main(int count, char **words) {
+    occupy_standard_streams();
     /* Passing a limit on file size is then a failed write, with a message and a clean-up. */
     signal(SIGXFSZ, SIG_IGN);
-    /* Only the strategy that is asked for gets --device. The processes' own meetings need none. */
+    /* Only the strategy that is asked for gets --device. The processes' own barriers need none. */
     coh_use_devices("cpu");
     /* Before parsing, so that a wrong command line is not told to processes that never listen. */
     if (has_one_process(arguments_peek(words, "--strategy")))
         cluster_stay_out();
     arguments args = arguments_parse(count, words);
+    /* Work that ends in a file must not depend on somebody reading its log. */
+    if (args.command->id & (TRAIN | PREDICT) || args.output)
+        signal(SIGPIPE, SIG_IGN);
     coh_set_notice_handler(show_notice, NULL);
     callbacks_prepare(&args);
     exit_with(cluster_run(run, &args));

@@ -9,12 +9,21 @@
 #include <string.h>
 
 /* 75 is EX_TEMPFAIL of sysexits.h: try again later. */
-enum { EXIT_USAGE = 2, EXIT_INTERRUPTED = 75, LINE_WIDTH = 80, MESSAGE_SIZE = 4096 };
+enum { EXIT_USAGE = 2, EXIT_INTERRUPTED = 75, LINE_WIDTH = 80 };
 
 static const char *command_name;
 
 void messages_set_command(const char *name) {
     command_name = name;
+}
+
+void say(const char *format, ...) {
+    char message[MESSAGE_SIZE];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(message, sizeof message, format, values);
+    va_end(values);
+    fprintf(stderr, "%s\n", message);
 }
 
 void warn_user(const char *format, ...) {

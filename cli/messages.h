@@ -12,6 +12,10 @@
             return tried_;                \
     } while (0)
 
+enum { MESSAGE_SIZE = 4096 };
+
+/* Prints a line on standard error, with users' text made fit for a terminal. */
+void say(const char *format, ...) COH_PRINTF(1, 2);
 void warn_user(const char *format, ...) COH_PRINTF(1, 2);
 
 /* Ends the command: with 0 if all went well and all results were written, else with the pending

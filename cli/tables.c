@@ -134,7 +134,9 @@ const flag flags[] = {
     {"--metrics", FLAG_TEXT, SCORES, FIELD(metrics), "A,B",
      .help = "replace the metrics, such as accuracy,auc"},
 
-    {"--output", FLAG_TEXT, TRAIN, FIELD(output), "FILE.keras", .help = "save the trained model"},
+    {"--output", FLAG_TEXT, TRAIN, FIELD(output), "FILE.keras",
+     .help = "save the trained model here (default: a new file, MODEL-trained.keras)"},
+    {"--no-output", FLAG_SWITCH, TRAIN, FIELD(no_output), .help = "do not save the trained model"},
     {"--output", FLAG_TEXT, PREDICT, FIELD(output), "FILE",
      "a .npy, a .csv, or an .npz with an array for each output", .required_by = PREDICT},
     {"--history", FLAG_TEXT, TRAIN, FIELD(history), "FILE.jsonl",

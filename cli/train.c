@@ -4,6 +4,7 @@
 #include "cluster.h"
 #include "commands.h"
 #include "data.h"
+#include "history.h"
 #include "messages.h"
 #include "model.h"
 #include "outputs.h"
@@ -11,50 +12,10 @@
 #include "results.h"
 #include "tasks.h"
 #include "topology.h"
+#include "trained.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
-
-typedef struct history_file {
-    const char *path;
-    FILE *stream; /* opened by the first line, so an old file outlives a run that fails early */
-    char *text;   /* all lines so far, for a bucket, where a file cannot grow */
-    size_t size;
-    int lines;
-    int error; /* of the first write that failed */
-} history_file;
-
-/* A history that cannot be written is no reason to lose the model, so training goes on. */
-static coh_status write_history(coh_run *run, void *user) {
-    history_file *history = user;
-    const coh_model *model = coh_run_model(run);
-    if (!history->path || history->error)
-        return COH_OK;
-    if (!history->stream)
-        history->stream = strncmp(history->path, "gs://", 5) == 0
-                              ? open_memstream(&history->text, &history->size)
-                              : fopen(history->path, "we");
-    while (history->stream && history->lines < coh_history_count(model)) {
-        const coh_logs *logs = coh_history(model, history->lines++);
-        json_line line = {.stream = history->stream};
-        json_line_integer(&line, "epoch", coh_logs_epoch(logs) + 1);
-        json_line_integer(&line, "step", coh_logs_step(logs));
-        json_line_logs(&line, logs);
-        json_line_end(&line);
-    }
-    if (!history->stream || fflush(history->stream) != 0) {
-        history->error = errno;
-    } else if (history->text &&
-               coh_save_bytes(history->path, history->text, history->size) != COH_OK) {
-        warn_user("%s", coh_error_message());
-        coh_error_clear();
-        history->error = EIO;
-    }
-    return COH_OK;
-}
 
 static void announce(const coh_model *model, const coh_dataset *rows, const arguments *args) {
     char count[32] = "the";
@@ -66,15 +27,20 @@ static void announce(const coh_model *model, const coh_dataset *rows, const argu
     topology_print(stderr);
 }
 
-/* `plan` is NULL unless it made the model, and then `data` is open. */
+static coh_status note_finish(coh_run *run, void *finished) {
+    (void)run;
+    *(bool *)finished = true;
+    return COH_OK;
+}
+
+/* `plan` is NULL unless it made the model, and then `data` is open. A fit that has `finished` can
+ * still fail, for a best model or a last checkpoint that could not be saved. */
 static coh_status fit(coh_model *model, const coh_plan *plan, feed data, const arguments *args,
-                      history_file *history) {
+                      history_file *history, bool *finished) {
     if (!plan)
         TRY(data_open_for_training(args, &data));
     TRY(data_for_training(model, args, &data));
 
-    if (!args->output)
-        warn_user("the trained model will not be saved; add --output FILE.keras to keep it");
     if (!isnan(args->rescale) && built_in_find(args->model))
         warn_user("%s divides its input by 255 itself, on top of --rescale", args->model);
     if (!args->quiet)
@@ -85,10 +51,9 @@ static coh_status fit(coh_model *model, const coh_plan *plan, feed data, const a
                        .validation_data = data.validation,
                        .validation_steps = args->validation_steps,
                        .callbacks = COH_CALLBACKS(reporter));
-    coh_callback *recorder =
-        coh_callback(.on_epoch_end = write_history, .on_resume = write_history, .user = history);
-    coh_callback *own[4] = {profile_callback(args), recorder};
-    int count = 2;
+    coh_callback *own[5] = {profile_callback(args), history_callback(history),
+                            coh_callback(.on_train_end = note_finish, .user = finished)};
+    int count = 3;
     if (plan && !args->reduce_on_plateau)
         own[count++] = plan->reduce_on_plateau;
     if (plan)
@@ -101,9 +66,24 @@ static coh_status fit(coh_model *model, const coh_plan *plan, feed data, const a
                    .checkpoints = callbacks_checkpoints(args), .verbose = !args->quiet);
 }
 
+/* Saves and reports what was trained, and then raises the fit's error again, if it had one. */
+static coh_status conclude(coh_model *model, const coh_plan *plan, const arguments *args) {
+    char failure[MESSAGE_SIZE];
+    snprintf(failure, sizeof failure, "%s", coh_error_message());
+    coh_error_clear();
+    if (!args->no_output)
+        TRY(trained_save(model, args));
+    if (cluster_is_chief())
+        results_print(coh_history(model, plan ? (int)coh_best_epoch(plan->early_stopping) : -1));
+    TRY(profile_report(args));
+    return *failure ? coh_fail(COH_ERROR_IO, "%s", failure) : COH_OK;
+}
+
 static coh_status train(arguments *args) {
     if (args->output && !output_ends_with(args->output, ".keras"))
         exit_usage("--output must end in .keras for Keras to open it, not '%s'", args->output);
+    if (args->output && args->no_output)
+        exit_usage("give either --output or --no-output");
     TRY(outputs_check(args));
     feed data = {0};
     const coh_plan *plan = auto_is_asked(args) ? auto_plan(args, &data) : NULL;
@@ -112,24 +92,16 @@ static coh_status train(arguments *args) {
         return coh_error_status();
     TRY(model_apply_flags(model, args));
 
-    history_file history = {.path = cluster_is_chief() ? args->history : NULL};
-    const coh_status status = fit(model, plan, data, args, &history);
-    if (history.stream && fclose(history.stream) != 0 && !history.error)
-        history.error = errno;
-    free(history.text);
-    TRY(status);
-
-    if (args->output) {
-        TRY(coh_model_save(model, args->output));
-        if (!args->quiet)
-            fprintf(stderr, "Saved %s\n", args->output);
-    }
-    if (cluster_is_chief())
-        results_print(coh_history(model, plan ? (int)coh_best_epoch(plan->early_stopping) : -1));
-    TRY(profile_report(args));
-    if (history.error)
-        return coh_fail(COH_ERROR_IO, "cannot write %s: %s", history.path, strerror(history.error));
-    return COH_OK;
+    history_file history;
+    bool finished = false;
+    coh_status status = coh_workers_settle(
+        coh_current_strategy(), history_open(&history, cluster_is_chief() ? args->history : NULL));
+    if (status == COH_OK)
+        status = fit(model, plan, data, args, &history, &finished);
+    if (status == COH_OK || (finished && status != COH_ERROR_CLUSTER))
+        status = conclude(model, plan, args);
+    const coh_status closed = history_close(&history);
+    return status != COH_OK ? status : closed;
 }
 
 coh_status run_train(const arguments *args) {

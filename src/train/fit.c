@@ -179,7 +179,13 @@ static coh_status run_fit(fit *self, coh_dataset *data) {
     state->fitting = true;
     coh_checkpoints *saved = self->options.checkpoints;
     const size_t callers_parts = saved ? saved->parts.count : 0;
-    const coh_status status = play_role(self);
+    coh_status status = play_role(self);
+    for (int i = 0; i < self->options.callbacks.count; i++) {
+        const coh_callback *callback = self->options.callbacks.items[i];
+        const coh_status finished =
+            callback->finish ? callback->finish(callback->hooks.user) : COH_OK;
+        status = status != COH_OK ? status : finished;
+    }
     if (saved) {
         checkpoints_close(saved);
         checkpoints_drop_parts(saved, callers_parts);

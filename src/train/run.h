@@ -14,6 +14,8 @@ struct coh_callback {
     char *name;
     bool has_variables; /* in checkpoints */
     bool ends_on_nan;   /* a step whose loss is not finite stops the run, rather than failing it */
+    /* Called once a fit has ended, however it did. A failure is then the fit's. */
+    coh_status (*finish)(void *user);
 };
 
 typedef enum run_event {

@@ -139,8 +139,6 @@ static void steps_are_counted_exactly(void **state) {
 
 static void doubtful_runs_get_a_warning(void **state) {
     (void)state;
-    shell_run(0, "cohort train net.keras --data rows.npz");
-    assert_contains(shell_err, "warning: the trained model will not be saved");
     shell_run(0, "cohort train mlp --data mnist --rescale 1/255");
     assert_contains(shell_err, "warning: mlp divides its input by 255 itself");
 

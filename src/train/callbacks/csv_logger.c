@@ -17,7 +17,7 @@ typedef struct csv_logger {
     file_names columns;
     log_file file;
     bool idle;    /* on workers other than the chief, and after a failure */
-    int rows;     /* the epochs of the history that have been written */
+    int rows;     /* the epochs of the history that have been written; -1 before the header */
     int64_t kept; /* the bytes of other runs at the start of the file */
 } csv_logger;
 
@@ -44,12 +44,12 @@ static coh_status find_columns(csv_logger *self, const coh_run *run) {
 
 static coh_status begin(coh_run *run, void *user) {
     csv_logger *self = user;
-    log_file_close(&self->file);
-    self->rows = 0;
+    self->rows = -1;
     self->idle = !coh_is_chief(run_strategy(run->model));
     if (self->idle)
         return COH_OK;
     TRY(coh_check_writable(self->path));
+    TRY(log_file_open(&self->file, self->path));
     file_facts facts = {0};
     if (self->options.append)
         TRY(file_inspect(self->path, &facts));
@@ -82,7 +82,8 @@ static coh_status write_row(csv_logger *self, const coh_logs *logs) {
 }
 
 static coh_status start_file(csv_logger *self) {
-    TRY(log_file_open(&self->file, self->path, (uint64_t)self->kept));
+    self->rows = 0;
+    TRY(log_file_cut(&self->file, (uint64_t)self->kept));
     if (self->file.size)
         return COH_OK;
     TRY(write_cell(self, "epoch", false));
@@ -92,7 +93,7 @@ static coh_status start_file(csv_logger *self) {
 }
 
 static coh_status write_history(csv_logger *self, const coh_model *model) {
-    if (!self->file.path)
+    if (self->rows < 0)
         TRY(start_file(self));
     for (; self->rows < coh_history_count(model); self->rows++)
         TRY(write_row(self, coh_history(model, self->rows)));
@@ -105,8 +106,7 @@ static coh_status catch_up(coh_run *run, void *user) {
     return self->idle ? COH_OK : log_shrug_off(mark, write_history(self, run->model), &self->idle);
 }
 
-static coh_status end(coh_run *run, void *user) {
-    (void)run;
+static coh_status finish(void *user) {
     log_file_close(&((csv_logger *)user)->file);
     return COH_OK;
 }
@@ -124,8 +124,11 @@ coh_callback *coh_csv_logger_with(const char *path, const coh_csv_logger_options
         return NULL;
     }
     self->options = options;
-    return coh_callback(.user = self, .release = release, .on_train_begin = begin,
-                        .on_resume = catch_up, .on_epoch_end = catch_up, .on_train_end = end,
-                        .name = "csv_logger", .state = &self->kept,
-                        .state_size = sizeof self->kept);
+    coh_callback *callback =
+        coh_callback(.user = self, .release = release, .on_train_begin = begin,
+                     .on_resume = catch_up, .on_epoch_end = catch_up, .name = "csv_logger",
+                     .state = &self->kept, .state_size = sizeof self->kept);
+    if (callback)
+        callback->finish = finish;
+    return callback;
 }

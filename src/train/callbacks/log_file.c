@@ -1,8 +1,13 @@
 #include "train/callbacks/log_file.h"
 
+#include "base/file_faults.h"
 #include "base/notice.h"
 
+#include <errno.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 coh_status bytes_append(byte_list *self, const void *data, size_t size) {
     TRY(memory_reserve(&self->items, &self->capacity, self->count + size, 1));
@@ -12,28 +17,38 @@ coh_status bytes_append(byte_list *self, const void *data, size_t size) {
     return COH_OK;
 }
 
-static coh_status read_start(log_file *self, uint64_t kept) {
+coh_status log_file_open(log_file *self, const char *path) {
+    log_file_close(self);
+    if (!(self->path = memory_copy_text(path)))
+        return COH_ERROR_MEMORY;
+    if (file_is_remote(path))
+        return COH_OK;
+    struct stat facts;
+    const bool is_new = lstat(path, &facts) != 0;
+    if (!(self->stream = fopen(path, "ae")) || fstat(fileno(self->stream), &facts) != 0)
+        return file_fail(path, "write it");
+    if (S_ISREG(facts.st_mode) && flock(fileno(self->stream), LOCK_EX | LOCK_NB) != 0 &&
+        errno == EWOULDBLOCK)
+        return coh_fail(COH_ERROR_IO, "another run is writing %s; give this one its own log", path);
+    self->is_new = is_new;
+    return COH_OK;
+}
+
+coh_status log_file_cut(log_file *self, uint64_t kept) {
     file_facts facts = {0};
-    if (kept)
+    if (kept || self->stream)
         TRY(file_inspect(self->path, &facts));
     if (facts.type != FILE_REGULAR)
         return COH_OK;
-    kept = kept < facts.size ? kept : facts.size;
-    TRY(memory_reserve(&self->bytes.items, &self->bytes.capacity, kept, 1));
-    return kept ? file_read_start(self->path, self->bytes.items, kept, &self->bytes.count) : COH_OK;
-}
-
-coh_status log_file_open(log_file *self, const char *path, uint64_t kept) {
-    log_file_close(self);
-    self->path = memory_copy_text(path);
-    TRY(self->path ? read_start(self, kept) : COH_ERROR_MEMORY);
-    self->size = self->bytes.count;
-    if (file_is_remote(path))
-        return COH_OK;
-    TRY(file_replace(path, self->bytes.items, self->bytes.count));
-    self->bytes.count = 0;
-    self->stream = fopen(path, "ae");
-    return self->stream ? COH_OK : file_fail(path, "write it");
+    self->size = kept < facts.size ? kept : facts.size;
+    if (self->stream)
+        return ftruncate(fileno(self->stream), (off_t)self->size) == 0
+                   ? COH_OK
+                   : file_fail(self->path, "write it");
+    TRY(memory_reserve(&self->bytes.items, &self->bytes.capacity, self->size, 1));
+    return self->size
+               ? file_read_start(self->path, self->bytes.items, self->size, &self->bytes.count)
+               : COH_OK;
 }
 
 coh_status log_file_flush(log_file *self) {
@@ -43,8 +58,8 @@ coh_status log_file_flush(log_file *self) {
         self->size = count;
         return COH_OK;
     }
-    if (count &&
-        (fwrite(self->bytes.items, 1, count, self->stream) != count || fflush(self->stream)))
+    if (count && (file_fault() || fwrite(self->bytes.items, 1, count, self->stream) != count ||
+                  fflush(self->stream)))
         return file_fail(self->path, "write it");
     self->size += count;
     self->bytes.count = 0;
@@ -52,6 +67,8 @@ coh_status log_file_flush(log_file *self) {
 }
 
 void log_file_close(log_file *self) {
+    if (self->is_new && !self->size)
+        unlink(self->path);
     if (self->stream)
         fclose(self->stream);
     memory_free(self->path);

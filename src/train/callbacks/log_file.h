@@ -13,10 +13,13 @@ typedef struct log_file {
     FILE *stream;    /* NULL for a file in a bucket, which cannot grow and is written anew */
     byte_list bytes; /* what the next flush writes */
     uint64_t size;   /* as of the last flush */
+    bool is_new;     /* then it is removed again if it stays empty */
 } log_file;
 
-/* Replaces the file by its first `kept` bytes, or by as many as it has. */
-coh_status log_file_open(log_file *self, const char *path, uint64_t kept);
+/* Locks a local file against other runs, and leaves what it holds. */
+coh_status log_file_open(log_file *self, const char *path);
+/* Keeps only the first `kept` bytes. It comes before the first flush. */
+coh_status log_file_cut(log_file *self, uint64_t kept);
 coh_status log_file_flush(log_file *self);
 void log_file_close(log_file *self);
 

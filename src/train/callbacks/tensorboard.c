@@ -73,7 +73,9 @@ static int64_t segment_of(const tensorboard *self, const char *name) {
 
 static coh_status cut_file(const char *path, uint64_t size) {
     log_file file = {0};
-    coh_status status = log_file_open(&file, path, size);
+    coh_status status = log_file_open(&file, path);
+    if (status == COH_OK)
+        status = log_file_cut(&file, size);
     if (status == COH_OK)
         status = log_file_flush(&file);
     log_file_close(&file);
@@ -117,7 +119,7 @@ static coh_status open_side(tensorboard *self, int side) {
              (long long)time(NULL), self->state.run, self->state.segment);
     const char *place = inside(self->folder, side_names[side]), *path = inside(place, name);
     TRY(path ? file_make_folder(place) : COH_ERROR_MEMORY);
-    TRY(log_file_open(&self->files[side], path, 0));
+    TRY(log_file_open(&self->files[side], path));
     return event_add_version(&self->files[side].bytes);
 }
 
