@@ -1,5 +1,6 @@
 #include "graph/graph.h"
 
+#include "graph/embedding.h"
 #include "graph/mirror.h"
 
 #include <string.h>
@@ -34,6 +35,17 @@ void graph_free(graph *self) {
     index_map_free(&self->known);
     coh_object_release(self->replica_group.comm);
     memory_free(self);
+}
+
+bool graph_changes(const graph *self, int index) {
+    bool changes = graph_assigns(self, index);
+    for (int i = index; !changes && self->nodes.items[index].variable && i < graph_size(self);
+         i++) {
+        const node *n = &self->nodes.items[i];
+        for (int k = 0; n->is_effect && k < embedding_operands(n); k++)
+            changes |= n->inputs[k] == index;
+    }
+    return changes;
 }
 
 static uint64_t node_hash(const node *n) {
@@ -166,7 +178,7 @@ uint64_t graph_fingerprint(const graph *source) {
         (uint64_t)source->replica_group.precision << 32 | source->replica_group.range.replicas;
     for (int i = 0; i < graph_size(source); i++) {
         const node *n = &source->nodes.items[i];
-        const int64_t facts[] = {n->spec.dtype, n->assigned, n->varies,
+        const int64_t facts[] = {n->spec.dtype, n->assigned, n->varies, n->must_stay_finite,
                                  n->variable && n->variable->shards};
         hash = hash_bytes(hash, facts, sizeof facts);
         hash = hash_bytes(hash, n->op.type->name, strlen(n->op.type->name));

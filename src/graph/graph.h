@@ -15,11 +15,12 @@ typedef struct node {
     coh_spec spec;
     int *inputs; /* earlier nodes */
     int input_count;
-    bool varies;       /* may differ between replicas; never set if there is only one */
-    bool is_effect;    /* an OP_UPDATE_ROWS that is to run */
-    storage *constant; /* of OP_CONSTANT */
-    tensor *variable;  /* of OP_VARIABLE, */
-    int assigned;      /* and the node that holds its latest value, at first itself */
+    bool varies;           /* may differ between replicas; never set if there is only one */
+    bool is_effect;        /* an OP_UPDATE_ROWS that is to run */
+    bool must_stay_finite; /* an OP_VARIABLE: see finite.h */
+    storage *constant;     /* of OP_CONSTANT */
+    tensor *variable;      /* of OP_VARIABLE, */
+    int assigned;          /* and the node that holds its latest value, at first itself */
     origin origin;
 } node;
 
@@ -41,6 +42,9 @@ static inline int graph_size(const graph *self) {
 static inline bool graph_assigns(const graph *self, int index) {
     return self->nodes.items[index].variable && self->nodes.items[index].assigned != index;
 }
+
+/* True for a variable that a run assigns or updates by row. */
+bool graph_changes(const graph *self, int index);
 
 graph *graph_new(const replica_group *replicas);
 void graph_free(graph *self);

@@ -16,7 +16,6 @@
 
 #include <cohort/tape.h>
 
-#include <math.h>
 #include <string.h>
 
 struct step {
@@ -359,35 +358,6 @@ int64_t step_count_per_execution(const step *self) {
     return self->settings ? self->settings->steps_per_execution : 1;
 }
 
-/* Of a split table, this worker's slice. */
-static coh_tensor own_part(coh_tensor weight) {
-    const tensor *variable = tensor_get(weight);
-    if (!variable || !variable->shards)
-        return weight;
-    const coh_spec slice = {COH_FLOAT32,
-                            COH_SHAPE((int64_t)(variable->storage->bytes / sizeof(float)))};
-    return tensor_handle(tensor_over(TENSOR_PLAIN, &slice, variable->storage));
-}
-
-/* A step checks its loss, so only the last update can have gone wrong unseen. */
-static coh_status check_weights(const step *self) {
-    for (int i = 0; i < self->weight_count; i++) {
-        const error_mark mark = error_mark_now();
-        const double sum = coh_item(sum_of_all(own_part(self->weights[i])));
-        TRY(error_since(mark));
-        if (!isfinite(sum))
-            return coh_fail(COH_ERROR_NUMERIC,
-                            "training has left values in '%s' that are not finite; lower the "
-                            "learning rate or clip the gradients",
-                            coh_variable_name(self->weights[i]));
-    }
-    return COH_OK;
-}
-
 coh_status step_finish_training(const step *self) {
-    TRY(coh_optimizer_finalize(optimizer_of(self)));
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = check_weights(self);
-    coh_scope_end(scope);
-    return status;
+    return coh_optimizer_finalize(optimizer_of(self));
 }

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/executor/embedding.h"
 #include "backend/cpu/executor/exchange.h"
+#include "backend/cpu/executor/finite.h"
 #include "backend/cpu/executor/workspace.h"
 #include "backend/cpu/kernels/onednn.h"
 #include "backend/cpu/passes/tiled_fusion.h"
@@ -27,6 +28,7 @@ static void release(void *compiled) {
     memory_free(self->summands);
     memory_free(self->shares);
     memory_free(self->parts);
+    communicator_release_buffer(self->graph->replica_group.comm, self->suspicion_storage);
     memory_free(self);
     workspace_remove_user();
 }
@@ -40,8 +42,12 @@ static coh_status make_room(plan *self) {
     self->summands = memory_new(max64(local, (int64_t)self->subtrees.count), sizeof(summand));
     self->shares = memory_new(local, sizeof(int64_t));
     self->parts = memory_new((size_t)local + 1 + self->own_subtrees, sizeof(part));
-    if (!self->arguments || !self->summands || !self->shares || !self->parts)
+    const communicator *comm = self->graph->replica_group.comm;
+    self->suspicion_storage = storage_new((comm ? comm->workers : 1) * sizeof *self->suspicions);
+    if (!self->arguments || !self->summands || !self->shares || !self->parts ||
+        !self->suspicion_storage)
         return COH_ERROR_MEMORY;
+    self->suspicions = self->suspicion_storage->data;
     return exchange_reserve(self);
 }
 
@@ -225,6 +231,7 @@ static coh_status run(void *compiled, const run_request *request) {
     if (status == COH_OK && arena) {
         const uint64_t mode = float_mode_for_kernels();
         self->bucket.count = self->bucket_bytes = 0;
+        finite_check_begin(self);
         threads_set_pulse(comm ? communicator_progress : NULL, comm);
         status = comm ? run_together(self, arena->data) : run_alone(self, arena->data);
         threads_set_pulse(NULL, NULL);
@@ -236,7 +243,7 @@ static coh_status run(void *compiled, const run_request *request) {
     finish_assignments(self, status == COH_OK);
     if (arena && (!comm || comm->state != COMM_BROKEN))
         workspace_give_back(arena);
-    return status;
+    return status == COH_OK ? finite_check_end(self) : status;
 }
 
 const backend cpu_backend = {.compile = compile, .run = run, .release = release};

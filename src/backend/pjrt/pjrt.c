@@ -7,6 +7,7 @@
 #include "backend/pjrt/variant.h"
 #include "base/timeline.h"
 #include "graph/failures.h"
+#include "graph/finite.h"
 
 #include <string.h>
 
@@ -191,6 +192,8 @@ static coh_status wait_for(compiled *self, const stage *program) {
 
 static coh_status raise_failure(const compiled *self, const int64_t *report) {
     const node *n = node_at(self, (int)report[REPORT_NODE]);
+    if (n->variable)
+        return fail_not_finite(n->variable);
     if (node_kind(n) != OP_CHECK)
         return fail_index(report[REPORT_SHOWN], report[REPORT_LENGTH]);
     const coh_dtype dtype = node_at(self, n->inputs[1])->spec.dtype;

@@ -1,3 +1,4 @@
+#include "graph/finite.h"
 #include "nn/formulas.h"
 #include "nn/initializer.h"
 #include "nn/layers/gamma_beta.h"
@@ -94,6 +95,7 @@ static coh_tensor follow(coh_tensor average, coh_tensor value, double momentum) 
     const coh_tensor moved = coh_add(coh_mul(average, coh_scalar(momentum)),
                                      coh_mul(coh_stop_gradient(value), coh_scalar(1 - momentum)));
     coh_assign(average, moved);
+    variable_expect_finite(average);
     return moved;
 }
 
@@ -167,6 +169,7 @@ static coh_tensor renormalize(const coh_layer *self, const batch *rows, coh_tens
     follow(state(self, MOVING_MEAN), rows->mean, options->momentum);
     const coh_tensor moving = follow(state(self, MOVING_STDDEV), deviation, options->momentum);
     coh_assign(state(self, MOVING_VARIANCE), coh_relu(coh_sub(coh_square(moving), epsilon)));
+    variable_expect_finite(state(self, MOVING_VARIANCE));
     return coh_add(coh_mul(normalized, spread(rows, coh_stop_gradient(r))),
                    spread(rows, coh_stop_gradient(d)));
 }

@@ -1,5 +1,6 @@
 /* One step of an optimizer, in Keras's order: accumulate, clip, decay, the rule, moving averages,
  * constraints. */
+#include "graph/finite.h"
 #include "graph/op.h"
 #include "nn/arithmetic.h"
 #include "nn/constraint.h"
@@ -205,6 +206,8 @@ static coh_status apply(coh_optimizer *self, coh_tensor *gradients, const coh_te
         TRY(update_averages(self, &factors));
     for (int i = 0; i < count; i++)
         TRY(constraint_enforce(variables[i]));
+    for (int i = 0; i < count; i++)
+        TRY(variable_expect_finite(variables[i]));
     return coh_assign(self->steps, plus(self->steps, 1));
 }
 

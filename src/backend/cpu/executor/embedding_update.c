@@ -3,6 +3,8 @@
  * the threads change a bit. */
 #include "backend/cpu/executor/embedding.h"
 
+#include "backend/cpu/executor/finite.h"
+
 #include <string.h>
 
 /* Finds the rows that occur, and fused loops the uses of each. */
@@ -139,6 +141,7 @@ coh_status update_run(plan *self, const task *t, carver *room) {
     memcpy(&update.rule, part_data(self, settings[UPDATE_RULE], self->parts), sizeof update.rule);
     memcpy(&update.step_size, part_data(self, settings[UPDATE_STEP_SIZE], self->parts),
            sizeof update.step_size);
-    ISA_PICK(self->set, embedding_rows)->update_rows(&context, &update);
+    if (!ISA_PICK(self->set, embedding_rows)->update_rows(&context, &update))
+        *own_suspicion(self) = true;
     return COH_OK;
 }

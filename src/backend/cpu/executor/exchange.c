@@ -9,7 +9,7 @@ enum { BUCKET_BYTES = 1 << 16 };
 
 coh_status exchange_reserve(plan *self) {
     const communicator *comm = self->graph->replica_group.comm;
-    size_t most = comm ? (size_t)TERM_INPUTS * 2 * comm->workers : 0; /* for table.h */
+    size_t most = comm ? (size_t)(TERM_INPUTS + 1) * 2 * comm->workers : 0; /* ids, suspicions */
     for (int i = 0; comm && i < graph_size(self->graph); i++) {
         if (node_kind(plan_node(self, i)) == OP_ALL_REDUCE)
             most += self->subtrees.count + (size_t)self->own_subtrees * comm->workers;
@@ -139,7 +139,19 @@ coh_status exchange_before(plan *self, const task *t) {
     return latest ? communicator_wait(comm, latest) : COH_OK;
 }
 
+static void add_suspicions(plan *self) {
+    const communicator *comm = self->graph->replica_group.comm;
+    for (int worker = 0; worker <= comm->workers; worker++)
+        comm->offsets[worker] = worker * sizeof *self->suspicions;
+    self->bucket.count +=
+        communicator_list_all_gather(comm, self->suspicion_storage->data, comm->offsets,
+                                     self->bucket.items + self->bucket.count);
+    self->bucket_bytes += comm->offsets[comm->workers];
+}
+
 coh_status exchange_finish(plan *self) {
+    if (self->watches_variables)
+        add_suspicions(self);
     TRY(exchange_flush(self));
     return communicator_wait(self->graph->replica_group.comm,
                              self->graph->replica_group.comm->last_ticket);

@@ -1,5 +1,6 @@
 #include "backend/cpu/passes/fused_loop_parts.h"
 
+#include "backend/cpu/executor/finite.h"
 #include "base/integers.h"
 #include "base/threads.h"
 
@@ -34,6 +35,7 @@ bound_fused_loop *fused_loop_bind(const fused_loop *self, const plan *whole, con
     bound->own = whole->values[self->last_node].is_sliced
                      ? own_elements(whole, self->last_node, p->rows)
                      : (element_range){0, count};
+    bound->suspicion = own_suspicion(whole);
     bound->thread_stride = whole->register_bytes;
     for (size_t i = 0; i < self->operands.count; i++) {
         const operand *o = &self->operands.items[i];
@@ -98,7 +100,9 @@ static const step *run_step(const step *s, const chunk *at, int64_t length) {
         float *arrays[FORMULA_ARRAYS];
         for (int i = 0; i < s->array_count; i++)
             arrays[i] = (float *)address(self->arrays.items[s->first_array + i], at);
-        self->run_formula(&self->code.items[s->first_instruction], arrays, length);
+        if (!self->run_formula(&self->code.items[s->first_instruction], arrays, length) &&
+            s->formula_is_watched)
+            *at->bound->suspicion = true;
         return s + s->covers;
     }
     char *out = address(s->out, at), *a = address(s->in[0], at);
@@ -106,6 +110,8 @@ static const step *run_step(const step *s, const chunk *at, int64_t length) {
         s->loop(out, a, address(s->in[1], at), address(s->in[2], at), length);
     else
         spread(self, &at->bound->operands[s->in[0]].layout, out, a, at->first, length);
+    if (self->operands.items[s->out].is_watched && !self->are_finite((const float *)out, length))
+        *at->bound->suspicion = true;
     return s + 1;
 }
 

@@ -66,7 +66,8 @@ typedef struct embedding_kernels {
     /* The table must be whole. Each list's rows are added in order. */
     void (*sum_rows)(const kernel_context *context, const embedding_shard *table,
                      const id_lists *lists, float *sums);
-    void (*update_rows)(const kernel_context *context, const row_update *update);
+    /* Tells whether the new rows are all finite. */
+    bool (*update_rows)(const kernel_context *context, const row_update *update);
 } embedding_kernels;
 
 ISA_DECLARE(const embedding_kernels, embedding_rows);

@@ -1,7 +1,7 @@
 #include "backend/cpu/kernels/embedding_rows.h"
 
 #include "backend/cpu/kernels/row_prefetcher.h"
-#include "backend/cpu/kernels/simd.h"
+#include "backend/cpu/kernels/vector.h"
 #include "base/integers.h"
 #include "base/threads.h"
 
@@ -121,10 +121,11 @@ typedef struct update_job {
     const row_update *update;
     float *scratch;
     int64_t per_block;
+    _Atomic bool is_finite;
 } update_job;
 
 static void update_block(void *context, int64_t block, int thread) {
-    const update_job *job = context;
+    update_job *job = context;
     const row_update *update = job->update;
     const int64_t first = block * job->per_block;
     const int64_t end = min64(first + job->per_block, update->row_count);
@@ -134,15 +135,22 @@ static void update_block(void *context, int64_t block, int thread) {
                                                                : 3;
     row_prefetcher prefetcher = row_prefetcher_for(&update->table, arrays, &update->rows[first].id,
                                                    sizeof *update->rows, end - first);
+    vec probe = {0};
     for (int64_t at = first; at < end; at++) {
         row_prefetcher_advance(&prefetcher);
         update_row(update, &update->rows[at], gradient);
+        const row_part own = slice_row_part(&update->table, update->rows[at].id);
+        for (int k = 0; k < arrays; k++)
+            probe = floats_probe_finite(update->table.arrays[k] + own.place, own.count, probe);
     }
+    if (!probe_is_finite(probe))
+        job->is_finite = false;
 }
 
-static void update_rows(const kernel_context *context, const row_update *update) {
-    update_job job = {update, context->scratch, ceil_div(BLOCK_FLOATS, update->table.width)};
+static bool update_rows(const kernel_context *context, const row_update *update) {
+    update_job job = {update, context->scratch, ceil_div(BLOCK_FLOATS, update->table.width), true};
     parallel_for(context->threads, ceil_div(update->row_count, job.per_block), update_block, &job);
+    return job.is_finite;
 }
 
 const embedding_kernels SIMD_NAME(embedding_rows) = {sum_rows, update_rows};

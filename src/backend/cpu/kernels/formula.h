@@ -28,7 +28,11 @@ typedef enum instruction {
 /* The count of elements is a multiple of this, and not zero. */
 enum { FORMULA_BLOCK = 64 };
 
-typedef void formula_runner(const instruction *code, float *const *arrays, int64_t count);
+/* Tells whether all that it stored is finite. */
+typedef bool formula_runner(const instruction *code, float *const *arrays, int64_t count);
 ISA_DECLARE(formula_runner, formula_run);
+
+typedef bool finite_test(const float *values, int64_t count);
+ISA_DECLARE(finite_test, floats_are_finite);
 
 #endif

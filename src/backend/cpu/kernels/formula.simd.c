@@ -32,7 +32,11 @@ SPECIALIZED vec vec_sqrt(vec x) {
     next += (used);                     \
     GO_ON
 
-void SIMD_NAME(formula_run)(const instruction *code, float *const *arrays, int64_t count) {
+bool SIMD_NAME(floats_are_finite)(const float *values, int64_t count) {
+    return probe_is_finite(floats_probe_finite(values, count, (vec){0}));
+}
+
+bool SIMD_NAME(formula_run)(const instruction *code, float *const *arrays, int64_t count) {
     static const void *const labels[] = {[DO_LOAD] = LABEL(load),
                                          [DO_STORE] = LABEL(store),
                                          [DO_ADD] = LABEL(add),
@@ -49,7 +53,7 @@ void SIMD_NAME(formula_run)(const instruction *code, float *const *arrays, int64
                                          [DO_KEEP_IF_LESS] = LABEL(keep_if_less),
                                          [DO_END] = LABEL(end)};
     const vec zero = {0};
-    vec accumulator[VECTORS] = {zero};
+    vec accumulator[VECTORS] = {zero}, probes[2] = {zero};
     int64_t at = 0;
     const instruction *now = code;
     float *const *next = arrays, *to = NULL;
@@ -58,7 +62,8 @@ load:
     EACH(1, ARRAY(0));
 store:
     to = next[0] + at;
-    EACH(1, (vec_store(to + (int64_t)i * LANES, a), a));
+    EACH(1, (vec_store(to + (int64_t)i * LANES, a),
+             probes[i % 2] = vec_probe_finite(a, probes[i % 2]), a));
 add:
     EACH(1, a + ARRAY(0));
 sub:
@@ -86,7 +91,7 @@ keep_if_less:
 end:
     at += (int64_t)VECTORS * LANES;
     if (at == count)
-        return;
+        return probe_is_finite(probes[0] + probes[1]);
     now = code;
     next = arrays;
     GO_ON;

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/kernels/simd.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* SIMD_EMULATE_AVX512 lets the tests run the 16-lane logic on CPUs that lack it. */
@@ -115,6 +116,25 @@ SPECIALIZED void vec_store_some(float *to, vec value, int64_t count) {
     for (int lane = 0; lane < count; lane++)
         to[lane] = value[lane];
 #endif
+}
+
+/* x * 0 is NaN just if x is not finite, so a sum of such products tests many vectors at once. */
+SPECIALIZED vec vec_probe_finite(vec x, vec probe) {
+    return vec_fma(x, (vec){0}, probe);
+}
+
+SPECIALIZED bool probe_is_finite(vec probe) {
+    const vec_bits exponents = (vec_bits)probe << 1;
+    uint32_t any = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        any |= exponents[lane];
+    return !any;
+}
+
+SPECIALIZED vec floats_probe_finite(const float *values, int64_t count, vec probe) {
+    for (int64_t i = 0; i < count; i += LANES)
+        probe += vec_load_some(values + i, count - i) * 0;
+    return probe;
 }
 
 /* For runs too short to be worth a call of memcpy. */

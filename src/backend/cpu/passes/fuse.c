@@ -37,10 +37,12 @@ static coh_status mark_results(plan *self) {
     for (int i = 0; i < graph_size(self->graph); i++) {
         if (node_kind(plan_node(self, i)) == OP_CHECK || plan_node(self, i)->is_effect)
             self->values[i].place = PLACE_ARENA;
+        self->watches_variables |= plan_node(self, i)->must_stay_finite;
         if (!graph_assigns(self->graph, i))
             continue;
         const int source = self->values[plan_node(self, i)->assigned].source;
         TRY(LIST_PUSH(self->assignments, (assignment){.variable = i, .source = source}));
+        self->values[source].is_watched |= plan_node(self, i)->must_stay_finite;
         if (self->values[source].place == PLACE_NOWHERE)
             self->values[source].place = PLACE_ARENA;
     }

@@ -17,6 +17,7 @@ static int find_operand(const fused_loop *self, operand_kind kind, int index) {
 static int add_operand(fused_loop *self, const plan *whole, operand_kind kind, int index) {
     const coh_spec *spec = &plan_node(whole, index)->spec;
     operand added = {.kind = kind, .node = index, .item = coh_dtype_size(spec->dtype)};
+    added.is_watched = kind == IN_MEMORY && whole->values[index].is_watched;
     if (kind == IN_TILE) {
         added.period = shape_count(&spec->shape);
         added.offset = self->tile_bytes;
@@ -135,6 +136,7 @@ fused_loop *fused_loop_new(const plan *whole, const task *t) {
     self->last_node = t->last;
     self->loops = ISA_PICK(whole->set, elementwise);
     self->run_formula = ISA_PICK(whole->set, formula_run);
+    self->are_finite = ISA_PICK(whole->set, floats_are_finite);
     if (t->streamed != NONE)
         self->stream_item = coh_dtype_size(plan_node(whole, t->streamed)->spec.dtype);
     assign_registers(self);

@@ -86,6 +86,7 @@ static coh_status make_formula(fused_loop *self, int first) {
         TRY(emit(self, now.action, now.arrays, now.array_count));
         at += now.steps;
         held = now.out;
+        head->formula_is_watched |= self->operands.items[held].is_watched;
         now = term_at(self, at, held);
         if ((int)self->arrays.count - head->first_array + 1 + MOST_ARRAYS_OF_A_STEP >
             FORMULA_ARRAYS)

@@ -29,12 +29,14 @@ typedef struct operand {
     size_t offset; /* among the registers or tiles */
     int64_t period;
     int last_step;
+    bool is_watched; /* it is stored here, and must be finite */
 } operand;
 
 typedef struct step {
     elementwise_loop loop; /* NULL to gather a spread value */
     int out, in[3];
     op_kind float_op; /* what it does if its inputs are float32, or else OP_COUNT */
+    bool formula_is_watched;
     /* A formula may do this step and the next ones, `covers` in all. These are where it starts. */
     int covers, first_instruction, first_array, array_count;
 } step;
@@ -45,6 +47,7 @@ struct fused_loop {
     LIST(instruction) code;
     LIST(int) arrays; /* the operands of the formulas */
     formula_runner *run_formula;
+    finite_test *are_finite;
     const elementwise_loops *loops;
     int last_node;
     size_t stream_item;
@@ -61,6 +64,7 @@ struct bound_fused_loop {
     const fused_loop *fused_loop;
     element_range own;
     size_t thread_stride;
+    _Atomic bool *suspicion;
     bound_operand operands[];
 };
 

@@ -36,6 +36,7 @@ typedef struct value {
                         * For PLACE_TILED_FUSION it counts the tiled fusion's tasks. */
     bool is_sliced;    /* each worker computes its slice, */
     bool is_collected; /* and then gets the others', or else stores only its own */
+    bool is_watched;   /* a variable that must stay finite takes it */
     uint64_t ticket;   /* during a run, of the transfers that complete it */
     size_t bytes, offset;
     storage *storage; /* during a run, unless it is in the arena */
@@ -92,10 +93,13 @@ typedef struct plan {
     int own_subtrees;
     int verdict_step; /* after it nothing can fail, so variables may change; or NONE */
 
+    bool watches_variables; /* some must stay finite: see executor/finite.h */
+
     /* Room for any call. */
     array *arguments;
     summand *summands;
     int64_t *shares;
+    storage *suspicion_storage;
 
     /* The arena is laid out for these. No threads means that it is not. */
     int threads;
@@ -106,6 +110,7 @@ typedef struct plan {
 
     /* During a run. */
     int step;
+    _Atomic bool *suspicions;         /* for each worker: a watched value may not be finite */
     const int64_t *rows;              /* as in run_request */
     int64_t rows_before, rows_in_all; /* on earlier workers, and on all */
     LIST(transfer) bucket;            /* not yet started */

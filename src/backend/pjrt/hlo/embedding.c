@@ -218,7 +218,7 @@ static void apply_rule(builder *b, const row_rule *rule, hlo step_size, hlo grad
     rows[0] = hlo_binary(b, "subtract", rows[0], step);
 }
 
-void lower_row_update(lowering *self, const node *n, hlo failed, hlo *arrays) {
+void lower_row_update(lowering *self, const node *n, hlo failed, hlo *arrays, hlo *changed) {
     builder *b = self->b;
     const int count = embedding_operands(n);
     row_rule rule;
@@ -239,6 +239,9 @@ void lower_row_update(lowering *self, const node *n, hlo failed, hlo *arrays) {
     for (int k = 0; k < count; k++)
         rows[k] = hlo_unary(b, "optimization_barrier", take_rows(b, arrays[k], places));
     apply_rule(b, &rule, operand_of(self, n, count + UPDATE_STEP_SIZE), sums.rows, rows);
-    for (int k = 0; k < count; k++)
+    const hlo is_put = hlo_compare_with(b, "LT", as_column(b, places), arrays[0].shape.dims[0]);
+    for (int k = 0; k < count; k++) {
         arrays[k] = put_rows(b, arrays[k], places, rows[k], false);
+        changed[k] = hlo_select(b, is_put, rows[k], hlo_float(b, 0));
+    }
 }

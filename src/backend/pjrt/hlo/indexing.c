@@ -121,7 +121,7 @@ hlo lower_gather(lowering *self, const node *n) {
     const hlo operands[] = {hlo_reshape(b, source, plan.source), plan.indices};
     const hlo picked = hlo_op(
         b, "gather", hlo_type(source.element, plan.picked), operands, 2,
-        "dimension_numbers = #ssourcehlo.gather<offset_dims = [1, 3], collapsed_slice_dims = [2], "
+        "dimension_numbers = #stablehlo.gather<offset_dims = [1, 3], collapsed_slice_dims = [2], "
         "operand_batching_dims = [0], start_indices_batching_dims = [0], start_index_map = [2], "
         "index_vector_dim = 2>, slice_sizes = %s",
         hlo_array((int64_t[]){1, plan.source.dims[1], 1, plan.source.dims[3]}, 4).text);
@@ -140,7 +140,7 @@ hlo lower_scatter_add(lowering *self, const node *n) {
     hlo_open(b, "scatter", &scatter);
     hlo_joining_region(b, &scatter, "add", result.element);
     hlo_close(b, &scatter,
-              "scatter_dimension_numbers = #ssourcehlo.scatter<update_window_dims = [1, 3], "
+              "scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [1, 3], "
               "inserted_window_dims = [2], input_batching_dims = [0], "
               "scatter_indices_batching_dims = [0], scatter_dims_to_operand_dims = [2], "
               "index_vector_dim = 2>");

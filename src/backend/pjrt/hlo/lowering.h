@@ -86,8 +86,9 @@ void check_indices(lowering *self, const node *n);
 hlo lower_gather(lowering *self, const node *n);
 hlo lower_scatter_add(lowering *self, const node *n);
 hlo lower_lookup(lowering *self, const node *n);
-/* Replaces `arrays`, the embedding and its slots, unless the step has `failed`. */
-void lower_row_update(lowering *self, const node *n, hlo failed, hlo *arrays);
+/* Replaces `arrays`, the embedding and its slots, unless the step has `failed`. Sets `changed` to
+ * the rows that it has put in each, and zeros. */
+void lower_row_update(lowering *self, const node *n, hlo failed, hlo *arrays, hlo *changed);
 hlo lower_reduce(lowering *self, const node *n);
 hlo lower_argmax(lowering *self, const node *n);
 hlo lower_matmul(lowering *self, const node *n);

@@ -2,6 +2,7 @@
 
 #include "backend/pjrt/hlo/division.h"
 #include "backend/pjrt/hlo/lowering.h"
+#include "backend/pjrt/parts.h"
 #include "graph/embedding.h"
 
 typedef struct printer {
@@ -11,10 +12,11 @@ typedef struct printer {
     lowering ops;
     bool inlines_scalars;
     coh_status status;
-    hlo *sums;  /* of each bundle */
-    hlo facts;  /* of all steps */
-    hlo step;   /* the number of this one */
-    hlo failed; /* on any replica */
+    hlo *sums;            /* of each bundle */
+    hlo facts;            /* of all steps */
+    hlo step;             /* the number of this one */
+    hlo failed;           /* on any replica */
+    hlo first_not_finite; /* the node of such a variable on this replica, or NO_FAILURE */
     LIST(int) assigned;
     bool *is_divided; /* for each node; see division.h */
     hlo *shares;      /* this replica's, of each node */
@@ -242,15 +244,45 @@ static void assign_from(printer *self, int index, hlo *variables) {
     }
 }
 
+static void watch(printer *self, int variable, hlo stored) {
+    builder *b = &self->text;
+    if (!node_at(self, variable)->must_stay_finite)
+        return;
+    const hlo each =
+        hlo_op(b, "is_finite", hlo_type(HLO_BOOL, stored.shape), &stored, 1, HLO_NO_ATTRIBUTES);
+    const hlo all = hlo_reduce(b, "and", each, hlo_integer(b, HLO_BOOL, 1), 0, each.shape.rank);
+    const hlo verdict =
+        hlo_select(b, all, hlo_integer(b, HLO_I32, NO_FAILURE), hlo_integer(b, HLO_I32, variable));
+    self->first_not_finite = hlo_binary(b, "minimum", self->first_not_finite, verdict);
+}
+
+/* See graph/finite.h. Replicas can differ only where each has a shard of a variable. */
+static void fail_unless_finite(printer *self) {
+    builder *b = &self->text;
+    const hlo first = hlo_convert(b, self->first_not_finite, HLO_I64);
+    hlo *reported = &self->ops.failure[REPORT_NODE];
+    *reported = hlo_select(b, self->failed, *reported, first);
+    hlo is_bad = hlo_compare_with(b, "NE", first, NO_FAILURE);
+    bool has_shards = false;
+    for (size_t i = 0; i < self->assigned.count; i++)
+        has_shards |= self->is_divided[self->assigned.items[i]] ||
+                      is_in_parts(node_at(self, self->assigned.items[i]));
+    if (has_shards)
+        is_bad = hlo_compare_with(b, "NE", hlo_all_reduce(b, hlo_convert(b, is_bad, HLO_F32)), 0);
+    self->failed = hlo_binary(b, "or", self->failed, is_bad);
+}
+
 static void update_rows(printer *self, const node *n, hlo *variables) {
-    hlo arrays[EMBEDDING_MOST_VARIABLES] = {0};
+    hlo arrays[EMBEDDING_MOST_VARIABLES] = {0}, changed[EMBEDDING_MOST_VARIABLES] = {0};
     for (int k = 0; k < n->input_count; k++) {
         if (k < embedding_operands(n))
             arrays[k] = value_of(self, n->inputs[k]);
         else if (k != embedding_operands(n) + UPDATE_RULE) /* that is written into the text */
             value_of(self, n->inputs[k]);
     }
-    lower_row_update(&self->ops, n, self->failed, arrays);
+    lower_row_update(&self->ops, n, self->failed, arrays, changed);
+    for (int k = 0; k < embedding_operands(n); k++)
+        watch(self, n->inputs[k], changed[k]);
     for (size_t i = 0; i < self->assigned.count; i++)
         for (int k = 0; k < embedding_operands(n); k++)
             if (self->assigned.items[i] == n->inputs[k])
@@ -265,6 +297,7 @@ static void print_last_phase(printer *self, hlo *variables) {
         if (is_due(self, i, phase) && plan->nodes[i].is_checked)
             print_node(self, i);
     reach_verdict(self);
+    self->first_not_finite = hlo_integer(&self->text, HLO_I32, NO_FAILURE);
     for (int i = 0; i < size; i++) {
         if (node_at(self, i)->is_effect) {
             update_rows(self, node_at(self, i), variables);
@@ -278,7 +311,11 @@ static void print_last_phase(printer *self, hlo *variables) {
         if (variables[i].number == place_of(self, variable)->number)
             variables[i] = unless_failed(
                 self, variables[i], value_like(self, node_at(self, variable)->assigned, variable));
+        if (graph_assigns(self->request->graph, variable))
+            watch(self, variable, variables[i]);
     }
+    if (plan->can_fail)
+        fail_unless_finite(self);
 }
 
 /* What passes from step to step: these, the failure, the assigned variables and the outputs. */

@@ -25,7 +25,7 @@ static int place_early(phases *self, const graph *source) {
         if (node_can_fail(n) && reads_varying)
             verdict = (int)max64(verdict, phase + 1);
         self->count = (int)max64(self->count, max64(phase, verdict) + 1);
-        self->can_fail |= node_can_fail(n);
+        self->can_fail |= node_can_fail(n) || n->must_stay_finite;
         self->needs_facts |= node_needs_facts(source, n);
     }
     return verdict;
