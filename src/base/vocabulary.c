@@ -10,7 +10,7 @@ bool tokens_equal(coh_span a, coh_span b) {
 
 coh_span vocabulary_token(const vocabulary *self, int number) {
     const size_t start = number ? self->ends.items[number - 1] : 0;
-    return (coh_span){self->bytes.items + start, (int64_t)(self->ends.items[number] - start)};
+    return (coh_span){self->bytes.items + start, (int64_t)(self->ends.items[number] - start - 1)};
 }
 
 /* Tokens whose hashes collide take the keys that follow. */
@@ -36,13 +36,25 @@ coh_status vocabulary_add(vocabulary *self, coh_span token, int *number) {
     *number = vocabulary_count(self);
     if (*number == MOST_TOKENS)
         return coh_fail(COH_ERROR_UNSUPPORTED, "there are over %d different tokens", MOST_TOKENS);
-    const size_t end = self->bytes.count + token.count;
-    TRY(memory_reserve(&self->bytes.items, &self->bytes.capacity, end + 1, 1));
+    const size_t end = self->bytes.count + token.count + 1;
+    TRY(memory_reserve(&self->bytes.items, &self->bytes.capacity, end, 1));
     TRY(memory_reserve(&self->ends.items, &self->ends.capacity, self->ends.count + 1, sizeof end));
     TRY(index_map_put(&self->by_hash, key, *number));
     if (token.count)
         memcpy(self->bytes.items + self->bytes.count, token.data, token.count);
+    self->bytes.items[end - 1] = '\0';
     self->bytes.count = self->ends.items[self->ends.count++] = end;
+    return COH_OK;
+}
+
+coh_status vocabulary_tally(vocabulary *self, coh_span token, int64_t times) {
+    int number = 0;
+    TRY(memory_reserve(&self->counts.items, &self->counts.capacity, self->counts.count + 1,
+                       sizeof times));
+    TRY(vocabulary_add(self, token, &number));
+    if ((size_t)number == self->counts.count)
+        self->counts.items[self->counts.count++] = 0;
+    self->counts.items[number] += times;
     return COH_OK;
 }
 
@@ -54,6 +66,7 @@ uint64_t vocabulary_hash(const vocabulary *self) {
 void vocabulary_free(vocabulary *self) {
     memory_free(self->bytes.items);
     memory_free(self->ends.items);
+    memory_free(self->counts.items);
     index_map_free(&self->by_hash);
     *self = (vocabulary){0};
 }

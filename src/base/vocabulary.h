@@ -1,5 +1,5 @@
-/* Tokens of any bytes, numbered from 0 in the order of their adding. Zero is the empty vocabulary.
- * Any number of threads may read one. */
+/* The library's set of strings: tokens of any bytes, numbered from 0 in the order of their adding.
+ * Zero is the empty vocabulary. Any number of threads may read one. */
 #ifndef COHORT_BASE_VOCABULARY_H
 #define COHORT_BASE_VOCABULARY_H
 
@@ -12,7 +12,8 @@
 
 typedef struct vocabulary {
     LIST(char) bytes;
-    LIST(size_t) ends; /* of each token among the bytes */
+    LIST(size_t) ends;    /* of each token among the bytes, after the zero that follows it */
+    LIST(int64_t) counts; /* of each token, if all came through vocabulary_tally */
     index_map by_hash;
 } vocabulary;
 
@@ -35,6 +36,12 @@ int vocabulary_find(const vocabulary *self, coh_span token);
 coh_status vocabulary_add(vocabulary *self, coh_span token, int *number);
 /* The bytes are not aligned, and last until the next token is added. */
 coh_span vocabulary_token(const vocabulary *self, int number);
+/* The same as a C string. */
+static inline const char *vocabulary_text(const vocabulary *self, int number) {
+    return vocabulary_token(self, number).data;
+}
+/* Adds the token if it is new, and `times` to its count. */
+coh_status vocabulary_tally(vocabulary *self, coh_span token, int64_t times);
 /* Tells one vocabulary from another. */
 uint64_t vocabulary_hash(const vocabulary *self);
 void vocabulary_free(vocabulary *self);

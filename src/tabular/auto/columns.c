@@ -17,13 +17,13 @@ static const char UNIQUE_TEXT[] = "it is a row identifier, or other text that ne
 static bool is_picture(const table_column *subject) {
     enum { LEAST_SIDE = 8 };
     const coh_shape *shape = &subject->shape;
-    return subject->survey.facts.is_image ||
+    return subject->stats.facts.is_image ||
            ((shape->rank == 2 || (shape->rank == 3 && shape->dims[2] <= 4)) &&
             shape->dims[0] >= LEAST_SIDE && shape->dims[1] >= LEAST_SIDE);
 }
 
 static bool never_repeats(const design *self, const coh_column_facts *facts) {
-    const int64_t filled = self->table->surveyed - facts->missing;
+    const int64_t filled = self->table->scanned - facts->missing;
     return facts->distinct < 0 || facts->distinct * 100 >= filled * 98;
 }
 
@@ -32,8 +32,8 @@ static bool counts_rows(const design *self, const table_column *subject) {
                                         "hour", "time",  "age",  NULL};
     if (self->table->columns.count <= 2 || name_ends_with(subject->name, times))
         return false;
-    const coh_column_facts *facts = &subject->survey.facts;
-    const double span = facts->greatest - facts->least + 1, rows = (double)self->table->surveyed;
+    const coh_column_facts *facts = &subject->stats.facts;
+    const double span = facts->greatest - facts->least + 1, rows = (double)self->table->scanned;
     return span >= 0.98 * rows && span <= 1.1 * rows;
 }
 
@@ -41,9 +41,9 @@ static void judge_numbers(const design *self, const table_column *subject, featu
     static const char *const numbering[] = {"id",  "index",  "idx", "key",    "no",  "nr",
                                             "row", "number", "ref", "serial", "uid", NULL};
     static const char *const coding[] = {"id", "code", "zip", "zipcode", "postcode", NULL};
-    const coh_column_facts *facts = &subject->survey.facts;
-    const bool is_whole = each->width == 1 && survey_is_whole(&subject->survey);
-    if (facts->least == facts->greatest && !(facts->missing || subject->survey.has_text)) {
+    const coh_column_facts *facts = &subject->stats.facts;
+    const bool is_whole = each->width == 1 && stats_are_integers(&subject->stats);
+    if (facts->least == facts->greatest && !(facts->missing || subject->stats.has_text)) {
         each->fault = CONSTANT;
     } else if (is_whole && never_repeats(self, facts) &&
                (name_ends_with(subject->name, numbering) || counts_rows(self, subject))) {
@@ -54,30 +54,30 @@ static void judge_numbers(const design *self, const table_column *subject, featu
         each->fault = "it is constant but for gaps";
     } else {
         each->use = USE_NUMBER;
-        each->has_words = subject->survey.has_text;
+        each->has_words = subject->stats.has_text;
         each->is_skewed = each->width == 1 && facts->least >= 0 && facts->greatest > 10 &&
                           facts->deviation > 1.5 * facts->mean;
-        each->is_coded = is_whole && !subject->survey.has_words &&
+        each->is_coded = is_whole && !subject->stats.has_words &&
                          fmax(-facts->least, facts->greatest) < LARGEST_CODE &&
                          facts->distinct > 2 && facts->distinct <= MOST_CODES &&
                          facts->distinct * ROWS_OF_A_CODE <= self->rows;
     }
 }
 
-/* By the survey alone. Text counts as categories until it has been read. */
+/* By the statistics alone. Text counts as categories until it has been read. */
 static coh_status judge_first(design *self, int field) {
     const table_column *subject = design_column(self, field);
-    const coh_column_facts *facts = &subject->survey.facts;
+    const coh_column_facts *facts = &subject->stats.facts;
     feature *each = &self->features[field];
     each->width = facts->most;
-    if (facts->missing == self->table->surveyed) {
+    if (facts->missing == self->table->scanned) {
         each->fault = "it is empty";
     } else if (self->image >= 0) {
         each->use = field == self->image ? USE_IMAGE : USE_NONE;
         each->fault = field == self->image ? NULL : "the images are used alone";
     } else if (facts->fewest != facts->most || (facts->dtype == COH_STRING && facts->most > 1)) {
         each->fault = "it holds lists";
-    } else if (survey_has_numbers(&subject->survey, self->table->surveyed)) {
+    } else if (stats_are_numeric(&subject->stats, self->table->scanned)) {
         judge_numbers(self, subject, each);
     } else {
         TRY(table_check_doubt(subject));
@@ -115,8 +115,7 @@ static coh_status read_text(feature *self, const table_value *value) {
     element_text number = {""};
     if (!is_text)
         number = value_number_name(value_number(value, 0), value->dtype);
-    const coh_span text =
-        is_text ? value_bytes(value, 0) : (coh_span){number.text, (int64_t)strlen(number.text)};
+    const coh_span text = is_text ? value_bytes(value, 0) : text_token(number.text);
     const unsigned char *bytes = text.data;
     self->filled++;
     self->bytes += text.count;
@@ -125,10 +124,9 @@ static coh_status read_text(feature *self, const table_value *value) {
         self->ideographs += bytes[i] >= 0xe3 && bytes[i] <= 0xe9; /* UTF-8's kana and Han */
     }
     if (text.count > LONGEST_CATEGORY || memchr(bytes, 0, text.count) ||
-        (name_set_size(&self->texts) >= MOST_TEXTS &&
-         name_set_find(&self->texts, text.data, text.count) < 0))
+        (vocabulary_count(&self->texts) >= MOST_TEXTS && vocabulary_find(&self->texts, text) < 0))
         return COH_OK;
-    return name_set_add(&self->texts, text.data, text.count);
+    return vocabulary_tally(&self->texts, text, 1);
 }
 
 static coh_status read_row(const table_row *row, void *context) {
@@ -143,7 +141,7 @@ static coh_status read_row(const table_row *row, void *context) {
 }
 
 static void judge_text(const design *self, feature *each) {
-    const int distinct = name_set_size(&each->texts);
+    const int distinct = vocabulary_count(&each->texts);
     int64_t listed = 0, repeated = 0;
     for (int i = 0; i < distinct; i++) {
         listed += each->texts.counts.items[i];
@@ -153,11 +151,11 @@ static void judge_text(const design *self, feature *each) {
         each->ideographs >= 6 * each->filled && each->ideographs > 3 * each->words;
     const bool is_wordy = each->words * 2 >= each->filled * 5 || each->has_no_spaces;
     const bool is_varied = distinct > FEW_CATEGORIES || repeated * 2 < each->filled;
-    if (distinct == 1 && listed == self->table->surveyed)
+    if (distinct == 1 && listed == self->table->scanned)
         each->fault = CONSTANT;
     else if (is_wordy && is_varied)
         each->use = USE_TEXT;
-    else if (repeated * 50 <= each->filled && each->filled * 2 > self->table->surveyed)
+    else if (repeated * 50 <= each->filled && each->filled * 2 > self->table->scanned)
         each->fault = UNIQUE_TEXT;
     else if (repeated * 5 < each->filled)
         each->fault = "its values hardly ever repeat";
@@ -169,10 +167,9 @@ static void judge_text(const design *self, feature *each) {
 static void tell_fault(design *self, int field) {
     const feature *each = &self->features[field];
     design_say(self, "  left out \"%s\": %s", design_column(self, field)->name, each->fault);
-    if (name_set_size(&each->texts) > 1) {
-        const char *first = each->texts.names.items[0];
-        design_say(self, ", such as \"%s\"",
-                   describe_text((coh_span){first, (int64_t)strlen(first)}).text);
+    if (vocabulary_count(&each->texts) > 1) {
+        const char *first = vocabulary_text(&each->texts, 0);
+        design_say(self, ", such as \"%s\"", describe_text(text_token(first)).text);
     }
     design_say(self, "\n");
 }

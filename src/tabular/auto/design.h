@@ -23,7 +23,7 @@ static inline double moments_variance(const moments *self) {
     return self->squares > 0 ? self->squares / self->count : 1;
 }
 
-/* What a survey does not tell about a column. */
+/* What the statistics do not tell about a column. */
 typedef struct feature {
     column_use use;
     const char *fault; /* why it is left out, unless the user asked for that */
@@ -34,7 +34,7 @@ typedef struct feature {
     bool has_gaps, has_words;
     bool is_skewed, is_coded; /* it also goes in as its logarithm, or as one of a few values */
     /* Of text. */
-    name_set texts; /* the first so many different ones */
+    vocabulary texts; /* the first so many different ones */
     int64_t filled, words, bytes, ideographs;
     bool has_no_spaces;
 } feature;
@@ -47,9 +47,9 @@ typedef struct design {
     int label;
     int64_t rows; /* that have a label */
     bool classifies;
-    name_set classes;  /* with their rows */
-    feature *features; /* for each column */
-    int image;         /* the column that is one, or -1 */
+    vocabulary classes; /* with their rows */
+    feature *features;  /* for each column */
+    int image;          /* the column that is one, or -1 */
 
     LIST(coh_symbol *) inputs;
     coh_regularizer penalty; /* for the layers that read the columns */
@@ -68,7 +68,7 @@ static inline const table_column *design_column(const design *self, int field) {
 }
 
 /* A few words among many numbers stand for gaps, or are slips. */
-static inline bool survey_has_numbers(const column_stats *self, int64_t rows) {
+static inline bool stats_are_numeric(const column_stats *self, int64_t rows) {
     return self->numbers && (!self->has_text ||
                              self->numbers * 10 >= 9 * (rows - self->facts.missing - self->dashes));
 }
@@ -76,7 +76,7 @@ static inline bool survey_has_numbers(const column_stats *self, int64_t rows) {
 /* Whether the name's last word, as in "user_id" or "userId", is among these; they end with NULL. */
 bool name_ends_with(const char *name, const char *const *words);
 /* Whether all the column's values are whole numbers, even if written as 3.0. */
-bool survey_is_whole(const column_stats *self);
+bool stats_are_integers(const column_stats *self);
 
 coh_status design_judge_label(design *self, const bool *is_ignored);
 coh_status design_judge_columns(design *self, const bool *is_ignored);

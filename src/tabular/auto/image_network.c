@@ -62,7 +62,7 @@ static coh_symbol *image_input(design *self, coh_shape shape) {
 }
 
 static coh_symbol *from_files(design *self, int64_t *size) {
-    sample found = {.field = self->image, .stride = max64(self->table->surveyed / SAMPLED, 1)};
+    sample found = {.field = self->image, .stride = max64(self->table->scanned / SAMPLED, 1)};
     int64_t skipped = 0;
     if (table_walk(self->table, 0, measure, &found, &skipped) != COH_OK)
         return NULL;
@@ -96,7 +96,7 @@ static coh_symbol *from_files(design *self, int64_t *size) {
 
 static coh_symbol *from_array(design *self, int64_t *size) {
     const table_column *source = design_column(self, self->image);
-    const coh_column_facts *facts = &source->survey.facts;
+    const coh_column_facts *facts = &source->stats.facts;
     const coh_shape *shape = &source->shape;
     size[0] = shape->dims[0];
     size[1] = shape->dims[1];
@@ -114,7 +114,7 @@ static coh_symbol *from_array(design *self, int64_t *size) {
 
 coh_symbol *design_image_network(design *self) {
     int64_t size[3] = {0};
-    const bool is_encoded = design_column(self, self->image)->survey.facts.is_image;
+    const bool is_encoded = design_column(self, self->image)->stats.facts.is_image;
     coh_symbol *x = (is_encoded ? from_files : from_array)(self, size);
     if (!x)
         return NULL;

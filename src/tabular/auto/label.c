@@ -27,7 +27,7 @@ bool name_ends_with(const char *name, const char *const *words) {
     return false;
 }
 
-bool survey_is_whole(const column_stats *self) {
+bool stats_are_integers(const column_stats *self) {
     if (self->has_text || self->facts.dtype != COH_FLOAT32)
         return !self->has_text;
     for (int64_t i = 0; i < self->facts.distinct; i++)
@@ -54,53 +54,54 @@ static coh_status find_label(design *self, const bool *is_ignored) {
 static bool holds_classes(const design *self, const table_column *label) {
     static const char *const telling[] = {"label", "labels", "class", "category", "type",
                                           "code",  "id",     "group", NULL};
-    const column_stats *survey = &label->survey;
-    const int64_t distinct = survey->facts.distinct;
-    if (name_set_size(&label->class_names) || !survey_has_numbers(survey, self->table->surveyed))
+    const column_stats *stats = &label->stats;
+    const int64_t distinct = stats->facts.distinct;
+    if (vocabulary_count(&label->class_names) || !stats_are_numeric(stats, self->table->scanned))
         return true;
     if (distinct < 0 || distinct * ROWS_OF_A_CODE > self->rows)
         return false;
-    if (survey->has_text)
+    if (stats->has_text)
         return distinct <= MOST_PLAIN_CODES;
     const bool is_told = name_ends_with(label->name, telling) ||
-                         (self->table->kind == COH_TABLE_ARRAYS && survey->facts.least == 0 &&
-                          survey->facts.dtype != COH_FLOAT32);
-    return distinct <= 2 || (survey_is_whole(survey) && (distinct <= MOST_PLAIN_CODES || is_told));
+                         (self->table->kind == COH_TABLE_ARRAYS && stats->facts.least == 0 &&
+                          stats->facts.dtype != COH_FLOAT32);
+    return distinct <= 2 ||
+           (stats_are_integers(stats) && (distinct <= MOST_PLAIN_CODES || is_told));
 }
 
 /* Classes that the data names keep its order, also those without rows. */
 static coh_status list_classes(design *self, const table_column *label) {
-    const name_set *given = &label->class_names, *found = &label->survey.distinct;
-    const bool is_named = name_set_size(given) > 0;
-    for (int i = 0; i < name_set_size(is_named ? given : found); i++) {
-        const char *name = (is_named ? given : found)->names.items[i];
+    const vocabulary *given = &label->class_names, *found = &label->stats.distinct;
+    const bool is_named = vocabulary_count(given) > 0;
+    for (int i = 0; i < vocabulary_count(is_named ? given : found); i++) {
+        const char *name = vocabulary_text(is_named ? given : found, i);
         char number[16];
         snprintf(number, sizeof number, "%d", i);
         const char *key = column_is_coded(label) ? number : name;
-        const int place = name_set_find(found, key, strlen(key));
+        const int place = vocabulary_find(found, text_token(key));
         if (!text_is_utf8(name))
             return coh_fail(COH_ERROR_DATA, "%s: the labels in \"%s\" are not UTF-8 text",
                             self->table->path, label->name);
-        TRY(name_set_add_times(&self->classes, name, strlen(name),
-                               place < 0 ? 0 : found->counts.items[place]));
+        TRY(vocabulary_tally(&self->classes, text_token(name),
+                             place < 0 ? 0 : found->counts.items[place]));
     }
     return COH_OK;
 }
 
 static shown_text shown_class(const design *self, int index) {
-    const char *name = self->classes.names.items[index];
-    return describe_text((coh_span){name, (int64_t)strlen(name)});
+    const char *name = vocabulary_text(&self->classes, index);
+    return describe_text(text_token(name));
 }
 
 /* Names the first class that looks like a slip, and the first that is too small. */
 static void tell_doubtful_classes(design *self) {
     enum { MOST_COMPARED = 1000, FEW_ROWS = 5 };
-    const name_set *classes = &self->classes;
-    const int count = name_set_size(classes);
+    const vocabulary *classes = &self->classes;
+    const int count = vocabulary_count(classes);
     bool is_told = count > MOST_COMPARED;
     for (int i = 0; i < count && !is_told; i++) {
         for (int j = 0; j < i && !is_told; j++) {
-            is_told = strcasecmp(classes->names.items[i], classes->names.items[j]) == 0;
+            is_told = strcasecmp(vocabulary_text(classes, i), vocabulary_text(classes, j)) == 0;
             if (is_told)
                 design_say(self,
                            "  \"%s\" and \"%s\" differ only in case, but count as two classes\n",
@@ -118,16 +119,16 @@ static void tell_doubtful_classes(design *self) {
 
 static coh_status judge_classes(design *self, const table_column *label) {
     enum { SHOWN = 12 };
-    const int64_t distinct = label->survey.facts.distinct;
+    const int64_t distinct = label->stats.facts.distinct;
     if (distinct < 0 || distinct * 2 > self->rows)
         return coh_fail(COH_ERROR_DATA,
                         "%s: too few rows for each class: most of the %" PRId64
                         " values of \"%s\" occur only once or twice%s%s",
                         self->table->path, self->rows, label->name,
-                        label->survey.first_text ? ". Nor are they numbers: " : "",
-                        label->survey.first_text ? label->survey.first_text : "");
+                        label->stats.first_text ? ". Nor are they numbers: " : "",
+                        label->stats.first_text ? label->stats.first_text : "");
     TRY(list_classes(self, label));
-    const int count = name_set_size(&self->classes);
+    const int count = vocabulary_count(&self->classes);
     design_say(self, "Classification: \"%s\" has %d classes in %" PRId64 " rows:", label->name,
                count, self->rows);
     for (int i = 0; i < count && i < SHOWN; i++)
@@ -135,7 +136,7 @@ static coh_status judge_classes(design *self, const table_column *label) {
                    self->classes.counts.items[i]);
     design_say(self, "%s\n", count > SHOWN ? " and more" : "");
     tell_doubtful_classes(self);
-    if (!self->options.problem && count > 2 && !label->survey.has_text && !column_is_coded(label))
+    if (!self->options.problem && count > 2 && !label->stats.has_text && !column_is_coded(label))
         design_say(self, "  If these numbers are amounts, give --task regression\n");
     return COH_OK;
 }
@@ -143,9 +144,9 @@ static coh_status judge_classes(design *self, const table_column *label) {
 coh_status design_judge_label(design *self, const bool *is_ignored) {
     TRY(find_label(self, is_ignored));
     const table_column *label = design_column(self, self->label);
-    const coh_column_facts *facts = &label->survey.facts;
+    const coh_column_facts *facts = &label->stats.facts;
     const char *path = self->table->path;
-    self->rows = self->table->surveyed - facts->missing;
+    self->rows = self->table->scanned - facts->missing;
     if (self->rows < FEWEST_ROWS)
         return coh_fail(COH_ERROR_DATA,
                         "%s has too few rows: %" PRId64 " with a label. To learn from some and "
@@ -159,20 +160,19 @@ coh_status design_judge_label(design *self, const bool *is_ignored) {
         return coh_fail(
             COH_ERROR_DATA,
             "%s has only one class: \"%s\" is always \"%s\", so there is nothing to tell apart",
-            path, label->name,
-            describe_text((coh_span){*facts->values, (int64_t)strlen(*facts->values)}).text);
+            path, label->name, describe_text(text_token(*facts->values)).text);
     TRY(table_check_doubt(label));
 
     const coh_problem asked = self->options.problem;
     self->classifies = asked ? asked == COH_CLASSIFICATION : holds_classes(self, label);
     if (self->classifies)
         return judge_classes(self, label);
-    if (!survey_has_numbers(&label->survey, self->table->surveyed))
+    if (!stats_are_numeric(&label->stats, self->table->scanned))
         return coh_fail(COH_ERROR_DATA, "%s: regression needs numbers, but \"%s\" holds text", path,
                         label->name);
     design_say(self, "Regression: \"%s\" goes from %.6g to %.6g in %" PRId64 " rows\n", label->name,
                facts->least, facts->greatest, self->rows);
-    if (!asked && survey_is_whole(&label->survey) && facts->distinct > 0 &&
+    if (!asked && stats_are_integers(&label->stats) && facts->distinct > 0 &&
         facts->distinct * ROWS_OF_A_CODE <= self->rows)
         design_say(self, "  If these numbers stand for classes, give --task classification\n");
     return COH_OK;

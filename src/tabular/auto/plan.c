@@ -56,13 +56,13 @@ coh_symbol *design_input(design *self, int field, coh_spec row, const char **nam
 /* A column of $12 or 5% is one of numbers. Units that are mixed leave it text. */
 static coh_status read_amounts(coh_table *table) {
     for (int i = 0; i < (int)table->columns.count; i++) {
-        column_stats as_numbers = table->columns.items[i].survey;
+        column_stats as_numbers = table->columns.items[i].stats;
         as_numbers.numbers += as_numbers.amounts;
         if (as_numbers.amounts && !table->columns.items[i].unit &&
-            survey_has_numbers(&as_numbers, table->surveyed))
+            stats_are_numeric(&as_numbers, table->scanned))
             table_set_unit(table, i, as_numbers.unit);
     }
-    return table_survey(table, true, NULL);
+    return table_scan(table, true, NULL);
 }
 
 static coh_status note_units(design *self) {
@@ -79,8 +79,8 @@ static coh_status note_units(design *self) {
 static coh_status judge(design *self) {
     coh_table *table = self->table;
     if (table->columns.count)
-        TRY(table_survey(table, true, NULL));
-    if (!table->surveyed)
+        TRY(table_scan(table, true, NULL));
+    if (!table->scanned)
         return coh_fail(COH_ERROR_DATA, "%s is empty: it has no rows", table->path);
     TRY(read_amounts(table));
     const binding finder = {.table = table};
@@ -110,7 +110,7 @@ static coh_status compile(const design *self, coh_model *model, const char *outp
     TRY(coh_compile(model, .optimizer = optimizer, .loss = coh_mean_squared_error(),
                     .metrics = "mean_absolute_error,root_mean_squared_error"));
     /* So the loss and its gradients are those of a normalized label, whatever its units. */
-    const double deviation = design_column(self, self->label)->survey.facts.deviation;
+    const double deviation = design_column(self, self->label)->stats.facts.deviation;
     return coh_compile_output(model, output, .loss_weight = 1 / (deviation * deviation));
 }
 
@@ -127,7 +127,7 @@ static coh_model *make_model(design *self) {
     const char *output = x ? free_name(self, "prediction", self->label) : NULL;
     if (!output)
         return NULL;
-    const int classes = name_set_size(&self->classes);
+    const int classes = vocabulary_count(&self->classes);
     const coh_initializer zeros = {.kind = COH_ZEROS};
     if (self->classifies)
         x = coh_apply(coh_dense(classes, COH_SOFTMAX, .kernel_initializer = zeros,
@@ -135,7 +135,7 @@ static coh_model *make_model(design *self) {
                       x);
     else
         x = coh_apply(
-            coh_rescaling(label->survey.facts.deviation, .offset = label->survey.facts.mean,
+            coh_rescaling(label->stats.facts.deviation, .offset = label->stats.facts.mean,
                           .name = output),
             coh_apply(
                 coh_dense(1, .kernel_initializer = zeros, .kernel_regularizer = self->penalty), x));
@@ -145,7 +145,7 @@ static coh_model *make_model(design *self) {
     if (status == COH_OK)
         status = notes_append(self->notes, "labels", output, label->name);
     for (int i = 0; status == COH_OK && i < classes; i++)
-        status = notes_append(self->notes, "classes", output, self->classes.names.items[i]);
+        status = notes_append(self->notes, "classes", output, vocabulary_text(&self->classes, i));
     if (status != COH_OK)
         return NULL;
     model_set_data_notes(model, self->notes);
@@ -154,7 +154,7 @@ static coh_model *make_model(design *self) {
 
 /* By the root of a class's rarity: between the most rows right and an equal say for each class. */
 static coh_status weigh_classes(design *self, coh_plan *plan) {
-    const int classes = name_set_size(&self->classes);
+    const int classes = vocabulary_count(&self->classes);
     const int64_t *rows = self->classes.counts.items;
     int64_t fewest = INT64_MAX, most = 0;
     double total = 0;
@@ -233,12 +233,12 @@ static coh_status make_plan(design *self, coh_plan *plan) {
 static void free_design(design *self) {
     for (size_t i = 0; self->features && i < self->table->columns.count; i++) {
         memory_free(self->features[i].values);
-        name_set_free(&self->features[i].texts);
+        vocabulary_free(&self->features[i].texts);
     }
     memory_free(self->features);
     memory_free(self->description.items);
     memory_free(self->inputs.items);
-    name_set_free(&self->classes);
+    vocabulary_free(&self->classes);
     json_object_put(self->notes);
 }
 

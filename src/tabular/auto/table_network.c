@@ -102,13 +102,13 @@ static coh_status add_number(encoder *self, int field) {
         TRY(add_statistics(self, &each->logarithms, 1));
     }
     if (each->is_coded)
-        TRY(add_codes(self, &subject->survey.facts, x));
+        TRY(add_codes(self, &subject->stats.facts, x));
     design_say(job, "  \"%s\": %s, normalized%s%s%s\n", subject->name,
                each->width > 1 ? "a list of numbers" : "a number",
                each->is_skewed ? ", and its logarithm" : "", each->is_coded ? ", and one-hot" : "",
                each->has_gaps ? "; gaps are marked and get the mean" : "");
-    if (each->has_words && subject->survey.first_text)
-        design_say(job, "    its few words count as gaps: %s\n", subject->survey.first_text);
+    if (each->has_words && subject->stats.first_text)
+        design_say(job, "    its few words count as gaps: %s\n", subject->stats.first_text);
     return COH_OK;
 }
 
@@ -153,7 +153,7 @@ static coh_symbol *text_input(design *job, int field) {
     const feature *each = &job->features[field];
     const char *name = NULL;
     coh_symbol *x = design_input(job, field, (coh_spec){COH_STRING, COH_SHAPE(1)}, &name);
-    job->row_bytes += (int64_t)sizeof(coh_span) + each->bytes / job->table->surveyed;
+    job->row_bytes += (int64_t)sizeof(coh_span) + each->bytes / job->table->scanned;
     return x && notes_append(job->notes, "inputs", name, design_column(job, field)->name) == COH_OK
                ? x
                : NULL;
@@ -161,34 +161,34 @@ static coh_symbol *text_input(design *job, int field) {
 
 /* Values that occur once are left to the unknown bucket, which learns from them. Keras keeps a
  * vocabulary as lines of text. */
-static coh_tensor vocabulary_of(const name_set *texts) {
-    const char **kept = memory_new(name_set_size(texts), sizeof *kept);
+static coh_tensor vocabulary_of(const vocabulary *texts) {
+    const char **kept = memory_new(vocabulary_count(texts), sizeof *kept);
     int64_t count = 0;
-    for (int i = 0; kept && i < name_set_size(texts); i++) {
-        const char *text = texts->names.items[i];
+    for (int i = 0; kept && i < vocabulary_count(texts); i++) {
+        const char *text = vocabulary_text(texts, i);
         if (texts->counts.items[i] > 1 && text_is_utf8(text) && !strpbrk(text, "\r\n") &&
             strcmp(text, "[UNK]") != 0)
             kept[count++] = text;
     }
-    const coh_tensor vocabulary = kept ? coh_strings(COH_SHAPE(count), kept) : (coh_tensor){0};
+    const coh_tensor tokens = kept ? coh_strings(COH_SHAPE(count), kept) : (coh_tensor){0};
     memory_free(kept);
-    return vocabulary;
+    return tokens;
 }
 
 static coh_status add_category(encoder *self, int field) {
     design *job = self->job;
     const char *name = design_column(job, field)->name;
-    const coh_tensor vocabulary = vocabulary_of(&job->features[field].texts);
-    if (!coh_is_valid(vocabulary))
+    const coh_tensor tokens = vocabulary_of(&job->features[field].texts);
+    if (!coh_is_valid(tokens))
         return error_pending();
-    const int count = (int)coh_size(vocabulary);
+    const int count = (int)coh_size(tokens);
     if (!count) {
         design_say(job, "  left out \"%s\": its values are not lines of text\n", name);
         return COH_OK;
     }
     const bool embeds = count > MOST_ONE_HOT;
     coh_symbol *x = coh_apply(
-        coh_string_lookup(.vocabulary = vocabulary, .output_mode = embeds ? COH_IDS : COH_ONE_HOT),
+        coh_string_lookup(.vocabulary = tokens, .output_mode = embeds ? COH_IDS : COH_ONE_HOT),
         text_input(job, field));
     if (embeds)
         x = coh_apply(coh_flatten(), coh_apply(coh_embedding(count + 1, EMBEDDING_WIDTH), x));

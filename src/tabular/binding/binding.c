@@ -43,7 +43,7 @@ coh_status binding_find_listed(const binding *self, const char *names, const cha
 }
 
 int64_t binding_width(const binding *self, int field) {
-    const int64_t most = self->table->columns.items[field].survey.facts.most;
+    const int64_t most = self->table->columns.items[field].stats.facts.most;
     return most ? most : 1;
 }
 
@@ -59,7 +59,7 @@ static coh_status leave_out_ignored(binding *self) {
 }
 
 /* The labels' values are listed in the same pass that finds out about the other columns. */
-static coh_status survey(const binding *self) {
+static coh_status scan_table(const binding *self) {
     bool *listed = memory_new(self->table->columns.count, sizeof *listed);
     if (!listed)
         return COH_ERROR_MEMORY;
@@ -67,7 +67,7 @@ static coh_status survey(const binding *self) {
         if (self->labels[output].count == 1 && self->options.purpose != COH_FOR_PREDICTION)
             listed[self->labels[output].items[0]] = true;
     const coh_status status =
-        table_survey(self->table, self->options.missing >= COH_MISSING_SKIP, listed);
+        table_scan(self->table, self->options.missing >= COH_MISSING_SKIP, listed);
     memory_free(listed);
     return status;
 }
@@ -176,11 +176,11 @@ static coh_status note_pick(const binding *self, const pick *each, json_object *
             TRY(value_put(notes, "means", value_made(json_object_new_object())));
         TRY(value_put(value_get(notes, "means"), name, value_made(json_object_new_double(mean))));
     }
-    for (int i = 0; i < name_set_size(&each->classes); i++)
-        TRY(notes_append(notes, "classes", each->name, each->classes.names.items[i]));
+    for (int i = 0; i < vocabulary_count(&each->classes); i++)
+        TRY(notes_append(notes, "classes", each->name, vocabulary_text(&each->classes, i)));
     /* Labels that are class numbers leave the classes their names. */
     json_object *kept = noted_list(self->model, "classes", each->name);
-    if (each->role == COH_ROLE_TARGET && !name_set_size(&each->classes))
+    if (each->role == COH_ROLE_TARGET && !vocabulary_count(&each->classes))
         for (int i = 0; i < list_length(kept); i++)
             TRY(notes_append(notes, "classes", each->name, list_text(kept, i)));
     return COH_OK;
@@ -209,9 +209,9 @@ static coh_status choose_columns(binding *self) {
         take_noted_units(self);
         TRY(leave_out_ignored(self));
         TRY(binding_find_labels(self));
-        TRY(survey(self));
+        TRY(scan_table(self));
     }
-    if (!self->table->surveyed)
+    if (!self->table->scanned)
         return coh_fail(COH_ERROR_DATA, "%s is empty: it has no rows", self->table->path);
     TRY(add_weights(self));
     TRY(binding_add_inputs(self));

@@ -18,21 +18,21 @@ static int64_t width_of(const coh_spec *row) {
     return coh_item_dtype(row->dtype) ? 0 : shape_count(&row->shape);
 }
 
-static const column_stats *survey_of(const binding *self, int field) {
-    return &self->table->columns.items[field].survey;
+static const column_stats *stats_of(const binding *self, int field) {
+    return &self->table->columns.items[field].stats;
 }
 
 static bool fills_alone(const binding *self, int field, const coh_spec *row) {
-    const column_stats *survey = survey_of(self, field);
+    const column_stats *stats = stats_of(self, field);
     const int64_t width = width_of(row);
-    if (survey->facts.is_image || binding_width(self, field) == width)
+    if (stats->facts.is_image || binding_width(self, field) == width)
         return true;
     if (self->table->kind == COH_TABLE_CSV)
-        return width ? survey->most_items == width : survey->most_items > 1;
+        return width ? stats->most_items == width : stats->most_items > 1;
     if (!width)
-        return survey->facts.most > 1;
-    return survey->most_bytes == width ||
-           survey->most_bytes == width * (int64_t)coh_dtype_size(row->dtype);
+        return stats->facts.most > 1;
+    return stats->most_bytes == width ||
+           stats->most_bytes == width * (int64_t)coh_dtype_size(row->dtype);
 }
 
 /* The columns that the input had in training. Leaves `found` empty if they do not apply. */
@@ -68,7 +68,7 @@ static coh_status find_as_trained(const binding *self, const char *name, column_
     }
     return coh_fail(COH_ERROR_DATA,
                     "%s has no column \"%s\", which the model was trained on; it has %s",
-                    table->path, absent, describe_columns(table, self->is_free).text);
+                    table->path, absent, describe_names(&table->names, self->is_free).text);
 }
 
 static coh_status find_by_name(const binding *self, pick *input, column_list *found) {
@@ -91,7 +91,7 @@ static coh_status fail_width(const binding *self, const pick *input, int64_t giv
         "%s: the model's input \"%s\" takes %" PRId64 " value%s a row, but there %s %" PRId64
         " in the columns that are no labels: %s%s",
         self->table->path, input->name, width, width == 1 ? "" : "s", given == 1 ? "is" : "are",
-        given, describe_columns(self->table, self->is_free).text,
+        given, describe_names(&self->table->names, self->is_free).text,
         may_be_label    ? "; leave some out with --label or --ignore"
         : given > width ? "; leave some out with --ignore"
                         : "");
@@ -124,7 +124,7 @@ static coh_status take_the_rest(const binding *self, pick *input) {
     if (width)
         return fail_width(self, input, given);
     return coh_fail(COH_ERROR_DATA, "%s has no column \"%s\" for the model's input; it has %s",
-                    table->path, input->name, describe_columns(table, NULL).text);
+                    table->path, input->name, describe_names(&table->names, NULL).text);
 }
 
 static coh_status shape_as_image(const binding *self, pick *input) {
@@ -178,9 +178,9 @@ static coh_status close_shape(const binding *self, pick *input) {
         return COH_OK;
     input->pads = input->columns.count == 1;
     if (input->pads)
-        TRY(table_survey_whole(self->table));
+        TRY(table_scan_whole(self->table));
     for (size_t i = 0; i < input->columns.count; i++)
-        given += input->pads ? survey_of(self, input->columns.items[i])->most_items
+        given += input->pads ? stats_of(self, input->columns.items[i])->most_items
                              : binding_width(self, input->columns.items[i]);
     row->dims[open] = max64((given + known - 1) / known, 1);
     return COH_OK;
@@ -216,11 +216,11 @@ coh_status binding_add_inputs(binding *self) {
             return coh_fail(COH_ERROR_DATA,
                             "%s has no column \"%s\" for the model's input of that name; it has %s",
                             self->table->path, input->name,
-                            describe_columns(self->table, NULL).text);
+                            describe_names(&self->table->names, NULL).text);
         if (!input->columns.count)
             TRY(take_the_rest(self, input));
         const bool is_image = input->columns.count == 1 && input->row.dtype != COH_STRING &&
-                              survey_of(self, input->columns.items[0])->facts.is_image;
+                              stats_of(self, input->columns.items[0])->facts.is_image;
         TRY((is_image ? shape_as_image : close_shape)(self, input));
     }
     return COH_OK;

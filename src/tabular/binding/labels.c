@@ -73,7 +73,7 @@ coh_status table_fail_unlabelled(const coh_table *table, const bool *among) {
         return coh_fail(COH_ERROR_DATA, "%s has no labels: it needs a subfolder for each class",
                         table->path);
     return coh_fail(COH_ERROR_DATA, "%s: name the column to predict with --label; it has %s",
-                    table->path, describe_columns(table, among).text);
+                    table->path, describe_names(&table->names, among).text);
 }
 
 static coh_status find_unasked(binding *self, int output, bool is_only) {
@@ -102,7 +102,7 @@ static coh_status find_unasked(binding *self, int output, bool is_only) {
             COH_ERROR_DATA,
             "%s has no column \"%s\", the label in training; name another with --label. "
             "It has %s",
-            self->table->path, absent, describe_columns(self->table, NULL).text);
+            self->table->path, absent, describe_names(&self->table->names, NULL).text);
     return table_fail_unlabelled(self->table, self->is_free);
 }
 
@@ -144,9 +144,9 @@ typedef struct classing {
     int64_t room; /* for classes */
 } classing;
 
-static bool are_class_numbers(const name_set *names, int64_t room) {
-    for (int i = 0; i < name_set_size(names); i++) {
-        const char *name = names->names.items[i];
+static bool are_class_numbers(const vocabulary *names, int64_t room) {
+    for (int i = 0; i < vocabulary_count(names); i++) {
+        const char *name = vocabulary_text(names, i);
         const cell_value number = cell_read(name, strlen(name), DECIMAL_POINT);
         if (number.kind != CELL_INTEGER || *name > '9' || number.integer < 0 ||
             number.integer >= room)
@@ -156,46 +156,46 @@ static bool are_class_numbers(const name_set *names, int64_t room) {
 }
 
 static bool holds_names(const table_column *source) {
-    return source->survey.has_text || source->survey.has_words ||
-           name_set_size(&source->class_names);
+    return source->stats.has_text || source->stats.has_words ||
+           vocabulary_count(&source->class_names);
 }
 
-static const name_set *labels_of(const table_column *source) {
-    return name_set_size(&source->class_names) ? &source->class_names : &source->survey.distinct;
+static const vocabulary *labels_of(const table_column *source) {
+    return vocabulary_count(&source->class_names) ? &source->class_names : &source->stats.distinct;
 }
 
 /* Takes the model's classes if they serve. Outside training they always do, and a label that is
  * none of them fails in its row. */
 static coh_status take_noted_classes(const classing *self, bool *taken) {
-    name_set *classes = &self->target->classes;
+    vocabulary *classes = &self->target->classes;
     json_object *noted = noted_list(self->job->model, "classes", self->target->name);
     for (int i = 0; i < list_length(noted) && i < self->room; i++)
-        TRY(name_set_add(classes, list_text(noted, i), strlen(list_text(noted, i))));
-    const name_set *labels = labels_of(self->source);
+        TRY(vocabulary_tally(classes, text_token(list_text(noted, i)), 1));
+    const vocabulary *labels = labels_of(self->source);
     const char *stranger = NULL;
-    for (int i = 0; !stranger && i < name_set_size(labels); i++)
-        if (name_set_find(classes, labels->names.items[i], strlen(labels->names.items[i])) < 0)
-            stranger = labels->names.items[i];
+    for (int i = 0; !stranger && i < vocabulary_count(labels); i++)
+        if (vocabulary_find(classes, text_token(vocabulary_text(labels, i))) < 0)
+            stranger = vocabulary_text(labels, i);
     const bool are_numbers = !holds_names(self->source) && are_class_numbers(labels, self->room) &&
                              list_length(noted) && !strchr("-0123456789", *list_text(noted, 0));
     const bool trains = self->job->options.purpose == COH_FOR_TRAINING;
-    *taken = name_set_size(classes) && !are_numbers && (!stranger || !trains);
-    if (name_set_size(classes) && !*taken && !are_numbers)
+    *taken = vocabulary_count(classes) && !are_numbers && (!stranger || !trains);
+    if (vocabulary_count(classes) && !*taken && !are_numbers)
         notice_send("%s has the label \"%s\", which the model did not have, so its classes are "
                     "numbered anew",
                     self->job->table->path, stranger);
     if (!*taken)
-        name_set_free(classes);
+        vocabulary_free(classes);
     return COH_OK;
 }
 
 static coh_status fail_class_count(const classing *self) {
-    const column_stats *survey = &self->source->survey;
-    const name_set *labels = labels_of(self->source);
-    if (survey->first_text && survey->numbers > self->job->table->surveyed / 2)
-        return coh_fail(COH_ERROR_DATA, "%s", survey->first_text);
+    const column_stats *stats = &self->source->stats;
+    const vocabulary *labels = labels_of(self->source);
+    if (stats->first_text && stats->numbers > self->job->table->scanned / 2)
+        return coh_fail(COH_ERROR_DATA, "%s", stats->first_text);
     const char *path = self->job->table->path;
-    if (!survey->is_listed && !name_set_size(labels))
+    if (!stats->is_listed && !vocabulary_count(labels))
         return coh_fail(COH_ERROR_DATA,
                         "%s: the values of \"%s\" are too many or too long to be "
                         "classes",
@@ -203,10 +203,11 @@ static coh_status fail_class_count(const classing *self) {
     return coh_fail(COH_ERROR_DATA,
                     "%s: \"%s\" has %d class%s, but the model's output \"%s\" tells %" PRId64
                     " apart%s. They are %s",
-                    path, self->source->name, name_set_size(labels),
-                    name_set_size(labels) == 1 ? "" : "es", self->target->name, self->room,
-                    name_set_size(labels) < self->room ? ", and was saved without their names" : "",
-                    describe_name_set(labels).text);
+                    path, self->source->name, vocabulary_count(labels),
+                    vocabulary_count(labels) == 1 ? "" : "es", self->target->name, self->room,
+                    vocabulary_count(labels) < self->room ? ", and was saved without their names"
+                                                          : "",
+                    describe_names(labels, NULL).text);
 }
 
 /* Leaves the classes empty if the labels are class numbers. */
@@ -214,14 +215,14 @@ static coh_status find_classes(const classing *self) {
     const table_column *source = self->source;
     bool taken = false;
     const bool trains = self->job->options.purpose == COH_FOR_TRAINING;
-    const bool is_numbered = !holds_names(source) && source->survey.is_listed &&
+    const bool is_numbered = !holds_names(source) && source->stats.is_listed &&
                              are_class_numbers(labels_of(source), self->room);
     const bool is_known = !trains && noted_list(self->job->model, "classes", self->target->name);
     if (!is_numbered && !is_known && !column_is_coded(source))
-        TRY(table_survey_whole(self->job->table));
+        TRY(table_scan_whole(self->job->table));
     TRY(take_noted_classes(self, &taken));
-    const name_set *labels = labels_of(source);
-    const int count = name_set_size(labels);
+    const vocabulary *labels = labels_of(source);
+    const int count = vocabulary_count(labels);
     if (taken || is_numbered)
         return COH_OK;
     if (!holds_names(source)) {
@@ -229,7 +230,7 @@ static coh_status find_classes(const classing *self) {
         if (count != self->room)
             return COH_OK;
         notice_send("%s: the labels %s are the model's classes 0 to %d", self->job->table->path,
-                    describe_name_set(labels).text, count - 1);
+                    describe_names(labels, NULL).text, count - 1);
     } else if (count != self->room && count && !column_is_coded(source) &&
                are_class_numbers(labels, self->room)) {
         return COH_OK;
@@ -241,24 +242,24 @@ static coh_status find_classes(const classing *self) {
                     self->job->table->path, count, count == 1 ? "" : "es", self->room);
     }
     for (int i = 0; i < count; i++)
-        if (!text_is_utf8(labels->names.items[i]))
+        if (!text_is_utf8(vocabulary_text(labels, i)))
             return coh_fail(COH_ERROR_DATA, "%s: the labels in \"%s\" are not UTF-8 text",
                             self->job->table->path, source->name);
-    return name_set_add_all(&self->target->classes, labels);
+    return names_add_all(&self->target->classes, labels);
 }
 
 /* Sorted rows need a larger buffer to be mixed. */
 static void note_order(coh_table *table, const table_column *source) {
     enum { LONG_RUN = 100 };
     table->is_sorted |=
-        source->survey.is_listed && source->survey.changes * LONG_RUN <= table->surveyed;
+        source->stats.is_listed && source->stats.changes * LONG_RUN <= table->scanned;
 }
 
 static coh_status add_values(const binding *self, pick *target, label_use use, coh_shape shape) {
     int64_t given = 0;
     for (size_t i = 0; i < target->columns.count; i++)
         given += binding_width(self, target->columns.items[i]);
-    const column_stats *first = &pick_column(self->table, target, 0)->survey;
+    const column_stats *first = &pick_column(self->table, target, 0)->stats;
     if (use == LABEL_SPARSE && shape.rank)
         shape.rank--;
     bool is_open = false;
@@ -290,15 +291,15 @@ static coh_status add_label(binding *self, int output) {
     const coh_spec spec = coh_model_output_spec(self->model, output);
     const coh_shape shape = shape_remove(&spec.shape, 0);
     const table_column *source = pick_column(self->table, target, 0);
-    const column_stats *survey = &source->survey;
+    const column_stats *stats = &source->stats;
     const int64_t units = shape.rank ? shape.dims[0] : 1;
     note_order(self->table, source);
 
-    const bool is_list = units > 1 && use != LABEL_SPARSE && survey->most_items == units;
-    const bool is_one = target->columns.count == 1 && survey->facts.most <= 1 && !is_list;
-    const bool is_fraction = survey->facts.least >= 0 && survey->facts.greatest <= 1;
+    const bool is_list = units > 1 && use != LABEL_SPARSE && stats->most_items == units;
+    const bool is_one = target->columns.count == 1 && stats->facts.most <= 1 && !is_list;
+    const bool is_fraction = stats->facts.least >= 0 && stats->facts.greatest <= 1;
     /* A word among many numbers is a bad cell, and no class. */
-    const bool has_names = holds_names(source) && (survey->has_words || !survey->numbers);
+    const bool has_names = holds_names(source) && (stats->has_words || !stats->numbers);
     const bool is_class = use == LABEL_VALUES ? has_names
                                               : use != LABEL_BINARY || units > 1 ||
                                                     holds_names(source) || !is_fraction;
@@ -309,8 +310,8 @@ static coh_status add_label(binding *self, int output) {
     target->row =
         use == LABEL_SPARSE ? (coh_spec){.dtype = COH_INT32} : (coh_spec){COH_FLOAT32, shape};
     target->outputs = units == 1 && use != LABEL_SPARSE ? 2 : units;
-    if (self->table->options.skip_damaged && survey->has_text &&
-        survey->numbers > self->table->surveyed / 2)
+    if (self->table->options.skip_damaged && stats->has_text &&
+        stats->numbers > self->table->scanned / 2)
         return COH_OK;
     return find_classes(&(classing){self, target, source, target->outputs});
 }

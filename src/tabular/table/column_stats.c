@@ -8,19 +8,20 @@
 #include <math.h>
 #include <string.h>
 
-/* These keep a survey's memory from growing with the files. */
+/* These keep a scan's memory from growing with the files. */
 enum { MOST_LISTED = 1 << 16, LISTED_IN_ALL = 1 << 20, LONGEST_LISTED = 256 };
 /* What a shuffle's buffer needs for a record, beyond its bytes. */
 enum { RECORD_OVERHEAD = 64 };
 
-typedef struct surveyor {
+typedef struct scan {
     coh_table *table;
     int most_listed;
     int64_t bytes;
-} surveyor;
+} scan;
 
 void column_stats_free(column_stats *self) {
-    name_set_free(&self->distinct);
+    vocabulary_free(&self->distinct);
+    memory_free((void *)self->facts.values);
     memory_free(self->first_gap);
     memory_free(self->first_text);
     memory_free(self->first_doubt);
@@ -29,10 +30,10 @@ void column_stats_free(column_stats *self) {
 
 static void stop_listing(column_stats *self) {
     self->is_listed = false;
-    name_set_free(&self->distinct);
+    vocabulary_free(&self->distinct);
 }
 
-static coh_status list_text(const surveyor *job, column_stats *self, coh_span text) {
+static coh_status list_text(const scan *job, column_stats *self, coh_span text) {
     if (text.count > LONGEST_LISTED || memchr(text.data, 0, text.count)) {
         stop_listing(self);
         return COH_OK;
@@ -40,8 +41,8 @@ static coh_status list_text(const surveyor *job, column_stats *self, coh_span te
     const uint64_t hash = hash_bytes(0, text.data, text.count);
     self->changes += hash != self->latest;
     self->latest = hash;
-    TRY(name_set_add(&self->distinct, text.data, text.count));
-    if (name_set_size(&self->distinct) > job->most_listed)
+    TRY(vocabulary_tally(&self->distinct, text, 1));
+    if (vocabulary_count(&self->distinct) > job->most_listed)
         stop_listing(self);
     return COH_OK;
 }
@@ -77,8 +78,7 @@ static void add_amount(column_stats *self, const table_value *cell) {
     self->amounts += unit && unit == self->unit;
 }
 
-static coh_status add_cell(const surveyor *job, column_stats *self, const table_row *row,
-                           int field) {
+static coh_status add_cell(const scan *job, column_stats *self, const table_row *row, int field) {
     const table_value *value = &row->values[field];
     const coh_span text = value_bytes(value, 0);
     const cell_value cell = value_number(value, 0);
@@ -91,7 +91,7 @@ static coh_status add_cell(const surveyor *job, column_stats *self, const table_
             return COH_OK;
     } else if (cell.kind == CELL_TEXT) {
         TRY(note_first(&self->first_text, row, field, cell.kind));
-        if (self->unit || !self->has_text || job->table->surveyed <= TABLE_SAMPLE_ROWS)
+        if (self->unit || !self->has_text || job->table->scanned <= TABLE_SAMPLE_ROWS)
             add_amount(self, value);
         self->has_text = true;
         int64_t items = 0;
@@ -111,7 +111,7 @@ static coh_status add_cell(const surveyor *job, column_stats *self, const table_
     return self->is_listed ? list_text(job, self, text) : COH_OK;
 }
 
-static coh_status add_strings(surveyor *job, column_stats *self, const table_value *value) {
+static coh_status add_strings(scan *job, column_stats *self, const table_value *value) {
     self->has_text = true;
     for (int64_t i = 0; i < value->count; i++) {
         const coh_span bytes = value_bytes(value, i);
@@ -124,7 +124,7 @@ static coh_status add_strings(surveyor *job, column_stats *self, const table_val
     return COH_OK;
 }
 
-static coh_status add_numbers(surveyor *job, column_stats *self, const table_value *value) {
+static coh_status add_numbers(scan *job, column_stats *self, const table_value *value) {
     job->bytes += value->count * (value->dtype == COH_FLOAT32 ? 4 : 2);
     for (int64_t i = 0; i < value->count; i++) {
         const cell_value number = value_number(value, i);
@@ -136,24 +136,24 @@ static coh_status add_numbers(surveyor *job, column_stats *self, const table_val
     if (!self->is_listed)
         return COH_OK;
     const element_text name = value_number_name(value_number(value, 0), value->dtype);
-    return list_text(job, self, (coh_span){name.text, (int64_t)strlen(name.text)});
+    return list_text(job, self, text_token(name.text));
 }
 
 static coh_status add_row(const table_row *row, void *context) {
-    surveyor *job = context;
+    scan *job = context;
     coh_table *table = job->table;
-    table->surveyed++;
+    table->scanned++;
     for (int i = 0; i < (int)table->columns.count; i++) {
-        column_stats *survey = &table->columns.items[i].survey;
+        column_stats *stats = &table->columns.items[i].stats;
         const table_value *value = &row->values[i];
         if (value->dtype == COH_NO_DTYPE) {
             job->bytes += value->count + 1;
-            TRY(add_cell(job, survey, row, i));
+            TRY(add_cell(job, stats, row, i));
         } else if (value_is_missing(value, true)) {
-            survey->facts.missing++;
+            stats->facts.missing++;
         } else {
-            add_length(survey, value->count);
-            TRY((value->dtype == COH_STRING ? add_strings : add_numbers)(job, survey, value));
+            add_length(stats, value->count);
+            TRY((value->dtype == COH_STRING ? add_strings : add_numbers)(job, stats, value));
         }
     }
     return COH_OK;
@@ -161,23 +161,23 @@ static coh_status add_row(const table_row *row, void *context) {
 
 /* Cells such as 1 and 1.0 are one value, and a dash is none. */
 static coh_status merge_spellings(column_stats *self) {
-    name_set merged = {0};
+    vocabulary merged = {0};
     coh_status status = COH_OK;
-    for (int i = 0; status == COH_OK && i < name_set_size(&self->distinct); i++) {
-        const char *text = self->distinct.names.items[i];
+    for (int i = 0; status == COH_OK && i < vocabulary_count(&self->distinct); i++) {
+        const char *text = vocabulary_text(&self->distinct, i);
         const cell_value number = cell_read(text, strlen(text), self->decimal);
         const element_text name = value_number_name(number, COH_NO_DTYPE);
         if (number.kind != CELL_MISSING)
-            status = name_set_add_times(&merged, name.text, strlen(name.text),
-                                        self->distinct.counts.items[i]);
+            status =
+                vocabulary_tally(&merged, text_token(name.text), self->distinct.counts.items[i]);
     }
-    name_set_free(&self->distinct);
+    vocabulary_free(&self->distinct);
     self->distinct = merged;
     return status;
 }
 
 static coh_status finish_column(const coh_table *table, table_column *subject) {
-    column_stats *self = &subject->survey;
+    column_stats *self = &subject->stats;
     coh_column_facts *facts = &self->facts;
     const bool is_numeric = !self->has_text && !self->has_words;
     facts->dtype = subject->dtype;
@@ -195,35 +195,38 @@ static coh_status finish_column(const coh_table *table, table_column *subject) {
         facts->deviation = sqrt(self->squares / (double)self->numbers);
     else
         facts->least = facts->greatest = facts->mean = facts->deviation = NAN;
-    TRY(name_set_sort(&self->distinct, is_numeric));
-    facts->distinct = self->is_listed ? name_set_size(&self->distinct) : -1;
-    facts->values = (const char *const *)self->distinct.names.items;
+    TRY(names_sort(&self->distinct, is_numeric));
+    facts->distinct = self->is_listed ? vocabulary_count(&self->distinct) : -1;
     facts->counts = self->distinct.counts.items;
-    return COH_OK;
+    const char **values = memory_new(vocabulary_count(&self->distinct), sizeof *values);
+    for (int i = 0; values && i < vocabulary_count(&self->distinct); i++)
+        values[i] = vocabulary_text(&self->distinct, i);
+    facts->values = values;
+    return values ? COH_OK : COH_ERROR_MEMORY;
 }
 
 static bool is_covered(const coh_table *self, bool whole, const bool *listed) {
-    bool covered = self->survey_is_made && (self->survey_is_whole || !whole);
+    bool covered = self->has_stats && (self->stats_are_whole || !whole);
     for (size_t i = 0; covered && i < self->columns.count; i++)
-        covered = self->columns.items[i].survey.was_asked || (listed && !listed[i]);
+        covered = self->columns.items[i].stats.was_asked || (listed && !listed[i]);
     return covered;
 }
 
-coh_status table_survey(coh_table *self, bool whole, const bool *listed) {
-    whole |= self->kind != COH_TABLE_EXAMPLES || self->survey_is_whole;
+coh_status table_scan(coh_table *self, bool whole, const bool *listed) {
+    whole |= self->kind != COH_TABLE_EXAMPLES || self->stats_are_whole;
     if (is_covered(self, whole, listed))
         return COH_OK;
     int64_t asked = 0;
     for (size_t i = 0; i < self->columns.count; i++) {
-        column_stats *survey = &self->columns.items[i].survey;
-        const bool is_wanted = !listed || listed[i] || survey->was_asked;
-        column_stats_free(survey);
-        survey->is_listed = survey->was_asked = is_wanted;
+        column_stats *stats = &self->columns.items[i].stats;
+        const bool is_wanted = !listed || listed[i] || stats->was_asked;
+        column_stats_free(stats);
+        stats->is_listed = stats->was_asked = is_wanted;
         asked += is_wanted;
     }
-    surveyor job = {self, (int)min64(MOST_LISTED, LISTED_IN_ALL / max64(asked, 1)), 0};
-    self->survey_is_made = self->survey_is_whole = false;
-    self->surveyed = 0;
+    scan job = {self, (int)min64(MOST_LISTED, LISTED_IN_ALL / max64(asked, 1)), 0};
+    self->has_stats = self->stats_are_whole = false;
+    self->scanned = 0;
     /* Damage is told of by the pass that uses the rows. */
     const bool was_muted = notice_mute(true);
     const coh_status status =
@@ -233,29 +236,29 @@ coh_status table_survey(coh_table *self, bool whole, const bool *listed) {
     for (size_t i = 0; i < self->columns.count; i++)
         TRY(finish_column(self, &self->columns.items[i]));
     if (self->kind == COH_TABLE_CSV || self->kind == COH_TABLE_EXAMPLES)
-        self->row_bytes = RECORD_OVERHEAD + job.bytes / max64(self->surveyed, 1);
-    self->survey_is_made = true;
-    self->survey_is_whole = whole || self->surveyed < TABLE_SAMPLE_ROWS;
+        self->row_bytes = RECORD_OVERHEAD + job.bytes / max64(self->scanned, 1);
+    self->has_stats = true;
+    self->stats_are_whole = whole || self->scanned < TABLE_SAMPLE_ROWS;
     return COH_OK;
 }
 
-static coh_status survey_unlisted(coh_table *self, bool whole) {
+static coh_status scan_unlisted(coh_table *self, bool whole) {
     bool *none = memory_new(self->columns.count, sizeof *none);
-    const coh_status status = none ? table_survey(self, whole, none) : COH_ERROR_MEMORY;
+    const coh_status status = none ? table_scan(self, whole, none) : COH_ERROR_MEMORY;
     memory_free(none);
     return status;
 }
 
-coh_status table_survey_whole(coh_table *self) {
-    return survey_unlisted(self, true);
+coh_status table_scan_whole(coh_table *self) {
+    return scan_unlisted(self, true);
 }
 
-coh_status table_survey_types(coh_table *self) {
-    return survey_unlisted(self, false);
+coh_status table_scan_types(coh_table *self) {
+    return scan_unlisted(self, false);
 }
 
 coh_status table_check_doubt(const table_column *subject) {
-    if (!subject->survey.first_doubt || subject->survey.has_text)
+    if (!subject->stats.first_doubt || subject->stats.has_text)
         return COH_OK;
-    return coh_fail(COH_ERROR_DATA, "%s", subject->survey.first_doubt);
+    return coh_fail(COH_ERROR_DATA, "%s", subject->stats.first_doubt);
 }

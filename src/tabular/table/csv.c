@@ -22,7 +22,7 @@ typedef struct csv_files {
     object base;
     csv_hints hints;
     char *encoding;
-    name_set paths, names;
+    vocabulary paths, names;
     int *places; /* of each column in the first file, from 1 */
 } csv_files;
 
@@ -40,8 +40,8 @@ typedef struct frame_reader {
 static void destroy_files(void *pointer) {
     csv_files *self = pointer;
     memory_free(self->encoding);
-    name_set_free(&self->paths);
-    name_set_free(&self->names);
+    vocabulary_free(&self->paths);
+    vocabulary_free(&self->names);
     memory_free(self->places);
 }
 
@@ -58,7 +58,7 @@ static coh_status make_room(frame_reader *self, size_t size) {
 
 static coh_status put_cells(frame_reader *self, const csv_cells *row) {
     TRY(make_room(self, row->size));
-    const int columns = self->csv->layout.columns, wanted = name_set_size(&self->files->names);
+    const int columns = self->csv->layout.columns, wanted = vocabulary_count(&self->files->names);
     bool is_in_order = wanted == row->count;
     for (int i = 0; is_in_order && i < wanted; i++)
         is_in_order = self->sources[i] == i;
@@ -142,18 +142,18 @@ static coh_status start_frames(frame_reader *self) {
     self->csv = csv_reader_open(path, &files->hints);
     if (!self->csv)
         return error_pending();
-    self->head.file = name_set_find(&files->paths, path, strlen(path));
+    self->head.file = vocabulary_find(&files->paths, text_token(path));
     self->head.decimal = self->csv->layout.decimal;
-    self->sources = memory_new(name_set_size(&files->names), sizeof *self->sources);
+    self->sources = memory_new(vocabulary_count(&files->names), sizeof *self->sources);
     self->cells = memory_new(self->csv->layout.columns + 1, sizeof *self->cells);
     if (!self->sources || !self->cells)
         return COH_ERROR_MEMORY;
-    for (int i = 0; i < name_set_size(&files->names); i++) {
+    for (int i = 0; i < vocabulary_count(&files->names); i++) {
         self->sources[i] =
-            find_source(self->csv, files->names.names.items[i], files->places[i] - 1);
+            find_source(self->csv, vocabulary_text(&files->names, i), files->places[i] - 1);
         if (self->sources[i] < 0)
             return coh_fail(COH_ERROR_DATA, "%s: has no column \"%s\", which %s has", path,
-                            files->names.names.items[i], files->paths.names.items[0]);
+                            vocabulary_text(&files->names, i), vocabulary_text(&files->paths, 0));
     }
     return COH_OK;
 }
@@ -190,7 +190,7 @@ void table_set_unit(coh_table *self, int field, const char *unit) {
     if (self->kind != COH_TABLE_CSV || self->columns.items[field].unit == unit)
         return;
     self->columns.items[field].unit = unit;
-    self->survey_is_made = false;
+    self->has_stats = false;
 }
 
 /* The first call for a row makes room for all its cells, so that none moves. */
@@ -215,7 +215,7 @@ coh_status csv_read_row(table_row *row, coh_span record) {
     frame head;
     memcpy(&head, record.data, sizeof head);
     const char *cell = (const char *)record.data + sizeof head;
-    row->file = files->paths.names.items[head.file];
+    row->file = vocabulary_text(&files->paths, head.file);
     row->line = head.line;
     row->number = head.place + 1;
     if (head.is_damaged)
@@ -256,7 +256,7 @@ static coh_status add_columns(coh_table *self, const csv_reader *csv) {
         return COH_ERROR_MEMORY;
     for (int i = 0; i < csv->layout.columns; i++) {
         const char *name = csv->names[i];
-        const int twin = name_set_find(&files->names, name, strlen(name));
+        const int twin = vocabulary_find(&files->names, text_token(name));
         if (twin >= 0)
             return coh_fail(COH_ERROR_DATA,
                             "%s: line %" PRId64 ": columns %d and %d are both named \"%s\"", path,
@@ -266,7 +266,7 @@ static coh_status add_columns(coh_table *self, const csv_reader *csv) {
             continue;
         }
         files->places[self->columns.count] = i + 1;
-        TRY(name_set_add(&files->names, name, strlen(name)));
+        TRY(vocabulary_tally(&files->names, text_token(name), 1));
         if (!table_add_column(self, name, COH_NO_DTYPE))
             return COH_ERROR_MEMORY;
     }
@@ -295,7 +295,7 @@ coh_status table_of_csv(coh_table *self, const file_names *paths) {
     files->hints = (csv_hints){files->encoding, options->delimiter, options->decimal,
                                headers[options->header]};
     for (size_t i = 0; i < paths->count; i++)
-        TRY(name_set_add(&files->paths, paths->items[i], strlen(paths->items[i])));
+        TRY(vocabulary_tally(&files->paths, text_token(paths->items[i]), 1));
 
     csv_reader *first = csv_reader_open(paths->items[0], &files->hints);
     const coh_status status = first ? add_columns(self, first) : error_pending();

@@ -132,7 +132,7 @@ static coh_status put_item(slot *self, const table_value *value, int64_t index, 
     const cell_value number = value_number(value, index);
     if (self->dtype == COH_STRING) {
         const element_text name = value_number_name(number, value->dtype);
-        return put_string(self, (coh_span){name.text, (int64_t)strlen(name.text)});
+        return put_string(self, text_token(name.text));
     }
     return number.kind == CELL_MISSING ? put_text(self, (coh_span){"", 0}, DECIMAL_POINT, fill)
                                        : put_number(self, number);
@@ -180,21 +180,21 @@ static coh_status put_image(slot *self, const table_row *row, const table_value 
 
 static int find_class(const pick *self, const table_column *source, const table_value *value,
                       cell_value number) {
-    const name_set *given = &source->class_names;
+    const vocabulary *given = &source->class_names;
     if (number.kind == CELL_INTEGER && column_is_coded(source)) {
-        if (number.integer < 0 || number.integer >= name_set_size(given))
+        if (number.integer < 0 || number.integer >= vocabulary_count(given))
             return -1;
-        const char *name = given->names.items[number.integer];
-        return name_set_find(&self->classes, name, strlen(name));
+        const char *name = vocabulary_text(given, number.integer);
+        return vocabulary_find(&self->classes, text_token(name));
     }
     if (value->dtype == COH_NO_DTYPE || value->dtype == COH_STRING) {
         const coh_span text = value_bytes(value, 0);
-        const int found = name_set_find(&self->classes, text.data, text.count);
+        const int found = vocabulary_find(&self->classes, text);
         if (found >= 0 || number.kind == CELL_TEXT)
             return found;
     }
     const element_text name = value_number_name(number, value->dtype);
-    return name_set_find(&self->classes, name.text, strlen(name.text));
+    return vocabulary_find(&self->classes, text_token(name.text));
 }
 
 static coh_status put_class(slot *self, const table_column *source, const table_value *value) {
@@ -208,13 +208,13 @@ static coh_status put_class(slot *self, const table_column *source, const table_
     const cell_value number =
         is_text ? cell_read(text.data, text.count, value->decimal) : value_number(value, 0);
     int64_t chosen = -1;
-    if (name_set_size(&each->classes)) {
+    if (vocabulary_count(&each->classes)) {
         chosen = find_class(each, source, value, number);
         if (chosen < 0)
             return coh_fail(COH_ERROR_DATA, "the label \"%s\" is none of the model's classes: %s",
                             is_text ? describe_text(text).text
                                     : value_number_name(number, value->dtype).text,
-                            describe_name_set(&each->classes).text);
+                            describe_names(&each->classes, NULL).text);
     } else if (number.kind != CELL_INTEGER && number.kind != CELL_REAL) {
         return fail_cell(text, number.kind);
     } else if (number.real >= 0 && number.real < (double)each->outputs &&
@@ -274,7 +274,7 @@ static coh_status put_origin(slot *self, const table_row *row, const row_request
     }
     if (self->pick->kind == PICK_ROW)
         return put_number(self, (cell_value){CELL_INTEGER, number, (double)number});
-    return put_string(self, (coh_span){file, (int64_t)strlen(file)});
+    return put_string(self, text_token(file));
 }
 
 static coh_status fill(slot *self, const table_row *row, const row_request *request,

@@ -22,7 +22,7 @@ static void write_text(FILE *stream, coh_span text) {
 
 static void write_path(FILE *stream, const char *path) {
     const shown_path shown = text_show_path(path);
-    write_text(stream, (coh_span){shown.text, (int64_t)strlen(shown.text)});
+    write_text(stream, text_token(shown.text));
 }
 
 static void write_base64(FILE *stream, coh_span bytes) {
@@ -81,7 +81,7 @@ static void write_cell(FILE *stream, const table_value *value, coh_dtype dtype) 
 
 static void start_field(FILE *stream, int index, const char *name) {
     fputs(index ? ", " : "", stream);
-    write_text(stream, (coh_span){name, (int64_t)strlen(name)});
+    write_text(stream, text_token(name));
     fputs(": [", stream);
 }
 
@@ -98,7 +98,7 @@ static coh_status write_row(const table_row *row, void *context) {
         const table_column *each = &table->columns.items[i];
         start_field(stream, i, each->name);
         if (table->kind == COH_TABLE_CSV)
-            write_cell(stream, &row->values[i], each->survey.facts.dtype);
+            write_cell(stream, &row->values[i], each->stats.facts.dtype);
         else if (table->kind == COH_TABLE_IMAGES && each->role == COH_ROLE_INPUT)
             write_path(stream, row->file);
         else
@@ -154,7 +154,7 @@ coh_status coh_table_dump(coh_table *table, FILE *stream, int64_t rows) {
     if (!table || !stream)
         return error_invalid(table ? "the stream" : "a table");
     if (table->kind == COH_TABLE_CSV) {
-        TRY(table_survey_types(table));
+        TRY(table_scan_types(table));
         for (size_t i = 0; i < table->columns.count; i++)
             TRY(table_check_doubt(&table->columns.items[i]));
     }

@@ -9,7 +9,7 @@
 /* Gives an invalid tensor and no error for a cell that is missing. */
 static coh_status encode_cell(const table_row *row, int field, coh_tensor *feature) {
     const table_value *value = &row->values[field];
-    const coh_dtype dtype = row->table->columns.items[field].survey.facts.dtype;
+    const coh_dtype dtype = row->table->columns.items[field].stats.facts.dtype;
     const coh_span text = value_bytes(value, 0);
     *feature = INVALID_TENSOR;
     if (value_is_missing(value, dtype == COH_STRING))
@@ -85,7 +85,7 @@ static coh_dataset *encode(coh_table *table) {
         return coh_encode_examples(table->rows);
     if (table->kind == COH_TABLE_EXAMPLES)
         return table->records;
-    if (table_survey_types(table) != COH_OK)
+    if (table_scan_types(table) != COH_OK)
         return NULL;
     for (size_t i = 0; i < table->columns.count; i++)
         if (table_check_doubt(&table->columns.items[i]) != COH_OK)

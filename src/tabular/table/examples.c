@@ -7,7 +7,7 @@
 #include <string.h>
 
 typedef struct feature_search {
-    name_set names;
+    vocabulary names;
     /* Of the first list with values, or else of the first. One more shows that there are too many.
      */
     coh_dtype types[COH_MAX_COLUMNS + 1];
@@ -20,15 +20,15 @@ static coh_status add_features(feature_search *self, coh_span record) {
     if (!features)
         return error_pending();
     for (const coh_column *each = features; each < features + count; each++) {
-        const int known = name_set_find(&self->names, each->name, strlen(each->name));
+        const int known = vocabulary_find(&self->names, text_token(each->name));
         const bool has_values = coh_size(each->values) > 0;
-        const int next = name_set_size(&self->names);
+        const int next = vocabulary_count(&self->names);
         if (next > COH_MAX_COLUMNS)
             break;
         if (known < 0) {
             self->types[next] = coh_dtype_of(each->values);
             self->has_values[next] = has_values;
-            TRY(name_set_add(&self->names, each->name, strlen(each->name)));
+            TRY(vocabulary_tally(&self->names, text_token(each->name), 1));
         } else if (has_values &&
                    (!self->has_values[known] || (self->types[known] == COH_INT64 &&
                                                  coh_dtype_of(each->values) == COH_FLOAT32))) {
@@ -47,7 +47,7 @@ static coh_status search(feature_search *self, const coh_table *table) {
     coh_iterator *iterator = coh_iterate(
         table->options.find_all_features ? records : coh_take(records, TABLE_SAMPLE_ROWS));
     coh_status status = iterator ? COH_OK : error_pending();
-    while (status == COH_OK && name_set_size(&self->names) <= COH_MAX_COLUMNS) {
+    while (status == COH_OK && vocabulary_count(&self->names) <= COH_MAX_COLUMNS) {
         const coh_scope scope = coh_scope_begin();
         const error_mark mark = error_mark_now();
         coh_tensor record;
@@ -61,7 +61,7 @@ static coh_status search(feature_search *self, const coh_table *table) {
                 error_add_context(mark, "%s", table->path);
             }
         }
-        if (status == COH_ERROR_DATA && name_set_size(&self->names)) {
+        if (status == COH_ERROR_DATA && vocabulary_count(&self->names)) {
             error_rewind(mark);
             status = COH_END;
         }
@@ -70,10 +70,10 @@ static coh_status search(feature_search *self, const coh_table *table) {
     return status == COH_END ? COH_OK : status;
 }
 
-static coh_status add_columns(coh_table *self, const feature_search *found, name_set *sorted) {
-    TRY(name_set_add_all(sorted, &found->names));
-    TRY(name_set_sort(sorted, false));
-    const int count = name_set_size(sorted);
+static coh_status add_columns(coh_table *self, const feature_search *found, vocabulary *sorted) {
+    TRY(names_add_all(sorted, &found->names));
+    TRY(names_sort(sorted, false));
+    const int count = vocabulary_count(sorted);
     if (count > COH_MAX_COLUMNS)
         return coh_fail(COH_ERROR_UNSUPPORTED, "%s: has more features than the limit of %d",
                         self->path, COH_MAX_COLUMNS);
@@ -82,8 +82,8 @@ static coh_status add_columns(coh_table *self, const feature_search *found, name
     coh_feature *features = memory_new(count, sizeof *features);
     coh_status status = features ? COH_OK : COH_ERROR_MEMORY;
     for (int i = 0; status == COH_OK && i < count; i++) {
-        const char *name = sorted->names.items[i];
-        const coh_dtype dtype = found->types[name_set_find(&found->names, name, strlen(name))];
+        const char *name = vocabulary_text(sorted, i);
+        const coh_dtype dtype = found->types[vocabulary_find(&found->names, text_token(name))];
         features[i] =
             (coh_feature){.name = name, .role = COH_ROLE_INPUT, .dtype = coh_ragged_dtype(dtype)};
         status = table_add_column(self, name, dtype) ? COH_OK : COH_ERROR_MEMORY;
@@ -100,13 +100,13 @@ coh_status table_of_examples(coh_table *self, coh_dataset *records) {
     self->kind = COH_TABLE_EXAMPLES;
     self->records = coh_object_keep(records);
     feature_search found = {0};
-    name_set sorted = {0};
+    vocabulary sorted = {0};
     const bool was_muted = notice_mute(true);
     coh_status status = search(&found, self);
     notice_mute(was_muted);
     if (status == COH_OK)
         status = add_columns(self, &found, &sorted);
-    name_set_free(&sorted);
-    name_set_free(&found.names);
+    vocabulary_free(&sorted);
+    vocabulary_free(&found.names);
     return status;
 }

@@ -90,7 +90,7 @@ coh_status table_of_images(coh_table *self, const coh_image_list *list) {
     /* A class without images keeps its place. */
     for (int i = 0; status == COH_OK && i < coh_image_list_class_count(list); i++) {
         const char *name = coh_image_list_class_name(list, i);
-        status = name_set_add(&self->columns.items[1].class_names, name, strlen(name));
+        status = vocabulary_tally(&self->columns.items[1].class_names, text_token(name), 1);
     }
     return status;
 }

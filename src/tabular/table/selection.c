@@ -13,7 +13,7 @@ static void destroy_selection(void *pointer) {
     for (size_t i = 0; i < self->picks.count; i++) {
         memory_free(self->picks.items[i].name);
         memory_free(self->picks.items[i].columns.items);
-        name_set_free(&self->picks.items[i].classes);
+        vocabulary_free(&self->picks.items[i].classes);
     }
     memory_free(self->picks.items);
     memory_free(self->fills);
@@ -47,7 +47,7 @@ int table_require(const coh_table *self, const char *name, const char *what) {
     const int found = coh_table_find_column(self, name);
     if (found < 0)
         coh_fail(COH_ERROR_DATA, "%s has no column \"%s\" for %s; it has %s", self->path, name,
-                 what, describe_columns(self, NULL).text);
+                 what, describe_names(&self->names, NULL).text);
     return found;
 }
 
@@ -62,13 +62,13 @@ static bool takes_label(const pick *self) {
 static coh_status plan_gaps(selection *self, const pick *each, int field, coh_missing missing) {
     const coh_table *table = self->table;
     const table_column *subject = &table->columns.items[field];
-    const column_stats *survey = &subject->survey;
-    self->as_text[field] = survey->facts.dtype == COH_STRING && !takes_numbers(each);
-    const bool has_gaps = survey->facts.missing || (survey->dashes && !self->as_text[field]);
+    const column_stats *stats = &subject->stats;
+    self->as_text[field] = stats->facts.dtype == COH_STRING && !takes_numbers(each);
+    const bool has_gaps = stats->facts.missing || (stats->dashes && !self->as_text[field]);
     const bool is_input = each->role != COH_ROLE_TARGET && each->role != COH_ROLE_WEIGHT;
     const bool takes_mean = is_input && takes_numbers(each) && each->row.dtype == COH_FLOAT32;
     if (missing == COH_MISSING_MEAN && takes_mean && isnan(self->fills[field]))
-        self->fills[field] = survey->facts.mean;
+        self->fills[field] = stats->facts.mean;
     if (!has_gaps || !isnan(self->fills[field]))
         return COH_OK;
     if (missing == COH_MISSING_MEAN && is_input)
@@ -77,21 +77,21 @@ static coh_status plan_gaps(selection *self, const pick *each, int field, coh_mi
                         "--missing skip or --ignore",
                         table->path, subject->name);
     self->required[field] = missing == COH_MISSING_MEAN || missing == COH_MISSING_SKIP;
-    if (self->required[field] || !survey->first_gap || table->options.skip_damaged)
+    if (self->required[field] || !stats->first_gap || table->options.skip_damaged)
         return COH_OK;
-    return coh_fail(COH_ERROR_DATA, "%s", survey->first_gap);
+    return coh_fail(COH_ERROR_DATA, "%s", stats->first_gap);
 }
 
 static coh_status check_numbers(const selection *self, int field) {
     const coh_table *table = self->table;
-    const column_stats *survey = &table->columns.items[field].survey;
-    if (survey->first_doubt)
-        return coh_fail(COH_ERROR_DATA, "%s", survey->first_doubt);
-    if (!survey->first_text || self->fills[field] == FILL_NAN_FOR_WORDS ||
-        (table->options.skip_damaged && survey->numbers))
+    const column_stats *stats = &table->columns.items[field].stats;
+    if (stats->first_doubt)
+        return coh_fail(COH_ERROR_DATA, "%s", stats->first_doubt);
+    if (!stats->first_text || self->fills[field] == FILL_NAN_FOR_WORDS ||
+        (table->options.skip_damaged && stats->numbers))
         return COH_OK;
-    return coh_fail(COH_ERROR_DATA, "%s%s", survey->first_text,
-                    survey->numbers ? "" : "; the column holds text, which --ignore leaves out");
+    return coh_fail(COH_ERROR_DATA, "%s%s", stats->first_text,
+                    stats->numbers ? "" : "; the column holds text, which --ignore leaves out");
 }
 
 static coh_status plan(selection *self, coh_missing missing) {
@@ -100,7 +100,7 @@ static coh_status plan(selection *self, coh_missing missing) {
         const bool may_be_empty =
             each->row.dtype == COH_STRING || coh_item_dtype(each->row.dtype) || each->pads;
         for (size_t i = 0; i < each->columns.count; i++) {
-            if (takes_numbers(each) || (takes_label(each) && !name_set_size(&each->classes)))
+            if (takes_numbers(each) || (takes_label(each) && !vocabulary_count(&each->classes)))
                 TRY(check_numbers(self, each->columns.items[i]));
             if (!may_be_empty)
                 TRY(plan_gaps(self, each, each->columns.items[i], missing));
@@ -172,20 +172,20 @@ coh_dataset *selection_dataset(selection *self, coh_missing missing) {
         coh_fail(COH_ERROR_ARGUMENT, "%d is not a coh_missing", (int)missing);
         return NULL;
     }
-    if ((missing >= COH_MISSING_SKIP ? table_survey_whole : table_survey_types)(table) != COH_OK ||
+    if ((missing >= COH_MISSING_SKIP ? table_scan_whole : table_scan_types)(table) != COH_OK ||
         plan(self, missing) != COH_OK)
         return NULL;
     coh_dataset *complete = without_gaps(self);
     coh_dataset *rows =
         source_decoder(complete, "select", selection_decode, coh_object_keep(self), describe(self));
     if (!rows || (complete == table->rows && !table->options.skip_damaged))
-        return table->survey_is_whole ? dataset_counted(rows, table->surveyed) : rows;
+        return table->stats_are_whole ? dataset_counted(rows, table->scanned) : rows;
 
     rows = table->options.skip_damaged ? coh_skip_damaged(rows) : rows;
     int64_t good = 0, damaged = 0;
     if (count_rows(rows, &good, &damaged) != COH_OK)
         return NULL;
-    const int64_t lacking = table->surveyed + table->skipped - good - damaged;
+    const int64_t lacking = table->scanned + table->skipped - good - damaged;
     if (complete != table->rows && lacking > 0)
         notice_send("%s: skipped %" PRId64 " row%s with missing values", table->path, lacking,
                     lacking == 1 ? "" : "s");
@@ -214,7 +214,7 @@ static coh_status add_feature(selection *self, const coh_feature *feature) {
     if (feature->default_value.id &&
         !isfinite(self->fills[field] = coh_item(feature->default_value)))
         return error_invalid("a feature's default value");
-    if (self->table->columns.items[field].survey.facts.is_image && feature->dtype == COH_UINT8 &&
+    if (self->table->columns.items[field].stats.facts.is_image && feature->dtype == COH_UINT8 &&
         feature->shape.rank == 3) {
         added->kind = PICK_IMAGE;
         added->image = feature->shape;
@@ -229,7 +229,7 @@ coh_dataset *coh_table_select_with(coh_table *table, const coh_feature *features
         return NULL;
     }
     selection *self = selection_new(table);
-    if (!self || table_survey_types(table) != COH_OK)
+    if (!self || table_scan_types(table) != COH_OK)
         return NULL;
     for (int i = 0; i < count; i++) {
         coh_feature feature = {0};
@@ -243,7 +243,7 @@ coh_dataset *coh_table_select_with(coh_table *table, const coh_feature *features
 
 coh_dataset *table_select_all(coh_table *table) {
     selection *self = table ? selection_new(table) : NULL;
-    if (!self || table_survey_types(table) != COH_OK)
+    if (!self || table_scan_types(table) != COH_OK)
         return NULL;
     if (table->columns.count < 1 || table->columns.count > COH_MAX_COLUMNS) {
         coh_fail(COH_ERROR_DATA, "%s has %zu columns, and a dataset 1 to %d; use coh_table_for",
@@ -252,7 +252,7 @@ coh_dataset *table_select_all(coh_table *table) {
     }
     for (int i = 0; i < (int)table->columns.count; i++) {
         const table_column *each = &table->columns.items[i];
-        const coh_column_facts *facts = &each->survey.facts;
+        const coh_column_facts *facts = &each->stats.facts;
         coh_feature feature = {.name = each->name, .role = each->role, .dtype = facts->dtype};
         /* A text that is missing can be empty, and as a list it would be cut at each separator. */
         const bool is_text = facts->dtype == COH_STRING && facts->most <= 1;

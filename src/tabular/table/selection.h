@@ -24,14 +24,15 @@ typedef struct pick {
     pick_kind kind;
     coh_spec row;
     column_list columns;
-    bool pads;        /* a list may be shorter than the row, and zeros follow it */
-    coh_shape image;  /* its height, width and channels */
-    name_set classes; /* empty if the labels are class numbers, */
-    int64_t outputs;  /* which are below this */
-    bool is_binary;   /* the numbers lie between 0 and 1 */
+    bool pads;          /* a list may be shorter than the row, and zeros follow it */
+    coh_shape image;    /* its height, width and channels */
+    vocabulary classes; /* empty if the labels are class numbers, */
+    int64_t outputs;    /* which are below this */
+    bool is_binary;     /* the numbers lie between 0 and 1 */
 } pick;
 
-/* Fills that no mean can be. The gap goes on as NaN; with the second, so does any word. */
+/* Two special values of `fills`, which are infinite so that no mean equals them. With the first, a
+ * gap reaches the model as NaN. With the second, so does a word among numbers. */
 #define FILL_NAN ((double)INFINITY)
 #define FILL_NAN_FOR_WORDS (-(double)INFINITY)
 
@@ -48,8 +49,8 @@ typedef struct selection {
 selection *selection_new(coh_table *table);
 /* The pick lasts until the next is added. */
 pick *selection_add(selection *self, const char *name, coh_role role);
-/* Fills gaps that have no fill yet as `missing` says, and reports what the survey knows to be wrong
- * before any row is read. */
+/* Fills gaps that have no fill yet as `missing` says, and reports what the statistics show to be
+ * wrong before any row is read. */
 coh_dataset *selection_dataset(selection *self, coh_missing missing);
 
 /* The row_reader of that dataset. */

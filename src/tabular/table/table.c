@@ -19,11 +19,11 @@ static void destroy_table(void *pointer) {
     coh_table *self = pointer;
     for (size_t i = 0; i < self->columns.count; i++) {
         memory_free(self->columns.items[i].name);
-        name_set_free(&self->columns.items[i].class_names);
-        column_stats_free(&self->columns.items[i].survey);
+        vocabulary_free(&self->columns.items[i].class_names);
+        column_stats_free(&self->columns.items[i].stats);
     }
     memory_free(self->columns.items);
-    index_map_free(&self->by_name);
+    vocabulary_free(&self->names);
     memory_free(self->path);
     file_names_free(&self->images);
     coh_object_release(self->rows);
@@ -62,20 +62,14 @@ coh_table *coh_table_open_with(const char *path, const coh_table_options *option
     return NULL;
 }
 
-static uint64_t name_key(const char *name) {
-    return hash_bytes(0, name, strlen(name));
-}
-
 table_column *table_add_column(coh_table *self, const char *name, coh_dtype dtype) {
     char *copy = memory_copy_text(name);
     if (!copy || LIST_PUSH(self->columns, (table_column){.name = copy, .dtype = dtype}) != COH_OK) {
         memory_free(copy);
         return NULL;
     }
-    const int index = (int)self->columns.count - 1;
-    const bool is_indexed = index_map_get(&self->by_name, name_key(name)) >= 0 ||
-                            index_map_put(&self->by_name, name_key(name), index) == COH_OK;
-    return is_indexed ? &self->columns.items[index] : NULL;
+    const coh_status status = vocabulary_tally(&self->names, text_token(name), 1);
+    return status == COH_OK ? &self->columns.items[self->columns.count - 1] : NULL;
 }
 
 coh_status table_set_rows(coh_table *self, coh_dataset *rows) {
@@ -157,7 +151,7 @@ const char *coh_table_column_name(const coh_table *table, int field) {
 
 int coh_table_find_column(const coh_table *table, const char *name) {
     const int count = is_given(table) && name ? (int)table->columns.count : 0;
-    const int first = count ? index_map_get(&table->by_name, name_key(name)) : -1;
+    const int first = count ? vocabulary_find(&table->names, text_token(name)) : -1;
     for (int i = first; i >= 0 && i < count; i++)
         if (strcmp(table->columns.items[i].name, name) == 0)
             return i;
@@ -168,15 +162,6 @@ int coh_table_find_column(const coh_table *table, const char *name) {
     return alike == 1 ? found : -1;
 }
 
-names_text describe_columns(const coh_table *self, const bool *among) {
-    const char *first[NAMES_SHOWN];
-    int64_t count = 0;
-    for (size_t i = 0; i < self->columns.count; i++)
-        if ((!among || among[i]) && count++ < NAMES_SHOWN)
-            first[count - 1] = self->columns.items[i].name;
-    return describe_names(first, count);
-}
-
 void table_tell_skipped(const coh_table *self, int64_t damaged) {
     if (damaged)
         notice_send("%s: skipped %" PRId64 " damaged row%s", self->path, damaged,
@@ -184,13 +169,13 @@ void table_tell_skipped(const coh_table *self, int64_t damaged) {
 }
 
 int64_t coh_table_row_count(coh_table *table) {
-    return is_given(table) && table_survey_whole(table) == COH_OK ? table->surveyed : 0;
+    return is_given(table) && table_scan_whole(table) == COH_OK ? table->scanned : 0;
 }
 
 const coh_column_facts *coh_table_facts(coh_table *table, int field) {
-    if (!has_column(table, field) || table_survey(table, true, NULL) != COH_OK)
+    if (!has_column(table, field) || table_scan(table, true, NULL) != COH_OK)
         return NULL;
-    return &table->columns.items[field].survey.facts;
+    return &table->columns.items[field].stats.facts;
 }
 
 int64_t coh_table_shuffle_buffer(const coh_table *table) {
@@ -201,7 +186,7 @@ int64_t coh_table_shuffle_buffer(const coh_table *table) {
         return COH_SHUFFLE_ALL;
     const int64_t most = max64(MOST_BYTES / table->row_bytes, 1);
     if (table->is_sorted)
-        return table->survey_is_whole ? min64(most, max64(table->surveyed, 1)) : most;
+        return table->stats_are_whole ? min64(most, max64(table->scanned, 1)) : most;
     return min64(most, max64(USUAL_ROWS, USUAL_BYTES / table->row_bytes));
 }
 

@@ -1,13 +1,13 @@
 /* A table is a dataset of rows that have not been interpreted, and a way to see each row as a value
- * for each column. Surveys, dumps and the selections that feed a model all work on those values,
+ * for each column. Statistics, dumps and the selections that feed a model all work on those values,
  * whatever the files are. */
 #ifndef COHORT_TABULAR_TABLE_TABLE_H
 #define COHORT_TABULAR_TABLE_TABLE_H
 
 #include "base/file.h"
+#include "base/vocabulary.h"
 #include "data/sources/source.h"
 #include "formats/csv_cell.h"
-#include "tabular/table/name_set.h"
 
 #include <cohort/image.h>
 #include <cohort/table.h>
@@ -17,10 +17,10 @@
 /* Enough to know TFRecord files by, where nothing calls for reading them twice. */
 enum { TABLE_SAMPLE_ROWS = 1000 };
 
-/* What a survey has found in a column. */
+/* What a scan of the table has found in a column. */
 typedef struct column_stats {
     coh_column_facts facts;
-    name_set distinct;
+    vocabulary distinct;
     bool was_asked, is_listed; /* for `distinct`, and whether that is complete */
     bool has_words;            /* such as "true", which count as numbers too */
     bool has_text;             /* that is no number */
@@ -41,16 +41,16 @@ typedef struct column_stats {
 
 typedef struct table_column {
     char *name;
-    coh_role role;        /* if the data says so */
-    coh_dtype dtype;      /* of a value; COH_NO_DTYPE for the cells of a CSV file */
-    coh_shape shape;      /* of a row of an array */
-    name_set class_names; /* that the data lists; for numbers, those of 0, 1 and so on */
-    const char *unit;     /* that its cells are read without, or NULL: see table_set_unit */
-    column_stats survey;
+    coh_role role;          /* if the data says so */
+    coh_dtype dtype;        /* of a value; COH_NO_DTYPE for the cells of a CSV file */
+    coh_shape shape;        /* of a row of an array */
+    vocabulary class_names; /* that the data lists; for numbers, those of 0, 1 and so on */
+    const char *unit;       /* that its cells are read without, or NULL: see table_set_unit */
+    column_stats stats;
 } table_column;
 
 static inline bool column_is_coded(const table_column *self) {
-    return name_set_size(&self->class_names) && self->dtype != COH_STRING;
+    return vocabulary_count(&self->class_names) && self->dtype != COH_STRING;
 }
 
 struct coh_table {
@@ -65,12 +65,12 @@ struct coh_table {
     int64_t file_count;
     bool has_header; /* false if the names of the columns are made up */
     LIST(table_column) columns;
-    index_map by_name; /* the first column with each hash of a name */
+    vocabulary names; /* of the columns, each once */
 
-    int64_t row_bytes;         /* about what a row takes in a shuffle's buffer; 0 for a position */
-    bool is_sorted;            /* by the label of a selection */
-    int64_t surveyed, skipped; /* good and damaged rows */
-    bool survey_is_made, survey_is_whole;
+    int64_t row_bytes;        /* about what a row takes in a shuffle's buffer; 0 for a position */
+    bool is_sorted;           /* by the label of a selection */
+    int64_t scanned, skipped; /* good and damaged rows */
+    bool has_stats, stats_are_whole;
 };
 
 /* What a row has in a column. */
@@ -109,21 +109,29 @@ typedef coh_status (*table_visitor)(const table_row *row, void *context);
 coh_status table_walk(const coh_table *self, int64_t limit, table_visitor visit, void *context,
                       int64_t *skipped);
 
-/* Makes sure of the survey of all rows, or at least of a sample, with the different values of the
- * `listed` columns, or of all if that is NULL. CSV files and images are always surveyed whole. */
-coh_status table_survey(coh_table *self, bool whole, const bool *listed);
+/* Gathers the column statistics, unless they are at hand: of all rows, or at least of a sample,
+ * with the different values of the `listed` columns, or of all if that is NULL. CSV files and
+ * images are always scanned whole. */
+coh_status table_scan(coh_table *self, bool whole, const bool *listed);
 /* These two list no more values than before. */
-coh_status table_survey_whole(coh_table *self);
-coh_status table_survey_types(coh_table *self);
+coh_status table_scan_whole(coh_table *self);
+coh_status table_scan_types(coh_table *self);
 /* Fails if the column holds numbers, and one of them depends on the decimal mark. */
 coh_status table_check_doubt(const table_column *subject);
 void column_stats_free(column_stats *self);
 
-/* From now on, a CSV column's amounts in this one of cell_units are numbers. Survey again. */
+/* From now on, a CSV column's amounts in this one of cell_units are numbers. Scan again. */
 void table_set_unit(coh_table *self, int field, const char *unit);
 
-/* Lists the columns that `among` marks, or all if it is NULL. */
-names_text describe_columns(const coh_table *self, const bool *among);
+/* Appends tallied names, with their counts. */
+coh_status names_add_all(vocabulary *self, const vocabulary *others);
+/* Sorts them by their bytes, or as the numbers that they spell. */
+coh_status names_sort(vocabulary *self, bool as_numbers);
+/* '"a", "b" and 7 more', for messages. Only those that `among` marks, unless it is NULL. */
+typedef struct names_text {
+    char text[400];
+} names_text;
+names_text describe_names(const vocabulary *names, const bool *among);
 /* Sends a notice, unless the count is 0. */
 void table_tell_skipped(const coh_table *self, int64_t damaged);
 /* Each column as it is, for coh_load. NULL passes through. */

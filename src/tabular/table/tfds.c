@@ -14,11 +14,10 @@ static coh_status describe_feature(table_column *subject, const coh_tfds_info *i
                     : feature == info->target ? COH_ROLE_TARGET
                                               : COH_ROLE_BY_NAME;
     for (int64_t i = 0; feature->class_names && i < feature->class_count; i++)
-        TRY(name_set_add(&subject->class_names, feature->class_names[i],
-                         strlen(feature->class_names[i])));
+        TRY(vocabulary_tally(&subject->class_names, text_token(feature->class_names[i]), 1));
     /* Names that repeat cannot tell classes apart. */
-    if (name_set_size(&subject->class_names) != feature->class_count)
-        name_set_free(&subject->class_names);
+    if (vocabulary_count(&subject->class_names) != feature->class_count)
+        vocabulary_free(&subject->class_names);
     return COH_OK;
 }
 

@@ -1,10 +1,12 @@
 /* What a row has in one column, as a number, a text or a list. */
 #include "tabular/table/table.h"
 
+#include "base/error.h"
 #include "base/text.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { SHOWN_BYTES = 60 };
@@ -94,4 +96,59 @@ bool list_take(coh_span *rest, char separator, coh_span *item) {
             return true;
     }
     return false;
+}
+
+coh_status names_add_all(vocabulary *self, const vocabulary *others) {
+    for (int i = 0; i < vocabulary_count(others); i++)
+        TRY(vocabulary_tally(self, vocabulary_token(others, i), others->counts.items[i]));
+    return COH_OK;
+}
+
+typedef struct sort_key {
+    double value;
+    const char *text;
+    int64_t count;
+} sort_key;
+
+static int compare_keys(const void *first, const void *second) {
+    const sort_key *a = first, *b = second;
+    const int order = (a->value > b->value) - (a->value < b->value);
+    return order ? order : strcmp(a->text, b->text);
+}
+
+coh_status names_sort(vocabulary *self, bool as_numbers) {
+    const int count = vocabulary_count(self);
+    sort_key *keys = memory_new(count, sizeof *keys);
+    if (!keys)
+        return COH_ERROR_MEMORY;
+    for (int i = 0; i < count; i++) {
+        const char *text = vocabulary_text(self, i);
+        keys[i] = (sort_key){as_numbers ? text_to_double(text) : 0, text, self->counts.items[i]};
+    }
+    qsort(keys, count, sizeof *keys, compare_keys);
+    vocabulary sorted = {0};
+    coh_status status = COH_OK;
+    for (int i = 0; status == COH_OK && i < count; i++)
+        status = vocabulary_tally(&sorted, text_token(keys[i].text), keys[i].count);
+    memory_free(keys);
+    vocabulary_free(self);
+    *self = sorted;
+    return status;
+}
+
+names_text describe_names(const vocabulary *names, const bool *among) {
+    enum { MOST_SHOWN = 20, ROOM_FOR_ONE = 100 };
+    names_text list = {"none"};
+    size_t used = 0;
+    int count = 0, shown = 0;
+    for (int i = 0; i < vocabulary_count(names); i++) {
+        if ((among && !among[i]) || count++ >= MOST_SHOWN ||
+            used + ROOM_FOR_ONE >= sizeof list.text)
+            continue;
+        used += snprintf(list.text + used, sizeof list.text - used, "%s\"%.60s\"",
+                         shown++ ? ", " : "", vocabulary_text(names, i));
+    }
+    if (shown < count)
+        snprintf(list.text + used, sizeof list.text - used, " and %d more", count - shown);
+    return list;
 }
