@@ -2,6 +2,8 @@
 
 #include "base/text.h"
 
+#include <cohort/notice.h>
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -38,11 +40,14 @@ coh_status coh_fail(coh_status status, const char *format, ...) {
         current.status = status;
         current.first = current.failures;
         current.messages++;
+        char raw[MESSAGE_SIZE];
         va_list arguments;
         va_start(arguments, format);
-        text_print_list(current.message, MESSAGE_SIZE, format, arguments);
+        text_print_list(raw, sizeof raw, format, arguments);
         va_end(arguments);
-        text_hide_secrets(current.message);
+        /* A line break is the caller's own unless it comes from a value inside a sentence. */
+        const bool keeps_lines = strchr(format, '\n') || strcmp(format, "%s") == 0;
+        coh_printable(current.message, MESSAGE_SIZE, raw, keeps_lines);
     }
     return status;
 }
@@ -67,12 +72,12 @@ static bool message_is_newer(error_mark mark) {
 void error_add_context(error_mark mark, const char *format, ...) {
     if (!message_is_newer(mark))
         return;
-    char joined[MESSAGE_SIZE];
+    char raw[MESSAGE_SIZE], joined[MESSAGE_SIZE];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(joined, MESSAGE_SIZE / 2, format, arguments);
+    vsnprintf(raw, sizeof raw, format, arguments);
     va_end(arguments);
-    text_hide_secrets(joined);
+    coh_printable(joined, MESSAGE_SIZE / 2, raw, false);
     const size_t used = strlen(joined);
     snprintf(joined + used, MESSAGE_SIZE - used, ": %.*s", (int)(MESSAGE_SIZE - used - 3),
              current.message);

@@ -30,6 +30,5 @@ void notice_send(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    text_hide_secrets(message);
-    current.handler(message, current.user);
+    current.handler(text_show(message).text, current.user);
 }

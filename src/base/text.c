@@ -87,31 +87,3 @@ bool text_names_alike(const char *a, const char *b) {
     uselocale(callers);
     return alike && !*a && !*b;
 }
-
-static void cut(char *from, const char *to) {
-    memmove(from, to, strlen(to) + 1);
-}
-
-void text_hide_secrets(char *text) {
-    while ((text = strstr(text, "http"))) {
-        text += text[4] == 's' ? 5 : 4;
-        if (strncmp(text, "://", 3) != 0)
-            continue;
-        text += 3;
-        const char *at = memrchr(text, '@', strcspn(text, "/? \""));
-        if (at)
-            cut(text, at + 1);
-        text += strcspn(text, "? \"");
-        if (*text != '?')
-            continue;
-        const char *end = text + strcspn(text, " \"");
-        cut(text, strchr(":,;", end[-1]) ? end - 1 : end);
-    }
-}
-
-shown_path text_show_path(const char *path) {
-    shown_path shown;
-    snprintf(shown.text, sizeof shown.text, "%s", path);
-    text_hide_secrets(shown.text);
-    return shown;
-}

@@ -1,4 +1,4 @@
-/* Numbers as text, with a decimal point whatever locale the host has chosen. */
+/* Text that does not depend on the host program's locale. */
 #ifndef COHORT_BASE_TEXT_H
 #define COHORT_BASE_TEXT_H
 
@@ -17,13 +17,12 @@ bool text_is_utf8(const char *text);
 /* Whether two UTF-8 names differ only in letter case, and in spaces or hyphens for underscores. */
 bool text_names_alike(const char *a, const char *b);
 
-/* Cuts the password and the query, either of which may be a secret, out of each web address. */
-void text_hide_secrets(char *text);
-
-typedef struct shown_path {
+typedef struct printable_text {
     char text[4096];
-} shown_path;
-/* A copy without those, for results. */
+} printable_text, shown_path;
+/* A user's text on one line, as coh_printable gives it. */
+printable_text text_show(const char *text);
+/* A path without an address's password and query, for a file that does its own escaping. */
 shown_path text_show_path(const char *path);
 
 #endif
