@@ -13,7 +13,7 @@ fashion_mnist=${FASHION_MNIST_DIR:-/usr/share/datasets/fashion-mnist}
 xla_plugin=${XDG_CACHE_HOME:-$HOME/.cache}/cohort/xla-cpu-pjrt-0.0.1
 # shellcheck disable=SC2034 # for the scripts that source this file
 build_packages=(gcc libc6-dev make cmake pkg-config libdnnl-dev zlib1g-dev libisal-dev libjson-c-dev libzip-dev
-    libhdf5-dev libcsv-dev libzmq3-dev libopenmpi-dev openmpi-bin
+    libhdf5-dev libcsv-dev libutf8proc-dev libwebp-dev libstb-dev libzmq3-dev libopenmpi-dev openmpi-bin
     libcurl4-openssl-dev libssl-dev libjpeg-dev libpng-dev libexif-dev libfarmhash0 libhighwayhash0)
 
 say() { printf '==> %s\n' "$*" >&2; }
@@ -40,6 +40,9 @@ has_package() {
     libzip-dev) has_module libzip ;;
     libhdf5-dev) has_module hdf5 ;;
     libcsv-dev) has_header csv.h ;;
+    libutf8proc-dev) has_module libutf8proc ;;
+    libwebp-dev) has_module libwebpdemux ;;
+    libstb-dev) has_module stb ;;
     libzmq3-dev) has_header zmq.h ;;
     libcurl4-openssl-dev) has_module libcurl ;;
     libssl-dev) has_module libcrypto ;;

@@ -2,9 +2,13 @@
 
 #include "base/error.h"
 #include "base/file_faults.h"
+#include "base/random.h"
 #include "base/remote/remote.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -31,6 +35,13 @@ bool file_is_web(const char *path) {
     return strncmp(path, "https://", 8) == 0 || strncmp(path, "http://", 7) == 0;
 }
 
+file_facts file_facts_from(const struct stat *found) {
+    if (!S_ISREG(found->st_mode))
+        return (file_facts){.type = S_ISDIR(found->st_mode) ? FILE_FOLDER : FILE_SPECIAL};
+    const uint64_t written = random_fold(found->st_mtim.tv_sec, found->st_mtim.tv_nsec);
+    return (file_facts){FILE_REGULAR, found->st_size, random_fold(written, found->st_size) | 1};
+}
+
 coh_status file_inspect(const char *path, file_facts *facts) {
     *facts = (file_facts){.type = FILE_MISSING};
     TRY(file_check_path(path));
@@ -39,10 +50,7 @@ coh_status file_inspect(const char *path, file_facts *facts) {
     struct stat found;
     if (stat(path, &found) != 0)
         return errno == ENOENT || errno == ENOTDIR ? COH_OK : file_fail(path, "open it");
-    if (S_ISREG(found.st_mode))
-        *facts = (file_facts){FILE_REGULAR, found.st_size};
-    else
-        facts->type = S_ISDIR(found.st_mode) ? FILE_FOLDER : FILE_SPECIAL;
+    *facts = file_facts_from(&found);
     return COH_OK;
 }
 
@@ -109,4 +117,20 @@ coh_status file_remove(const char *path) {
     if (!file_fault() && (remove(path) == 0 || errno == ENOENT))
         return COH_OK;
     return file_fail(path, "remove it");
+}
+
+/* tmpfile would ignore TMPDIR, and /tmp is often small. */
+FILE *file_open_scratch(const char *purpose) {
+    const char *folder = getenv("TMPDIR");
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/cohort-XXXXXX", folder && *folder ? folder : "/tmp");
+    const int descriptor = mkostemp(path, O_CLOEXEC);
+    FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "w+b");
+    if (!stream)
+        file_fail(purpose, "create a temporary file for it in TMPDIR or /tmp");
+    if (descriptor >= 0)
+        unlink(path);
+    if (descriptor >= 0 && !stream)
+        close(descriptor);
+    return stream;
 }

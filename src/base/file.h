@@ -22,10 +22,13 @@ typedef enum file_type { FILE_MISSING, FILE_REGULAR, FILE_FOLDER, FILE_SPECIAL }
 typedef struct file_facts {
     file_type type;
     uint64_t size;
+    uint64_t version; /* of a regular file: not 0, and another once it has been written to */
 } file_facts;
 /* A missing file is no error, but being unable to tell is. In a bucket, a folder is a prefix that
  * some object has. */
 coh_status file_inspect(const char *path, file_facts *facts);
+struct stat;
+file_facts file_facts_from(const struct stat *found);
 /* Both are false also where that cannot be told. */
 bool file_exists(const char *path);
 bool file_is_folder(const char *path);
@@ -41,6 +44,8 @@ char *file_join(const char *folder, const char *name);
 typedef struct file_input file_input;
 file_input *file_input_open(const char *path);
 uint64_t file_input_size(const file_input *input);
+/* The file's version when it was opened. For a remote file it may differ from file_inspect's. */
+uint64_t file_input_version(const file_input *input);
 /* Both give fewer than `capacity` bytes only at the end of the file. The first goes on where the
  * last read ended. */
 coh_status file_input_read(file_input *input, void *to, size_t capacity, size_t *size);
@@ -58,6 +63,9 @@ coh_status file_read_start(const char *path, void *start, size_t capacity, size_
 /* The whole file, and a zero byte that `size` leaves out. Free it with memory_free. A file of more
  * than `limit` bytes is refused. */
 char *file_read(const char *path, size_t limit, size_t *size);
+/* A new file without a name in TMPDIR or /tmp, to write and read back. An error names `purpose`,
+ * the path that it is for. Close it with fclose. */
+FILE *file_open_scratch(const char *purpose);
 
 typedef LIST(char *) file_names;
 /* The sorted names of a folder's entries, without folders and hidden files. */

@@ -13,11 +13,12 @@ struct file_input {
     char *path;
     int descriptor;
     remote_input *remote; /* in its place */
-    uint64_t size, position;
+    file_facts facts;
+    uint64_t position;
 };
 
 /* Gives a descriptor, or -1. */
-static int open_regular(const char *path, uint64_t *size) {
+static int open_regular(const char *path, file_facts *found) {
     /* Without O_NONBLOCK a pipe that nobody writes to would hang here. */
     const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     struct stat facts;
@@ -27,7 +28,7 @@ static int open_regular(const char *path, uint64_t *size) {
         coh_fail(COH_ERROR_IO, "%s: is %s, not a file", path,
                  S_ISDIR(facts.st_mode) ? "a folder" : "a pipe or a device");
     } else {
-        *size = facts.st_size;
+        *found = file_facts_from(&facts);
         return descriptor;
     }
     if (descriptor >= 0)
@@ -42,9 +43,9 @@ file_input *file_input_open(const char *path) {
     input->path = memory_copy_text(path);
     input->descriptor = -1;
     if (input->path && file_is_remote(path))
-        input->remote = remote_input_open(input->path, &input->size);
+        input->remote = remote_input_open(input->path, &input->facts);
     else if (input->path)
-        input->descriptor = open_regular(path, &input->size);
+        input->descriptor = open_regular(path, &input->facts);
     if (input->remote || input->descriptor >= 0)
         return input;
     file_input_close(input);
@@ -52,7 +53,11 @@ file_input *file_input_open(const char *path) {
 }
 
 uint64_t file_input_size(const file_input *input) {
-    return input->size;
+    return input->facts.size;
+}
+
+uint64_t file_input_version(const file_input *input) {
+    return input->facts.version;
 }
 
 void file_input_seek(file_input *input, uint64_t offset) {
@@ -60,7 +65,8 @@ void file_input_seek(file_input *input, uint64_t offset) {
 }
 
 static coh_status read_remote(file_input *input, void *to, size_t capacity, size_t *size) {
-    const uint64_t left = input->position < input->size ? input->size - input->position : 0;
+    const uint64_t left =
+        input->position < input->facts.size ? input->facts.size - input->position : 0;
     const size_t wanted = capacity < left ? capacity : left;
     TRY(remote_input_read(input->remote, input->position, to, wanted));
     input->position += wanted;
@@ -116,7 +122,7 @@ static int stream_seek(void *cookie, off64_t *offset, int whence) {
     file_input *input = cookie;
     const uint64_t base = whence == SEEK_SET   ? 0
                           : whence == SEEK_CUR ? input->position
-                                               : input->size;
+                                               : input->facts.size;
     if (base + *offset > INT64_MAX) {
         errno = EINVAL;
         return -1;
@@ -136,7 +142,7 @@ static FILE *open_remote_stream(const char *path, uint64_t *size) {
     if (!input)
         return NULL;
     if (size)
-        *size = input->size;
+        *size = input->facts.size;
     FILE *stream = fopencookie(
         input, "rb",
         (cookie_io_functions_t){.read = stream_read, .seek = stream_seek, .close = stream_close});
@@ -152,7 +158,10 @@ FILE *file_open(const char *path, uint64_t *size) {
         return NULL;
     if (file_is_remote(path))
         return open_remote_stream(path, size);
-    const int descriptor = open_regular(path, size ? size : &(uint64_t){0});
+    file_facts facts = {0};
+    const int descriptor = open_regular(path, &facts);
+    if (size)
+        *size = facts.size;
     FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "rb");
     if (!stream && descriptor >= 0) {
         file_fail(path, "open it");
@@ -174,11 +183,12 @@ char *file_read(const char *path, size_t limit, size_t *size) {
     file_input *input = file_input_open(path);
     if (!input)
         return NULL;
-    if (input->size > limit)
+    if (input->facts.size > limit)
         coh_fail(COH_ERROR_DATA, "%s: has %s, but the limit for such a file is %s", path,
-                 describe_bytes((double)input->size).text, describe_bytes((double)limit).text);
-    char *bytes = input->size > limit ? NULL : memory_new(input->size + 1, 1);
-    if (bytes && file_input_read(input, bytes, input->size, size) != COH_OK) {
+                 describe_bytes((double)input->facts.size).text,
+                 describe_bytes((double)limit).text);
+    char *bytes = input->facts.size > limit ? NULL : memory_new(input->facts.size + 1, 1);
+    if (bytes && file_input_read(input, bytes, input->facts.size, size) != COH_OK) {
         memory_free(bytes);
         bytes = NULL;
     }

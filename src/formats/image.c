@@ -27,6 +27,11 @@ bool image_recognise(const void *start, size_t size) {
     return is_jpeg(start, size) || (size >= 8 && memcmp(start, "\x89PNG\r\n\x1a\n", 8) == 0);
 }
 
+const char *image_unread_format(const void *start, size_t size) {
+    return size >= 4 && (memcmp(start, "II*", 4) == 0 || memcmp(start, "MM\0*", 4) == 0) ? "TIFF"
+                                                                                         : NULL;
+}
+
 bool coh_is_image(coh_span bytes) {
     return bytes.data && bytes.count > 0 && image_recognise(bytes.data, bytes.count);
 }

@@ -13,7 +13,7 @@ typedef struct http_reply {
     bool is_unreached; /* no server has answered this process yet, and this one was not found */
     LIST(char) text;   /* the body, with a zero after it, unless a receiver took it */
     char *location;
-    char version[128];    /* the object's generation or ETag */
+    char version[128];    /* the object's generation, ETag or date */
     int64_t first, total; /* from Content-Range; -1 if absent */
     int64_t length;       /* Content-Length; -1 if absent */
     int64_t stored;       /* the bytes of an upload that the server has, from Range */

@@ -83,7 +83,7 @@ typedef struct exchange {
     const http_request *request;
     http_reply *reply;
     coh_status status;
-    bool has_generation;
+    int version_exactness;
 } exchange;
 
 static void start_reply(http_reply *reply, long status) {
@@ -103,10 +103,13 @@ static int64_t number_after(const char *text, const char *mark) {
 
 static void note_header(exchange *self, const char *name, const char *value) {
     http_reply *reply = self->reply;
-    const bool is_generation = strcasecmp(name, "x-goog-generation") == 0;
-    if (is_generation || (strcasecmp(name, "etag") == 0 && !self->has_generation)) {
+    /* Of the headers that tell versions apart, the most exact one counts. */
+    const int exactness = strcasecmp(name, "x-goog-generation") == 0 ? 3
+                          : strcasecmp(name, "etag") == 0            ? 2
+                                                          : strcasecmp(name, "last-modified") == 0;
+    if (exactness > self->version_exactness) {
         snprintf(reply->version, sizeof reply->version, "%s", value);
-        self->has_generation = is_generation;
+        self->version_exactness = exactness;
     } else if (strcasecmp(name, "content-range") == 0) {
         reply->first = number_after(value, "bytes ");
         reply->total = number_after(value, "/");
@@ -132,7 +135,7 @@ static size_t on_header(const char *data, size_t one, size_t size, void *context
     if (strncmp(line, "HTTP/", 5) == 0) {
         const int64_t status = number_after(line, " ");
         start_reply(self->reply, status > 0 && status < 1000 ? (long)status : 0);
-        self->has_generation = false;
+        self->version_exactness = 0;
     } else if (colon) {
         *colon++ = '\0';
         note_header(self, line, colon + strspn(colon, " \t"));

@@ -5,12 +5,8 @@
 #include "base/error.h"
 #include "base/remote/service.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { FIRST_WINDOW = 512 << 10, SMALLEST_WINDOW = 64 << 10, LARGEST_WINDOW = 8 << 20 };
 
@@ -51,21 +47,10 @@ static void drop_copy(remote_input *self) {
     self->copy = NULL;
 }
 
-/* tmpfile would ignore TMPDIR, and /tmp is often small. */
 static coh_status start_copy(remote_input *self) {
     drop_copy(self);
-    const char *folder = getenv("TMPDIR");
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/cohort-XXXXXX", folder && *folder ? folder : "/tmp");
-    const int descriptor = mkostemp(path, O_CLOEXEC);
-    self->copy = descriptor < 0 ? NULL : fdopen(descriptor, "w+b");
-    const coh_status status =
-        self->copy ? COH_OK : file_fail(self->path, "create a temporary file for it");
-    if (descriptor >= 0)
-        unlink(path);
-    if (descriptor >= 0 && !self->copy)
-        close(descriptor);
-    return status;
+    self->copy = file_open_scratch(self->path);
+    return self->copy ? COH_OK : error_pending();
 }
 
 static coh_status begin_body(transfer *job, const http_reply *reply) {
@@ -155,7 +140,7 @@ static coh_status fill_window(remote_input *self, uint64_t start, size_t size) {
     return COH_OK;
 }
 
-remote_input *remote_input_open(const char *path, uint64_t *size) {
+remote_input *remote_input_open(const char *path, file_facts *facts) {
     remote_input *self = memory_new(1, sizeof *self);
     if (!self)
         return NULL;
@@ -164,7 +149,7 @@ remote_input *remote_input_open(const char *path, uint64_t *size) {
         remote_input_close(self);
         return NULL;
     }
-    *size = self->size;
+    *facts = remote_facts(self->size, self->version);
     return self;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/json_text.h"
+#include "base/random.h"
 #include "base/remote/service.h"
 
 #include <fnmatch.h>
@@ -155,15 +156,23 @@ static coh_status drop_body(void *context, const http_reply *reply, const char *
     return reply->length == 1 ? COH_OK : COH_END;
 }
 
-static uint64_t size_in(const http_reply *reply, bool is_object) {
+file_facts remote_facts(uint64_t size, const char *tag) {
+    uint64_t version = random_fold(0, size);
+    for (; tag && *tag; tag++)
+        version = random_fold(version, (uint8_t)*tag);
+    return (file_facts){FILE_REGULAR, size, version | 1};
+}
+
+static file_facts facts_in(const http_reply *reply, bool is_object) {
     if (!is_object) {
         const int64_t size = reply->status == 200 ? reply->length : reply->total;
-        return size > 0 ? size : 0;
+        return remote_facts(size > 0 ? size : 0, reply->version);
     }
     json_object *object = json_from_text(reply->text.items);
-    const uint64_t size = json_object_get_uint64(json_member(object, "size"));
+    const file_facts facts = remote_facts(json_object_get_uint64(json_member(object, "size")),
+                                          json_member_text(object, "generation"));
     json_object_put(object);
-    return size;
+    return facts;
 }
 
 static coh_status inspect_file(const char *path, file_facts *facts) {
@@ -178,7 +187,7 @@ static coh_status inspect_file(const char *path, file_facts *facts) {
     http_reply reply = {0};
     coh_status status = service_insist(path, request, &reply);
     if (status == COH_OK && (http_succeeded(&reply) || reply.status == 416))
-        *facts = (file_facts){FILE_REGULAR, size_in(&reply, is_object)};
+        *facts = facts_in(&reply, is_object);
     else if (status == COH_OK && reply.status != 404)
         status = service_fail(path, "open it", &reply);
     http_reply_free(&reply);

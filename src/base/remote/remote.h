@@ -4,6 +4,8 @@
 
 #include "base/file.h"
 
+/* `tag` is the generation, ETag or date that the server gave, if any. */
+file_facts remote_facts(uint64_t size, const char *tag);
 coh_status remote_inspect(const char *path, file_facts *facts);
 /* These two add to the list in any order. */
 coh_status remote_list(const char *folder, bool folders, file_names *names);
@@ -13,7 +15,7 @@ coh_status remote_remove(const char *path);
 /* In both kinds of open file, `path` must last until it is closed. */
 
 typedef struct remote_input remote_input;
-remote_input *remote_input_open(const char *path, uint64_t *size);
+remote_input *remote_input_open(const char *path, file_facts *facts);
 /* The range must lie within the file. */
 coh_status remote_input_read(remote_input *self, uint64_t offset, void *to, size_t size);
 void remote_input_close(remote_input *self);
