@@ -181,6 +181,7 @@ arguments arguments_parse(int count, char **words) {
 
     arguments args = {.command = current,
                       .checkpoint_memory = -1,
+                      .checkpoint_seconds = NAN,
                       .servers = -1,
                       .staleness = -1,
                       .learning_rate = NAN,

@@ -22,7 +22,7 @@ typedef struct arguments {
     const char *checkpoint_dir, *log_dir, *csv_log, *save_best, *monitor;
     int64_t checkpoint_every, checkpoint_keep, log_every, early_stopping, reduce_on_plateau;
     int64_t checkpoint_memory; /* -1 */
-    double checkpoint_seconds;
+    double checkpoint_seconds; /* NaN */
     int64_t epochs, batch_size, steps, steps_per_epoch, steps_per_execution, validation_steps;
     int64_t seed, replicas, threads;
     int64_t servers, staleness;    /* -1 */
@@ -30,6 +30,7 @@ typedef struct arguments {
     double timeout;
     const char *trace;
     bool profile;
+    bool old_defaults; /* the checkpoints are of a run that holds rows out as version 0.1 did */
     bool no_output, no_shuffle, from_logits, json, per_class, quiet;
 } arguments;
 

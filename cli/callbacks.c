@@ -16,7 +16,7 @@ static void require(bool given, const char *name, bool other_given, const char *
 void callbacks_prepare(const arguments *args) {
     const bool saves = args->checkpoint_dir;
     require(args->checkpoint_every, "--checkpoint-every", saves, "--checkpoint-dir");
-    require(args->checkpoint_seconds > 0, "--checkpoint-seconds", saves, "--checkpoint-dir");
+    require(!isnan(args->checkpoint_seconds), "--checkpoint-seconds", saves, "--checkpoint-dir");
     require(args->checkpoint_keep, "--checkpoint-keep", saves, "--checkpoint-dir");
     require(args->checkpoint_memory >= 0, "--checkpoint-memory", saves, "--checkpoint-dir");
     require(args->log_every, "--log-every", args->log_dir, "--log-dir");
@@ -38,12 +38,29 @@ int callbacks_replicas(coh_strategy *workers, const arguments *args) {
     return coh_saved_replicas(workers, args->checkpoint_dir);
 }
 
+coh_status callbacks_find_defaults(arguments *args) {
+    if (!args->checkpoint_dir)
+        return COH_OK;
+    /* Asynchronous tasks and evaluators look for themselves, and need not reach the folder. */
+    coh_strategy *workers = coh_current_strategy();
+    const bool is_apart = coh_worker_count(workers) == 1 && !coh_is_chief(workers);
+    const char *saved = coh_saved_setting(is_apart ? coh_default_strategy() : workers,
+                                          args->checkpoint_dir, "defaults");
+    if (is_apart)
+        coh_error_clear();
+    args->old_defaults = saved && !*saved;
+    return coh_error_status();
+}
+
 coh_checkpoints *callbacks_checkpoints(const arguments *args) {
     if (!args->checkpoint_dir)
         return NULL;
+    const double seconds = args->checkpoint_seconds;
     coh_checkpoints *saved = coh_checkpoints_in(
         args->checkpoint_dir, .every_steps = args->checkpoint_every,
-        .every_seconds = args->checkpoint_seconds,
+        .every_seconds = isnan(seconds) ? 0
+                         : seconds > 0  ? seconds
+                                        : COH_NO_TIMER,
         .keep = args->checkpoint_keep ? args->checkpoint_keep : DEFAULT_KEEP,
         .memory_budget = args->checkpoint_memory < 0 ? -1 : args->checkpoint_memory << 20);
     char factor[32] = "none";
@@ -52,6 +69,8 @@ coh_checkpoints *callbacks_checkpoints(const arguments *args) {
     coh_checkpoints_add_setting(saved, "--rescale", factor);
     coh_checkpoints_add_setting(saved, "--label", args->label ? args->label : "none");
     coh_checkpoints_add_setting(saved, "--ignore", args->ignore ? args->ignore : "none");
+    if (!args->old_defaults)
+        coh_checkpoints_add_setting(saved, "defaults", "2");
     return saved;
 }
 

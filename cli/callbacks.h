@@ -14,6 +14,8 @@ void callbacks_prepare(const arguments *args);
  * can have it; -1 on failure. */
 int callbacks_replicas(coh_strategy *workers, const arguments *args);
 
+/* Collective. Sets `old_defaults`. */
+coh_status callbacks_find_defaults(arguments *args);
 /* NULL without --checkpoint-dir. */
 coh_checkpoints *callbacks_checkpoints(const arguments *args);
 /* The command's `own`, and then those of the flags. Valid until the next call. */

@@ -152,11 +152,11 @@ const flag flags[] = {
     {"--quiet", FLAG_SWITCH, READS_DATA, FIELD(quiet), .help = "show no progress"},
 
     {"--checkpoint-dir", FLAG_TEXT, TRAIN, FIELD(checkpoint_dir), "DIR",
-     .help = "save the run here after each epoch, and resume from here"},
+     .help = "save the run here after each epoch and every 5 minutes, and resume from here"},
     {"--checkpoint-every", FLAG_INTEGER, TRAIN, FIELD(checkpoint_every), "STEPS",
      "save every so many steps instead", COUNT},
     {"--checkpoint-seconds", FLAG_NUMBER, TRAIN, FIELD(checkpoint_seconds), "S",
-     "save every so many seconds instead", .least = 1},
+     .help = "save every so many seconds instead (default: also every 300; 0 for no timer)"},
     {"--checkpoint-keep", FLAG_INTEGER, TRAIN, FIELD(checkpoint_keep), "N",
      "how many checkpoints stay (default: 3)", COUNT},
     {"--checkpoint-memory", FLAG_INTEGER, TRAIN, FIELD(checkpoint_memory), "MIB",

@@ -34,7 +34,8 @@ typedef struct coh_checkpoints coh_checkpoints;
 
 typedef struct coh_checkpoints_options {
     size_t size;
-    /* When a save is due. With neither, coh_fit saves after each epoch. */
+    /* When a save is due. With neither, coh_fit saves after each epoch. Without `every_seconds`,
+     * one is also due 5 minutes after the last, unless that is COH_NO_TIMER. */
     int64_t every_steps;
     double every_seconds;
     int64_t keep; /* how many of the newest stay; 0 for all */
@@ -43,7 +44,11 @@ typedef struct coh_checkpoints_options {
     int64_t memory_budget;
     coh_strategy *strategy; /* by default the first added model's, or else the current one */
     bool read_only;         /* restores from the folder of another run, which may still be going */
+    /* True leaves the starting weights out of the run's identity, for a program that has other ones
+     * at each start. */
+    int64_t any_starting_weights;
 } coh_checkpoints_options;
+#define COH_NO_TIMER (-1.0)
 #define COH_CHECKPOINTS_DEFAULTS .keep = 3, .memory_budget = (-1)
 COH_API void coh_checkpoints_defaults(coh_checkpoints_options *options, size_t size);
 
@@ -54,7 +59,9 @@ COH_API coh_checkpoints *coh_checkpoints_in_with(const char *folder,
 
 /* What the state is made of. Each part has a name of its own, and is retained. */
 
-/* The weights and the random state. A checkpoint of other layers is refused. */
+/* The weights and the random state. A checkpoint of other layers is refused. So is that of a run
+ * which started from other weights, unless this model is that run's own output or the folder is
+ * only read. */
 COH_API coh_status coh_checkpoints_add_model(coh_checkpoints *saved, const char *name,
                                              coh_model *model);
 /* Builds the optimizer for these variables, unless it is built. */
@@ -63,7 +70,7 @@ COH_API coh_status coh_checkpoints_add_optimizer(coh_checkpoints *saved, const c
 /* A metric's running sums. */
 COH_API coh_status coh_checkpoints_add_metric(coh_checkpoints *saved, const char *name,
                                               coh_metric *metric);
-/* The position. A checkpoint of data of another size or batch size is refused. */
+/* The position. A checkpoint of other data, or of another order or batch size, is refused. */
 COH_API coh_status coh_checkpoints_add_iterator(coh_checkpoints *saved, const char *name,
                                                 coh_iterator *iterator);
 /* A variable's value. */
@@ -109,7 +116,8 @@ COH_API coh_status coh_checkpoints_restore(coh_checkpoints *saved, int64_t *step
  * later one. A folder that has checkpoints must have been restored from. */
 COH_API coh_status coh_checkpoints_save(coh_checkpoints *saved, int64_t step);
 /* Call it between steps, with the number done. It saves if that is due. After coh_interrupt on any
- * worker, all save at the same step, wait for the write, and fail with COH_ERROR_INTERRUPTED. */
+ * worker, all save at the same step, wait for the write, and fail with COH_ERROR_INTERRUPTED. While
+ * an error is pending, it saves nothing and gives that error. */
 COH_API coh_status coh_checkpoints_step(coh_checkpoints *saved, int64_t step);
 /* Returns once all that was saved is on the disk. */
 COH_API coh_status coh_checkpoints_wait(coh_checkpoints *saved);

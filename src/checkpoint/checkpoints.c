@@ -14,6 +14,9 @@
 
 DEFINE_OPTIONS(checkpoints, COH_CHECKPOINTS_DEFAULTS);
 
+/* A launcher may kill a job too soon after its signal for a save. */
+static const double DEFAULT_SECONDS = 300;
+
 static void destroy_checkpoints(void *released) {
     coh_checkpoints *self = released;
     checkpoints_close(self);
@@ -28,7 +31,8 @@ coh_checkpoints *coh_checkpoints_in_with(const char *path, const coh_checkpoints
     const coh_checkpoints_options options = checkpoints_options(given);
     if (file_check_path(path) != COH_OK)
         return NULL;
-    if (options.every_steps < 0 || !(options.every_seconds >= 0) || options.keep < 0) {
+    if (options.every_steps < 0 || options.keep < 0 ||
+        !(options.every_seconds >= 0 || options.every_seconds == COH_NO_TIMER)) {
         coh_fail(COH_ERROR_ARGUMENT,
                  "checkpoints: every_steps, every_seconds and keep must not be negative");
         return NULL;
@@ -159,8 +163,9 @@ coh_status checkpoints_look(coh_checkpoints *self, int64_t step, bool at_once, n
     if (at_once || watch_is_due(&self->watch, step) || coh_worker_count(strategy) == 1) {
         if (self->being_written && snapshot_is_written(self->being_written))
             TRY(finish_write(self));
-        found->save_is_due = options->every_seconds > 0 &&
-                             machine_seconds() - self->saved_at >= options->every_seconds;
+        const double period =
+            options->every_seconds == 0 ? DEFAULT_SECONDS : options->every_seconds;
+        found->save_is_due = period > 0 && machine_seconds() - self->saved_at >= period;
         TRY(watch_confer(&self->watch, strategy, step, found));
     }
     found->save_is_due |= options->every_steps &&
@@ -179,8 +184,10 @@ coh_status checkpoints_stop(coh_checkpoints *self, int64_t step, int cause) {
 
 coh_status coh_checkpoints_step(coh_checkpoints *self, int64_t step) {
     news found = {0};
-    const coh_status status =
-        self ? checkpoints_look(self, step, false, &found) : error_invalid("the checkpoints");
+    /* A pending error may be that of the step, which then has not been done. */
+    coh_status status = self ? coh_error_status() : error_invalid("the checkpoints");
+    if (self && status == COH_OK)
+        status = checkpoints_look(self, step, false, &found);
     if (status != COH_OK)
         return coh_workers_settle(checkpoints_strategy(self), status);
     if (found.interrupt)

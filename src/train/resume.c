@@ -264,7 +264,7 @@ coh_status resume_after_epoch(coh_run *run) {
     news found = {.save_is_due = true};
     if (!run_has_ended(run))
         TRY(checkpoints_look(run->checkpoints, run->global_step, true, &found));
-    found.save_is_due |= !options->every_steps && options->every_seconds == 0;
+    found.save_is_due |= !options->every_steps && options->every_seconds <= 0;
     return act_on(run, found);
 }
 

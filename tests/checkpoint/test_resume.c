@@ -1,6 +1,8 @@
 /* A fit that is broken off anywhere goes on to the bits of an unbroken one. */
 #include "checkpoint/jobs.h"
 
+#include "checkpoint/checkpoints.h"
+
 #include <signal.h>
 
 /* Thousands of saves would spend most of their time waiting for the disk. */
@@ -216,6 +218,39 @@ TEST(saves_come_when_they_are_asked_for) {
     assert_string_equal(saved_steps("seldom"), "21");
 }
 
+/* Gives how many checkpoints a step leaves that comes so long after the start. */
+static int saves_after(double seconds, double every_seconds) {
+    const coh_scope scope = coh_scope_begin();
+    char path[64];
+    snprintf(path, sizeof path, "after-%g-every-%g", seconds, every_seconds);
+    coh_checkpoints *saved =
+        coh_checkpoints_in(path, .every_steps = 1000, .every_seconds = every_seconds);
+    assert_ok(coh_checkpoints_restore(saved, NULL));
+    saved->saved_at -= seconds;
+    assert_ok(coh_checkpoints_step(saved, 1));
+    coh_scope_end(scope);
+    return *saved_steps(path) != '\0';
+}
+
+TEST(a_timer_saves_unless_it_is_turned_off) {
+    assert_int_equal(saves_after(100, 0), 0);
+    assert_int_equal(saves_after(301, 0), 1);
+    assert_int_equal(saves_after(301, 600), 0);
+    assert_int_equal(saves_after(1e6, COH_NO_TIMER), 0);
+    fit_for(2, small_model(), coh_checkpoints_in("run", .every_seconds = COH_NO_TIMER));
+    assert_string_equal(saved_steps("run"), "14 7");
+}
+
+TEST(a_step_that_has_failed_is_not_saved) {
+    coh_checkpoints *saved = coh_checkpoints_in("run", .every_steps = 1);
+    assert_ok(coh_checkpoints_step(saved, 1));
+    coh_fail(COH_ERROR_DATA, "a bad index");
+    assert_int_equal(coh_checkpoints_step(saved, 2), COH_ERROR_DATA);
+    assert_error(COH_ERROR_DATA, "a bad index");
+    assert_ok(coh_checkpoints_wait(saved));
+    assert_string_equal(saved_steps("run"), "1");
+}
+
 static void assert_refused(coh_model *model, coh_dataset *data, int64_t steps_per_epoch,
                            const char *difference) {
     const coh_tensor before = coh_read(coh_model_weights(model).items[0]);
@@ -407,6 +442,8 @@ int main(void) {
         scratch_test(stages_that_leave_the_order_alone_may_come_and_go),
         scratch_test(results_that_are_not_finite_stay_in_the_history),
         scratch_test(saves_come_when_they_are_asked_for),
+        scratch_test(a_timer_saves_unless_it_is_turned_off),
+        scratch_test(a_step_that_has_failed_is_not_saved),
         scratch_test(another_run_is_refused_by_its_difference),
         scratch_test(a_layers_long_lists_are_compared_by_their_checksum),
         scratch_test(another_replica_count_goes_on_to_rounding_and_says_so),
