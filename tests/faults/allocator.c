@@ -42,7 +42,7 @@ static bool holds(code_range range, const void *address) {
 
 static int note_module(struct dl_phdr_info *module, size_t size, void *unused) {
     (void)size, (void)unused;
-    static const char *const names[] = {"libhdf5", "libdnnl", "ld-linux"};
+    static const char *const names[] = {"libhdf5", "ld-linux"};
     code_range range = {module->dlpi_addr, 0};
     for (int i = 0; i < module->dlpi_phnum; i++)
         if (module->dlpi_phdr[i].p_type == PT_LOAD)

@@ -1,7 +1,7 @@
 /* Stands in front of malloc, its relatives and pthread_create for the whole process, so that what
  * libc, json-c, libzip and the codecs ask for on the library's behalf can be refused too.
  *
- * HDF5, oneDNN and json-c's parser are spared, because they crash when they are refused. The
+ * HDF5 and json-c's parser are spared, because they crash when they are refused. The
  * library makes sure of room before it calls them, which test_memory_cap.c tests. */
 #ifndef COHORT_TESTS_FAULTS_ALLOCATOR_H
 #define COHORT_TESTS_FAULTS_ALLOCATOR_H

@@ -1,6 +1,6 @@
 /* Under a real limit on its address space, as `ulimit -v` sets, a new process must finish its job
  * or say that memory ran out. This reaches what tests/faults cannot refuse: mappings, the stacks of
- * threads, and the needs of HDF5, oneDNN and json-c's parser. */
+ * threads, and the needs of HDF5 and json-c's parser. */
 #include "checks.h"
 #include "scratch.h"
 
@@ -67,21 +67,13 @@ TEST(saving_and_loading) {
     raise_the_limit(load_layers);
 }
 
-static void note_shortage(const char *message, void *was_short) {
-    *(bool *)was_short |= strstr(message, "no memory") != NULL;
-}
-
-/* The gradient of so thin a kernel is oneDNN's. The limit rises until that does its part too. */
 static coh_status fit(void) {
-    bool was_short = false;
-    coh_set_notice_handler(note_shortage, &was_short);
     coh_set_threads(2);
     coh_model *model = coh_sequential(coh_input(64), coh_dense(8), coh_dense(1));
     coh_compile(model, .loss = coh_mean_squared_error());
     const coh_tensor x = coh_ones(COH_FLOAT32, COH_SHAPE(ROWS, 64));
     coh_dataset *rows = coh_dataset_from(x, coh_ones(COH_FLOAT32, COH_SHAPE(ROWS, 1)));
-    const coh_status status = coh_fit(model, coh_batch(rows, ROWS));
-    return status == COH_OK && was_short ? COH_ERROR_MEMORY : status;
+    return coh_fit(model, coh_batch(rows, ROWS));
 }
 
 TEST(fitting) {

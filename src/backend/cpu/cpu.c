@@ -1,17 +1,16 @@
-/* The native back end: compiles a graph to a plan, and runs that for all replicas of the process.
- */
+/* The native back end: compiles a graph to a plan, and runs that for all local replicas. */
 #include "backend/cpu/cpu.h"
 
 #include "backend/cpu/executor/embedding.h"
 #include "backend/cpu/executor/exchange.h"
 #include "backend/cpu/executor/finite.h"
 #include "backend/cpu/executor/workspace.h"
-#include "backend/cpu/kernels/onednn.h"
 #include "backend/cpu/passes/tiled_fusion.h"
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/notice.h"
 #include "base/threads.h"
+#include "graph/passes/passes.h"
 
 #include <string.h>
 
@@ -64,7 +63,8 @@ static void warn_of_slow_bf16(const plan *self) {
 static coh_status build(plan *self) {
     TRY(isa_choose(&self->set));
     warn_of_slow_bf16(self);
-    TRY(simplify(self));
+    TRY(graph_recompute_cheap_values(self->graph));
+    TRY(graph_split_sums(self->graph));
     TRY(list_subtrees(self));
     TRY(partition(self));
     TRY(make_room(self));
@@ -109,7 +109,7 @@ static storage *leaf_storage(const node *leaf, const run_request *request) {
 /* A variable that was whole when the plan was made may have been sharded since. */
 static coh_status check_leaf(const plan *self, int index) {
     const tensor *variable = plan_node(self, index)->variable;
-    if (!variable || !variable->shards || self->values[index].is_sliced)
+    if (!variable || !variable->shards || self->values[index].is_sharded)
         return COH_OK;
     return coh_fail(COH_ERROR_ARGUMENT, "'%s' has been sharded since this function was traced",
                     variable->name);
@@ -236,9 +236,6 @@ static coh_status run(void *compiled, const run_request *request) {
         status = comm ? run_together(self, arena->data) : run_alone(self, arena->data);
         threads_set_pulse(NULL, NULL);
         float_mode_set(mode);
-        if (onednn_has_failed())
-            notice_send("oneDNN had no memory for a product, so the run goes on to rounding, not "
-                        "bit for bit");
     }
     finish_assignments(self, status == COH_OK);
     if (arena && (!comm || comm->state != COMM_BROKEN))

@@ -2,8 +2,8 @@
 #include "backend/pjrt/pjrt.h"
 
 #include "backend/pjrt/batches.h"
+#include "backend/pjrt/embedding_shards.h"
 #include "backend/pjrt/hlo/lowering.h"
-#include "backend/pjrt/parts.h"
 #include "backend/pjrt/variant.h"
 #include "base/timeline.h"
 #include "graph/failures.h"
@@ -48,8 +48,7 @@ static void *compile(graph *source) {
     if (!self)
         return NULL;
     self->graph = source;
-    parts_mark(source);
-    if (variants_init(&self->variants, source) == COH_OK) {
+    if (shard_embeddings(source) == COH_OK && variants_init(&self->variants, source) == COH_OK) {
         self->constants = memory_new(source->nodes.count, sizeof(device_buffers *));
         self->values = memory_new(source->nodes.count, sizeof(device_buffers *));
         self->sums = memory_new(self->variants.phases.bundles.count, sizeof(device_buffers *));
@@ -95,7 +94,7 @@ static void drop_stale_facts(compiled *self) {
 }
 
 /* Puts on the devices what the program reads from the host. */
-static coh_status supply(compiled *self, const stage *program) {
+static coh_status supply(compiled *self, const launch *program) {
     const group *devices = group_of(self->graph);
     for (size_t i = 0; i < program->module.arguments.ports.count; i++) {
         const port where = program->module.arguments.ports.items[i];
@@ -136,16 +135,16 @@ static coh_status prepare(compiled *self, const run_request *steps, int count) {
     if (!self->inputs)
         return error_pending();
     drop_stale_facts(self);
-    for (int i = 0; i < self->variant->stage_count; i++)
-        TRY(supply(self, &self->variant->stages[i]));
+    for (int i = 0; i < self->variant->launch_count; i++)
+        TRY(supply(self, &self->variant->launches[i]));
     return COH_OK;
 }
 
-static coh_status start(compiled *self, stage *program) {
+static coh_status start(compiled *self, launch *program) {
     const port_list *arguments = &program->module.arguments, *results = &program->module.results;
     for (size_t i = 0; i < arguments->ports.count; i++)
         program->arguments[i] = *place_of(self, arguments->ports.items[i]);
-    TRY(stage_start(program));
+    TRY(launch_start(program));
     const communicator *comm = self->graph->replica_group.comm;
     for (size_t i = 0; i < results->ports.count; i++) {
         const port where = results->ports.items[i];
@@ -162,7 +161,7 @@ static coh_status start(compiled *self, stage *program) {
 
 /* Runs a phase that is not the last, and sums its bundles over the workers. */
 static coh_status run_phase(compiled *self, int phase) {
-    stage *program = &self->variant->stages[phase];
+    launch *program = &self->variant->launches[phase];
     TRY(start(self, program));
     TRY(pjrt_wait(program->executable));
     for (int i = 0; i < graph_size(self->graph); i++)
@@ -181,7 +180,7 @@ static coh_status run_phase(compiled *self, int phase) {
     return COH_OK;
 }
 
-static coh_status wait_for(compiled *self, const stage *program) {
+static coh_status wait_for(compiled *self, const launch *program) {
     const coh_status status = pjrt_wait(program->executable);
     const port_list *results = &program->module.results;
     for (size_t i = 0; status != COH_OK && i < results->ports.count; i++)
@@ -232,13 +231,13 @@ static coh_status download_outputs(const compiled *self, storage **outputs) {
 }
 
 static coh_status execute(compiled *self, const loop_request *request, int *done, int *failed_at) {
-    const int last = self->variant->stage_count - 1;
+    const int last = self->variant->launch_count - 1;
     for (int phase = 0; phase < last; phase++)
         TRY(run_phase(self, phase));
-    TRY(start(self, &self->variant->stages[last]));
+    TRY(start(self, &self->variant->launches[last]));
     if (request->meanwhile)
         request->meanwhile(request->user);
-    TRY(wait_for(self, &self->variant->stages[last]));
+    TRY(wait_for(self, &self->variant->launches[last]));
     TRY(read_reports(self, done, failed_at));
     return *done == request->count ? download_outputs(self, request->outputs) : COH_OK;
 }

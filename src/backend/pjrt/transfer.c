@@ -1,8 +1,8 @@
 #include "backend/pjrt/transfer.h"
 
+#include "backend/pjrt/embedding_shards.h"
 #include "backend/pjrt/hlo/lowering.h"
 #include "backend/pjrt/hlo/module.h"
-#include "backend/pjrt/parts.h"
 #include "base/integers.h"
 #include "tensor/resident.h"
 
@@ -210,7 +210,7 @@ static device_buffers *upload_parts(const mirrored *self, const coh_spec *part, 
 }
 
 static size_t part_bytes_of(const node *leaf) {
-    return is_in_parts(leaf) ? shape_count(&leaf->spec.shape) * sizeof(float) : 0;
+    return is_sharded_by_row(leaf) ? shape_count(&leaf->spec.shape) * sizeof(float) : 0;
 }
 
 static coh_status move_to(const group *devices, const node *leaf) {

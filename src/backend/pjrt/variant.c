@@ -16,9 +16,9 @@ coh_status variants_init(variants *self, const graph *source) {
 }
 
 static void variant_free(variant *self) {
-    for (int i = 0; self->stages && i < self->stage_count; i++)
-        stage_free(&self->stages[i]);
-    memory_free(self->stages);
+    for (int i = 0; self->launches && i < self->launch_count; i++)
+        launch_free(&self->launches[i]);
+    memory_free(self->launches);
     memory_free(self->facts);
     memory_free(self->next_facts);
     coh_object_release(self->facts_there);
@@ -32,14 +32,14 @@ void variants_free(variants *self) {
     phases_free(&self->phases);
 }
 
-static coh_status compile_stages(const variants *all, variant *self) {
+static coh_status compile_launches(const variants *all, variant *self) {
     const group *devices = group_of(all->graph);
     const size_t facts = devices->count * self->most_steps * FACT_COUNT;
-    self->stage_count = all->is_split ? all->phases.count : 1;
-    self->stages = memory_new(self->stage_count, sizeof(stage));
+    self->launch_count = all->is_split ? all->phases.count : 1;
+    self->launches = memory_new(self->launch_count, sizeof(launch));
     self->facts = memory_new(facts, sizeof(int64_t));
     self->next_facts = memory_new(facts, sizeof(int64_t));
-    if (!self->stages || !self->facts || !self->next_facts)
+    if (!self->launches || !self->facts || !self->next_facts)
         return COH_ERROR_MEMORY;
     module_request request = {.graph = all->graph,
                               .phases = &all->phases,
@@ -48,10 +48,10 @@ static coh_status compile_stages(const variants *all, variant *self) {
                               .steps = self->most_steps,
                               .narrow_convolutions = devices->client->platform == PLATFORM_GPU,
                               .stores_updates = devices->client->platform == PLATFORM_XLA_CPU};
-    for (int i = 0; i < self->stage_count; i++) {
+    for (int i = 0; i < self->launch_count; i++) {
         request.first_phase = i;
         request.end_phase = all->is_split ? i + 1 : all->phases.count;
-        TRY(stage_compile(&self->stages[i], &request));
+        TRY(launch_compile(&self->launches[i], &request));
     }
     return COH_OK;
 }
@@ -62,7 +62,7 @@ static variant *add_variant(variants *all, int64_t capacity, int64_t most_steps)
         return NULL;
     self->capacity = capacity;
     self->most_steps = most_steps;
-    if (compile_stages(all, self) == COH_OK && LIST_PUSH(all->made, self) == COH_OK)
+    if (compile_launches(all, self) == COH_OK && LIST_PUSH(all->made, self) == COH_OK)
         return self;
     variant_free(self);
     return NULL;

@@ -3,12 +3,12 @@
 #ifndef COHORT_BACKEND_PJRT_VARIANT_H
 #define COHORT_BACKEND_PJRT_VARIANT_H
 
-#include "backend/pjrt/stage.h"
+#include "backend/pjrt/launch.h"
 
 typedef struct variant {
     int64_t capacity, most_steps;
-    stage *stages; /* one, or one for each phase if sums go through the host */
-    int stage_count;
+    launch *launches; /* one, or one for each phase if sums go through the host */
+    int launch_count;
     int wasteful_calls; /* in a row */
     /* Facts seldom change, so the last stay on the devices. */
     int64_t *facts, *next_facts;
@@ -18,7 +18,7 @@ typedef struct variant {
 typedef struct variants {
     const graph *graph;
     phases phases;
-    bool is_split; /* into a stage for each phase */
+    bool is_split; /* into a launch for each phase */
     LIST(variant *) made;
 } variants;
 

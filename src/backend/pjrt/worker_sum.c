@@ -1,4 +1,4 @@
-/* Sums between workers whose devices cannot reach each other. Each worker adds up one slice, in the
+/* Sums between workers whose devices cannot reach each other. Each worker adds up one shard, in the
  * workers' order, so all get the same bits. */
 #include "backend/pjrt/transfer.h"
 
@@ -19,9 +19,9 @@ static void add_to(coh_dtype dtype, void *total, const void *terms, size_t bytes
         ADD_TO(uint8_t, total, terms, bytes);
 }
 
-/* `slices` has room for this worker's slice from every worker. */
+/* `shards` has room for this worker's shard from every worker. */
 static coh_status sum_in_place(communicator *comm, const coh_spec *spec, char *whole,
-                               char *slices) {
+                               char *shards) {
     const size_t item = coh_dtype_size(spec->dtype);
     size_t *offsets = comm->offsets;
     for (int worker = 0; worker <= comm->workers; worker++)
@@ -32,16 +32,16 @@ static coh_status sum_in_place(communicator *comm, const coh_spec *spec, char *w
     for (int peer = 0; peer < comm->workers; peer++) {
         const size_t theirs = offsets[peer + 1] - offsets[peer];
         if (peer != comm->worker && bytes)
-            comm->transfers[count++] = (transfer){peer, false, slices + peer * bytes, bytes};
+            comm->transfers[count++] = (transfer){peer, false, shards + peer * bytes, bytes};
         if (peer != comm->worker && theirs)
             comm->transfers[count++] = (transfer){peer, true, whole + offsets[peer], theirs};
     }
     TRY(communicator_start(comm, comm->transfers, count));
-    memcpy(slices + comm->worker * bytes, own, bytes);
+    memcpy(shards + comm->worker * bytes, own, bytes);
     TRY(communicator_wait(comm, comm->last_ticket));
-    memcpy(own, slices, bytes);
+    memcpy(own, shards, bytes);
     for (int worker = 1; worker < comm->workers; worker++)
-        add_to(spec->dtype, own, slices + worker * bytes, bytes);
+        add_to(spec->dtype, own, shards + worker * bytes, bytes);
     return communicator_all_gather(comm, whole, offsets);
 }
 
@@ -50,9 +50,9 @@ coh_status sum_over_workers(const graph *source, const coh_spec *spec, const dev
     communicator *comm = source->replica_group.comm;
     const int64_t count = shape_count(&spec->shape);
     const size_t item = coh_dtype_size(spec->dtype);
-    const int64_t slice =
+    const int64_t shard =
         shard_start_of(comm, count, comm->worker + 1) - shard_start_of(comm, count, comm->worker);
-    storage *room = storage_new((count + slice * comm->workers) * item);
+    storage *room = storage_new((count + shard * comm->workers) * item);
     coh_status status = room ? pjrt_download(own->parts[0], room->data) : COH_ERROR_MEMORY;
     status = communicator_all_reduce_status(comm, status);
     if (status == COH_OK && room)

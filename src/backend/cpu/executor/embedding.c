@@ -7,8 +7,8 @@
 #include <string.h>
 
 static bool is_split(const plan *self, const node *n) {
-    const tensor *table = plan_node(self, n->inputs[0])->variable;
-    return table && table->shards;
+    const tensor *embedding = plan_node(self, n->inputs[0])->variable;
+    return embedding && embedding->shards;
 }
 
 bool is_embedding_task(const plan *self, const task *t) {
@@ -79,10 +79,10 @@ embedding_shard embedding_shard_on(const plan *self, const node *n, int worker) 
     const coh_shape *shape = &plan_node(self, n->inputs[0])->spec.shape;
     const element_range held = is_split(self, n) ? elements_on(self, n->inputs[0], worker)
                                                  : (element_range){0, shape_count(shape)};
-    embedding_shard slice = {{NULL}, shape->dims[0], shape->dims[1], held.first, held.end};
+    embedding_shard shard = {{NULL}, shape->dims[0], shape->dims[1], held.first, held.end};
     for (int k = 0; k < embedding_operands(n); k++)
-        slice.arrays[k] = (float *)self->values[n->inputs[k]].data;
-    return slice;
+        shard.arrays[k] = (float *)self->values[n->inputs[k]].data;
+    return shard;
 }
 
 int64_t elements_before(const plan *self, int index, int worker) {

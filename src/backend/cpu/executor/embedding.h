@@ -1,5 +1,5 @@
-/* The tasks that work on tables (graph/embedding.h) for all replicas at once: a look-up in a split
- * table, and an update of rows. They wait for the other workers themselves. */
+/* The tasks that work on embeddings (graph/embedding.h) for all replicas at once: a look-up in a
+ * sharded embedding, and an update of rows. They wait for the other workers themselves. */
 #ifndef COHORT_CPU_EXECUTOR_EMBEDDING_H
 #define COHORT_CPU_EXECUTOR_EMBEDDING_H
 
@@ -27,7 +27,7 @@ typedef struct carver {
 } carver;
 void *carve(carver *self, int64_t count, size_t size);
 
-/* The slice of an input of a node that a worker has. Only this worker's has arrays. */
+/* The shard of an input of a node that a worker has. Only this worker's has arrays. */
 embedding_shard embedding_shard_on(const plan *self, const node *n, int worker);
 /* How many elements of a value the workers before this one have. */
 int64_t elements_before(const plan *self, int index, int worker);

@@ -1,5 +1,6 @@
-/* A look-up in a split table. The workers tell one another their ids, and each sends the rows that
- * it has to those who want them. They are then added up as they would be from a whole table. */
+/* A look-up in a sharded embedding. The workers tell one another their ids, and each sends the rows
+ * that it has to those who want them. They are then added up as they would be from a whole
+ * embedding. */
 #include "backend/cpu/executor/embedding.h"
 
 #include "backend/cpu/kernels/row_prefetcher.h"
@@ -33,18 +34,18 @@ size_t lookup_scratch(const plan *self, const node *n) {
     return room.used;
 }
 
-/* Copies the slice's part of each row to `packed`, if that is set, and counts the floats. */
-static int64_t pack(const embedding_shard *slice, const int64_t *ids, int64_t count,
+/* Copies the shard's part of each row to `packed`, if that is set, and counts the floats. */
+static int64_t pack(const embedding_shard *shard, const int64_t *ids, int64_t count,
                     float *packed) {
-    row_prefetcher prefetcher = row_prefetcher_for(slice, 1, ids, sizeof *ids, packed ? count : 0);
+    row_prefetcher prefetcher = row_prefetcher_for(shard, 1, ids, sizeof *ids, packed ? count : 0);
     int64_t used = 0;
     for (int64_t i = 0; i < count; i++) {
-        if (!slice_has_row(slice, ids[i]))
+        if (!shard_has_row(shard, ids[i]))
             continue;
         row_prefetcher_advance(&prefetcher);
-        const row_part held = slice_row_part(slice, ids[i]);
+        const row_part held = shard_row_part(shard, ids[i]);
         if (packed)
-            memcpy(packed + used, slice->arrays[0] + held.place,
+            memcpy(packed + used, shard->arrays[0] + held.place,
                    (size_t)held.count * sizeof(float));
         used += held.count;
     }
@@ -89,9 +90,9 @@ static void unpack(const plan *self, const node *n, const lookup *work) {
     for (int peer = 0; peer < self->graph->replica_group.comm->workers; peer++) {
         const embedding_shard theirs = embedding_shard_on(self, n, peer);
         for (int64_t i = 0; i < work->own_count; i++) {
-            if (!slice_has_row(&theirs, ids[i]))
+            if (!shard_has_row(&theirs, ids[i]))
                 continue;
-            const row_part held = slice_row_part(&theirs, ids[i]);
+            const row_part held = shard_row_part(&theirs, ids[i]);
             memcpy(work->rows + i * theirs.width + held.column, next,
                    (size_t)held.count * sizeof(float));
             next += held.count;

@@ -84,7 +84,7 @@ static inline void add_use(grouping *self, int64_t id, row_use use) {
     self->rows[self->row_count++] = (touched_row){id, added, added};
 }
 
-static void add_uses(grouping *self, const embedding_shard *table, const id_lists *lists,
+static void add_uses(grouping *self, const embedding_shard *embedding, const id_lists *lists,
                      const float *gradients) {
     enum { AHEAD = 16 };
     const int64_t total = lists->count * lists->length;
@@ -93,17 +93,17 @@ static void add_uses(grouping *self, const embedding_shard *table, const id_list
         for (const int64_t end = at + lists->length; at < end; at++) {
             if (at + AHEAD < total)
                 __builtin_prefetch(&own.slots[home_of(&own, lists->ids[at + AHEAD])]);
-            if (slice_has_row(table, lists->ids[at]))
+            if (shard_has_row(embedding, lists->ids[at]))
                 add_use(&own, lists->ids[at],
-                        (row_use){gradients + list * table->width,
+                        (row_use){gradients + list * embedding->width,
                                   lists->weights ? lists->weights[at] : 1, -1});
         }
     }
     *self = own;
 }
 
-static coh_status add_term(plan *self, const int *term, const embedding_shard *table, carver *room,
-                           grouping *found) {
+static coh_status add_term(plan *self, const int *term, const embedding_shard *embedding,
+                           carver *room, grouping *found) {
     const void *all[TERM_INPUTS];
     for (int which = 0; which < TERM_INPUTS; which++) {
         void *shared = room_for_all(self, term, which, room);
@@ -117,9 +117,9 @@ static coh_status add_term(plan *self, const int *term, const embedding_shard *t
     const bool has_weights = plan_node(self, term[TERM_WEIGHTS])->spec.dtype == COH_FLOAT32;
     const id_lists lists = {all[TERM_IDS], has_weights ? all[TERM_WEIGHTS] : NULL,
                             elements_before(self, term[TERM_UPSTREAM], worker_count(self)) /
-                                table->width,
+                                embedding->width,
                             ids->dims[ids->rank - 1]};
-    add_uses(found, table, &lists, all[TERM_UPSTREAM]);
+    add_uses(found, embedding, &lists, all[TERM_UPSTREAM]);
     return COH_OK;
 }
 
@@ -136,7 +136,7 @@ coh_status update_run(plan *self, const task *t, carver *room) {
     row_update update = {embedding_shard_on(self, n, comm ? comm->worker : 0), .rows = found.rows,
                          .uses = found.uses};
     for (const int *term = first_term(n); term < n->inputs + n->input_count; term += TERM_INPUTS)
-        TRY(add_term(self, term, &update.table, room, &found));
+        TRY(add_term(self, term, &update.embedding, room, &found));
     update.row_count = found.row_count;
     memcpy(&update.rule, part_data(self, settings[UPDATE_RULE], self->parts), sizeof update.rule);
     memcpy(&update.step_size, part_data(self, settings[UPDATE_STEP_SIZE], self->parts),

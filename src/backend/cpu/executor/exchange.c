@@ -13,13 +13,12 @@ coh_status exchange_reserve(plan *self) {
     for (int i = 0; comm && i < graph_size(self->graph); i++) {
         if (node_kind(plan_node(self, i)) == OP_ALL_REDUCE)
             most += self->subtrees.count + (size_t)self->own_subtrees * comm->workers;
-        most += self->values[i].is_collected ? 2 * comm->workers : 0;
+        most += self->values[i].is_gathered ? 2 * comm->workers : 0;
     }
     return memory_reserve(&self->bucket.items, &self->bucket.capacity, most, sizeof(transfer));
 }
 
-/* The elements of a sum that a worker finishes. A small sum is finished by all, which saves a trip.
- */
+/* The elements of a sum that a worker finishes. All finish a small sum, to save an all-gather. */
 static element_range finished_by(const plan *self, int sum, int worker) {
     const int64_t count = shape_count(&plan_node(self, sum)->spec.shape);
     if (!self->graph->replica_group.comm || count <= SHARDED_ABOVE)
@@ -82,7 +81,7 @@ static void add_subtrees(plan *self, int sum) {
     }
 }
 
-static void add_slices(plan *self, int index, size_t item) {
+static void add_shards(plan *self, int index, size_t item) {
     const communicator *comm = self->graph->replica_group.comm;
     comm->offsets[0] = 0;
     for (int worker = 0; worker < comm->workers; worker++)
@@ -106,10 +105,10 @@ static void add_value(plan *self, int index) {
     const int64_t count = shape_count(&n->spec.shape);
     const size_t item = coh_dtype_size(n->spec.dtype);
     if (count == 0 || v->place == PLACE_NOWHERE ||
-        (node_kind(n) != OP_ALL_REDUCE && !v->is_collected))
+        (node_kind(n) != OP_ALL_REDUCE && !v->is_gathered))
         return;
-    if (v->is_collected)
-        add_slices(self, index, item);
+    if (v->is_gathered)
+        add_shards(self, index, item);
     else
         add_subtrees(self, index);
     self->bucket_bytes += count * item;

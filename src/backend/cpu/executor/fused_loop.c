@@ -32,7 +32,7 @@ bound_fused_loop *fused_loop_bind(const fused_loop *self, const plan *whole, con
     bound_fused_loop *bound = (bound_fused_loop *)(p->memory + self->tile_bytes);
     const int64_t count = part_count(whole, self->last_node, p);
     bound->fused_loop = self;
-    bound->own = whole->values[self->last_node].is_sliced
+    bound->own = whole->values[self->last_node].is_sharded
                      ? own_elements(whole, self->last_node, p->rows)
                      : (element_range){0, count};
     bound->suspicion = own_suspicion(whole);
@@ -46,7 +46,7 @@ bound_fused_loop *fused_loop_bind(const fused_loop *self, const plan *whole, con
             continue;
         }
         b->data = part_data(whole, o->node, p);
-        if (o->kind == IN_MEMORY && !(stored->is_sliced && !stored->is_collected))
+        if (o->kind == IN_MEMORY && !(stored->is_sharded && !stored->is_gathered))
             b->data += bound->own.first * o->item;
         if (o->kind == IN_SPREAD)
             b->layout = spread_layout(o, whole, p);

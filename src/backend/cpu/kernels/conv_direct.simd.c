@@ -2,8 +2,8 @@
  * output pixels and whose columns are taps and channels. That matrix is only two tables of offsets
  * into the input, or into a padded copy of the part that one patch of the output needs. */
 #include "backend/cpu/kernels/conv_methods.h"
+#include "backend/cpu/kernels/gemm.h"
 #include "backend/cpu/kernels/partial_sums.h"
-#include "backend/cpu/kernels/tile.h"
 #include "base/threads.h"
 
 #include <string.h>
@@ -124,11 +124,11 @@ static void look_past_patch(lookahead *ahead, const windows *w, int64_t index, i
                                     patch_pixels(&next) * p->out_channels));
 }
 
-/* Depthwise counterpart of multiply(), in which every column has an `a` of its own:
+/* Depthwise counterpart of macrokernel(), in which every column has an `a` of its own:
  * c(i, j) is the sum over k of a[row_at[i] + depth_at[k] + j] * b(k, j), with b in place. */
 enum { DEPTHWISE_ROWS = 9 };
 
-SPECIALIZED void depthwise_tile(const product *p, int64_t row, int64_t column, int64_t lanes) {
+SPECIALIZED void depthwise_tile(const gemm_block *p, int64_t row, int64_t column, int64_t lanes) {
     const float *a[DEPTHWISE_ROWS];
     vec sums[DEPTHWISE_ROWS];
     UNROLLED
@@ -151,7 +151,7 @@ SPECIALIZED void depthwise_tile(const product *p, int64_t row, int64_t column, i
     }
 }
 
-static void multiply_depthwise(const product *p) {
+static void multiply_depthwise(const gemm_block *p) {
     for (int64_t row = 0; row < p->rows; row += DEPTHWISE_ROWS) {
 
         int64_t column = 0;
@@ -188,25 +188,25 @@ static void forward_patch(void *context, int64_t index, int thread) {
     float *output = of_thread(j->output, thread);
     lookahead ahead;
     look_past_patch(&ahead, w, index, patch_pixels(&box) * p->out_channels * conv_depth(p), NULL);
-    product part = {.rows = patch_pixels(&box),
-                    .columns = p->out_channels,
-                    .depth = conv_depth(p),
-                    .a = windows_open(w, &box, thread),
-                    .row_at = of_thread(w->pixel_at, thread),
-                    .depth_at = w->term_at,
-                    .b = panels_in_place(j->filter, p->out_channels),
-                    .b_is_far = outgrows_l2(p->groups * j->group_floats),
-                    .c = output,
-                    .c_stride = p->out_channels,
-                    .ahead = &ahead,
-                    .in_bf16 = bf16_of_thread(j->bf16, thread)};
+    gemm_block part = {.rows = patch_pixels(&box),
+                       .columns = p->out_channels,
+                       .depth = conv_depth(p),
+                       .a = windows_open(w, &box, thread),
+                       .row_at = of_thread(w->pixel_at, thread),
+                       .depth_at = w->term_at,
+                       .b = panels_in_place(j->filter, p->out_channels),
+                       .b_is_far = outgrows_l2(p->groups * j->group_floats),
+                       .c = output,
+                       .c_stride = p->out_channels,
+                       .ahead = &ahead,
+                       .in_bf16 = bf16_of_thread(j->bf16, thread)};
     if (conv_is_depthwise(p)) {
         multiply_depthwise(&part);
     } else {
         part.columns /= p->groups;
         for (int64_t group = 0; group < p->groups; group++) {
             part.b = panels_packed(j->packed + group * j->group_floats, part.depth, part.columns);
-            multiply(&part);
+            macrokernel(&part);
             part.a += p->in_channels / p->groups;
             part.c += part.columns;
         }
@@ -264,7 +264,7 @@ static void filter_block(void *context, int64_t index, int thread) {
         span_of_block(index / j->row_blocks % j->column_blocks, j->columns, channels / groups);
     const span patches = span_of_block(slice, j->sums.slice_terms, w->grid.count);
     const bool in_place =
-        columns.count % LANES == 0 && (channels <= 4 * PANEL || rows.count <= 2 * TILE_ROWS);
+        columns.count % LANES == 0 && (channels <= 4 * NR || rows.count <= 2 * MR);
     for (int64_t i = patches.first; i < span_end(patches); i++) {
         const patch box = patch_at(&w->grid, i);
         const float *input = windows_open(w, &box, thread);
@@ -275,19 +275,19 @@ static void filter_block(void *context, int64_t index, int thread) {
             const int64_t column = group * (channels / groups) + columns.first;
             const float *gradient =
                 j->gradient + patch_first_pixel(&w->grid, &box) * channels + column;
-            product part = {.rows = rows.count,
-                            .columns = columns.count,
-                            .depth = patch_pixels(&box),
-                            .a = input + group * (p->in_channels / groups),
-                            .row_at = w->term_at + rows.first,
-                            .depth_at = of_thread(w->pixel_at, thread),
-                            .b = panels_in_place(gradient, channels),
-                            .c = j->sums.values + slice * j->sums.size + rows.first * channels +
-                                 column,
-                            .c_stride = channels,
-                            .accumulate = i > patches.first,
-                            .ahead = &ahead,
-                            .in_bf16 = bf16_of_thread(j->bf16, thread)};
+            gemm_block part = {.rows = rows.count,
+                               .columns = columns.count,
+                               .depth = patch_pixels(&box),
+                               .a = input + group * (p->in_channels / groups),
+                               .row_at = w->term_at + rows.first,
+                               .depth_at = of_thread(w->pixel_at, thread),
+                               .b = panels_in_place(gradient, channels),
+                               .c = j->sums.values + slice * j->sums.size + rows.first * channels +
+                                    column,
+                               .c_stride = channels,
+                               .accumulate = i > patches.first,
+                               .ahead = &ahead,
+                               .in_bf16 = bf16_of_thread(j->bf16, thread)};
             if (conv_is_depthwise(p)) {
                 part.a += column;
                 multiply_depthwise(&part);
@@ -296,7 +296,7 @@ static void filter_block(void *context, int64_t index, int thread) {
             if (!in_place)
                 part.b = panels_pack(of_thread(j->packed, thread), gradient, channels, false,
                                      part.depth, part.columns);
-            multiply(&part);
+            macrokernel(&part);
         }
     }
 }
@@ -309,15 +309,15 @@ size_t conv_direct_filter_grad(const kernel_context *context, const conv_problem
     const int64_t columns = conv_is_depthwise(problem) ? channels : channels / problem->groups;
     arena memory = arena_of(context, result);
     filter_job j = {.gradient = b,
-                    .rows = even_block(depth, 48 * (int64_t)TILE_ROWS, TILE_ROWS),
+                    .rows = even_block(depth, 48 * (int64_t)MR, MR),
                     .columns =
-                        conv_is_depthwise(problem) ? channels : even_block(columns, 256, PANEL)};
+                        conv_is_depthwise(problem) ? channels : even_block(columns, 256, NR)};
     j.row_blocks = ceil_div(depth, j.rows);
     j.column_blocks = ceil_div(columns, j.columns);
     /* Patches and slices decide bits, so they do not depend on the threads. */
-    j.windows = windows_of(
-        problem, a, depth <= 2 * (int64_t)TILE_ROWS ? min64(max64(8192 / channels, 32), 256) : 128,
-        threads, &memory);
+    j.windows = windows_of(problem, a,
+                           depth <= 2 * (int64_t)MR ? min64(max64(8192 / channels, 32), 256) : 128,
+                           threads, &memory);
     const patch_grid *grid = &j.windows.grid;
     const int64_t most_slices = min64(min64(MAX_SLICES, PARTIAL_FLOATS / (depth * channels)),
                                       conv_output_pixels(problem) / 512);

@@ -4,12 +4,12 @@
  *
  * Without strides the gradient is also a forward pass with the flipped filter. */
 #include "backend/cpu/kernels/conv_methods.h"
-#include "backend/cpu/kernels/tile.h"
+#include "backend/cpu/kernels/gemm.h"
 #include "base/threads.h"
 
 #include <string.h>
 
-enum { BATCH_PIXELS = 12 * TILE_ROWS };
+enum { BATCH_PIXELS = 12 * MR };
 
 typedef struct job {
     const conv_problem *problem;
@@ -98,19 +98,19 @@ static void add_batch(const job *j, const patch *box, const batch *pixels, int t
         return;
     }
     const int64_t channels = p->in_channels / p->groups;
-    product part = {.rows = pixels->count,
-                    .columns = round_up(conv_depth(p), LANES),
-                    .depth = p->out_channels / p->groups,
-                    .row_at = pixels->gradient_at,
-                    .depth_at = j->channel_at,
-                    .b_is_far = outgrows_l2(p->groups * j->group_floats),
-                    .c = of_thread(j->terms, thread),
-                    .in_bf16 = bf16_of_thread(j->bf16, thread)};
+    gemm_block part = {.rows = pixels->count,
+                       .columns = round_up(conv_depth(p), LANES),
+                       .depth = p->out_channels / p->groups,
+                       .row_at = pixels->gradient_at,
+                       .depth_at = j->channel_at,
+                       .b_is_far = outgrows_l2(p->groups * j->group_floats),
+                       .c = of_thread(j->terms, thread),
+                       .in_bf16 = bf16_of_thread(j->bf16, thread)};
     part.c_stride = part.columns;
     for (int64_t group = 0; group < p->groups; group++) {
         part.a = j->gradient + group * part.depth;
         part.b = panels_packed(j->packed + group * j->group_floats, part.depth, part.columns);
-        multiply(&part);
+        macrokernel(&part);
         for (int64_t i = 0; i < pixels->count; i++)
             scatter(j, box, pixels->corners[i], sums + group * channels, part.c + i * part.c_stride,
                     NULL, channels);

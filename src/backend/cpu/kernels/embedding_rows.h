@@ -1,35 +1,35 @@
-/* Reading and updating the rows of a table that a batch names. Both wait for memory more than they
- * compute, so they ask for each row well before they need it. */
+/* Reading and updating the rows of an embedding that a batch names. Both wait for memory more than
+ * they compute, so they ask for each row well before they need it. */
 #ifndef COHORT_CPU_KERNELS_EMBEDDING_ROWS_H
 #define COHORT_CPU_KERNELS_EMBEDDING_ROWS_H
 
 #include "backend/cpu/kernels/kernel.h"
 #include "graph/embedding.h"
 
-/* `count` lists of `length` ids. Those outside the table are passed over. */
+/* `count` lists of `length` ids. Those outside the embedding are passed over. */
 typedef struct id_lists {
     const int64_t *ids;
     const float *weights; /* may be NULL */
     int64_t count, length;
 } id_lists;
 
-/* The elements of a table from `first` up to `end`, and of its slots. */
+/* The elements of an embedding from `first` up to `end`, and of its slots. */
 typedef struct embedding_shard {
     float *arrays[EMBEDDING_MOST_VARIABLES];
     int64_t rows, width, first, end;
 } embedding_shard;
 
-static inline bool slice_has_row(const embedding_shard *self, int64_t id) {
+static inline bool shard_has_row(const embedding_shard *self, int64_t id) {
     return id >= 0 && id < self->rows && (id + 1) * self->width > self->first &&
            id * self->width < self->end;
 }
 
-/* The columns of such a row that are in the slice, and where the first of them is. */
+/* The columns of such a row that are in the shard, and where the first of them is. */
 typedef struct row_part {
     int64_t column, count, place;
 } row_part;
 
-static inline row_part slice_row_part(const embedding_shard *self, int64_t id) {
+static inline row_part shard_row_part(const embedding_shard *self, int64_t id) {
     const int64_t start = id * self->width, end = start + self->width;
     const int64_t first = start > self->first ? start : self->first;
     return (row_part){first - start, (end < self->end ? end : self->end) - first,
@@ -49,7 +49,7 @@ typedef struct touched_row {
 } touched_row;
 
 typedef struct row_update {
-    embedding_shard table;
+    embedding_shard embedding;
     row_rule rule;
     float step_size;
     const touched_row *rows;
@@ -63,8 +63,8 @@ static inline int64_t row_update_floats(int64_t width) {
 }
 
 typedef struct embedding_kernels {
-    /* The table must be whole. Each list's rows are added in order. */
-    void (*sum_rows)(const kernel_context *context, const embedding_shard *table,
+    /* The embedding must be whole. Each list's rows are added in order. */
+    void (*sum_rows)(const kernel_context *context, const embedding_shard *embedding,
                      const id_lists *lists, float *sums);
     /* Tells whether the new rows are all finite. */
     bool (*update_rows)(const kernel_context *context, const row_update *update);

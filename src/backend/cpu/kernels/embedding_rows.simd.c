@@ -21,7 +21,7 @@ static inline void add_row(float *restrict sum, const float *restrict row, float
 }
 
 typedef struct sum_job {
-    const embedding_shard *table;
+    const embedding_shard *embedding;
     const id_lists *lists;
     float *sums;
     int64_t per_block;
@@ -31,12 +31,13 @@ static void sum_block(void *context, int64_t block, int thread) {
     (void)thread;
     const sum_job *job = context;
     const id_lists lists = *job->lists;
-    const float *table = job->table->arrays[0];
-    const uint64_t rows = (uint64_t)job->table->rows;
-    const int64_t width = job->table->width;
+    const float *embedding = job->embedding->arrays[0];
+    const uint64_t rows = (uint64_t)job->embedding->rows;
+    const int64_t width = job->embedding->width;
     const int64_t first = block * job->per_block, end = min64(first + job->per_block, lists.count);
-    row_prefetcher prefetcher = row_prefetcher_for(job->table, 1, lists.ids + first * lists.length,
-                                                   sizeof *lists.ids, (end - first) * lists.length);
+    row_prefetcher prefetcher =
+        row_prefetcher_for(job->embedding, 1, lists.ids + first * lists.length, sizeof *lists.ids,
+                           (end - first) * lists.length);
     for (int64_t list = first; list < end; list++) {
         float *sum = job->sums + list * width;
         bool is_first = true;
@@ -44,7 +45,7 @@ static void sum_block(void *context, int64_t block, int thread) {
             if ((uint64_t)lists.ids[at] >= rows)
                 continue;
             row_prefetcher_advance(&prefetcher);
-            add_row(sum, table + lists.ids[at] * width, lists.weights ? lists.weights[at] : 1,
+            add_row(sum, embedding + lists.ids[at] * width, lists.weights ? lists.weights[at] : 1,
                     width, is_first);
             is_first = false;
         }
@@ -53,10 +54,10 @@ static void sum_block(void *context, int64_t block, int thread) {
     }
 }
 
-static void sum_rows(const kernel_context *context, const embedding_shard *table,
+static void sum_rows(const kernel_context *context, const embedding_shard *embedding,
                      const id_lists *lists, float *sums) {
-    sum_job job = {table, lists, NULL,
-                   ceil_div(BLOCK_FLOATS, max64(table->width * lists->length, 1))};
+    sum_job job = {embedding, lists, NULL,
+                   ceil_div(BLOCK_FLOATS, max64(embedding->width * lists->length, 1))};
     job.sums = sums;
     parallel_for(context->threads, ceil_div(lists->count, job.per_block), sum_block, &job);
 }
@@ -96,7 +97,7 @@ static inline bool is_zero(const float *row, int64_t width) {
 }
 
 static inline void update_row(const row_update *update, const touched_row *row, float *gradient) {
-    const int64_t width = update->table.width;
+    const int64_t width = update->embedding.width;
     const row_rule rule = update->rule;
     for (int32_t at = row->first_use; at >= 0; at = update->uses[at].next)
         add_row(gradient, update->uses[at].gradient, update->uses[at].weight, width,
@@ -105,8 +106,8 @@ static inline void update_row(const row_update *update, const touched_row *row, 
         gradient[i] = gradient[i] > rule.limit    ? rule.limit
                       : gradient[i] < -rule.limit ? -rule.limit
                                                   : gradient[i];
-    const row_part own = slice_row_part(&update->table, row->id);
-    float *const *arrays = update->table.arrays;
+    const row_part own = shard_row_part(&update->embedding, row->id);
+    float *const *arrays = update->embedding.arrays;
     if (rule.kind == ROW_RULE_SGD)
         sgd(arrays[0] + own.place, gradient + own.column, own.count, update->step_size);
     else if (rule.kind == ROW_RULE_ADAGRAD)
@@ -129,26 +130,27 @@ static void update_block(void *context, int64_t block, int thread) {
     const row_update *update = job->update;
     const int64_t first = block * job->per_block;
     const int64_t end = min64(first + job->per_block, update->row_count);
-    float *gradient = job->scratch + thread * row_update_floats(update->table.width);
+    float *gradient = job->scratch + thread * row_update_floats(update->embedding.width);
     const int arrays = update->rule.kind == ROW_RULE_SGD       ? 1
                        : update->rule.kind == ROW_RULE_ADAGRAD ? 2
                                                                : 3;
-    row_prefetcher prefetcher = row_prefetcher_for(&update->table, arrays, &update->rows[first].id,
-                                                   sizeof *update->rows, end - first);
+    row_prefetcher prefetcher = row_prefetcher_for(
+        &update->embedding, arrays, &update->rows[first].id, sizeof *update->rows, end - first);
     vec probe = {0};
     for (int64_t at = first; at < end; at++) {
         row_prefetcher_advance(&prefetcher);
         update_row(update, &update->rows[at], gradient);
-        const row_part own = slice_row_part(&update->table, update->rows[at].id);
+        const row_part own = shard_row_part(&update->embedding, update->rows[at].id);
         for (int k = 0; k < arrays; k++)
-            probe = floats_probe_finite(update->table.arrays[k] + own.place, own.count, probe);
+            probe = floats_probe_finite(update->embedding.arrays[k] + own.place, own.count, probe);
     }
     if (!probe_is_finite(probe))
         job->is_finite = false;
 }
 
 static bool update_rows(const kernel_context *context, const row_update *update) {
-    update_job job = {update, context->scratch, ceil_div(BLOCK_FLOATS, update->table.width), true};
+    update_job job = {update, context->scratch, ceil_div(BLOCK_FLOATS, update->embedding.width),
+                      true};
     parallel_for(context->threads, ceil_div(update->row_count, job.per_block), update_block, &job);
     return job.is_finite;
 }

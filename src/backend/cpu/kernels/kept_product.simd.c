@@ -1,20 +1,20 @@
 #include "backend/cpu/kernels/kept_product.h"
 
 #include "backend/cpu/kernels/blocking.h"
-#include "backend/cpu/kernels/tile.h"
+#include "backend/cpu/kernels/gemm.h"
 #include "base/threads.h"
 
-/* The memory holds the tile kernel's table of depths, and then the panels. */
-static size_t embedding_bytes(const kept_matrix *b) {
+/* The memory holds the macro-kernel's `depth_at`, and then the panels. */
+static size_t offset_bytes(const kept_matrix *b) {
     return round_up(b->depth * (int64_t)sizeof(int64_t), CACHE_LINE);
 }
 
 static float *packed_values(const kept_matrix *b) {
-    return (float *)((char *)b->memory + embedding_bytes(b));
+    return (float *)((char *)b->memory + offset_bytes(b));
 }
 
 static size_t bytes_of(const kept_matrix *b) {
-    return embedding_bytes(b) +
+    return offset_bytes(b) +
            round_up(panels_packed_floats(b->depth, b->columns) * (int64_t)sizeof(float),
                     CACHE_LINE);
 }
@@ -26,7 +26,7 @@ static void pack(const kept_matrix *b, const float *values, bool transposed) {
 }
 
 typedef struct job {
-    product whole;
+    gemm_block whole;
     int64_t columns; /* of a block */
 } job;
 
@@ -34,11 +34,11 @@ static void run_block(void *context, int64_t block, int thread) {
     (void)thread;
     const job *j = context;
     const span columns = span_of_block(block, j->columns, j->whole.columns);
-    product part = j->whole;
+    gemm_block part = j->whole;
     part.columns = columns.count;
     part.b.values += panels_offset(&part.b, 0, columns.first);
     part.c += columns.first;
-    multiply(&part);
+    macrokernel(&part);
 }
 
 static void run(int threads, int64_t rows, const float *a, int64_t stride, const kept_matrix *b,
@@ -55,9 +55,9 @@ static void run(int threads, int64_t rows, const float *a, int64_t stride, const
               .b_is_far = outgrows_l2(b->depth * b->columns / threads),
               .c = c,
               .c_stride = b->columns},
-             round_up(ceil_div(b->columns, threads), PANEL)};
+             round_up(ceil_div(b->columns, threads), NR)};
     if (threads == 1)
-        multiply(&j.whole);
+        macrokernel(&j.whole);
     else
         parallel_for(threads, ceil_div(b->columns, j.columns), run_block, &j);
 }

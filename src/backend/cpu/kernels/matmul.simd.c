@@ -1,14 +1,13 @@
 /* A task is one block of one result, summed over all of k or over one slice of it. */
 #include "backend/cpu/kernels/builds.h"
+#include "backend/cpu/kernels/gemm.h"
 #include "backend/cpu/kernels/matvec.h"
-#include "backend/cpu/kernels/onednn.h"
 #include "backend/cpu/kernels/partial_sums.h"
 #include "backend/cpu/kernels/replica_tree.h"
-#include "backend/cpu/kernels/tile.h"
 #include "base/threads.h"
 
 enum {
-    MAX_ROWS = 40 * TILE_ROWS,
+    MAX_ROWS = 40 * MR,
     FEW_ROWS = 64,
     STREAM_FLOATS = 512 * 1024, /* operands beyond this are worth prefetching */
     STEP_DEPTH = 256,           /* the terms of a and b that are copied at a time */
@@ -16,7 +15,7 @@ enum {
     HOT_FLOATS = 12 * 1024,     /* a block of results that reaches the epilogue from a near cache */
 };
 
-typedef enum method { BY_TILES, BY_DOTS, BY_ONE_ROW, BY_ONEDNN } method;
+typedef enum method { BY_TILES, BY_DOTS, BY_ONE_ROW } method;
 typedef enum b_access { B_IN_PLACE, B_PACKED_BY_STEP, B_KEPT_PACKED } b_access;
 
 typedef struct job {
@@ -94,15 +93,15 @@ static panels whole_b(const job *j, const task *t) {
 
 static void sum_by_tiles(const job *j, const task *t, span depth, float *c, int64_t c_stride,
                          int joins) {
-    product p = {.rows = t->rows.count,
-                 .columns = t->columns.count,
-                 .row_at = j->row_at,
-                 .depth_at = j->depth_at,
-                 .c = c,
-                 .c_stride = c_stride,
-                 .stack_stride = j->rows * j->columns,
-                 .ahead = t->ahead,
-                 .in_bf16 = bf16_of_thread(j->bf16, t->thread)};
+    gemm_block p = {.rows = t->rows.count,
+                    .columns = t->columns.count,
+                    .row_at = j->row_at,
+                    .depth_at = j->depth_at,
+                    .c = c,
+                    .c_stride = c_stride,
+                    .stack_stride = j->rows * j->columns,
+                    .ahead = t->ahead,
+                    .in_bf16 = bf16_of_thread(j->bf16, t->thread)};
     int64_t k = depth.first;
     do {
         const span step = span_clip(k, k + j->step_depth, depth);
@@ -122,7 +121,7 @@ static void sum_by_tiles(const job *j, const task *t, span depth, float *c, int6
         p.accumulate = k > depth.first;
         k += j->step_depth;
         p.joins = k >= span_end(depth) ? joins : 0;
-        multiply(&p);
+        macrokernel(&p);
     } while (k < span_end(depth));
 }
 
@@ -134,12 +133,7 @@ static void sum_over(const job *j, const task *t, span depth, float *c, int64_t 
         for (int64_t i = 0; i < t->rows.count; i++)
             c[i] = dot(a + i * p->k, b, depth.count);
     } else if (j->method == BY_ONE_ROW) {
-        row_times_matrix(a, b, p->n, depth.count, min64(j->step_depth, TILE_DEPTH),
-                         t->columns.count, c);
-    } else if (j->method == BY_ONEDNN && depth.count >= ONEDNN_LEAST_DEPTH &&
-               onednn_multiply(p, t->rows.count, depth.count, a, b, c)) {
-        for (const int64_t level = j->rows * j->columns; joins > 0; joins--, c -= level)
-            floats_add(c - level, c, t->rows.count * p->n);
+        row_times_matrix(a, b, p->n, depth.count, min64(j->step_depth, KC), t->columns.count, c);
     } else {
         sum_by_tiles(j, t, depth, c, c_stride, joins);
     }
@@ -220,11 +214,8 @@ static method choose_method(const kernel_context *context, const matmul_problem 
         return BY_DOTS;
     if (context->in_bf16)
         return BY_TILES;
-    if (!p->transpose_a && !p->transpose_b && p->m == 1 && p->n > PANEL)
+    if (!p->transpose_a && !p->transpose_b && p->m == 1 && p->n > NR)
         return BY_ONE_ROW;
-    for (int i = 0; i < p->share_count; i++)
-        if (p->shares[i] >= ONEDNN_LEAST_DEPTH && onednn_suits(context->set, p))
-            return BY_ONEDNN;
     return BY_TILES;
 }
 
@@ -241,15 +232,15 @@ static void choose_slices(job *j) {
         j->slices = 0;
 }
 
-/* A dense layer's sum is an even number of like fused loops. For a few rows each fused loop can
- * then be a slice, which changes no bit. A thread so reads the rows of the weight that it also
- * updates, and they stay in its own cache. */
+/* A dense layer's sum is an even number of equal blocks of terms. For a few rows each block can
+ * then be a slice, which changes no bit. That way a thread reads the rows of the weight that it
+ * also updates, and they stay in its own cache. */
 static void choose_steps(job *j) {
     const matmul_problem *p = &j->problem;
     j->step_depth = STEP_DEPTH;
-    if (j->method == BY_DOTS || j->slices || p->transpose_a || p->transpose_b || p->k <= TILE_DEPTH)
+    if (j->method == BY_DOTS || j->slices || p->transpose_a || p->transpose_b || p->k <= KC)
         return;
-    j->step_depth = round_up(ceil_div(p->k, round_up(ceil_div(p->k, TILE_DEPTH), 2)), 4);
+    j->step_depth = round_up(ceil_div(p->k, round_up(ceil_div(p->k, KC), 2)), 4);
     if (j->threads > 1 && p->batch == 1 && p->m <= FEW_ROWS && p->k >= p->n) {
         j->slice_depth = j->step_depth;
         j->slices = ceil_div(p->k, j->step_depth);
@@ -263,10 +254,10 @@ static void share_among_threads(job *j, int64_t matrices) {
         const int64_t tasks = matrices * ceil_div(p->m, j->rows) * ceil_div(p->n, j->columns);
         if (tasks % j->threads == 0 || tasks >= 4 * (int64_t)j->threads)
             return;
-        if (j->columns > PANEL && (j->columns > 2 * j->rows || j->rows <= 2 * TILE_ROWS))
-            j->columns = even_block(p->n, j->columns - PANEL, PANEL);
-        else if (j->rows > 2 * TILE_ROWS)
-            j->rows = even_block(p->m, j->rows - TILE_ROWS, TILE_ROWS);
+        if (j->columns > NR && (j->columns > 2 * j->rows || j->rows <= 2 * MR))
+            j->columns = even_block(p->n, j->columns - NR, NR);
+        else if (j->rows > 2 * MR)
+            j->rows = even_block(p->m, j->rows - MR, MR);
         else
             return;
     }
@@ -275,13 +266,12 @@ static void share_among_threads(job *j, int64_t matrices) {
 static void choose_blocks(job *j) {
     const matmul_problem *p = &j->problem;
     const int64_t matrices = p->batch * max64(j->slices, 1);
-    const int64_t wide = even_block(p->n, j->method == BY_ONE_ROW ? MATVEC_COLUMNS : 512, PANEL);
+    const int64_t wide = even_block(p->n, j->method == BY_ONE_ROW ? MATVEC_COLUMNS : 512, NR);
     j->shallow = j->method == BY_TILES && !j->slices && p->k * wide <= KEPT_FLOATS;
-    j->columns = j->shallow || j->method == BY_ONE_ROW ? wide : even_block(p->n, 256, PANEL);
+    j->columns = j->shallow || j->method == BY_ONE_ROW ? wide : even_block(p->n, 256, NR);
     const int64_t hot_rows = max64(HOT_FLOATS / j->columns, p->k < 128 ? 48 : 96);
-    j->rows = even_block(p->m, j->shallow ? min64(hot_rows, MAX_ROWS) : MAX_ROWS, TILE_ROWS);
-    if (j->method != BY_ONEDNN)
-        share_among_threads(j, matrices);
+    j->rows = even_block(p->m, j->shallow ? min64(hot_rows, MAX_ROWS) : MAX_ROWS, MR);
+    share_among_threads(j, matrices);
     j->row_blocks = ceil_div(p->m, j->rows);
     j->column_blocks = ceil_div(p->n, j->columns);
     j->tasks = matrices * j->row_blocks * j->column_blocks;
@@ -292,9 +282,9 @@ static void choose_blocks(job *j) {
 static b_access choose_b_access(const job *j, bool is_copied_anyway) {
     const matmul_problem *p = &j->problem;
     const bool readable = !p->transpose_b && p->n % LANES == 0;
-    const int64_t few_rows = (p->n <= 256 ? 8 : 2) * (int64_t)TILE_ROWS;
+    const int64_t few_rows = (p->n <= 256 ? 8 : 2) * (int64_t)MR;
     if (j->method == BY_ONE_ROW ||
-        (readable && (is_copied_anyway || p->n <= 2 * PANEL || p->m <= few_rows)))
+        (readable && (is_copied_anyway || p->n <= 2 * NR || p->m <= few_rows)))
         return B_IN_PLACE;
     return j->shallow && j->row_blocks > 1 ? B_KEPT_PACKED : B_PACKED_BY_STEP;
 }
@@ -304,7 +294,7 @@ static b_access choose_b_access(const job *j, bool is_copied_anyway) {
 static void choose_a_layout(job *j, bool is_copied_anyway) {
     const matmul_problem *p = &j->problem;
     int64_t stride = p->transpose_a ? p->m : p->k;
-    j->copy_a = !is_copied_anyway && j->columns > 2 * PANEL &&
+    j->copy_a = !is_copied_anyway && j->columns > 2 * NR &&
                 (p->transpose_a ? stride > 1024 || stride % 128 == 0 : stride % 512 == 0);
     j->a_copy_stride = round_up(p->transpose_a ? j->rows : STEP_DEPTH, LINE_FLOATS) | LINE_FLOATS;
     if (j->copy_a)

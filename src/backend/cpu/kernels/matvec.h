@@ -3,7 +3,7 @@
 #ifndef COHORT_CPU_MATVEC_H
 #define COHORT_CPU_MATVEC_H
 
-#include "backend/cpu/kernels/tile.h"
+#include "backend/cpu/kernels/gemm.h"
 
 enum { MATVEC_COLUMNS = 2048, MATVEC_STREAMS = 4 };
 
@@ -35,7 +35,7 @@ SPECIALIZED void add_scaled_rows(float *sums, const float *a, const float *b, in
     }
 }
 
-/* A row times at most MATVEC_COLUMNS columns of b, with the bits that multiply() gives. */
+/* A row times at most MATVEC_COLUMNS columns of b, with the bits that macrokernel() gives. */
 static inline void row_times_matrix(const float *a, const float *b, int64_t stride, int64_t depth,
                                     int64_t fused_loop_depth, int64_t columns, float *c) {
     _Alignas(CACHE_LINE) float sums[MATVEC_COLUMNS];

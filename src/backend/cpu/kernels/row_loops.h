@@ -37,7 +37,7 @@ static float row_sum(const float *row, int64_t count) {
     return total;
 }
 
-/* Looking for NaN apart keeps the fused loop of dependent instructions short. */
+/* Looking for NaN apart keeps the chain of dependent instructions short. */
 static float row_max(const float *row, int64_t count) {
     float largest = row[0];
     int has_nan = 0;

@@ -1,8 +1,8 @@
 /* Goes ahead of a loop over ids, and prefetches their rows. It never changes a result.
  *
- * In a very large table a row's page is rarely in the TLB, and prefetches that wait for page walks
- * overlap only if few instructions lie between them. So there they are issued in bursts. In a
- * smaller table an even stream is faster. */
+ * In a very large embedding a row's page is rarely in the TLB, and prefetches that wait for page
+ * walks overlap only if few instructions lie between them. So there they are issued in bursts. In a
+ * smaller embedding an even stream is faster. */
 #ifndef COHORT_CPU_KERNELS_ROW_PREFETCHER_H
 #define COHORT_CPU_KERNELS_ROW_PREFETCHER_H
 
@@ -13,13 +13,13 @@ enum {
     PREFETCHER_ROWS_AHEAD = 24,
     PREFETCHER_LINE_FLOATS = 16,
     PREFETCHER_MOST_FLOATS = 256,      /* of a row; the processor follows a longer one by itself */
-    PREFETCHER_BURSTS_ABOVE = 1 << 25, /* floats in the slice */
+    PREFETCHER_BURSTS_ABOVE = 1 << 25, /* floats in the shard */
     PREFETCHER_BURST_LINES = 32,       /* of each array */
 };
 
 typedef struct row_prefetcher {
-    const embedding_shard *table;
-    int arrays; /* how many of the table's */
+    const embedding_shard *embedding;
+    int arrays; /* how many of the embedding's */
     const char *ids;
     int64_t id_stride, next, count;
     int64_t floats, rows_per_burst, rows_ahead;
@@ -27,12 +27,12 @@ typedef struct row_prefetcher {
 } row_prefetcher;
 
 /* The ids are `stride` bytes apart. */
-static inline row_prefetcher row_prefetcher_for(const embedding_shard *table, int arrays,
+static inline row_prefetcher row_prefetcher_for(const embedding_shard *embedding, int arrays,
                                                 const int64_t *ids, size_t stride, int64_t count) {
-    const int64_t floats = min64(table->width, PREFETCHER_MOST_FLOATS);
+    const int64_t floats = min64(embedding->width, PREFETCHER_MOST_FLOATS);
     const int64_t lines =
-        table->end - table->first > PREFETCHER_BURSTS_ABOVE ? PREFETCHER_BURST_LINES : 1;
-    return (row_prefetcher){.table = table,
+        embedding->end - embedding->first > PREFETCHER_BURSTS_ABOVE ? PREFETCHER_BURST_LINES : 1;
+    return (row_prefetcher){.embedding = embedding,
                             .arrays = arrays,
                             .ids = (const char *)ids,
                             .id_stride = (int64_t)stride,
@@ -40,22 +40,22 @@ static inline row_prefetcher row_prefetcher_for(const embedding_shard *table, in
                             .floats = floats,
                             .rows_per_burst =
                                 ceil_div(lines, ceil_div(floats, PREFETCHER_LINE_FLOATS)),
-                            .may_straddle = table->width % PREFETCHER_LINE_FLOATS &&
-                                            PREFETCHER_LINE_FLOATS % table->width};
+                            .may_straddle = embedding->width % PREFETCHER_LINE_FLOATS &&
+                                            PREFETCHER_LINE_FLOATS % embedding->width};
 }
 
-/* False unless all of the next id's row is in the slice. */
+/* False unless all of the next id's row is in the shard. */
 static inline bool row_prefetcher_take(row_prefetcher *self, int64_t *place) {
-    const embedding_shard *table = self->table;
+    const embedding_shard *embedding = self->embedding;
     const uint64_t id = *(const uint64_t *)(self->ids + self->next++ * self->id_stride);
-    *place = (int64_t)(id * (uint64_t)table->width - (uint64_t)table->first);
-    return *place >= 0 && *place <= table->end - table->first - table->width;
+    *place = (int64_t)(id * (uint64_t)embedding->width - (uint64_t)embedding->first);
+    return *place >= 0 && *place <= embedding->end - embedding->first - embedding->width;
 }
 
 static inline void row_prefetcher_fetch(row_prefetcher *self, const int64_t *places,
                                         int64_t count) {
     for (int k = self->arrays; k-- > 0;) {
-        const float *data = self->table->arrays[k];
+        const float *data = self->embedding->arrays[k];
         for (int64_t column = 0; column < self->floats; column += PREFETCHER_LINE_FLOATS)
             for (int64_t i = 0; i < count; i++)
                 __builtin_prefetch(data + column + places[i]);
@@ -65,7 +65,7 @@ static inline void row_prefetcher_fetch(row_prefetcher *self, const int64_t *pla
     self->rows_ahead += count;
 }
 
-/* Before each use of a row that the slice has. */
+/* Before each use of a row that the shard has. */
 static inline void row_prefetcher_advance(row_prefetcher *self) {
     while (self->rows_ahead <= PREFETCHER_ROWS_AHEAD && self->next < self->count) {
         int64_t place, places[PREFETCHER_BURST_LINES], count = 0;

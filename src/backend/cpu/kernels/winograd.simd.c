@@ -2,7 +2,7 @@
  * each point, with a row for each tile and a column for each channel. Each pass is then 36 matrix
  * products and a transform back. */
 #include "backend/cpu/kernels/conv_methods.h"
-#include "backend/cpu/kernels/tile.h"
+#include "backend/cpu/kernels/gemm.h"
 #include "backend/cpu/kernels/winograd_transforms.h"
 #include "base/threads.h"
 
@@ -143,20 +143,20 @@ typedef struct image_job {
     int64_t row_stride, point_stride; /* of a block's matrices */
     int64_t *row_at, *channel_at;
     float *zeros;
-    per_thread taps, matrices, tiled_fusion, discard;
+    per_thread taps, matrices, band, discard;
 } image_job;
 
 static void filter_panel_to_points(void *context, int64_t panel, int thread) {
     const image_job *j = context;
     const int64_t depth = j->from.channels, all_columns = j->to.channels;
-    const span columns = span_of_block(panel, PANEL, all_columns);
+    const span columns = span_of_block(panel, NR, all_columns);
     const bool transposed = j->direction != FORWARD;
     const float *pixels[TAPS * TAPS];
     panels packed = {0};
     for (int64_t tap = 0; tap < TAPS * TAPS; tap++) {
         const float *from =
             j->filter + tap * depth * all_columns + columns.first * (transposed ? depth : 1);
-        float *to = (float *)of_thread(j->taps, thread) + tap * point_stride_for(depth * PANEL);
+        float *to = (float *)of_thread(j->taps, thread) + tap * point_stride_for(depth * NR);
         packed = panels_pack(to, from, transposed ? depth : all_columns, transposed, depth,
                              columns.count);
         pixels[j->direction == FLIPPED ? TAPS * TAPS - 1 - tap : tap] = to;
@@ -169,14 +169,13 @@ static void filter_panel_to_points(void *context, int64_t panel, int thread) {
                            all->stride);
 }
 
-/* Transforms one line of a block's tiles into a tiled fusion of pixel rows, which holds `columns`.
+/* Transforms one line of a block's tiles into a band of pixel rows, which holds `columns`.
  */
-SPECIALIZED void line_to_tiled_fusion(transform kind, const image_job *j, const float *line,
-                                      span tiles, span columns, int thread) {
+SPECIALIZED void line_to_band(transform kind, const image_job *j, const float *line, span tiles,
+                              span columns, int thread) {
     const int side = side_of(kind);
     const int64_t channels = j->to.channels;
-    float *tiled_fusion = of_thread(j->tiled_fusion, thread),
-          *discard = of_thread(j->discard, thread);
+    float *band = of_thread(j->band, thread), *discard = of_thread(j->discard, thread);
     for (int64_t tile = 0; tile < tiles.count; tile++) {
         const int64_t left = (tiles.first + tile) * STEP - j->to.left - columns.first;
         float *pixels[POINTS];
@@ -186,21 +185,21 @@ SPECIALIZED void line_to_tiled_fusion(transform kind, const image_job *j, const 
             UNROLLED
             for (int y = 0; y < side; y++)
                 pixels[y * side + x] =
-                    inside ? tiled_fusion + (y * columns.count + left + x) * channels : discard;
+                    inside ? band + (y * columns.count + left + x) * channels : discard;
         }
         row_from_points(kind, line + tile * j->row_stride, j->point_stride, pixels, channels);
     }
 }
 
-static void emit_tiled_fusion(const image_job *j, int64_t image, int64_t top, int64_t height,
-                              span columns, int thread) {
+static void emit_band(const image_job *j, int64_t image, int64_t top, int64_t height, span columns,
+                      int thread) {
     const tiled *to = &j->to;
     const span rows = span_clip(top, top + height, (span){0, to->height});
     const int64_t row_floats = columns.count * to->channels;
     const int64_t run_rows = columns.count == to->width ? rows.count : 1;
     for (int64_t y = rows.first; y < span_end(rows); y += run_rows)
         epilogue_emit(j->result, thread,
-                      (float *)of_thread(j->tiled_fusion, thread) + (y - top) * row_floats,
+                      (float *)of_thread(j->band, thread) + (y - top) * row_floats,
                       ((image * to->height + y) * to->width + columns.first) * to->channels,
                       run_rows * row_floats);
 }
@@ -211,27 +210,27 @@ static void emit_separate_tiles(const image_job *j, const patch *box, const floa
         span_clip(box->columns.first * STEP, span_end(box->columns) * STEP, (span){0, j->to.width});
     for (int64_t image = box->images.first; image < span_end(box->images); image++)
         for (int64_t y = box->rows.first; y < span_end(box->rows); y++) {
-            line_to_tiled_fusion(TO_OUTPUT, j, line, box->columns, columns, thread);
-            emit_tiled_fusion(j, image, y * STEP, STEP, columns, thread);
+            line_to_band(TO_OUTPUT, j, line, box->columns, columns, thread);
+            emit_band(j, image, y * STEP, STEP, columns, thread);
             line += box->columns.count * j->row_stride;
         }
 }
 
-/* The last two rows of a tiled fusion are finished by the next line of tiles. */
+/* The last two rows of a band are finished by the next line of tiles. */
 static void emit_overlapping_tiles(const image_job *j, const patch *box, const float *line,
                                    int thread) {
     const span columns = {0, j->to.width};
     const size_t row_bytes = (size_t)(j->to.width * j->to.channels) * sizeof(float);
-    char *tiled_fusion = of_thread(j->tiled_fusion, thread);
+    char *band = of_thread(j->band, thread);
     memset(of_thread(j->discard, thread), 0, j->discard.stride);
     for (int64_t image = box->images.first; image < span_end(box->images); image++)
         for (int64_t y = 0; y < box->rows.count; y++) {
             const size_t carried = y == 0 ? 0 : SIDE - STEP;
-            memcpy(tiled_fusion, tiled_fusion + STEP * row_bytes, carried * row_bytes);
-            memset(tiled_fusion + carried * row_bytes, 0, (SIDE - carried) * row_bytes);
-            line_to_tiled_fusion(TO_INPUT, j, line, box->columns, columns, thread);
-            emit_tiled_fusion(j, image, y * STEP - j->to.top, y + 1 < box->rows.count ? STEP : SIDE,
-                              columns, thread);
+            memcpy(band, band + STEP * row_bytes, carried * row_bytes);
+            memset(band + carried * row_bytes, 0, (SIDE - carried) * row_bytes);
+            line_to_band(TO_INPUT, j, line, box->columns, columns, thread);
+            emit_band(j, image, y * STEP - j->to.top, y + 1 < box->rows.count ? STEP : SIDE,
+                      columns, thread);
             line += box->columns.count * j->row_stride;
         }
 }
@@ -249,17 +248,17 @@ static void image_block(void *context, int64_t index, int thread) {
     lookahead_begin(&ahead, POINTS * tiles.count * j->from.channels * j->to.channels);
     lookahead_add(&ahead, region_of_block(kind, &j->from, &j->blocks, index + 1));
     for (int64_t point = 0; point < POINTS; point++)
-        multiply(&(product){.rows = tiles.count,
-                            .columns = round_up(j->to.channels, LANES),
-                            .depth = j->from.channels,
-                            .a = operands + point * j->point_stride,
-                            .row_at = j->row_at,
-                            .depth_at = j->channel_at,
-                            .b = matrix_of_point(&j->filter_points, point),
-                            .b_is_far = outgrows_l2(POINTS * j->filter_points.stride),
-                            .c = results + point * j->point_stride,
-                            .c_stride = j->row_stride,
-                            .ahead = &ahead});
+        macrokernel(&(gemm_block){.rows = tiles.count,
+                                  .columns = round_up(j->to.channels, LANES),
+                                  .depth = j->from.channels,
+                                  .a = operands + point * j->point_stride,
+                                  .row_at = j->row_at,
+                                  .depth_at = j->channel_at,
+                                  .b = matrix_of_point(&j->filter_points, point),
+                                  .b_is_far = outgrows_l2(POINTS * j->filter_points.stride),
+                                  .c = results + point * j->point_stride,
+                                  .c_stride = j->row_stride,
+                                  .ahead = &ahead});
     if (j->direction == TRANSPOSED)
         emit_overlapping_tiles(j, &box, results, thread);
     else
@@ -273,7 +272,7 @@ static size_t run_image_job(const kernel_context *context, const conv_problem *p
     const tiled *covered = j->direction == TRANSPOSED ? &j->from : &j->to;
     /* A block stays in the L2 cache beside a small filter, and repays the fetching of a large one.
      */
-    int64_t tiles = depth * columns <= 64 * 64 ? 6 * TILE_ROWS : 12 * TILE_ROWS;
+    int64_t tiles = depth * columns <= 64 * 64 ? 6 * MR : 12 * MR;
     tiles = min64(tiles, ceil_div(problem->images * tiles_to_cover(covered), threads));
     if (j->direction == TRANSPOSED)
         tiles = max64(tiles, tiles_to_cover(covered));
@@ -283,25 +282,23 @@ static size_t run_image_job(const kernel_context *context, const conv_problem *p
     j->point_stride = point_stride_for(tiles * j->row_stride);
     j->filter_points = (points){NULL, point_stride_for(panels_packed_floats(depth, columns)),
                                 panels_packed(NULL, depth, columns)};
-    const int64_t tiled_fusion_width =
-        min64(j->blocks.largest.columns.count * STEP + SIDE, j->to.width);
+    const int64_t band_width = min64(j->blocks.largest.columns.count * STEP + SIDE, j->to.width);
 
     arena memory = arena_of(context, j->result);
     j->filter_points.values = arena_take(&memory, POINTS * j->filter_points.stride, sizeof(float));
     j->row_at = arena_take(&memory, tiles, sizeof(int64_t));
     j->channel_at = arena_take(&memory, depth, sizeof(int64_t));
     j->zeros = arena_take(&memory, depth, sizeof(float));
-    j->taps = arena_per_thread(&memory, threads, point_stride_for(depth * PANEL) * TAPS * TAPS,
+    j->taps = arena_per_thread(&memory, threads, point_stride_for(depth * NR) * TAPS * TAPS,
                                sizeof(float));
     j->matrices = arena_per_thread(&memory, threads, (POINTS + 1) * j->point_stride, sizeof(float));
-    j->tiled_fusion =
-        arena_per_thread(&memory, threads, SIDE * tiled_fusion_width * columns, sizeof(float));
+    j->band = arena_per_thread(&memory, threads, SIDE * band_width * columns, sizeof(float));
     j->discard = arena_per_thread(&memory, threads, columns, sizeof(float));
     if (j->result) {
         fill_offsets(j->row_at, tiles, j->row_stride);
         fill_offsets(j->channel_at, depth, 1);
         memset(j->zeros, 0, (size_t)depth * sizeof(float));
-        parallel_for(threads, ceil_div(columns, PANEL), filter_panel_to_points, j);
+        parallel_for(threads, ceil_div(columns, NR), filter_panel_to_points, j);
         parallel_for(threads, j->blocks.count, image_block, j);
     }
     return memory.used;
@@ -376,17 +373,18 @@ static void sum_point(void *context, int64_t index, int thread) {
     lookahead_begin(&ahead, tiles * rows.count * j->row_stride);
     lookahead_add(&ahead, region_part(block->next_input, index, POINTS * j->row_parts));
     lookahead_add(&ahead, region_part(block->next_gradient, index, POINTS * j->row_parts));
-    multiply(&(product){.rows = rows.count,
-                        .columns = j->row_stride,
-                        .depth = tiles,
-                        .a = matrix_of_point(&block->input, point).values,
-                        .row_at = j->channel_at + rows.first,
-                        .depth_at = j->tile_at,
-                        .b = matrix_of_point(&block->gradient, point),
-                        .c = block->sums + point * j->point_stride + rows.first * j->row_stride,
-                        .c_stride = j->row_stride,
-                        .accumulate = block->accumulate,
-                        .ahead = &ahead});
+    macrokernel(
+        &(gemm_block){.rows = rows.count,
+                      .columns = j->row_stride,
+                      .depth = tiles,
+                      .a = matrix_of_point(&block->input, point).values,
+                      .row_at = j->channel_at + rows.first,
+                      .depth_at = j->tile_at,
+                      .b = matrix_of_point(&block->gradient, point),
+                      .c = block->sums + point * j->point_stride + rows.first * j->row_stride,
+                      .c_stride = j->row_stride,
+                      .accumulate = block->accumulate,
+                      .ahead = &ahead});
 }
 
 static void sum_slice(void *context, int64_t slice, int thread) {
@@ -452,7 +450,7 @@ size_t conv_winograd_filter_grad(const kernel_context *context, const conv_probl
     const int64_t tiles = patch_pixels(&j.blocks.largest);
     j.task_tiles = ceil_div(tiles, 4 * (int64_t)j.block_threads);
     j.task_rows =
-        even_block(rows, ceil_div(rows, ceil_div(4 * (int64_t)j.block_threads, POINTS)), TILE_ROWS);
+        even_block(rows, ceil_div(rows, ceil_div(4 * (int64_t)j.block_threads, POINTS)), MR);
     j.row_parts = ceil_div(rows, j.task_rows);
     j.input_points = packed_points(tiles, rows);
     j.gradient_points = packed_points(tiles, columns);

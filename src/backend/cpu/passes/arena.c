@@ -43,7 +43,7 @@ static coh_status measure_value(plan *self, int index) {
                             describe_spec(&n->spec).text);
         count += (int64_t)elements;
     }
-    if (self->values[index].is_sliced && !self->values[index].is_collected) {
+    if (self->values[index].is_sharded && !self->values[index].is_gathered) {
         const element_range own = own_elements(self, index, 0);
         count = own.end - own.first;
     } else if (node_kind(n) == OP_ALL_REDUCE) {

@@ -73,8 +73,8 @@ static bool can_join(const plan *self, const task *t, int index) {
                            plan_source(self, plan_node(self, t->kernel), 0) == index;
     if (is_summed)
         return self->values[index].place == PLACE_NOWHERE;
-    /* A task that covers a slice can take in a whole value only if that is needed nowhere else. */
-    if (self->values[t->last].is_sliced && !self->values[index].is_sliced &&
+    /* A task that covers a shard can take in a whole value only if that is needed nowhere else. */
+    if (self->values[t->last].is_sharded && !self->values[index].is_sharded &&
         (!op_is_elementwise(node_kind(n)) || self->values[index].place != PLACE_NOWHERE))
         return false;
     if (op_is_elementwise(node_kind(n)))

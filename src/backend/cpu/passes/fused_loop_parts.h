@@ -1,4 +1,4 @@
-/* The inside of a fused loop: chain.c and chain_formulas.c make it, and chain_run.c runs it. */
+/* The inside of a fused loop: passes/fused_loop*.c make it, and executor/fused_loop.c runs it. */
 #ifndef COHORT_CPU_PASSES_FUSED_LOOP_PARTS_H
 #define COHORT_CPU_PASSES_FUSED_LOOP_PARTS_H
 

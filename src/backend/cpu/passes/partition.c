@@ -1,18 +1,17 @@
-/* Shares a graph's work among workers, in the same way on each.
+/* Shares a graph's work among workers, in the same way on each; see graph/passes/shard.h.
  *
  * A sum over replicas becomes two nodes: each worker sums the subtrees that it holds, and
- * OP_REDUCE_SCATTER finishes the tree. A large sum is finished in slices, one on each worker.
- * Elementwise ops on a slice stay in that slice, so an optimizer's rule and state are sharded
- * without knowing it. Where anything else needs a sliced value, such as the new weight, the workers
- * collect it. */
+ * OP_REDUCE_SCATTER finishes the tree. */
 #include "backend/cpu/passes/plan.h"
 
 #include "backend/cpu/kernels/reduce.h"
 #include "base/error.h"
 #include "base/integers.h"
 #include "graph/embedding.h"
+#include "graph/passes/rewrite.h"
+#include "graph/passes/shard.h"
 
-static const op_type join_op = {OP_REDUCE_SCATTER, "join", NULL};
+static const op_type reduce_scatter_op = {OP_REDUCE_SCATTER, "reduce_scatter", NULL};
 static const op_type piece_sums_op = {OP_PIECE_SUMS, "piece_sums", NULL};
 static const op_type copy_op = {OP_CAST, "copy", NULL};
 
@@ -35,154 +34,81 @@ coh_status list_subtrees(plan *self) {
     return COH_OK;
 }
 
-typedef struct finding {
-    int source; /* through reshapes */
-    bool is_sliced, is_collected;
-    int leaf, place; /* in the new graph: a variable's own node, and the node that readers use */
-} finding;
+_Static_assert((int)SHARD_PIECE == (int)ROW_PIECE && (int)SUMS_SHARDS_ABOVE == (int)LONG_ROW,
+               "a sum of shards must have the bits of a whole one");
 
-static bool is_sharded(const node *n) {
-    return n->variable && n->variable->shards;
-}
+typedef struct partitioner {
+    const sharding *found; /* of the old graph */
+    value *values;         /* of the new one */
+} partitioner;
 
-/* True if a node works on this input where it is stored, in slices: see table.h. */
-static bool takes_slices(const graph *old, const node *n, int input) {
-    return input < embedding_operands(n) && is_sharded(&old->nodes.items[n->inputs[input]]);
-}
-
-static void need_whole(finding *findings, int index) {
-    finding *source = &findings[findings[index].source];
-    source->is_collected = source->is_sliced;
-}
-
-/* True for the sum of all of a long, sliced value, as in a gradient's norm. Each worker can sum its
- * own pieces, so that only their sums travel. */
-static bool sums_slices(const graph *old, const finding *findings, const node *n) {
-    _Static_assert((int)SHARD_PIECE == (int)ROW_PIECE, "slices must hold whole pieces");
-    if (node_kind(n) != OP_REDUCE_SUM || shape_count(&n->spec.shape) != 1)
-        return false;
-    const int64_t count = shape_count(&old->nodes.items[n->inputs[0]].spec.shape);
-    return findings[findings[n->inputs[0]].source].is_sliced && count > LONG_ROW &&
-           shard_alignment(old->replica_group.comm, count) == SHARD_PIECE;
-}
-
-static void find_slices(const graph *old, finding *findings) {
-    for (int i = 0; i < graph_size(old); i++) {
-        const node *n = &old->nodes.items[i];
-        finding *own = &findings[i];
-        own->source = node_kind(n) == OP_RESHAPE ? findings[n->inputs[0]].source : i;
-        own->is_sliced = is_sharded(n) || (node_kind(n) == OP_ALL_REDUCE &&
-                                           shape_count(&n->spec.shape) > SHARDED_ABOVE);
-        for (int k = 0; own->source == i && k < n->input_count; k++) {
-            const int input = n->inputs[k];
-            if (op_is_elementwise(node_kind(n)) && !n->varies &&
-                shape_same_size(&old->nodes.items[input].spec.shape, &n->spec.shape))
-                own->is_sliced |= findings[findings[input].source].is_sliced;
-            else if (!sums_slices(old, findings, n) && !takes_slices(old, n, k))
-                need_whole(findings, input);
-        }
-    }
-    for (int i = 0; i < graph_size(old); i++)
-        if (graph_assigns(old, i) && !is_sharded(&old->nodes.items[i]))
-            need_whole(findings, old->nodes.items[i].assigned);
-    for (size_t i = 0; i < old->outputs.count; i++)
-        need_whole(findings, old->outputs.items[i]);
-}
-
-typedef struct rewrite {
-    const graph *old;
-    graph *made;
-    finding *findings;
-    value *values; /* of the new graph */
-} rewrite;
-
-static int mark(const rewrite *r, int index, bool is_sliced, bool is_collected) {
-    if (index >= 0) {
-        r->values[index].is_sliced = is_sliced;
-        r->values[index].is_collected = is_collected;
-    }
+static int mark(const rewrite *r, int index, bool is_sharded, bool is_gathered) {
+    if (index >= 0)
+        ((partitioner *)r->user)->values[index] =
+            (value){.is_sharded = is_sharded, .is_gathered = is_gathered};
     return index;
 }
 
-static int append_reader(const rewrite *r, const op_type *type, int input) {
-    const node reader = {.op.type = type,
-                         .spec = r->made->nodes.items[input].spec,
-                         .inputs = &input,
-                         .input_count = 1};
-    return graph_append(r->made, &reader);
-}
-
-/* The stage of a sum that sums_slices has found, with the rank that the sum expects. */
+/* The first part of a sum of shards, with the rank that the sum expects. */
 static int append_piece_sums(const rewrite *r, const node *sum) {
-    const int pieces = append_reader(r, &piece_sums_op, r->findings[sum->inputs[0]].place);
+    const int pieces = rewrite_append(r, &piece_sums_op, r->place[sum->inputs[0]]);
     if (pieces < 0)
         return pieces;
-    coh_shape *shape = &r->made->nodes.items[pieces].spec.shape;
+    coh_shape *shape = &new_node(r, pieces)->spec.shape;
     const int64_t count = shape_count(shape);
     *shape = sum->spec.shape;
     shape->dims[sum->op.axis] = ceil_div(count, ROW_PIECE);
     return mark(r, pieces, true, true);
 }
 
-static coh_status copy_node(const rewrite *r, int index) {
-    const node *n = &r->old->nodes.items[index];
-    finding *own = &r->findings[index];
-    const bool is_staged = sums_slices(r->old, r->findings, n);
-    const int pieces = is_staged ? append_piece_sums(r, n) : 0;
-    own->place = own->leaf = pieces < 0 ? pieces : graph_append(r->made, n);
-    if (own->place < 0)
-        return COH_ERROR_MEMORY;
-    for (int k = 0; k < n->input_count; k++)
-        r->made->nodes.items[own->place].inputs[k] = is_staged ? pieces
-                                                     : takes_slices(r->old, n, k)
-                                                         ? r->findings[n->inputs[k]].leaf
-                                                         : r->findings[n->inputs[k]].place;
+static int copy_node(const rewrite *r, int index) {
+    const node *n = old_node(r, index);
+    const sharding *found = ((partitioner *)r->user)->found;
+    const bool is_gathered = found[index].is_sharded && found[index].is_read_whole;
+    const bool has_pieces = sums_shards(r->old, found, n);
+    const int pieces = has_pieces ? append_piece_sums(r, n) : 0;
+    int place = pieces < 0 ? pieces : rewrite_copy(r, index);
+    if (place >= 0 && has_pieces)
+        new_node(r, place)->inputs[0] = pieces;
+    /* An embedding's rows are read and updated in the shard where they are stored. */
+    for (int k = 0; place >= 0 && k < embedding_operands(n); k++)
+        if (is_sharded_variable(old_node(r, n->inputs[k])))
+            new_node(r, place)->inputs[k] = r->copy[n->inputs[k]];
     if (node_kind(n) == OP_ALL_REDUCE)
-        own->place = append_reader(r, &join_op, own->place);
-    else if (is_sharded(n) && own->is_collected) /* its storage has no room for the rest */
-        own->place = append_reader(r, &copy_op, mark(r, own->leaf, true, false));
-    return mark(r, own->place, own->is_sliced, own->is_collected) < 0 ? COH_ERROR_MEMORY : COH_OK;
+        place = rewrite_append(r, &reduce_scatter_op, place);
+    else if (is_sharded_variable(n) && is_gathered) /* its storage has no room for the rest */
+        place = rewrite_append(r, &copy_op, mark(r, place, true, false));
+    return mark(r, place, found[index].is_sharded, is_gathered);
 }
 
-static coh_status copy_assignment(const rewrite *r, int index) {
-    const node *variable = &r->old->nodes.items[index];
-    const finding *source = &r->findings[r->findings[variable->assigned].source];
-    int assigned = r->findings[variable->assigned].place;
-    if (is_sharded(variable) && (!source->is_sliced || source->is_collected))
-        assigned = mark(r, append_reader(r, &copy_op, assigned), true, false);
+/* A sharded variable takes a copy of its shard of a whole value. */
+static coh_status shard_assignment(const rewrite *r, int variable) {
+    int assigned = new_node(r, variable)->assigned, source = assigned;
+    while (node_kind(new_node(r, source)) == OP_RESHAPE)
+        source = new_node(r, source)->inputs[0];
+    const value *stored = &((partitioner *)r->user)->values[source];
+    if (!stored->is_sharded || stored->is_gathered)
+        assigned = mark(r, rewrite_append(r, &copy_op, assigned), true, false);
     if (assigned < 0)
         return COH_ERROR_MEMORY;
-    r->made->nodes.items[r->findings[index].leaf].assigned = assigned;
-    return COH_OK;
-}
-
-static coh_status copy_graph(const rewrite *r) {
-    find_slices(r->old, r->findings);
-    for (int i = 0; i < graph_size(r->old); i++)
-        TRY(copy_node(r, i));
-    for (int i = 0; i < graph_size(r->old); i++)
-        if (graph_assigns(r->old, i))
-            TRY(copy_assignment(r, i));
-    for (size_t i = 0; i < r->old->outputs.count; i++)
-        TRY(LIST_PUSH(r->made->outputs, r->findings[r->old->outputs.items[i]].place));
+    new_node(r, variable)->assigned = assigned;
     return COH_OK;
 }
 
 coh_status partition(plan *self) {
-    graph *old = self->graph;
-    /* A node becomes at most three: a variable, a copy to collect, and a copy to assign. */
-    self->values = memory_new(old->nodes.count * (old->replica_group.comm ? 3 : 1), sizeof(value));
-    if (!self->values || !old->replica_group.comm)
+    graph *whole = self->graph;
+    /* A node becomes at most three: a variable, a copy to gather, and a copy to assign. */
+    self->values =
+        memory_new(whole->nodes.count * (whole->replica_group.comm ? 3 : 1), sizeof(value));
+    if (!self->values || !whole->replica_group.comm)
         return self->values ? COH_OK : COH_ERROR_MEMORY;
-    const rewrite r = {old, graph_new(&old->replica_group),
-                       memory_new(old->nodes.count, sizeof(finding)), self->values};
-    const coh_status status = r.made && r.findings ? copy_graph(&r) : COH_ERROR_MEMORY;
-    if (status == COH_OK) {
-        const graph before = *old;
-        *old = *r.made;
-        *r.made = before;
-    }
-    graph_free(r.made);
-    memory_free(r.findings);
-    return status;
+    sharding *found = graph_find_shards(whole, (shard_rules){.above = SHARDED_ABOVE});
+    partitioner state = {found, self->values};
+    const coh_status status = found ? graph_rewrite(whole, copy_node, &state) : COH_ERROR_MEMORY;
+    memory_free(found);
+    TRY(status);
+    for (int i = 0; i < graph_size(whole); i++)
+        if (graph_assigns(whole, i) && is_sharded_variable(plan_node(self, i)))
+            TRY(shard_assignment(&(rewrite){.made = whole, .user = &state}, i));
+    return COH_OK;
 }

@@ -59,7 +59,7 @@ element_range elements_on(const plan *self, int index, int worker) {
 }
 
 element_range own_elements(const plan *self, int index, int64_t rows) {
-    if (self->values[index].is_sliced)
+    if (self->values[index].is_sharded)
         return elements_on(self, index, self->graph->replica_group.comm->worker);
     return (element_range){0, shape_count_with_rows(&plan_node(self, index)->spec.shape, rows)};
 }
@@ -89,8 +89,7 @@ int64_t part_count(const plan *self, int index, const part *p) {
     return shape_count_with_rows(&plan_node(self, index)->spec.shape, p->rows) / p->units;
 }
 
-/* A tiled fusion's units come out of the leading axes, whose pieces are all alike to its kernels.
- */
+/* A tiled fusion's units merge leading axes into the batch axis, so those axes shrink here. */
 coh_shape part_shape(const plan *self, int index, const part *p) {
     coh_shape shape = plan_node(self, index)->spec.shape;
     int64_t left = shape.rank && shape.dims[0] < 0 ? p->units : 1;
@@ -130,11 +129,11 @@ static void add_terms(const plan *self, const task *t, const part *p, call *c) {
     }
 }
 
-/* Narrows an array to this worker's slice. */
-static void take_slice(const plan *self, int index, array *whole) {
+/* Narrows an array to this worker's shard. */
+static void take_shard(const plan *self, int index, array *whole) {
     const int source = self->values[index].source;
     const element_range own = own_elements(self, source, 0);
-    if (whole->data && self->values[source].is_collected)
+    if (whole->data && self->values[source].is_gathered)
         whole->data = (char *)whole->data + own.first * coh_dtype_size(whole->dtype);
     whole->shape = COH_SHAPE(own.end - own.first);
 }
@@ -159,8 +158,8 @@ call task_call(const plan *self, const task *t, const part *p, array *arguments)
     if (streamed == OP_ALL_REDUCE || streamed == OP_REDUCE_SCATTER)
         add_terms(self, t, p, &c);
     if (node_kind(kernel) == OP_PIECE_SUMS) {
-        take_slice(self, kernel->inputs[0], &arguments[0]);
-        take_slice(self, t->kernel, &c.result);
+        take_shard(self, kernel->inputs[0], &arguments[0]);
+        take_shard(self, t->kernel, &c.result);
     }
     return c;
 }

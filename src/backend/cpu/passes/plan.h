@@ -1,13 +1,11 @@
-/* A graph as the CPU runs it. Compiling fills this in, pass by pass:
+/* A graph as the CPU runs it. After the passes of graph/passes, these fill it in:
  *
- *   simplify.c  rewrites it so that fewer values have to be stored
- *   partition.c with several workers, decides which values each computes only a slice of
- *   fuse.c      groups the nodes into tasks
- *   schedule.c  orders the tasks, and decides which variables are updated in place
- *   chain.c     turns a task's elementwise nodes into a list of loops
- *   band.c      joins tasks that can run a few rows at a time
- *   arena.c     gives each stored value its place in the workspace, once the row counts are known
- */
+ *   partition.c     with several workers, adds the reduce-scatters and marks the shards
+ *   fuse.c          groups the nodes into tasks
+ *   schedule.c      orders the tasks, and decides which variables are updated in place
+ *   fused_loop.c    turns a task's elementwise nodes into a list of loops
+ *   tiled_fusion.c  joins tasks that can run a few rows at a time
+ *   arena.c         gives each stored value its place, once the row counts are known */
 #ifndef COHORT_CPU_PASSES_PLAN_H
 #define COHORT_CPU_PASSES_PLAN_H
 
@@ -20,8 +18,7 @@ typedef enum placement {
     PLACE_NOWHERE,      /* a reshape, or a value that never leaves its task's registers */
     PLACE_LEAF,         /* an input's, constant's or variable's own storage */
     PLACE_ARENA,        /* the workspace */
-    PLACE_TILED_FUSION, /* a few rows at a time, in the memory of the thread that runs its tiled
-                           fusion */
+    PLACE_TILED_FUSION, /* a few rows at a time, in the memory of one thread */
     PLACE_OUTPUT,       /* new storage, which the caller gets */
     PLACE_VARIABLE,     /* over the old value of the variable that it is assigned to */
 } placement;
@@ -32,12 +29,12 @@ typedef struct value {
     int task;         /* that computes it, or NONE */
     int next_history; /* of a loop over steps, or of the loop whose history this is; or NONE */
     placement place;
-    int last_step;     /* at which it is read; past the end if a variable takes it.
-                        * For PLACE_TILED_FUSION it counts the tiled fusion's tasks. */
-    bool is_sliced;    /* each worker computes its slice, */
-    bool is_collected; /* and then gets the others', or else stores only its own */
-    bool is_watched;   /* a variable that must stay finite takes it */
-    uint64_t ticket;   /* during a run, of the transfers that complete it */
+    int last_step;    /* at which it is read; past the end if a variable takes it.
+                       * For PLACE_TILED_FUSION it counts the tiled fusion's tasks. */
+    bool is_sharded;  /* each worker computes its shard, */
+    bool is_gathered; /* and then all-gathers it, or else stores only its own */
+    bool is_watched;  /* a variable that must stay finite takes it */
+    uint64_t ticket;  /* during a run, of the transfers that complete it */
     size_t bytes, offset;
     storage *storage; /* during a run, unless it is in the arena */
     char *data;       /* during a run */
@@ -130,10 +127,9 @@ typedef struct element_range {
     int64_t first, end;
 } element_range;
 element_range own_elements(const plan *self, int index, int64_t rows);
-/* Any worker's slice of a node. */
+/* Any worker's shard of a node. */
 element_range elements_on(const plan *self, int index, int worker);
 
-coh_status simplify(plan *self);
 /* These set up `subtrees` and `values`. */
 coh_status list_subtrees(plan *self);
 coh_status partition(plan *self);

@@ -58,7 +58,7 @@ static int own_urgency(const plan *self, const task *t) {
     if (t->kernel == NONE)
         return t->last;
     const node *kernel = plan_node(self, t->kernel);
-    if (kernel->is_effect) /* it changes a table in place, so it comes after all readers */
+    if (kernel->is_effect) /* it changes an embedding in place, so it comes after all readers */
         return 2 * graph_size(self->graph);
     /* A sum over replicas frees their copies, so it follows them at once. */
     if (node_kind(kernel) == OP_ALL_REDUCE)

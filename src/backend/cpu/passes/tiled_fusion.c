@@ -147,7 +147,7 @@ static bool is_movable(const former *f, int index) {
     const bool is_summed = t->streamed != NONE && t->streamed != t->kernel;
     return !f->updates[index] && !t->can_fail && !is_summed && kind != OP_ALL_REDUCE &&
            kind != OP_REDUCE_SCATTER && !has_rows(f->plan, t->last) &&
-           !f->plan->values[t->last].is_sliced && !reads_any(f, t, IN_TILED_FUSION);
+           !f->plan->values[t->last].is_sharded && !reads_any(f, t, IN_TILED_FUSION);
 }
 
 /* Bringing what lies beyond such a task forward would keep more values alive at once. */

@@ -1,10 +1,10 @@
-/* Look-ups in tables and updates of their rows (graph/embedding.h). The program must span all
+/* Look-ups in embeddings and updates of their rows (graph/embedding.h). The program must span all
  * replicas, since these ops exchange ids and rows themselves.
  *
- * Of a table in parts (parts.h), replica r has the rows from r times the node's own row count. */
+ * Of a sharded embedding, replica r has the rows from r times the node's own row count. */
 #include "backend/pjrt/hlo/lowering.h"
 
-#include "backend/pjrt/parts.h"
+#include "backend/pjrt/embedding_shards.h"
 #include "graph/embedding.h"
 
 #include <inttypes.h>
@@ -88,11 +88,11 @@ static hlo id_lists(lowering *self, const node *n, int input) {
     return hlo_reshape(b, ids, COH_SHAPE(shape_span(&ids.shape, 0, last), shape->dims[last]));
 }
 
-/* The ids as places in what this replica has of the table, or else just past its end. */
+/* The ids as places in what this replica has of the embedding, or else just past its end. */
 static hlo places_here(lowering *self, const node *n, hlo ids) {
     builder *b = self->b;
     const int64_t rows = embedding_node(self, n)->spec.shape.dims[0];
-    if (is_in_parts(embedding_node(self, n)))
+    if (is_sharded_by_row(embedding_node(self, n)))
         ids = hlo_binary(b, "subtract", ids, hlo_convert(b, own_start(self, rows), ids.element));
     const hlo is_here = hlo_binary(b, "and", hlo_compare_with(b, "GE", ids, 0),
                                    hlo_compare_with(b, "LT", ids, rows));
@@ -101,19 +101,19 @@ static hlo places_here(lowering *self, const node *n, hlo ids) {
 
 hlo lower_lookup(lowering *self, const node *n) {
     builder *b = self->b;
-    const hlo table = operand_of(self, n, 0), zero = hlo_float(b, 0);
-    const bool is_split = is_in_parts(embedding_node(self, n));
+    const hlo embedding = operand_of(self, n, 0), zero = hlo_float(b, 0);
+    const bool is_split = is_sharded_by_row(embedding_node(self, n));
     const hlo ids = id_lists(self, n, 1);
     const hlo places = places_here(self, n, is_split ? from_all_replicas(self, ids) : ids);
-    hlo rows = take_rows(b, table, places);
+    hlo rows = take_rows(b, embedding, places);
     if (n->input_count > 2) {
         const hlo weights = as_column(b, operand_of(self, n, 2));
         rows =
             hlo_binary(b, "multiply", rows, is_split ? from_all_replicas(self, weights) : weights);
     }
-    rows = hlo_select(b, hlo_compare_with(b, "LT", as_column(b, places), table.shape.dims[0]), rows,
-                      zero);
-    rows = hlo_reshape(b, rows, shape_insert(&places.shape, 2, table.shape.dims[1]));
+    rows = hlo_select(b, hlo_compare_with(b, "LT", as_column(b, places), embedding.shape.dims[0]),
+                      rows, zero);
+    rows = hlo_reshape(b, rows, shape_insert(&places.shape, 2, embedding.shape.dims[1]));
     hlo sums = hlo_reduce(b, "add", rows, zero, 1, 2);
     if (is_split)
         sums = own_share(self, summed_over_replicas(self, sums));
@@ -200,7 +200,7 @@ static hlo moved_toward(builder *b, hlo average, hlo value, float rate) {
     return hlo_binary(b, "add", average, hlo_binary(b, "multiply", gap, hlo_float(b, rate)));
 }
 
-/* Replaces the rows of the table and of its slots. */
+/* Replaces the rows of the embedding and of its slots. */
 static void apply_rule(builder *b, const row_rule *rule, hlo step_size, hlo gradient, hlo *rows) {
     const hlo square = hlo_binary(b, "multiply", gradient, gradient);
     const hlo epsilon = hlo_float(b, rule->epsilon);

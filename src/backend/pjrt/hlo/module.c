@@ -1,9 +1,9 @@
 #include "backend/pjrt/hlo/module.h"
 
-#include "backend/pjrt/hlo/division.h"
+#include "backend/pjrt/embedding_shards.h"
 #include "backend/pjrt/hlo/lowering.h"
-#include "backend/pjrt/parts.h"
 #include "graph/embedding.h"
+#include "graph/passes/shard.h"
 
 typedef struct printer {
     const module_request *request;
@@ -18,8 +18,10 @@ typedef struct printer {
     hlo failed;           /* on any replica */
     hlo first_not_finite; /* the node of such a variable on this replica, or NO_FAILURE */
     LIST(int) assigned;
-    bool *is_divided; /* for each node; see division.h */
-    hlo *shares;      /* this replica's, of each node */
+    /* Within a loop of steps, the replicas shard the optimizer's work and slots. They all-gather
+     * the weights at each step, and the slots when the loop ends. */
+    sharding *sharding;
+    hlo *shards; /* this replica's, of each node */
 } printer;
 
 static const node *node_at(const printer *self, int index) {
@@ -55,17 +57,17 @@ static hlo this_step_of(printer *self, hlo stacked, coh_shape shape) {
     return hlo_reshape(&self->text, stacked, shape);
 }
 
-static int axis_of_shares(const printer *self, int index) {
-    return division_axis(&node_at(self, index)->spec.shape, self->request->replicas);
+static int axis_of_shards(const printer *self, int index) {
+    return shard_axis(&node_at(self, index)->spec.shape, self->request->replicas);
 }
 
-static hlo gather(printer *self, int index, hlo share) {
-    return hlo_all_gather(&self->text, share, axis_of_shares(self, index), self->request->replicas);
+static hlo gather(printer *self, int index, hlo shard) {
+    return hlo_all_gather(&self->text, shard, axis_of_shards(self, index), self->request->replicas);
 }
 
-static hlo own_share(printer *self, int index, hlo whole) {
+static hlo own_shard(printer *self, int index, hlo whole) {
     builder *b = &self->text;
-    const int axis = axis_of_shares(self, index);
+    const int axis = axis_of_shards(self, index);
     const int64_t length = whole.shape.dims[axis] / self->request->replicas;
     const hlo replica = hlo_item(b, hlo_flatten(b, self->facts), FACT_REPLICA);
     return hlo_dynamic_slice(b, whole, axis, hlo_with(b, "multiply", replica, length), length);
@@ -79,8 +81,8 @@ static hlo value_of(printer *self, int index) {
     hlo *value = &self->ops.values[index];
     if (value->number)
         return *value;
-    if (self->is_divided[index] && self->shares[index].number) {
-        *value = gather(self, index, self->shares[index]);
+    if (self->sharding[index].is_sharded && self->shards[index].number) {
+        *value = gather(self, index, self->shards[index]);
     } else if (shape_count(&type.shape) == 0) {
         *value = hlo_zeros(&self->text, type);
     } else if (kind == OP_INPUT) {
@@ -96,37 +98,37 @@ static hlo value_of(printer *self, int index) {
     return *value;
 }
 
-/* A single element is in every share. */
-static hlo share_of(printer *self, int index) {
-    hlo *share = &self->shares[index];
-    if (!share->number) {
+/* A single element is in every shard. */
+static hlo shard_of(printer *self, int index) {
+    hlo *shard = &self->shards[index];
+    if (!shard->number) {
         const hlo whole = value_of(self, index);
-        *share = shape_count(&whole.shape) == 1 ? whole : own_share(self, index, whole);
+        *shard = shape_count(&whole.shape) == 1 ? whole : own_shard(self, index, whole);
     }
-    return *share;
+    return *shard;
 }
 
 /* Where a node's value is kept, in the form in which it is computed. */
 static hlo *place_of(printer *self, int index) {
-    return self->is_divided[index] ? &self->shares[index] : &self->ops.values[index];
+    return self->sharding[index].is_sharded ? &self->shards[index] : &self->ops.values[index];
 }
 
 /* The value of a node in the form in which `other` is kept. */
 static hlo value_like(printer *self, int index, int other) {
-    return self->is_divided[other] ? share_of(self, index) : value_of(self, index);
+    return self->sharding[other].is_sharded ? shard_of(self, index) : value_of(self, index);
 }
 
-static hlo compute_share(printer *self, int index) {
+static hlo compute_shard(printer *self, int index) {
     const node *n = node_at(self, index);
     if (node_kind(n) == OP_ALL_REDUCE)
         return self->sums[self->request->phases->nodes[index].place.bundle];
     for (int i = 0; i < n->input_count; i++)
-        share_of(self, n->inputs[i]);
-    lowering on_shares = self->ops;
-    on_shares.values = self->shares;
+        shard_of(self, n->inputs[i]);
+    lowering on_shards = self->ops;
+    on_shards.values = self->shards;
     coh_shape shape = n->spec.shape;
-    shape.dims[axis_of_shares(self, index)] /= self->request->replicas;
-    return lower_elementwise_part(&on_shares, n, shape);
+    shape.dims[axis_of_shards(self, index)] /= self->request->replicas;
+    return lower_elementwise_part(&on_shards, n, shape);
 }
 
 static hlo part_of_sum(printer *self, bundle_place place, coh_shape shape) {
@@ -140,8 +142,8 @@ static hlo part_of_sum(printer *self, bundle_place place, coh_shape shape) {
 static void print_node(printer *self, int index) {
     const node *n = node_at(self, index);
     const bundle_place place = self->request->phases->nodes[index].place;
-    if (self->is_divided[index]) {
-        self->shares[index] = compute_share(self, index);
+    if (self->sharding[index].is_sharded) {
+        self->shards[index] = compute_shard(self, index);
         return;
     }
     if (node_kind(n) == OP_ALL_REDUCE) {
@@ -192,8 +194,8 @@ static hlo sum_bundle(printer *self, int which) {
     const int replicas = self->request->replicas;
     const hlo own = pack(self, which);
     for (int i = 0; i < graph_size(self->request->graph); i++)
-        if (self->is_divided[i] && self->request->phases->nodes[i].place.bundle == which)
-            return hlo_reduce_scatter(&self->text, own, axis_of_shares(self, i), replicas);
+        if (self->sharding[i].is_sharded && self->request->phases->nodes[i].place.bundle == which)
+            return hlo_reduce_scatter(&self->text, own, axis_of_shards(self, i), replicas);
     return replicas > 1 ? hlo_all_reduce(&self->text, own) : own;
 }
 
@@ -265,8 +267,8 @@ static void fail_unless_finite(printer *self) {
     hlo is_bad = hlo_compare_with(b, "NE", first, NO_FAILURE);
     bool has_shards = false;
     for (size_t i = 0; i < self->assigned.count; i++)
-        has_shards |= self->is_divided[self->assigned.items[i]] ||
-                      is_in_parts(node_at(self, self->assigned.items[i]));
+        has_shards |= self->sharding[self->assigned.items[i]].is_sharded ||
+                      is_sharded_by_row(node_at(self, self->assigned.items[i]));
     if (has_shards)
         is_bad = hlo_compare_with(b, "NE", hlo_all_reduce(b, hlo_convert(b, is_bad, HLO_F32)), 0);
     self->failed = hlo_binary(b, "or", self->failed, is_bad);
@@ -365,11 +367,11 @@ static hlo has_steps_left(void *user, const hlo *state) {
 static void take_steps(printer *self, hlo *state, int count) {
     hlo *variables = state + STATE_VARIABLES;
     for (size_t i = 0; i < self->assigned.count; i++)
-        if (self->is_divided[self->assigned.items[i]])
-            variables[i] = own_share(self, self->assigned.items[i], variables[i]);
+        if (self->sharding[self->assigned.items[i]].is_sharded)
+            variables[i] = own_shard(self, self->assigned.items[i], variables[i]);
     hlo_while(&self->text, &(hlo_loop){has_steps_left, take_step, self}, state, count);
     for (size_t i = 0; i < self->assigned.count; i++)
-        if (self->is_divided[self->assigned.items[i]])
+        if (self->sharding[self->assigned.items[i]].is_sharded)
             variables[i] = gather(self, self->assigned.items[i], variables[i]);
 }
 
@@ -462,9 +464,6 @@ static coh_status print(printer *self) {
         for (int k = 0; n->is_effect && k < embedding_operands(n); k++)
             TRY(LIST_PUSH(self->assigned, n->inputs[k]));
     }
-    if (self->request->steps > 1 && self->request->replicas > 1)
-        TRY(division_plan(source, self->request->phases, self->request->replicas,
-                          self->is_divided));
     const int count = (int)(STATE_VARIABLES + self->assigned.count + source->outputs.count);
     hlo *state = memory_new(count, sizeof *state);
     if (!state)
@@ -483,23 +482,26 @@ static coh_status print(printer *self) {
 
 coh_status module_print(module *result, const module_request *request) {
     *result = (module){0};
-    printer self = {request, result,
-                    .sums = memory_new(request->phases->bundles.count, sizeof(hlo)),
-                    .is_divided = memory_new(graph_size(request->graph), sizeof(bool)),
-                    .shares = memory_new(graph_size(request->graph), sizeof(hlo))};
+    printer self = {
+        request, result, .sums = memory_new(request->phases->bundles.count, sizeof(hlo)),
+        .sharding =
+            request->steps > 1 && request->replicas > 1
+                ? graph_find_shards(request->graph, (shard_rules){MOST_BUNDLED, request->replicas})
+                : memory_new(graph_size(request->graph), sizeof(sharding)),
+        .shards = memory_new(graph_size(request->graph), sizeof(hlo))};
     self.ops = (lowering){.b = &self.text,
                           .graph = request->graph,
                           .values = memory_new(graph_size(request->graph), sizeof(hlo)),
                           .capacity = request->capacity,
                           .precision = request->graph->replica_group.precision,
                           .narrow_convolutions = request->narrow_convolutions};
-    const coh_status status = self.sums && self.is_divided && self.shares && self.ops.values
+    const coh_status status = self.sums && self.sharding && self.shards && self.ops.values
                                   ? print(&self)
                                   : COH_ERROR_MEMORY;
     hlo_discard(&self.text);
     memory_free(self.sums);
-    memory_free(self.is_divided);
-    memory_free(self.shares);
+    memory_free(self.sharding);
+    memory_free(self.shards);
     memory_free(self.ops.values);
     memory_free(self.assigned.items);
     return status;

@@ -3,9 +3,6 @@
 #include "backend/pjrt/hlo/lowering.h"
 #include "base/integers.h"
 
-/* A larger value is summed by itself, which saves copying it and lets it leave when it is ready. */
-enum { MOST_BUNDLED = 1 << 14 };
-
 static bool is_sum(const node *n) {
     return node_kind(n) == OP_ALL_REDUCE;
 }

@@ -5,6 +5,9 @@
 
 #include "graph/graph.h"
 
+/* A larger value is summed by itself, which saves copying it and lets it leave when it is ready. */
+enum { MOST_BUNDLED = 1 << 14 };
+
 typedef struct bundle {
     int phase; /* the first that has its sum */
     coh_dtype dtype;

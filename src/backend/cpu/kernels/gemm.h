@@ -1,21 +1,22 @@
-/* The one inner product that matrix products, convolutions and Winograd's method share. */
-#ifndef COHORT_CPU_TILE_H
-#define COHORT_CPU_TILE_H
+/* The macro-kernel and micro-kernels that matrix products, convolutions and Winograd's method
+ * share. The names are those of BLIS. */
+#ifndef COHORT_CPU_GEMM_H
+#define COHORT_CPU_GEMM_H
 
 #include "backend/cpu/kernels/lookahead.h"
 #include "backend/cpu/kernels/vector.h"
 
 enum {
-    /* A tile of the result stays in registers: TILE_ROWS rows of one panel. */
-    TILE_ROWS = 6,
-    PANEL_VECTORS = VECTOR_REGISTERS / 8,
-    PANEL = PANEL_VECTORS * LANES,
-    /* The terms that a tile adds up at a time, few enough for a panel to stay in the L1 cache. */
-    TILE_DEPTH = PANEL > 16 ? 128 : 256,
+    /* A micro-kernel keeps a tile of MR rows and NR columns of the result in registers. */
+    MR = 6,
+    NR_VECTORS = VECTOR_REGISTERS / 8,
+    NR = NR_VECTORS * LANES,
+    /* The terms that it adds up at a time, few enough for a panel of b to stay in the L1 cache. */
+    KC = NR > 16 ? 128 : 256,
 };
 
-/* A matrix read in panels of PANEL columns: (k, j) is at
- * values[j / PANEL * panel_stride + k * stride + j % PANEL]. Rows are read in whole vectors. */
+/* A matrix read in panels of NR columns: (k, j) is at
+ * values[j / NR * panel_stride + k * stride + j % NR]. Rows are read in whole vectors. */
 typedef struct panels {
     const float *values;
     int64_t stride, panel_stride;
@@ -23,21 +24,21 @@ typedef struct panels {
 
 /* A row-major matrix as it lies. */
 static inline panels panels_in_place(const float *values, int64_t stride) {
-    return (panels){values, stride, PANEL};
+    return (panels){values, stride, NR};
 }
 
 /* The layout in which each panel is contiguous. */
 static inline panels panels_packed(const float *values, int64_t depth, int64_t columns) {
-    const int64_t stride = min64(round_up(columns, LANES), PANEL);
+    const int64_t stride = min64(round_up(columns, LANES), NR);
     return (panels){values, stride, depth * stride};
 }
 
 static inline int64_t panels_packed_floats(int64_t depth, int64_t columns) {
-    return ceil_div(columns, PANEL) * panels_packed(NULL, depth, columns).panel_stride;
+    return ceil_div(columns, NR) * panels_packed(NULL, depth, columns).panel_stride;
 }
 
 static inline int64_t panels_offset(const panels *matrix, int64_t k, int64_t column) {
-    return column / PANEL * matrix->panel_stride + k * matrix->stride + column % PANEL;
+    return column / NR * matrix->panel_stride + k * matrix->stride + column % NR;
 }
 
 /* Packs a matrix whose (k, j) is from[k * stride + j], or from[j * stride + k] if transposed. */
@@ -50,9 +51,9 @@ typedef struct bf16_memory bf16_memory;
 /* c(i, j) is the sum over k of a[row_at[i] + depth_at[k]] * b(k, j). The two tables let `a` be a
  * matrix, its transpose or the windows of an image, without a copy.
  *
- * Each element is a fused loop of multiply-adds over TILE_DEPTH terms at a time, and the fused
- * loops are added in order. So its bits do not depend on how a caller cuts up rows and columns. */
-typedef struct product {
+ * Each element is a chain of multiply-adds over KC terms at a time, and the chains
+ * are added in order. So its bits do not depend on how a caller cuts up rows and columns. */
+typedef struct gemm_block {
     int64_t rows, columns, depth;
     const float *a;
     const int64_t *row_at, *depth_at;
@@ -68,14 +69,14 @@ typedef struct product {
     lookahead *ahead; /* or NULL */
     /* If set, the operands are rounded to bfloat16. It is this thread's of bf16_memory_for. */
     bf16_memory *in_bf16;
-    bool is_paired; /* a term is two of bfloat16, as tile_bf16.simd.c packs them */
-} product;
+    bool is_paired; /* a term is two of bfloat16, as gemm_bf16.simd.c packs them */
+} gemm_block;
 
-#define multiply SIMD_NAME(multiply)
-void multiply(const product *p);
+#define macrokernel SIMD_NAME(macrokernel)
+void macrokernel(const gemm_block *p);
 
-#define multiply_in_bf16 SIMD_NAME(multiply_in_bf16)
-void multiply_in_bf16(const product *p);
+#define macrokernel_in_bf16 SIMD_NAME(macrokernel_in_bf16)
+void macrokernel_in_bf16(const gemm_block *p);
 
 /* It takes no memory unless the context allows bfloat16, and then bf16_of_thread gives NULL. */
 #define bf16_memory_for SIMD_NAME(bf16_memory_for)

@@ -1,11 +1,11 @@
-#include "backend/cpu/kernels/tile.h"
+#include "backend/cpu/kernels/gemm.h"
 
 #include <string.h>
 
 /* Narrow panels leave registers for more rows, which they need to keep the multipliers busy. */
-enum { NARROW_TILE_ROWS = 8 };
+enum { NARROW_MR = 8 };
 
-/* One panel of a product, over at most TILE_DEPTH terms. */
+/* One panel of a product, over at most KC terms. */
 typedef struct strip {
     const float *a, *b;
     const int64_t *row_at, *depth_at;
@@ -19,7 +19,7 @@ typedef struct strip {
     bool is_paired;
 } strip;
 
-typedef vec tile_sums[NARROW_TILE_ROWS][PANEL_VECTORS];
+typedef vec tile_sums[NARROW_MR][NR_VECTORS];
 
 SPECIALIZED void tile_finish(const strip *s, tile_sums sums, float *c, int rows, int vectors,
                              int64_t last_lanes) {
@@ -51,7 +51,7 @@ SPECIALIZED vec splat_bits(const float *word) {
 
 SPECIALIZED void tile_term(tile_sums sums, const float *const *a, int64_t at, const float *b,
                            int rows, int vectors, bool paired) {
-    vec right[PANEL_VECTORS];
+    vec right[NR_VECTORS];
     UNROLLED
     for (int64_t v = 0; v < vectors; v++)
         right[v] = vec_load(b + v * LANES);
@@ -67,7 +67,7 @@ SPECIALIZED void tile_term(tile_sums sums, const float *const *a, int64_t at, co
 
 SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors, bool paired) {
     tile_sums sums;
-    const float *a[NARROW_TILE_ROWS];
+    const float *a[NARROW_MR];
     UNROLLED
     for (int i = 0; i < rows; i++) {
         a[i] = s->a + s->row_at[first_row + i];
@@ -95,8 +95,8 @@ SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors, 
         tile_finish(s, sums, c, rows, vectors, s->last_lanes);
 }
 
-/* Each shape of tile is a function of its own, so that it has all the registers to itself. */
-typedef void tile_function(const strip *s, int64_t first_row);
+/* Each shape of tile has a micro-kernel of its own, so that it has all the registers to itself. */
+typedef void microkernel(const strip *s, int64_t first_row);
 
 #define UP_TO_6_ROWS(each, vectors)                                                      \
     each(1, vectors) each(2, vectors) each(3, vectors) each(4, vectors) each(5, vectors) \
@@ -116,8 +116,7 @@ typedef void tile_function(const strip *s, int64_t first_row);
 
 TILE_SHAPES(DEFINE_TILE)
 
-static tile_function *const TILES[PANEL_VECTORS + 1][NARROW_TILE_ROWS + 1] = {
-    TILE_SHAPES(LIST_TILE)};
+static microkernel *const MICROKERNELS[NR_VECTORS + 1][NARROW_MR + 1] = {TILE_SHAPES(LIST_TILE)};
 
 #if LANES == 16
 #define DEFINE_PAIRED_TILE(rows, vectors)                                      \
@@ -128,63 +127,62 @@ static tile_function *const TILES[PANEL_VECTORS + 1][NARROW_TILE_ROWS + 1] = {
 
 TILE_SHAPES(DEFINE_PAIRED_TILE)
 
-static tile_function *const PAIRED_TILES[PANEL_VECTORS + 1][NARROW_TILE_ROWS + 1] = {
+static microkernel *const PAIRED_MICROKERNELS[NR_VECTORS + 1][NARROW_MR + 1] = {
     TILE_SHAPES(LIST_PAIRED_TILE)};
 #else
-#define PAIRED_TILES TILES
+#define PAIRED_MICROKERNELS MICROKERNELS
 #endif
 
 static void fetch_panel_rows(const strip *s, span rows) {
     for (int64_t k = rows.first; k < span_end(rows); k++)
-        for (int64_t column = 0; column < PANEL; column += LINE_FLOATS)
+        for (int64_t column = 0; column < NR; column += LINE_FLOATS)
             __builtin_prefetch(s->next_b + k * s->b_stride + column, 0, 2);
 }
 
 /* Rows are shared evenly among the tiles, since a very low tile waits on its own sums. */
 static void multiply_strip(const strip *s, int64_t rows, int64_t width, lookahead *ahead) {
     const int64_t vectors = ceil_div(width, LANES);
-    const int64_t tiles =
-        vectors == PANEL_VECTORS ? ceil_div(rows, TILE_ROWS) : ceil_div(rows, NARROW_TILE_ROWS);
-    tile_function *const *tile_of_height = TILES[vectors];
+    const int64_t tiles = vectors == NR_VECTORS ? ceil_div(rows, MR) : ceil_div(rows, NARROW_MR);
+    microkernel *const *of_height = MICROKERNELS[vectors];
     if (s->is_paired)
-        tile_of_height = PAIRED_TILES[vectors];
+        of_height = PAIRED_MICROKERNELS[vectors];
     for (int64_t i = 0, row = 0; i < tiles; i++) {
         const int64_t height = rows / tiles + (i < rows % tiles);
         if (ahead)
             lookahead_advance(ahead, height * width * s->depth);
         if (s->next_b)
             fetch_panel_rows(s, span_of_block(i, ceil_div(s->depth, tiles), s->depth));
-        tile_of_height[height](s, row);
+        of_height[height](s, row);
         row += height;
     }
 }
 
-void multiply(const product *p) {
+void macrokernel(const gemm_block *p) {
     if (p->in_bf16) {
-        multiply_in_bf16(p);
+        macrokernel_in_bf16(p);
         return;
     }
     int64_t k = 0;
     do {
-        const int joins = k + TILE_DEPTH >= p->depth ? p->joins : 0;
+        const int joins = k + KC >= p->depth ? p->joins : 0;
         strip s = {.a = p->a,
                    .row_at = p->row_at,
                    .depth_at = p->depth_at + k,
-                   .depth = min64(p->depth - k, TILE_DEPTH),
+                   .depth = min64(p->depth - k, KC),
                    .b_stride = p->b.stride,
                    .c_stride = p->c_stride,
                    .addends = joins + (k > 0 || p->accumulate),
                    .stack_stride = p->stack_stride,
                    .is_paired = p->is_paired};
-        for (int64_t column = 0; column < p->columns; column += PANEL) {
-            const int64_t width = min64(p->columns - column, PANEL);
+        for (int64_t column = 0; column < p->columns; column += NR) {
+            const int64_t width = min64(p->columns - column, NR);
             s.b = p->b.values + panels_offset(&p->b, k, column);
-            s.next_b = p->b_is_far && column + PANEL < p->columns ? s.b + p->b.panel_stride : NULL;
+            s.next_b = p->b_is_far && column + NR < p->columns ? s.b + p->b.panel_stride : NULL;
             s.c = p->c - joins * p->stack_stride + column;
             s.last_lanes = (width - 1) % LANES + 1;
             multiply_strip(&s, p->rows, width, p->ahead);
         }
-        k += TILE_DEPTH;
+        k += KC;
     } while (k < p->depth);
 }
 

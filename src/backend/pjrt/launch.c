@@ -1,4 +1,4 @@
-#include "backend/pjrt/stage.h"
+#include "backend/pjrt/launch.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -42,9 +42,9 @@ static void add_idle(idle_program program) {
     pthread_mutex_unlock(&idle_lock);
 }
 
-coh_status stage_compile(stage *self, const module_request *request) {
+coh_status launch_compile(launch *self, const module_request *request) {
     const group *devices = group_of(request->graph);
-    *self = (stage){.devices = devices};
+    *self = (launch){.devices = devices};
     TRY(module_print(&self->module, request));
     const port_list *arguments = &self->module.arguments, *results = &self->module.results;
     self->arguments = memory_new(arguments->ports.count, sizeof(device_buffers *));
@@ -68,7 +68,7 @@ coh_status stage_compile(stage *self, const module_request *request) {
     return self->executable ? COH_OK : error_pending();
 }
 
-void stage_free(stage *self) {
+void launch_free(launch *self) {
     if (self->executable) {
         add_idle((idle_program){self->devices, self->module.text, self->executable});
         self->module.text = NULL;
@@ -81,7 +81,7 @@ void stage_free(stage *self) {
 
 /* Two threads' programs must start in the same order on all devices, or each waits in a collective
  * for the other. */
-static coh_status execute_in_turn(stage *self, pjrt_buffer **results) {
+static coh_status execute_in_turn(launch *self, pjrt_buffer **results) {
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
     if (self->devices->replicas > 1)
         pthread_mutex_lock(&turn);
@@ -91,7 +91,7 @@ static coh_status execute_in_turn(stage *self, pjrt_buffer **results) {
     return status;
 }
 
-coh_status stage_start(stage *self) {
+coh_status launch_start(launch *self) {
     const size_t replicas = self->devices->count;
     const size_t arguments = self->module.arguments.ports.count;
     const size_t results = self->module.results.ports.count;

@@ -1,11 +1,11 @@
-/* A loop whose replicas divide the updates of large variables ends as the native back end does. */
+/* A loop whose replicas shard the updates of large variables ends as the native back end does. */
 #include "backend/pjrt/devices.h"
 #include "base/file.h"
 #include "scratch.h"
 
 #include <glob.h>
 
-/* Of the two axes, only the second can be divided among the replicas. */
+/* Of the two axes, only the second can be sharded among the replicas. */
 enum { REPLICAS = 3, HEIGHT = 130, WIDTH = 129, ROWS = 5, STEPS = 7 };
 enum { WEIGHTS, SLOT, TWIN, PREVIOUS, SUM, FROZEN, CLIPPED, BY_ROW, SHOWN, VARIABLES };
 
@@ -19,7 +19,7 @@ static void update(const coh_tensor *batch, coh_tensor *outputs, void *variables
     const coh_tensor *v = variables, rate = coh_scalar(0.125);
     coh_check(coh_less(batch[1], coh_scalar(1)), batch[1], COH_ERROR_DATA, "{} is too large");
 
-    /* These are divided, */
+    /* These are sharded, */
     const coh_tensor gradient = summed(batch, v[WEIGHTS], 0.5);
     const coh_tensor slot = coh_add(coh_mul(v[SLOT], rate), coh_mul(gradient, v[FROZEN]));
     coh_assign(v[PREVIOUS], coh_read(v[TWIN]));
@@ -71,7 +71,7 @@ static int count_in_program(const char *wanted) {
     return count;
 }
 
-TEST(divided_updates_end_as_whole_ones) {
+TEST(sharded_updates_end_as_whole_ones) {
     coh_tensor got[VARIABLES], wanted[VARIABLES];
     setenv("COHORT_DUMP_PROGRAMS", "programs", 1);
     const coh_tensor last = take_steps(on_devices(REPLICAS), got);
@@ -83,6 +83,6 @@ TEST(divided_updates_end_as_whole_ones) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {scratch_test(divided_updates_end_as_whole_ones)};
+    const struct CMUnitTest tests[] = {scratch_test(sharded_updates_end_as_whole_ones)};
     return cmocka_run_group_tests(tests, without_disk_cache, NULL);
 }

@@ -1,16 +1,16 @@
 /* A product in mixed precision. Blocks of both operands are rounded to bfloat16 on their way to the
  * ordinary tiles. Where the CPU can multiply pairs of those, a word holds two terms: in its low
  * half term k, and in its high half term k + LANES, so that packing moves nothing between lanes. */
-#include "backend/cpu/kernels/tile.h"
+#include "backend/cpu/kernels/gemm.h"
 
-enum { MOST_ROWS = 40 * TILE_ROWS, MOST_TERMS = 2 * TILE_DEPTH };
+enum { MOST_ROWS = 40 * MR, MOST_TERMS = 2 * KC };
 
 /* The spare lines keep rows from sharing cache sets. */
-enum { ROW_STRIDE = TILE_DEPTH + LINE_FLOATS, WORD_STRIDE = MOST_ROWS + 2 * LINE_FLOATS };
+enum { ROW_STRIDE = KC + LINE_FLOATS, WORD_STRIDE = MOST_ROWS + 2 * LINE_FLOATS };
 
 struct bf16_memory {
-    float a[TILE_DEPTH * (WORD_STRIDE + LINE_FLOATS)], b[TILE_DEPTH * PANEL];
-    int64_t row_at[MOST_ROWS], word_at[TILE_DEPTH];
+    float a[KC * (WORD_STRIDE + LINE_FLOATS)], b[KC * NR];
+    int64_t row_at[MOST_ROWS], word_at[KC];
 };
 
 _Static_assert(sizeof(((bf16_memory *)0)->a) >= sizeof(float) * MOST_ROWS * ROW_STRIDE, "room");
@@ -32,7 +32,7 @@ SPECIALIZED vec packed(vec low, vec high, bool paired) {
 
 /* Some of a product's rows and terms. */
 typedef struct block {
-    const product *whole;
+    const gemm_block *whole;
     bool paired;
     span rows, terms;
     int64_t words;
@@ -68,7 +68,7 @@ SPECIALIZED vec fetch(const float *values, const run *r) {
 }
 
 static void pack_by_rows(const block *b, bf16_memory *to) {
-    const product *p = b->whole;
+    const gemm_block *p = b->whole;
     fill_offsets(to->row_at, b->rows.count, ROW_STRIDE);
     fill_offsets(to->word_at, b->words, 1);
     for (int64_t word = 0; word < b->words; word += LANES) {
@@ -84,7 +84,7 @@ static void pack_by_rows(const block *b, bf16_memory *to) {
 }
 
 static void pack_by_terms(const block *b, bf16_memory *to) {
-    const product *p = b->whole;
+    const gemm_block *p = b->whole;
     fill_offsets(to->row_at, b->rows.count, 1);
     fill_offsets(to->word_at, b->words, WORD_STRIDE);
     const int64_t *depth_at = p->depth_at + b->terms.first;
@@ -108,44 +108,44 @@ static void pack_panel(const block *b, span columns, bf16_memory *to) {
         const float *low = from->values + panels_offset(from, b->terms.first + k, columns.first);
         for (int64_t j = 0; j < columns.count; j += LANES) {
             const vec high = has_high ? vec_load(low + LANES * from->stride + j) : (vec){0};
-            vec_store(to->b + word * PANEL + j, packed(vec_load(low + j), high, b->paired));
+            vec_store(to->b + word * NR + j, packed(vec_load(low + j), high, b->paired));
         }
     }
 }
 
 static void multiply_block(const block *b) {
-    const product *p = b->whole;
+    const gemm_block *p = b->whole;
     bf16_memory *memory = p->in_bf16;
     if (b->terms.count > 1 && p->depth_at[1] == p->depth_at[0] + 1 &&
         (b->rows.count == 1 || p->row_at[1] != p->row_at[0] + 1))
         pack_by_rows(b, memory);
     else
         pack_by_terms(b, memory);
-    product part = {.rows = b->rows.count,
-                    .depth = b->words,
-                    .a = memory->a,
-                    .row_at = memory->row_at,
-                    .depth_at = memory->word_at,
-                    .b = panels_in_place(memory->b, PANEL),
-                    .c_stride = p->c_stride,
-                    .accumulate = p->accumulate || b->terms.first > 0,
-                    .joins = span_end(b->terms) == p->depth ? p->joins : 0,
-                    .stack_stride = p->stack_stride,
-                    .ahead = p->ahead,
-                    .is_paired = b->paired};
-    for (int64_t panel = 0; panel * PANEL < p->columns; panel++) {
-        const span columns = span_of_block(panel, PANEL, p->columns);
+    gemm_block part = {.rows = b->rows.count,
+                       .depth = b->words,
+                       .a = memory->a,
+                       .row_at = memory->row_at,
+                       .depth_at = memory->word_at,
+                       .b = panels_in_place(memory->b, NR),
+                       .c_stride = p->c_stride,
+                       .accumulate = p->accumulate || b->terms.first > 0,
+                       .joins = span_end(b->terms) == p->depth ? p->joins : 0,
+                       .stack_stride = p->stack_stride,
+                       .ahead = p->ahead,
+                       .is_paired = b->paired};
+    for (int64_t panel = 0; panel * NR < p->columns; panel++) {
+        const span columns = span_of_block(panel, NR, p->columns);
         pack_panel(b, columns, memory);
         part.columns = columns.count;
         part.c = p->c + b->rows.first * p->c_stride + columns.first;
-        multiply(&part);
+        macrokernel(&part);
     }
 }
 
-void multiply_in_bf16(const product *p) {
+void macrokernel_in_bf16(const gemm_block *p) {
     block b = {.whole = p, .paired = can_multiply_pairs()};
-    const int64_t most_terms = b.paired ? MOST_TERMS : TILE_DEPTH;
-    const int64_t most_rows = even_block(p->rows, MOST_ROWS, TILE_ROWS);
+    const int64_t most_terms = b.paired ? MOST_TERMS : KC;
+    const int64_t most_rows = even_block(p->rows, MOST_ROWS, MR);
     for (int64_t i = 0; i * most_rows < p->rows; i++)
         for (int64_t k = 0; k == 0 || k * most_terms < p->depth; k++) {
             b.rows = span_of_block(i, most_rows, p->rows);

@@ -1,0 +1,15 @@
+/* The passes that rewrite a whole graph for a back end. shard.h has the one analysis. */
+#ifndef COHORT_GRAPH_PASSES_PASSES_H
+#define COHORT_GRAPH_PASSES_PASSES_H
+
+#include "graph/graph.h"
+
+/* Computes a cheap function of a value that is kept anyway, such as x - mean, again where the
+ * backward pass reads it, so that it need not be stored too. That changes no bit. */
+coh_status graph_recompute_cheap_values(graph *self);
+
+/* Turns a sum over the rows and further axes, as of a bias's gradient or a batch's statistics, into
+ * a sum within each row and a small one over the rows. The first can run a few rows at a time. */
+coh_status graph_split_sums(graph *self);
+
+#endif
