@@ -131,11 +131,14 @@ typedef struct coh_cache_options {
 COH_API void coh_cache_defaults(coh_cache_options *options, size_t size);
 
 /* Reads the first epoch now, and from then on gives those values in that order. A file that the
- * same pipeline left earlier is used as it is. */
+ * same pipeline left earlier, from the same data, is used as it is. */
 COH_API coh_dataset *coh_cache_with(coh_dataset *dataset, const coh_cache_options *options);
 
 /* A buffer that holds the whole dataset. */
 #define COH_SHUFFLE_ALL INT64_MAX
+/* The best mix in bounded memory. Arrays, images and plain local files are shuffled as a whole, the
+ * files by position. Compressed and remote files go through a buffer of 512 MiB. */
+#define COH_SHUFFLE_AUTO (INT64_MAX - 1)
 
 typedef struct coh_shuffle_options {
     size_t size;
@@ -195,6 +198,23 @@ COH_API coh_dataset *coh_shard(coh_dataset *dataset, int64_t count, int64_t inde
  * that the dataset has in its first epoch. Rows are counted first if their number is unknown. */
 COH_API coh_status coh_random_split(coh_dataset *dataset, double share, coh_dataset **rest,
                                     coh_dataset **held_out);
+/* The same, but the last rows are held out, as by Keras's validation_split. */
+COH_API coh_status coh_ordered_split(coh_dataset *dataset, double share, coh_dataset **rest,
+                                     coh_dataset **held_out);
+
+typedef struct coh_windows_options {
+    size_t size;
+    int64_t horizon; /* how many rows after a window's last its targets are; 1 */
+    int64_t shift;   /* from the start of one window to that of the next; 1 */
+} coh_windows_options;
+#define COH_WINDOWS_DEFAULTS .horizon = 1, .shift = 1
+COH_API void coh_windows_defaults(coh_windows_options *options, size_t size);
+
+/* For forecasting: each element is `length` consecutive rows, which its inputs have as a new first
+ * axis, with the targets and sample weights of one later row. Rows that cannot be read by number,
+ * such as those of a CSV file, are cached in memory now. */
+COH_API coh_dataset *coh_windows_with(coh_dataset *dataset, int64_t length,
+                                      const coh_windows_options *options);
 
 /* Elements with the columns of all the datasets, until the shortest ends. */
 COH_API coh_dataset *coh_zip(coh_dataset *const *datasets, int count);
@@ -298,6 +318,13 @@ COH_END_DECLS
     COH_CALL(coh_padded_batch_with(           \
         dataset, rows,                        \
         COH_OPTIONS_OVER(coh_padded_batch_options, COH_PADDED_BATCH_DEFAULTS, __VA_ARGS__)))
+
+/* coh_windows(dataset, 24, .horizon = 6) */
+#define coh_windows(...) COH_WINDOWS_(__VA_ARGS__, )
+#define COH_WINDOWS_(dataset, length, ...) \
+    COH_CALL(coh_windows_with(             \
+        dataset, length,                   \
+        COH_OPTIONS_OVER(coh_windows_options, COH_WINDOWS_DEFAULTS, __VA_ARGS__)))
 
 /* coh_filter(dataset, is_labelled) */
 #define coh_filter(...) COH_FILTER_(__VA_ARGS__, )

@@ -1,7 +1,9 @@
 #include "data/cursor.h"
 
+#include "base/threads.h"
 #include "data/iterator_state.h"
 
+#include <pthread.h>
 #include <string.h>
 
 void failure_take(failure *self, coh_status status, error_mark mark) {
@@ -16,6 +18,38 @@ coh_status failure_raise(const failure *self) {
     if (self->status == COH_OK || self->status == COH_END)
         return self->status;
     return coh_fail(self->status, "%s", self->message);
+}
+
+typedef struct attempt {
+    coh_status (*run)(void *context, int64_t index);
+    void *context;
+    pthread_mutex_t lock;      /* over the failure */
+    _Atomic int64_t failed_at; /* the first item that did so far */
+    failure failure;
+} attempt;
+
+static void try_item(void *pointer, int64_t index, int thread) {
+    (void)thread;
+    attempt *self = pointer;
+    const error_mark mark = error_mark_now();
+    const coh_status status = index < self->failed_at ? self->run(self->context, index) : COH_OK;
+    if (status == COH_OK)
+        return;
+    pthread_mutex_lock(&self->lock);
+    if (index < self->failed_at) {
+        self->failed_at = index;
+        failure_take(&self->failure, status, mark);
+    }
+    pthread_mutex_unlock(&self->lock);
+    error_rewind(mark);
+}
+
+coh_status parallel_try(int threads, int64_t count, coh_status (*run)(void *context, int64_t index),
+                        void *context) {
+    attempt self = {run, context, PTHREAD_MUTEX_INITIALIZER, INT64_MAX, {COH_OK, ""}};
+    parallel_for(threads, count, try_item, &self);
+    pthread_mutex_destroy(&self.lock);
+    return failure_raise(&self.failure);
 }
 
 void damage_note(damage *self, error_mark mark) {

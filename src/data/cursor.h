@@ -16,6 +16,10 @@ void failure_take(failure *self, coh_status status, error_mark mark);
 /* Raises it, if it is an error, and gives its status. */
 coh_status failure_raise(const failure *self);
 
+/* parallel_for with work that can fail. It raises the error of the first item that does. */
+coh_status parallel_try(int threads, int64_t count, coh_status (*run)(void *context, int64_t index),
+                        void *context);
+
 /* What coh_skip_damaged has left out. */
 typedef struct damage {
     int64_t rows;

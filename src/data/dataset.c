@@ -222,6 +222,7 @@ static void destroy_dataset(void *pointer) {
     coh_object_release(self->input);
     coh_object_release(self->schema);
     coh_object_release(self->state);
+    coh_object_release(self->files);
     memory_free(self->description);
     for (int i = 0; i < self->part_count; i++)
         coh_object_release(self->parts[i]);

@@ -32,6 +32,7 @@ typedef struct coh_strategy coh_strategy;
  */
 typedef struct stage {
     const char *name; /* NULL for one that changes no element */
+    bool is_indexed;  /* its rows have the positions 0, 1 and so on, and hold nothing */
 
     size_t work_size; /* of what its cursor keeps; zeroed at each start */
     /* Prepares the epoch that the cursor has been given, and starts the input. */
@@ -83,6 +84,14 @@ typedef struct walk_settings {
     int ahead, threads; /* see coh_prefetch */
 } walk_settings;
 
+/* A list of names, as far as identity.h needs it. */
+typedef struct name_summary {
+    char first[240]; /* as many as fit, with commas */
+    int64_t count, shown;
+    uint64_t checksum;
+    bool is_unclear; /* a name has a comma of its own */
+} name_summary;
+
 struct coh_dataset {
     object base;
     const stage *stage;
@@ -93,6 +102,10 @@ struct coh_dataset {
     int64_t cardinality;
     int64_t batch_size; /* 0 unless batched */
     walk_settings walk;
+
+    struct file_set *files;                 /* that a source reads, or NULL */
+    uint64_t checksum;                      /* of a cache: see identity.c */
+    name_summary column_names, class_names; /* see identity.h */
 
     const char *name;     /* in place of the stage's */
     int64_t count;        /* what a stage was asked for: rows, passes, elements or shards */
@@ -125,7 +138,8 @@ coh_dataset *dataset_of_columns(const coh_column *columns, int count, const char
 
 /* What coh_batch was asked for, which a small dataset's batch size falls short of; or 0. */
 int64_t dataset_batch_rows(const coh_dataset *self);
-/* Sets the facts, after the stage's name. Saved positions hold them word for word: see ledger.h. */
+/* Sets the facts, after the stage's name. Saved positions hold them word for word: see
+ * iterator_state.h. */
 void dataset_set_facts(coh_dataset *self, const char *format, ...) COH_PRINTF(2, 3);
 /* Gives the stage a random stream, from coh_seed and its place among those that have one. */
 void dataset_set_key(coh_dataset *self);

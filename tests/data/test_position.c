@@ -116,14 +116,17 @@ static void count_rows(const coh_tensor *in, coh_tensor *out, void *user) {
     ++*(int *)user;
 }
 
+static coh_iterator *iterate_counting(const char *path, int *decoded) {
+    const coh_spec specs[] = {{COH_FLOAT32, {1, {3}}}, {COH_INT32, {0}}};
+    coh_dataset *rows =
+        coh_map(parse_numbered(coh_tfrecords(path)), count_rows, .user = decoded, .specs = specs);
+    return coh_iterate(coh_batch(coh_shuffle(rows, 8), 5));
+}
+
 TEST(resuming_neither_reads_nor_decodes_what_came_before) {
     write_numbered("a", 0, 70, COH_COMPRESSION_NONE);
     int decoded = 0;
-    const coh_spec specs[] = {{COH_FLOAT32, {1, {3}}}, {COH_INT32, {0}}};
-    coh_dataset *rows =
-        coh_map(parse_numbered(coh_tfrecords("a")), count_rows, .user = &decoded, .specs = specs);
-    coh_dataset *batches = coh_batch(coh_shuffle(rows, 8), 5);
-    coh_iterator *first = coh_iterate(batches), *second = coh_iterate(batches);
+    coh_iterator *first = iterate_counting("a", &decoded);
     file_bytes bytes = read_file("a");
     const size_t record = bytes.size / 70;
     coh_tensor batch[2];
@@ -133,7 +136,8 @@ TEST(resuming_neither_reads_nor_decodes_what_came_before) {
             memset(bytes.data + (size_t)element(batch[1], i) * record, 0xFF, record);
     }
     const coh_tensor position = coh_iterator_save(first);
-    write_file("a", bytes.data, bytes.size); /* the first still reads the file as it was */
+    write_file("b", bytes.data, bytes.size);
+    coh_iterator *second = iterate_counting("b", &decoded);
     decoded = 0;
     assert_int_equal(coh_iterator_restore(second, position), COH_OK);
     assert_int_equal(decoded, 0);

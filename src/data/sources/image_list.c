@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/notice.h"
 #include "base/shortage.h"
+#include "data/file_set.h"
 #include "data/stages/image_stage.h"
 #include "formats/image.h"
 
@@ -16,7 +17,9 @@ enum { MAX_DEPTH = 24 };
 struct coh_image_list {
     object base;
     char *root;
-    file_names paths, classes;
+    file_names paths; /* while it is filled, and then in `files` */
+    file_set *files;
+    file_names classes;
     LIST(int) labels;
     int64_t unreadable; /* images in other formats */
     bool wants_any;     /* the search ends with COH_END at the first image */
@@ -28,6 +31,7 @@ static void destroy_list(void *pointer) {
     file_names_free(&self->classes);
     memory_free(self->labels.items);
     memory_free(self->root);
+    coh_object_release(self->files);
 }
 
 static bool ends_in(const char *name, const char *const *endings) {
@@ -136,10 +140,12 @@ coh_image_list *coh_list_images(const char *path) {
     if (status == COH_OK && !self->paths.count)
         status = coh_fail(COH_ERROR_DATA, "%s: has no JPEG or PNG images%s", path,
                           self->unreadable ? ", only some in other formats" : "");
-    if (status != COH_OK || !(self->root = memory_copy_text(path))) {
+    if (status != COH_OK || !(self->root = memory_copy_text(path)) ||
+        !(self->files = file_set_new(&self->paths))) {
         coh_object_release(self);
         return NULL;
     }
+    self->files->extra = checksum_add(0, self->labels.items, self->labels.count * sizeof(int));
     if (self->unreadable)
         notice_send("%s: passing over the images that are neither JPEG nor PNG (%" PRId64 ")", path,
                     self->unreadable);
@@ -163,13 +169,18 @@ const char *image_list_root(const coh_image_list *list) {
     return list->root;
 }
 
+file_set *image_list_files(const coh_image_list *list) {
+    return list->files;
+}
+
 int64_t coh_image_list_count(const coh_image_list *list) {
-    return is_given(list) ? (int64_t)list->paths.count : 0;
+    return is_given(list) ? (int64_t)list->files->paths.count : 0;
 }
 
 const char *coh_image_list_path(const coh_image_list *list, int64_t index) {
-    return has_item(list, "image", index, coh_image_list_count(list)) ? list->paths.items[index]
-                                                                      : NULL;
+    return has_item(list, "image", index, coh_image_list_count(list))
+               ? list->files->paths.items[index]
+               : NULL;
 }
 
 int coh_image_list_label(const coh_image_list *list, int64_t index) {

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/integers.h"
 #include "base/shortage.h"
+#include "data/file_set.h"
 #include "data/sources/records.h"
 #include "formats/reader.h"
 #include "formats/tfrecord.h"
@@ -189,6 +190,8 @@ coh_dataset *coh_list_files(const char *pattern) {
             coh_strings(COH_SHAPE((int64_t)paths.count), (const char *const *)paths.items);
         self = dataset_of_columns(&(coh_column){COH_ROLE_INPUT, NULL, names}, 1, pattern);
     }
+    if (self && !(self->files = file_set_new(&paths)))
+        self = NULL;
     file_names_free(&paths);
     return self;
 }

@@ -6,6 +6,7 @@
 #include "base/options.h"
 #include "base/random.h"
 #include "data/cursor.h"
+#include "data/file_set.h"
 #include "data/iterator_state.h"
 
 #include <inttypes.h>
@@ -25,6 +26,7 @@ typedef struct record_source {
     const record_format *format;
     void *state;
     coh_records_options options;
+    file_set *set; /* which owns the paths */
     int64_t count;
     record_file files[];
 } record_source;
@@ -52,8 +54,7 @@ typedef struct records_work {
 
 static void destroy_source(void *pointer) {
     record_source *self = pointer;
-    for (int64_t i = 0; i < self->count; i++)
-        memory_free((char *)self->files[i].path);
+    coh_object_release(self->set);
     coh_object_release(self->state);
 }
 
@@ -68,12 +69,25 @@ static coh_status open_input(const record_source *source, int64_t file, record_i
     input->options = &source->options;
     input->state = source->state;
     const char *path = source->files[file].path;
+    TRY(file_set_check(source->set, file));
     input->stream = source->format->open
                         ? byte_stream_over(source->format->open(path, source->state))
                         : byte_stream_open(path, source->options.compression);
     if (input->stream && source->format->is_text)
         input->stream = byte_stream_narrow(input->stream);
     return input->stream ? COH_OK : error_pending();
+}
+
+/* A local file can be written to while it is open. That is then the cause of its early end, or of
+ * the damage that was raised since the mark. */
+static coh_status check_unchanged(const record_source *source, int64_t file, error_mark mark) {
+    if (file_is_remote(source->files[file].path))
+        return COH_OK;
+    failure earlier;
+    failure_take(&earlier, error_since(mark), mark);
+    TRY(file_set_check(source->set, file));
+    failure_raise(&earlier);
+    return COH_OK;
 }
 
 /* Drawing */
@@ -145,7 +159,10 @@ static coh_status read_lane(const cursor *self, lane *from, row_list *rows) {
     for (;;) {
         const int64_t offset = (int64_t)input->stream->offset, line = input->line;
         coh_span bytes = {0};
+        const error_mark mark = error_mark_now();
         const coh_status status = source->format->next(input, &bytes);
+        if (status != COH_OK)
+            TRY(check_unchanged(source, from->file - 1, mark));
         if (status == COH_END && file->rows > 0)
             return coh_fail(COH_ERROR_DATA,
                             "%s: cut short at byte %" PRId64 "%s: it has %" PRId64
@@ -342,20 +359,31 @@ static coh_status check_options(const coh_records_options *options) {
     return COH_OK;
 }
 
+static file_set *set_of(const record_file *files, int64_t count) {
+    file_names paths = {0};
+    for (int64_t i = 0; i < count; i++) {
+        if (file_check_path(files[i].path) != COH_OK ||
+            file_names_add(&paths, files[i].path, strlen(files[i].path)) != COH_OK) {
+            file_names_free(&paths);
+            return NULL;
+        }
+    }
+    return file_set_new(&paths);
+}
+
 /* Asking for the sizes of remote files would take a request each. */
 static coh_status add_files(coh_dataset *self, const record_file *files, int64_t count) {
     record_source *source = self->state;
     uint64_t bytes = 0;
     for (int64_t i = 0; i < count; i++) {
-        TRY(file_check_path(files[i].path));
         file_facts facts = {0};
         if (!file_is_remote(files[i].path))
             TRY(file_inspect(files[i].path, &facts));
         bytes += facts.size;
         source->files[i] = files[i];
-        source->files[i].path = memory_copy_text(files[i].path);
-        if (!source->files[source->count++].path)
-            return COH_ERROR_MEMORY;
+        source->files[source->count++].path = source->set->paths.items[i];
+        const int64_t run[] = {files[i].skip, files[i].rows};
+        source->set->extra = checksum_add(source->set->extra, run, sizeof run);
         self->cardinality = self->cardinality < 0 || files[i].rows < 0
                                 ? COH_UNKNOWN_CARDINALITY
                                 : self->cardinality + files[i].rows;
@@ -405,5 +433,6 @@ coh_dataset *source_records(const record_format *format, void *state, const reco
     source->options = full;
     source->options.paths = NULL;
     dataset_set_key(self);
-    return add_files(self, files, count) == COH_OK ? self : NULL;
+    self->files = coh_object_keep(source->set = set_of(files, count));
+    return self->files && add_files(self, files, count) == COH_OK ? self : NULL;
 }

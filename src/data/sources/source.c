@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-static coh_status draw_indexed(cursor *self, row_list *rows) {
+coh_status indexed_draw(cursor *self, row_list *rows) {
     const int64_t position = self->drawn * self->setup.shards + self->setup.shard;
     if (self->dataset->cardinality != COH_ENDLESS && position >= self->dataset->cardinality)
         return COH_END;
@@ -15,7 +15,7 @@ static coh_status draw_indexed(cursor *self, row_list *rows) {
     return rows_push(rows, (row_ref){position, self->epoch, NULL});
 }
 
-static coh_status check_position(const coh_dataset *self, iterator_state *positions, row_ref *row) {
+coh_status indexed_keep_row(const coh_dataset *self, iterator_state *positions, row_ref *row) {
     (void)positions;
     return self->cardinality < 0 || row->position < self->cardinality ? COH_OK
                                                                       : iterator_state_fail();
@@ -31,7 +31,7 @@ static coh_status read_request(const coh_dataset *self, const row_ref *rows, int
 }
 
 static const stage indexed = {
-    .draw = draw_indexed, .read = read_request, .keep_row = check_position};
+    .is_indexed = true, .draw = indexed_draw, .read = read_request, .keep_row = indexed_keep_row};
 static const stage decoder = {.read = read_request};
 
 static coh_dataset *with_reader(coh_dataset *self, row_reader read, void *state) {

@@ -30,6 +30,10 @@ typedef coh_status (*row_reader)(const row_request *request);
 coh_dataset *source_indexed(row_reader read, void *state, schema *columns, int64_t rows,
                             const char *description);
 
+/* How it draws and saves rows, for other stages whose rows are numbered so. */
+coh_status indexed_draw(cursor *self, row_list *rows);
+coh_status indexed_keep_row(const coh_dataset *self, iterator_state *positions, row_ref *row);
+
 /* A stage that turns the values of each row into others. `name` is a constant. It works before and
  * after coh_batch alike, so the specs of `columns` have no batch axis. */
 coh_dataset *source_decoder(coh_dataset *input, const char *name, row_reader read, void *state,

@@ -7,6 +7,8 @@
 #include "base/integers.h"
 #include "base/options.h"
 #include "data/cursor.h"
+#include "data/file_set.h"
+#include "data/identity.h"
 #include "data/iterator_state.h"
 #include "data/packed_row.h"
 #include "formats/tfrecord.h"
@@ -25,8 +27,9 @@ typedef LIST(int64_t) bounds;
 
 typedef struct cache {
     object base;
-    bounds rows;    /* in bytes */
-    bounds batches; /* in rows, if it is batched */
+    bounds rows;       /* in bytes */
+    bounds batches;    /* in rows, if it is batched */
+    uint64_t checksum; /* of all rows */
     storage *memory;
     char *path;
     file_input *file;
@@ -53,7 +56,7 @@ static coh_status extend(bounds *self, int64_t length) {
 }
 
 static coh_status start_bounds(cache *self) {
-    self->rows.count = self->batches.count = 0;
+    self->checksum = self->rows.count = self->batches.count = 0;
     TRY(LIST_PUSH(self->rows, self->path ? MAGIC_SIZE : 0));
     return LIST_PUSH(self->batches, 0);
 }
@@ -121,7 +124,8 @@ static coh_status check_position(const coh_dataset *self, iterator_state *positi
     return row->position < (int64_t)state->rows.count - 1 ? COH_OK : iterator_state_fail();
 }
 
-static const stage cached = {.draw = draw_cached, .read = read_cached, .keep_row = check_position};
+static const stage cached = {
+    .is_indexed = true, .draw = draw_cached, .read = read_cached, .keep_row = check_position};
 
 /* The index of a file */
 
@@ -138,13 +142,18 @@ static coh_status keep_bounds(iterator_state *index, bounds *self) {
 }
 
 static coh_status keep_index(iterator_state *index, cache *self, const coh_dataset *input) {
-    TRY(iterator_state_fact(index, coh_dataset_description(input)));
+    data_identity identity;
+    TRY(dataset_identify(input, &identity));
+    TRY(iterator_state_fact(index, identity.columns));
+    TRY(iterator_state_fact(index, identity.classes));
+    TRY(iterator_state_fact(index, identity.content));
     TRY(iterator_state_dataset(index, input));
     for (int i = 0; i < input->schema->count; i++) {
         TRY(iterator_state_fact(index, describe_column(&input->schema->columns[i]).text));
         TRY(iterator_state_fact(index, describe_rows(&input->schema->columns[i]).text));
     }
     TRY(iterator_state_fact(index, "no further column"));
+    TRY(iterator_state_bits(index, &self->checksum));
     TRY(keep_bounds(index, &self->rows));
     TRY(keep_bounds(index, &self->batches));
     return end_of(&self->batches) < (int64_t)self->rows.count ? COH_OK : iterator_state_fail();
@@ -196,6 +205,7 @@ static coh_status write_checked(file_output *output, const void *bytes, size_t s
 
 static coh_status add_row(cache *self, const byte_list *row, file_output *output) {
     const size_t used = end_of(&self->rows);
+    self->checksum = checksum_add(self->checksum, row->items, row->count);
     if (output) {
         TRY(write_checked(output, row->items, row->count));
         return extend(&self->rows, (int64_t)row->count + CRC_SIZE);
@@ -297,6 +307,7 @@ coh_dataset *coh_cache_with(coh_dataset *dataset, const coh_cache_options *optio
     coh_scope_end(scope);
     if (status != COH_OK)
         return NULL;
+    dataset_inherit_identity(self, dataset, state->checksum);
     self->count = dataset_batch_rows(dataset);
     self->batch_size = dataset->batch_size;
     self->cardinality = (int64_t)(self->batch_size ? state->batches.count : state->rows.count) - 1;

@@ -37,9 +37,7 @@ typedef struct job {
     const row_request *request;
     row_maker make;
     bool parallel;
-    pthread_mutex_t lock;      /* over the failure, and what the batch's spans hold */
-    _Atomic int64_t failed_at; /* the first row that did so far */
-    failure failure;
+    pthread_mutex_t lock; /* over what the batch's spans hold */
 } job;
 
 static coh_status make_row(job *self, int64_t index) {
@@ -64,27 +62,15 @@ static coh_status make_row(job *self, int64_t index) {
     return COH_OK;
 }
 
-static void run_row(void *pointer, int64_t index, int thread) {
-    (void)thread;
+static coh_status run_row(void *pointer, int64_t index) {
     job *self = pointer;
-    if (index > self->failed_at)
-        return;
     const bool was_alone = self->parallel && threads_set_alone(true);
-    const error_mark mark = error_mark_now();
     const coh_scope scope = coh_scope_begin();
     const coh_status status = make_row(self, index);
     coh_scope_end(scope);
     if (self->parallel)
         threads_set_alone(was_alone);
-    if (status == COH_OK)
-        return;
-    pthread_mutex_lock(&self->lock);
-    if (index < self->failed_at) {
-        self->failed_at = index;
-        failure_take(&self->failure, status, mark);
-    }
-    pthread_mutex_unlock(&self->lock);
-    error_rewind(mark);
+    return status;
 }
 
 coh_status request_each_row(const row_request *request, row_maker make, bool parallel) {
@@ -94,8 +80,9 @@ coh_status request_each_row(const row_request *request, row_maker make, bool par
         if (!request->values[i].id)
             return error_pending();
     }
-    job self = {request, make, parallel, PTHREAD_MUTEX_INITIALIZER, INT64_MAX, {COH_OK, ""}};
-    parallel_for(parallel ? coh_threads() : 1, request->count, run_row, &self);
+    job self = {request, make, parallel, PTHREAD_MUTEX_INITIALIZER};
+    const coh_status status =
+        parallel_try(parallel ? coh_threads() : 1, request->count, run_row, &self);
     pthread_mutex_destroy(&self.lock);
-    return failure_raise(&self.failure);
+    return status;
 }

@@ -1,6 +1,7 @@
 /* Datasets of decoded images: from files, or from a column of strings. */
 #include "base/error.h"
-#include "base/file.h"
+#include "data/file_set.h"
+#include "data/identity.h"
 #include "data/stages/image_stage.h"
 #include "formats/image.h"
 
@@ -47,7 +48,8 @@ static coh_status decode_file(const image_stage *self, const row_request *reques
     (void)from;
     const char *path = coh_image_list_path(self->list, request->rows[index].position);
     size_t size = 0;
-    char *bytes = file_read(path, IMAGE_MAX_FILE_BYTES, &size);
+    char *bytes = file_set_read(request->dataset->files, request->rows[index].position,
+                                IMAGE_MAX_FILE_BYTES, &size);
     if (!bytes)
         return error_pending();
     const error_mark mark = error_mark_now();
@@ -108,8 +110,13 @@ coh_dataset *coh_image_dataset_with(coh_image_list *list, const coh_image_option
         (!settings.options.height && take_first_size(list, &settings.options) != COH_OK))
         return NULL;
     image_stage *self = image_stage_new(&settings);
-    return source_indexed(read_files, self, self ? folder_columns(self) : NULL,
-                          coh_image_list_count(list), image_list_root(list));
+    coh_dataset *rows = source_indexed(read_files, self, self ? folder_columns(self) : NULL,
+                                       coh_image_list_count(list), image_list_root(list));
+    if (rows)
+        rows->files = coh_object_keep(image_list_files(list));
+    for (int i = 0; i < coh_image_list_class_count(list); i++)
+        dataset_name_class(rows, coh_image_list_class_name(list, i));
+    return rows;
 }
 
 coh_dataset *coh_image_folder_with(const char *path, const coh_image_options *options) {

@@ -1,10 +1,8 @@
 #include "data/stages/image_stage.h"
 
 #include "base/error.h"
-#include "base/threads.h"
 #include "data/cursor.h"
 
-#include <pthread.h>
 #include <string.h>
 
 typedef struct batch_job {
@@ -12,30 +10,14 @@ typedef struct batch_job {
     const char *from;
     char *to;
     size_t from_bytes, to_bytes; /* of a row */
-    pthread_mutex_t lock;
-    _Atomic int64_t failed_at; /* the first row that did so far */
-    failure failure;
 } batch_job;
 
-static void make_row(void *context, int64_t index, int thread) {
-    (void)thread;
-    batch_job *job = context;
-    if (index > job->failed_at)
-        return;
+static coh_status make_row(void *context, int64_t index) {
+    const batch_job *job = context;
     const image_stage *self = job->request->dataset->state;
-    const error_mark mark = error_mark_now();
-    const coh_status status = self->make(self, job->request, index,
-                                         job->from ? job->from + index * job->from_bytes : NULL,
-                                         job->to + index * job->to_bytes);
-    if (status == COH_OK)
-        return;
-    pthread_mutex_lock(&job->lock);
-    if (index < job->failed_at) {
-        job->failed_at = index;
-        failure_take(&job->failure, status, mark);
-    }
-    pthread_mutex_unlock(&job->lock);
-    error_rewind(mark);
+    return self->make(self, job->request, index,
+                      job->from ? job->from + index * job->from_bytes : NULL,
+                      job->to + index * job->to_bytes);
 }
 
 coh_status image_stage_fill(const row_request *request, bool is_costly) {
@@ -45,20 +27,15 @@ coh_status image_stage_fill(const row_request *request, bool is_costly) {
     if (!values)
         return error_pending();
     request->values[self->column] = values->handle;
-    batch_job job = {.request = request,
-                     .to = values->storage->data,
-                     .to_bytes = column_row_bytes(made),
-                     .lock = PTHREAD_MUTEX_INITIALIZER,
-                     .failed_at = INT64_MAX};
+    batch_job job = {
+        .request = request, .to = values->storage->data, .to_bytes = column_row_bytes(made)};
     if (!self->list) {
         job.from = coh_data(request->inputs[self->column]);
         job.from_bytes = column_row_bytes(&(column){.row = self->from});
         if (!job.from)
             return error_pending();
     }
-    parallel_for(is_costly ? coh_threads() : 1, request->count, make_row, &job);
-    pthread_mutex_destroy(&job.lock);
-    return failure_raise(&job.failure);
+    return parallel_try(is_costly ? coh_threads() : 1, request->count, make_row, &job);
 }
 
 int image_stage_column(const coh_dataset *dataset, const char *name, bool (*fits)(const coh_spec *),

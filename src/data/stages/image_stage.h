@@ -39,5 +39,7 @@ coh_dataset *image_stage_add(coh_dataset *input, const char *name, image_stage s
 
 /* The path that was listed. */
 const char *image_list_root(const coh_image_list *list);
+/* Its files, with their labels as the extra checksum. */
+struct file_set *image_list_files(const coh_image_list *list);
 
 #endif

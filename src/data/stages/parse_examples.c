@@ -1,5 +1,6 @@
 /* The decoder that turns tf.Example records into columns, straight into the batch's tensors. */
 #include "base/error.h"
+#include "data/identity.h"
 #include "data/sources/records.h"
 #include "data/stages/each_row.h"
 #include "formats/example.h"
@@ -270,6 +271,7 @@ static coh_status add_feature(coh_dataset *self, int index, const coh_feature *f
     TRY(column_declare(output, &(coh_spec){feature->dtype, feature->shape}));
     if (coh_item_dtype(feature->dtype) && feature->shape.rank)
         return coh_fail(COH_ERROR_SHAPE, "a ragged feature is one list, and has no shape");
+    dataset_name_column(self, feature->name);
     added->name_length = (int64_t)strlen(feature->name);
     added->name_end = last_bytes((coh_span){feature->name, added->name_length});
     added->width = shape_count(&feature->shape);
