@@ -45,6 +45,13 @@ COH_API int coh_function_output_count(const coh_function *function);
 COH_API int coh_function_trace_count(const coh_function *function);
 /* Whether this thread's ops are being recorded, so that their values cannot be read. */
 COH_API bool coh_is_tracing(void);
+/* Between these calls, which nest, ops run at once although a function is being traced, as a
+ * weight's initializer should. Traced tensors cannot be used meanwhile. */
+COH_API void coh_eager_begin(void);
+COH_API void coh_eager_end(void);
+/* The values of a tensor, in a form that can be read while tracing. Fails if they depend on an
+ * input, a variable, the row count or the replica. */
+COH_API coh_tensor coh_constant_value(coh_tensor x);
 
 COH_END_DECLS
 

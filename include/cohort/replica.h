@@ -25,6 +25,10 @@ typedef enum coh_reduce_op { COH_REDUCE_SUM, COH_REDUCE_MEAN } coh_reduce_op;
 COH_API int coh_replica_count(void);
 /* An int32 scalar. */
 COH_API coh_tensor coh_replica_id(void);
+/* The rows of the global batch, and those of the replicas before this one, as int64 scalars. They
+ * are 0 if no input has a batch axis. */
+COH_API coh_tensor coh_global_rows(void);
+COH_API coh_tensor coh_rows_before(void);
 /* Gives every replica the sum or mean of all replicas' values, added in a fixed order. Its gradient
  * is the all-reduce of the replicas' gradients. The value has no batch axis. */
 COH_API coh_tensor coh_all_reduce(coh_reduce_op op, coh_tensor value);

@@ -120,7 +120,7 @@ coh_tensor op_apply_to(const op *what, const coh_spec *result, const coh_tensor 
     return op_apply(what, result, operands, count);
 }
 
-coh_tensor op_alias(coh_tensor x) {
+coh_tensor coh_alias(coh_tensor x) {
     static const op_type alias_op = {OP_RESHAPE, "alias", op_pass_gradient};
     const tensor *values = op_operand(x);
     tensor *alias =

@@ -9,6 +9,7 @@
 #include "tensor/window.h"
 
 #include <cohort/ops.h>
+#include <cohort/tape.h>
 
 typedef enum op_kind {
     /* Leaves. */
@@ -162,9 +163,6 @@ coh_tensor op_apply_to(const op *what, const coh_spec *result, const coh_tensor 
 static inline coh_spec spec_of(coh_tensor x) {
     return (coh_spec){coh_dtype_of(x), coh_shape_of(x)};
 }
-
-/* Another handle to the same values and logits, through which gradients flow. */
-coh_tensor op_alias(coh_tensor x);
 
 /* The gradient of an op that only copies. */
 coh_tensor op_pass_gradient(const op_record *applied, int input, coh_tensor upstream);

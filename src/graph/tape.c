@@ -5,10 +5,26 @@
 
 #include <cohort/tape.h>
 
+typedef struct custom_gradient {
+    object base;
+    coh_function_body rule;
+    void *user;
+    void (*release)(void *user);
+    LIST(coh_tensor) outputs;
+} custom_gradient;
+
+/* An op, or else a custom gradient with the op's inputs. The tape retains all of it. */
+typedef struct entry {
+    op_record record;
+    custom_gradient *custom;
+    coh_tensor guard; /* as in the trace */
+    uint64_t guarded_since;
+} entry;
+
 struct coh_tape {
     object base;
     uint64_t trace;
-    LIST(op_record) records;
+    LIST(entry) entries;
     bool is_recording;
     bool has_gap;      /* something ran that it could not record */
     uint64_t ended_at; /* as a tensor's birth */
@@ -39,14 +55,16 @@ void coh_tape_end(coh_tape *tape) {
 static void destroy(void *pointer) {
     coh_tape *tape = pointer;
     coh_tape_end(tape);
-    for (size_t i = 0; i < tape->records.count; i++) {
-        const op_record *record = &tape->records.items[i];
-        for (int k = 0; k < record->input_count; k++)
-            coh_release(record->inputs[k]);
-        coh_release(record->result);
-        memory_free(record->inputs);
+    for (size_t i = 0; i < tape->entries.count; i++) {
+        const entry *each = &tape->entries.items[i];
+        for (int k = 0; k < each->record.input_count; k++)
+            coh_release(each->record.inputs[k]);
+        coh_release(each->record.result);
+        coh_release(each->guard);
+        coh_release(each->custom);
+        memory_free(each->record.inputs);
     }
-    memory_free(tape->records.items);
+    memory_free(tape->entries.items);
 }
 
 coh_tape *coh_tape_begin(void) {
@@ -72,24 +90,80 @@ void tapes_note_gap(void) {
         tape->has_gap = true;
 }
 
-coh_status tapes_record(const op *what, const tensor *const *inputs, int count,
-                        const tensor *result) {
-    if (!what->type->gradient || !dtype_is_float(result->spec.dtype))
-        return COH_OK;
+/* The entry's inputs are the caller's list, or NULL to take them from `operands`. */
+static coh_status add_entry(entry model, const tensor *const *operands) {
+    const trace *open = trace_current();
+    model.guard = open ? open->guard : INVALID_TENSOR;
+    model.guarded_since = open ? open->guarded_since : 0;
+    model.record.origin = op_origin();
     for (coh_tape *tape = recording; tape; tape = tape->next) {
         if (tape->trace != current_trace_id())
             continue;
-        const op_record record = {*what, memory_new(count, sizeof(coh_tensor)), count,
-                                  result->handle, op_origin()};
-        if (!record.inputs || LIST_PUSH(tape->records, record) != COH_OK) {
-            memory_free(record.inputs);
+        entry added = model;
+        added.record.inputs = memory_new(model.record.input_count, sizeof(coh_tensor));
+        if (!added.record.inputs || LIST_PUSH(tape->entries, added) != COH_OK) {
+            memory_free(added.record.inputs);
             return COH_ERROR_MEMORY;
         }
-        coh_keep(record.result);
-        for (int i = 0; i < count; i++)
-            record.inputs[i] = coh_keep(inputs[i]->handle);
+        coh_keep(added.record.result);
+        coh_keep(added.guard);
+        coh_keep(added.custom);
+        for (int i = 0; i < model.record.input_count; i++)
+            added.record.inputs[i] =
+                coh_keep(operands ? operands[i]->handle : model.record.inputs[i]);
     }
     return COH_OK;
+}
+
+coh_status tapes_record(const op *what, const tensor *const *inputs, int count,
+                        const tensor *result) {
+    if (!recording || !what->type->gradient || !dtype_is_float(result->spec.dtype))
+        return COH_OK;
+    return add_entry((entry){.record = {*what, .input_count = count, .result = result->handle}},
+                     inputs);
+}
+
+static void destroy_custom(void *pointer) {
+    custom_gradient *self = pointer;
+    for (size_t i = 0; i < self->outputs.count; i++)
+        coh_release(self->outputs.items[i]);
+    memory_free(self->outputs.items);
+    if (self->release)
+        self->release(self->user);
+}
+
+static coh_status add_custom(custom_gradient *custom, const coh_tensor *inputs, int input_count,
+                             coh_tensor *outputs, int output_count) {
+    if (!custom->rule || input_count < 0 || output_count < 0 || (input_count && !inputs) ||
+        (output_count && !outputs))
+        return error_invalid("the rule, or the list of inputs or outputs");
+    for (int i = 0; i < input_count; i++)
+        if (!tensor_get(inputs[i]))
+            return error_pending();
+    for (int i = 0; i < output_count; i++) {
+        outputs[i] = coh_stop_gradient(outputs[i]);
+        TRY(outputs[i].id ? LIST_PUSH(custom->outputs, outputs[i]) : error_pending());
+        coh_keep(outputs[i]);
+    }
+    return add_entry((entry){.record = {.inputs = (coh_tensor *)inputs, input_count}, custom},
+                     NULL);
+}
+
+coh_status coh_custom_gradient(const coh_tensor *inputs, int input_count, coh_tensor *outputs,
+                               int output_count, coh_function_body rule, void *user,
+                               void (*release)(void *user)) {
+    custom_gradient *custom = object_new(sizeof *custom, destroy_custom);
+    if (!custom) {
+        if (release)
+            release(user);
+        return COH_ERROR_MEMORY;
+    }
+    custom->rule = rule;
+    custom->user = user;
+    custom->release = release;
+    const coh_status status = add_custom(custom, inputs, input_count, outputs, output_count);
+    coh_release(custom);
+    return status;
 }
 
 /* The gradients found so far, for the tensors that depend on a source. */
@@ -117,11 +191,16 @@ static coh_status follow_sources(backward_pass *pass, const coh_tape *tape,
         TRY(source ? op_require_float("gradient", source) : error_pending());
         TRY(follow(pass, sources[i]));
     }
-    for (size_t i = 0; i < tape->records.count; i++) {
-        const op_record *record = &tape->records.items[i];
-        for (int k = 0; k < record->input_count; k++)
-            if (gradient_of(pass, record->inputs[k]))
-                TRY(follow(pass, record->result));
+    for (size_t i = 0; i < tape->entries.count; i++) {
+        const entry *each = &tape->entries.items[i];
+        bool depends = false;
+        for (int k = 0; k < each->record.input_count; k++)
+            depends |= gradient_of(pass, each->record.inputs[k]) != NULL;
+        if (depends && !each->custom)
+            TRY(follow(pass, each->record.result));
+        for (size_t k = 0; depends && each->custom && k < each->custom->outputs.count; k++)
+            if (dtype_is_float(coh_dtype_of(each->custom->outputs.items[k])))
+                TRY(follow(pass, each->custom->outputs.items[k]));
     }
     return COH_OK;
 }
@@ -141,69 +220,161 @@ static coh_tensor sum_over_broadcast(coh_tensor gradient, coh_shape shape) {
     return axes.count ? coh_reshape(coh_sum(gradient, axes), shape) : gradient;
 }
 
-static coh_status pass_back(const backward_pass *pass, const op_record *record) {
+static coh_status accumulate(coh_tensor *total, coh_tensor part) {
+    *total = total->id ? coh_add(*total, part) : part;
+    return total->id ? COH_OK : error_pending();
+}
+
+/* A branch that is not taken may compute NaN, so what leaves it is set to zero, not multiplied. */
+static coh_status pass_to(const backward_pass *pass, const entry *from, int input,
+                          coh_tensor part) {
+    const coh_tensor x = from->record.inputs[input];
+    if (from->guard.id && tensor_get(x)->birth < from->guarded_since)
+        part = coh_where(from->guard, part, coh_scalar(0));
+    return accumulate(gradient_of(pass, x), part);
+}
+
+static coh_status pass_back(const backward_pass *pass, const entry *each) {
+    const op_record *record = &each->record;
     const coh_tensor *upstream = gradient_of(pass, record->result);
     for (int i = 0; upstream && upstream->id && i < record->input_count; i++) {
-        coh_tensor *total = gradient_of(pass, record->inputs[i]);
-        if (!total)
+        if (!gradient_of(pass, record->inputs[i]))
             continue;
         coh_tensor part = record->op.type->gradient(record, i, *upstream);
         if (op_is_elementwise(record->op.type->kind))
             part = sum_over_broadcast(part, coh_shape_of(record->inputs[i]));
-        *total = total->id ? coh_add(*total, part) : part;
-        if (!total->id)
-            return error_pending();
+        TRY(pass_to(pass, each, i, part));
     }
     return COH_OK;
 }
 
-static coh_status differentiate(backward_pass *pass, const coh_tape *tape, coh_tensor target,
-                                const coh_tensor *sources, int count, coh_tensor *gradients) {
-    const tensor *goal = tensor_get(target);
-    TRY(goal ? op_require_float("gradient", goal) : error_pending());
-    if (tape->trace != current_trace_id())
-        return coh_fail(COH_ERROR_ARGUMENT, "gradient: the tape was begun in another trace");
-    if (!tape->is_recording && goal->birth >= tape->ended_at)
+static coh_status check_like(const char *what, coh_tensor gradient, coh_tensor x) {
+    const coh_spec given = spec_of(gradient), wanted = spec_of(x);
+    return spec_equal(&given, &wanted)
+               ? COH_OK
+               : coh_fail(COH_ERROR_SHAPE, "%s is %s, but belongs to a value of %s", what,
+                          describe_spec(&given).text, describe_spec(&wanted).text);
+}
+
+/* `upstreams` has room for the outputs' gradients, and after them for the inputs'. */
+static coh_status apply_rule(const backward_pass *pass, const entry *each, coh_tensor *upstreams) {
+    const custom_gradient *custom = each->custom;
+    const error_mark mark = error_mark_now();
+    bool is_reached = false;
+    for (size_t i = 0; i < custom->outputs.count; i++) {
+        const coh_tensor *found = gradient_of(pass, custom->outputs.items[i]);
+        upstreams[i] = found ? *found : INVALID_TENSOR;
+        is_reached |= upstreams[i].id != 0;
+    }
+    if (!is_reached)
+        return COH_OK;
+    for (size_t i = 0; i < custom->outputs.count; i++)
+        if (!upstreams[i].id)
+            upstreams[i] = coh_zeros_like(custom->outputs.items[i]);
+    TRY(error_since(mark));
+    coh_tensor *parts = upstreams + custom->outputs.count;
+    custom->rule(upstreams, parts, custom->user);
+    TRY(error_since(mark));
+    for (int i = 0; i < each->record.input_count; i++) {
+        if (!parts[i].id || !gradient_of(pass, each->record.inputs[i]))
+            continue;
+        const coh_tensor part = coh_read(parts[i]);
+        TRY(check_like("a custom gradient", part, each->record.inputs[i]));
+        TRY(pass_to(pass, each, i, part));
+    }
+    return COH_OK;
+}
+
+static coh_status pass_back_custom(const backward_pass *pass, const entry *each) {
+    coh_tensor *room =
+        memory_new(each->custom->outputs.count + each->record.input_count, sizeof *room);
+    const coh_status status = room ? apply_rule(pass, each, room) : COH_ERROR_MEMORY;
+    memory_free(room);
+    return status;
+}
+
+static coh_status check_tape(const coh_tape *tape) {
+    if (tape->is_recording || tape->trace != current_trace_id())
         return coh_fail(COH_ERROR_ARGUMENT,
-                        "gradient: the target was computed after the tape had stopped, as it does "
-                        "at its first gradient; compute it earlier, or on another tape");
+                        "gradient: the tape was begun in another trace or on another thread");
     if (tape->has_gap)
         return coh_fail(COH_ERROR_ARGUMENT,
                         "gradient: a tape cannot see into a run on several replicas; "
                         "take the gradient inside the function that the strategy runs");
-    TRY(follow_sources(pass, tape, sources, count));
-    coh_tensor *seed = gradient_of(pass, target);
-    if (seed && !(*seed = coh_ones_like(target)).id)
-        return error_pending();
-    for (size_t i = tape->records.count; i-- > 0;) {
-        origin part = tape->records.items[i].origin;
+    return COH_OK;
+}
+
+static coh_status seed(const backward_pass *pass, const coh_tape *tape, coh_tensor target,
+                       coh_tensor upstream) {
+    const tensor *goal = tensor_get(target);
+    TRY(goal ? op_require_float("gradient", goal) : error_pending());
+    if (goal->birth >= tape->ended_at)
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "gradient: the target was computed after the tape had stopped, as it does "
+                        "at its first gradient; compute it earlier, or on another tape");
+    if (upstream.id)
+        TRY(check_like("an upstream gradient", upstream, target));
+    coh_tensor *total = gradient_of(pass, target);
+    return total ? accumulate(total, upstream.id ? coh_read(upstream) : coh_ones_like(target))
+                 : COH_OK;
+}
+
+static coh_status sweep(const backward_pass *pass, const coh_tape *tape) {
+    for (size_t i = tape->entries.count; i-- > 0;) {
+        const entry *each = &tape->entries.items[i];
+        origin part = each->record.origin;
         part.is_backward = true;
         const origin before = op_set_origin(part);
-        const coh_status status = pass_back(pass, &tape->records.items[i]);
+        const coh_status status = (each->custom ? pass_back_custom : pass_back)(pass, each);
         op_set_origin(before);
         TRY(status);
-    }
-    for (int i = 0; i < count; i++) {
-        const coh_tensor *found = gradient_of(pass, sources[i]);
-        gradients[i] = found && found->id ? *found : coh_zeros_like(sources[i]);
-        if (!gradients[i].id)
-            return error_pending();
     }
     return COH_OK;
 }
 
-coh_status coh_gradients(coh_tape *tape, coh_tensor target, const coh_tensor *sources, int count,
-                         coh_tensor *gradients) {
-    if (count < 0 || (count > 0 && (!sources || !gradients)))
+coh_status coh_vjp(coh_tape *tape, const coh_tensor *targets, const coh_tensor *upstreams,
+                   int target_count, const coh_tensor *sources, int source_count,
+                   coh_tensor *gradients) {
+    if (source_count < 0 || (source_count > 0 && (!sources || !gradients)))
         return error_invalid("the list of sources or gradients");
     coh_tape_end(tape);
     const coh_scope scope = coh_scope_begin();
     backward_pass pass = {0};
-    const coh_status status = tape ? differentiate(&pass, tape, target, sources, count, gradients)
-                                   : error_invalid("the tape");
+    coh_keep(tape); /* a custom rule may release it */
+    coh_status status = !tape ? error_invalid("the tape")
+                        : target_count < 0 || (target_count > 0 && !targets)
+                            ? error_invalid("the list of targets")
+                            : check_tape(tape);
+    if (status == COH_OK)
+        status = follow_sources(&pass, tape, sources, source_count);
+    for (int i = 0; status == COH_OK && i < target_count; i++)
+        status = seed(&pass, tape, targets[i], upstreams ? upstreams[i] : INVALID_TENSOR);
+    if (status == COH_OK)
+        status = sweep(&pass, tape);
+    for (int i = 0; i < source_count; i++) {
+        const coh_tensor *found = status == COH_OK ? gradient_of(&pass, sources[i]) : NULL;
+        gradients[i] = found ? coh_keep(*found) : INVALID_TENSOR;
+    }
     index_map_free(&pass.places);
     memory_free(pass.gradients.items);
-    return scope_return_all(scope, status, gradients, count);
+    coh_release(tape);
+    coh_scope_end(scope);
+    for (int i = 0; i < source_count; i++)
+        if (gradients[i].id && !scope_adopt(tensor_get(gradients[i])))
+            status = COH_ERROR_MEMORY;
+    for (int i = 0; status != COH_OK && i < source_count; i++)
+        gradients[i] = INVALID_TENSOR;
+    return status;
+}
+
+coh_status coh_gradients(coh_tape *tape, coh_tensor target, const coh_tensor *sources, int count,
+                         coh_tensor *gradients) {
+    const coh_scope scope = coh_scope_begin();
+    TRY(coh_vjp(tape, &target, NULL, 1, sources, count, gradients));
+    for (int i = 0; i < count; i++)
+        if (!gradients[i].id)
+            gradients[i] = coh_zeros_like(sources[i]);
+    return scope_return_all(scope, COH_OK, gradients, count);
 }
 
 coh_tensor coh_gradient(coh_tape *tape, coh_tensor target, coh_tensor source) {

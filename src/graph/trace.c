@@ -2,6 +2,8 @@
 
 #include "graph/program.h"
 
+#include <cohort/function.h>
+
 static _Thread_local trace *innermost;
 
 static _Atomic uint64_t last_id;
@@ -18,13 +20,29 @@ coh_status trace_open(trace *self, const replica_group *replicas) {
 
 void trace_close(trace *self) {
     innermost = self->outer;
-    tensor_set_tracing(innermost != NULL);
+    tensor_set_tracing(trace_current() != NULL);
     graph_free(self->graph);
     memory_free(self->row_offers.items);
 }
 
 trace *trace_current(void) {
-    return innermost;
+    return innermost && !innermost->pauses ? innermost : NULL;
+}
+
+bool coh_is_tracing(void) {
+    return trace_current() != NULL;
+}
+
+void coh_eager_begin(void) {
+    if (innermost)
+        innermost->pauses++;
+    tensor_set_tracing(false);
+}
+
+void coh_eager_end(void) {
+    if (innermost && innermost->pauses)
+        innermost->pauses--;
+    tensor_set_tracing(coh_is_tracing());
 }
 
 coh_tensor trace_input(trace *self, int index, const coh_spec *spec, bool per_replica) {
@@ -67,13 +85,15 @@ static bool needs_a_run(const node *n) {
            shape_batch_axes(&n->spec.shape);
 }
 
-coh_tensor trace_evaluate(trace *self, coh_tensor value) {
+static coh_tensor evaluate(trace *self, coh_tensor value, bool reads_variables) {
     const int wanted = graph_add_value(self->graph, op_operand(value));
     graph *needed = wanted < 0 ? NULL : graph_prune(self->graph, &wanted, 1, false);
     for (int i = 0; needed && i < graph_size(needed); i++) {
-        if (needs_a_run(&needed->nodes.items[i])) {
-            coh_fail(COH_ERROR_ARGUMENT,
-                     "the value depends on a traced function's arguments or on the replica");
+        const node *n = &needed->nodes.items[i];
+        if (needs_a_run(n) || (n->variable && !reads_variables)) {
+            coh_fail(COH_ERROR_ARGUMENT, "the value depends on %s",
+                     n->variable ? "a variable"
+                                 : "a traced function's arguments or on the replica");
             graph_free(needed);
             return INVALID_TENSOR;
         }
@@ -83,4 +103,18 @@ coh_tensor trace_evaluate(trace *self, coh_tensor value) {
         needed->replica_group = solo_replica_group;
     }
     return program_evaluate(needed);
+}
+
+coh_tensor trace_evaluate(trace *self, coh_tensor value) {
+    return evaluate(self, value, true);
+}
+
+coh_tensor coh_constant_value(coh_tensor x) {
+    if (coh_is_variable(x) && coh_is_tracing()) {
+        coh_fail(COH_ERROR_ARGUMENT, "the value depends on a variable");
+        return INVALID_TENSOR;
+    }
+    const tensor *value = op_operand(x);
+    return value && value->kind == TENSOR_TRACED ? evaluate(trace_current(), x, false)
+                                                 : op_unchanged(value);
 }

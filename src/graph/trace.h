@@ -13,6 +13,10 @@ typedef struct trace {
     bool used_global_rows;             /* so the graph is right for that count only */
     struct recorder *recorder;         /* of the function that is being recorded, if any */
     LIST(struct row_offer) row_offers; /* see embedding.h */
+    int pauses;                        /* see coh_eager_begin */
+    /* Inside a branch of coh_cond: whether that is taken, and the birth of its first tensor. */
+    coh_tensor guard;
+    uint64_t guarded_since;
     struct trace *outer;
 } trace;
 

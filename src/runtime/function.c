@@ -59,7 +59,11 @@ coh_function *coh_trace_with(coh_function_body body, const coh_trace_options *gi
             options.release(options.user);
         return NULL;
     }
-    pthread_mutex_init(&self->lock, NULL);
+    pthread_mutexattr_t checked; /* so that a callback that calls its own function gets an error */
+    pthread_mutexattr_init(&checked);
+    pthread_mutexattr_settype(&checked, PTHREAD_MUTEX_ERRORCHECK);
+    pthread_mutex_init(&self->lock, &checked);
+    pthread_mutexattr_destroy(&checked);
     self->callback.body = body;
     self->callback.options = options;
     self->callback.options.name = options.name ? memory_copy_text(options.name) : NULL;
@@ -166,10 +170,16 @@ static coh_status run_variant(const variant *compiled, storage *const *arguments
     return ending;
 }
 
+static coh_status lock(coh_function *self) {
+    return pthread_mutex_lock(&self->lock) == 0
+               ? COH_OK
+               : coh_fail(COH_ERROR_ARGUMENT, "a function is called while it is traced or runs");
+}
+
 static coh_status run_compiled(coh_function *self, const replica_group *replicas,
                                const coh_tensor *inputs, coh_tensor *outputs) {
     const int64_t *rows = NULL;
-    pthread_mutex_lock(&self->lock);
+    TRY(lock(self));
     coh_status status = bind_inputs(self, replicas, inputs, &rows);
     if (status == COH_OK) {
         const variant *compiled = variant_for_signature(self);
@@ -216,9 +226,11 @@ coh_status function_run(coh_function *self, const replica_group *replicas, const
     coh_status status = check_call(self, inputs, outputs);
     if (status == COH_OK) {
         const coh_scope scope = coh_scope_begin();
+        coh_object_keep(self); /* the callback may release it */
         status = replicas ? dispatch(self, replicas, inputs, outputs) : error_pending();
         const coh_status returned = scope_return_all(scope, status == COH_END ? COH_OK : status,
                                                      outputs, self->callback.options.outputs);
+        coh_object_release(self);
         status = returned == COH_OK ? status : returned;
     }
     const bool failed = status != COH_OK && status != COH_END;
@@ -288,13 +300,13 @@ static coh_status run_calls(bound_calls *self, coh_tensor *outputs, int *done) {
 
 coh_status function_loop(coh_function *self, const replica_group *replicas,
                          const call_series *series, coh_tensor *outputs, int *done) {
+    *done = 0;
+    TRY(lock(self));
     const size_t most = (size_t)series->count + series->next_count;
     bound_calls calls = {self, replicas, series, .requests = memory_new(most, sizeof(run_request)),
                          .arguments =
                              memory_new(most * self->callback.options.inputs, sizeof(storage *))};
-    *done = 0;
     tapes_note_gap();
-    pthread_mutex_lock(&self->lock);
     const coh_status status =
         calls.requests && calls.arguments ? run_calls(&calls, outputs, done) : COH_ERROR_MEMORY;
     pthread_mutex_unlock(&self->lock);
@@ -341,8 +353,4 @@ int coh_function_output_count(const coh_function *function) {
 
 int coh_function_trace_count(const coh_function *function) {
     return is_given(function) ? (int)function->variants.count : 0;
-}
-
-bool coh_is_tracing(void) {
-    return trace_current() != NULL;
 }

@@ -8,7 +8,10 @@ coh_status callback_run(const callback *self, const coh_tensor *inputs, coh_tens
     for (int i = 0; i < self->options.outputs; i++)
         outputs[i] = INVALID_TENSOR;
     const error_mark mark = error_mark_now();
+    const trace *open = trace_current();
     self->body(inputs, outputs, self->options.user);
+    if (open && open != trace_current())
+        coh_fail(COH_ERROR_ARGUMENT, "the function's callback left out a coh_eager_end");
     for (int i = 0; i < self->options.outputs && error_since(mark) == COH_OK; i++) {
         if (!outputs[i].id)
             coh_fail(COH_ERROR_ARGUMENT, "the function's callback did not set output %d", i);

@@ -199,9 +199,86 @@ TEST(a_target_that_the_tape_missed_is_refused) {
     assert_error(COH_ERROR_ARGUMENT, "after the tape had stopped");
 }
 
+TEST(upstreams_weigh_targets_and_an_unused_source_gets_no_handle) {
+    const coh_tensor x = FLOATS(S(2), 1, 2), sources[] = {x, coh_scalar(1), coh_alias(x)};
+    coh_tape *tape = coh_tape_begin();
+    const coh_tensor targets[] = {coh_square(x), coh_mul(x, sources[2])};
+    const coh_tensor upstreams[] = {FLOATS(S(2), 10, 100), {0}};
+    coh_tensor slopes[3];
+    assert_int_equal(coh_vjp(tape, targets, upstreams, 2, sources, 3, slopes), COH_OK);
+    assert_prints(slopes[0], "[21, 402] float32 (2)");
+    assert_false(slopes[1].id);
+    assert_prints(slopes[2], "[1, 2] float32 (2)");
+    coh_vjp(tape, targets, &sources[1], 1, sources, 1, slopes);
+    assert_error(COH_ERROR_SHAPE, "an upstream gradient is float32 ()");
+}
+
+typedef struct saved {
+    coh_tensor x;
+    int calls, releases;
+} saved;
+
+/* It claims that the outputs are x^3 and 5y. */
+static void cube_rule(const coh_tensor *upstreams, coh_tensor *gradients, void *user) {
+    saved *kept = user;
+    kept->calls++;
+    gradients[0] = coh_mul(upstreams[0], coh_mul(coh_square(kept->x), coh_scalar(3)));
+    gradients[1] = coh_mul(upstreams[1], coh_scalar(5));
+}
+
+static void count_release(void *user) {
+    ((saved *)user)->releases++;
+}
+
+TEST(a_custom_gradient_replaces_the_recorded_one_and_nests) {
+    const coh_tensor inputs[] = {coh_scalar(2), coh_variable(coh_scalar(7))};
+    saved kept = {.x = inputs[0]};
+    const coh_scope scope = coh_scope_begin();
+    coh_tape *outer = coh_tape_begin(), *inner = coh_tape_begin();
+    coh_tensor outputs[] = {coh_exp(inputs[0]), coh_neg(inputs[1])}, slopes[2];
+    coh_custom_gradient(inputs, 2, outputs, 2, cube_rule, &kept, count_release);
+    coh_gradients(inner, coh_add(outputs[0], outputs[1]), inputs, 2, slopes);
+    assert_prints(coh_stack(slopes, 2, 0), "[12, 5] float32 (2)");
+    assert_prints(coh_gradient(outer, coh_add(slopes[0], inputs[0]), inputs[0]), "13 float32 ()");
+    assert_true(kept.calls == 1 && kept.releases == 0);
+    coh_scope_end(scope);
+    assert_int_equal(kept.releases, 1);
+}
+
+static void leaves_the_trace(const coh_tensor *inputs, coh_tensor *outputs, void *user) {
+    assert_prints(coh_constant_value(coh_exp(coh_scalar(0))), "1 float32 ()");
+    coh_eager_begin();
+    const coh_tensor w = coh_variable(coh_add(coh_scalar(1), coh_scalar(2)));
+    assert_true(coh_item(w) == 3 && !coh_is_tracing());
+    coh_eager_end();
+    outputs[0] = coh_mul(inputs[0], w);
+    if (*(int *)user == 1)
+        coh_constant_value(coh_exp(w));
+    if (*(int *)user == 2)
+        coh_eager_begin();
+}
+
+TEST(values_can_be_had_while_tracing) {
+    const coh_tensor x = coh_scalar(2);
+    coh_tensor y;
+    coh_call(coh_trace(leaves_the_trace, 1, 1, &(int){1}), &x, &y);
+    assert_error(COH_ERROR_ARGUMENT, "depends on a variable");
+    coh_call(coh_trace(leaves_the_trace, 1, 1, &(int){2}), &x, &y);
+    assert_error(COH_ERROR_ARGUMENT, "left out a coh_eager_end");
+    int none = 0;
+    coh_call(coh_trace(leaves_the_trace, 1, 1, &none), &x, &y);
+    assert_prints(y, "6 float32 ()");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        SCOPED(first_derivatives), SCOPED(second_derivatives), SCOPED(kinks_ties_and_zeros),
-        SCOPED(variables_inputs_and_stops), SCOPED(a_target_that_the_tape_missed_is_refused)};
+        SCOPED(first_derivatives),
+        SCOPED(second_derivatives),
+        SCOPED(kinks_ties_and_zeros),
+        SCOPED(variables_inputs_and_stops),
+        SCOPED(a_target_that_the_tape_missed_is_refused),
+        SCOPED(upstreams_weigh_targets_and_an_unused_source_gets_no_handle),
+        SCOPED(a_custom_gradient_replaces_the_recorded_one_and_nests),
+        SCOPED(values_can_be_had_while_tracing)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

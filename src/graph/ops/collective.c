@@ -13,6 +13,14 @@ coh_tensor coh_replica_id(void) {
     return op_apply(&(op){.type = &replica_id_op}, &(coh_spec){COH_INT32, {0}}, NULL, 0);
 }
 
+coh_tensor coh_global_rows(void) {
+    return op_rows(ROWS_IN_ALL);
+}
+
+coh_tensor coh_rows_before(void) {
+    return op_rows(ROWS_BEFORE);
+}
+
 static coh_tensor all_reduce_gradient(const op_record *applied, int input, coh_tensor upstream) {
     (void)applied, (void)input;
     return coh_all_reduce(COH_REDUCE_SUM, upstream);

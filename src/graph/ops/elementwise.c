@@ -153,6 +153,7 @@ coh_tensor coh_stop_gradient(coh_tensor x) {
     const tensor *operand = op_operand(x);
     tensor *alias = operand ? tensor_over(operand->kind, &operand->spec, operand->storage) : NULL;
     if (alias) {
+        alias->device = operand->device;
         alias->trace = operand->trace;
         alias->node = operand->node;
     }
