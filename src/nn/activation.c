@@ -228,7 +228,7 @@ void activation_map(coh_layer *self, config *c, const char *key, coh_activation 
         return;
     if (opened.config) {
         const size_t index = self->sublayers.count;
-        coh_layer *inner = layer_from_json(c->session, value_get(c->json, key));
+        coh_layer *inner = layer_from_json(c->session, json_member(c->json, key));
         if (inner && layer_add_sublayer(self, key, inner) == COH_OK)
             *activation = (coh_activation)(FIRST_SUBLAYER + index);
     } else if (opened.is_custom || !activation_named(opened.class_name, activation)) {

@@ -26,7 +26,7 @@ config config_reader(json_object *json, refusals *refused, const char *format, .
 coh_status config_finish(config *c) {
     if (c->json && !c->writing) {
         size_t index = 0;
-        for (struct lh_entry *entry = value_entries(c->json); entry;
+        for (struct lh_entry *entry = json_entries(c->json); entry;
              entry = lh_entry_next(entry), index++)
             if (index >= CONFIG_MAX_KEYS || !c->taken[index])
                 config_refuse_value(c, lh_entry_k(entry));
@@ -36,14 +36,14 @@ coh_status config_finish(config *c) {
 
 config config_writer(void) {
     config c = {.writing = true, .start = error_mark_now()};
-    c.json = value_made(json_object_new_object());
+    c.json = json_made(json_object_new_object());
     return c;
 }
 
 json_object *config_written(config *c) {
     json_object *json = c->json;
     c->json = NULL;
-    return value_unless_failed(json, error_since(c->start));
+    return json_unless_failed(json, error_since(c->start));
 }
 
 json_object *config_written_object(config *c, const char *module, const char *class_name) {
@@ -59,7 +59,7 @@ json_object *config_take(config *c, const char *key) {
     if (c->writing)
         return NULL;
     size_t index = 0;
-    for (struct lh_entry *entry = value_entries(c->json); entry && index < CONFIG_MAX_KEYS;
+    for (struct lh_entry *entry = json_entries(c->json); entry && index < CONFIG_MAX_KEYS;
          entry = lh_entry_next(entry), index++)
         if (strcmp(lh_entry_k(entry), key) == 0) {
             c->taken[index] = true;
@@ -70,14 +70,14 @@ json_object *config_take(config *c, const char *key) {
 
 void config_put(config *c, const char *key, json_object *value) {
     if (c->writing)
-        value_put(c->json, key, value);
+        json_put(c->json, key, value);
     else
         json_object_put(value);
 }
 
 void config_put_null(config *c, const char *key) {
     if (c->writing)
-        value_put_null(c->json, key);
+        json_put_null(c->json, key);
 }
 
 void config_refuse(config *c, const char *format, ...) {
@@ -95,19 +95,19 @@ void config_refuse(config *c, const char *format, ...) {
 /* A serialized object goes by its class. */
 static const char *describe_value(json_object *value) {
     config_object opened;
-    if (!value_text(value) && config_open_object(value, &opened))
+    if (!json_text(value) && config_open_object(value, &opened))
         return opened.class_name;
-    const char *text = value_format(value);
+    const char *text = json_format(value);
     return text ? text : "?";
 }
 
 void config_refuse_value(config *c, const char *key) {
-    config_refuse(c, "option %.80s=%.80s", key, describe_value(value_get(c->json, key)));
+    config_refuse(c, "option %.80s=%.80s", key, describe_value(json_member(c->json, key)));
 }
 
 void config_reject(config *c, const char *key, const char *expected) {
     coh_fail(COH_ERROR_DATA, "%s: %s must be %s, not %.80s", c->owner, key, expected,
-             describe_value(value_get(c->json, key)));
+             describe_value(json_member(c->json, key)));
 }
 
 void config_bool(config *c, const char *key, bool *value) {
@@ -123,7 +123,7 @@ void config_bool(config *c, const char *key, bool *value) {
 
 static bool read_int(json_object *json, int *value) {
     int64_t wide = 0;
-    if (!value_to_integer(json, &wide) || wide < -INT_MAX || wide > INT_MAX)
+    if (!json_to_integer(json, &wide) || wide < -INT_MAX || wide > INT_MAX)
         return false;
     *value = (int)wide;
     return true;
@@ -141,19 +141,18 @@ void config_number(config *c, const char *key, double *value) {
     json_object *json = config_take(c, key);
     if (c->writing)
         config_put(c, key, json_object_new_double(*value));
-    else if (value_is_number(json))
+    else if (json_is_number(json))
         *value = json_object_get_double(json);
     else if (json)
         config_reject(c, key, "a number");
 }
 
-static bool holds_null(config *c, const char *key) {
-    json_object *json = NULL;
-    return !c->writing && json_object_object_get_ex(c->json, key, &json) && !json;
+bool config_is_null(const config *c, const char *key) {
+    return !c->writing && json_member_is_null(c->json, key);
 }
 
 void config_optional_int(config *c, const char *key, int *value, int unset) {
-    if (holds_null(c, key))
+    if (config_is_null(c, key))
         *value = unset;
     if (c->writing && *value == unset)
         config_put_null(c, key);
@@ -162,7 +161,7 @@ void config_optional_int(config *c, const char *key, int *value, int unset) {
 }
 
 void config_optional_number(config *c, const char *key, double *value, double unset) {
-    if (holds_null(c, key))
+    if (config_is_null(c, key))
         *value = unset;
     if (c->writing && (*value == unset || (isnan(*value) && isnan(unset))))
         config_put_null(c, key);
@@ -185,11 +184,11 @@ void config_seed(config *c, const char *key, int64_t *seed) {
 void config_text(config *c, const char *key, const char **value) {
     json_object *json = config_take(c, key);
     if (c->writing && *value)
-        value_put_text(c->json, key, *value);
+        json_put_text(c->json, key, *value);
     else if (c->writing)
         config_put_null(c, key);
-    else if (value_text(json))
-        *value = value_text(json);
+    else if (json_text(json))
+        *value = json_text(json);
     else if (json)
         config_reject(c, key, "a string");
 }
@@ -216,14 +215,14 @@ void config_int_list(config *c, const char *key, int *values, int *count, int ca
     } else if (c->writing) {
         json_object *list = json_object_new_array();
         for (int i = 0; i < *count; i++)
-            value_append(list, json_object_new_int(values[i]));
+            json_append(list, json_object_new_int(values[i]));
         config_put(c, key, list);
     } else if (json) {
         json_object *list = value_list(json);
-        const size_t length = list ? json_object_array_length(list) : 1;
+        const size_t length = list ? json_length(list) : 1;
         bool valid = length <= (size_t)capacity;
         for (size_t i = 0; valid && i < length; i++)
-            valid = read_int(list ? json_object_array_get_idx(list, i) : json, &values[i]);
+            valid = read_int(list ? json_item(list, i) : json, &values[i]);
         if (valid)
             *count = (int)length;
         else
@@ -236,7 +235,7 @@ void config_ints(config *c, const char *key, int *values, int count) {
     config_int_list(c, key, values, &found, count);
     if (found == count)
         return;
-    if (value_list(value_get(c->json, key)))
+    if (value_list(json_member(c->json, key)))
         config_reject(c, key, "an integer for each axis");
     for (int i = 1; i < count; i++)
         values[i] = values[0];
@@ -256,7 +255,7 @@ void config_number_or_array(config *c, const char *key, double *number, coh_tens
     json_object *json = config_take(c, key);
     if (c->writing && array->id) {
         config_put(c, key, value_from_tensor(*array));
-    } else if (json && !value_is_number(json)) {
+    } else if (json && !json_is_number(json)) {
         const error_mark mark = error_mark_now();
         *array = value_to_tensor(json, COH_FLOAT32);
         error_add_context(mark, "%s: %s", c->owner, key);
@@ -265,13 +264,13 @@ void config_number_or_array(config *c, const char *key, double *number, coh_tens
     }
 }
 
-void config_require(config *c, const char *key, const char *json_text) {
+void config_require(config *c, const char *key, const char *allowed) {
     json_object *json = config_take(c, key);
     if (!json)
         return;
     json_object *wanted =
-        strcmp(json_text, "null") == 0 ? NULL : value_parse(json_text, strlen(json_text));
-    const bool same = value_is_number(json) && value_is_number(wanted)
+        strcmp(allowed, "null") == 0 ? NULL : json_parse(allowed, strlen(allowed));
+    const bool same = json_is_number(json) && json_is_number(wanted)
                           ? json_object_get_double(json) == json_object_get_double(wanted)
                           : json_object_equal(json, wanted);
     json_object_put(wanted);
@@ -284,27 +283,27 @@ static bool is_keras_module(const char *module) {
 }
 
 bool config_open_object(json_object *json, config_object *opened) {
-    *opened = (config_object){.class_name = value_text(json), .module = ""};
+    *opened = (config_object){.class_name = json_text(json), .module = ""};
     if (opened->class_name)
         return true;
-    opened->class_name = value_text(value_get(json, "class_name"));
+    opened->class_name = json_member_text(json, "class_name");
     if (!opened->class_name)
         return false;
-    const char *function = value_text(value_tagged(json, "function"));
+    const char *function = json_text(value_tagged(json, "function"));
     if (function)
         opened->class_name = function;
     else
-        opened->config = value_get(json, "config");
+        opened->config = json_member(json, "config");
 
     /* Keras writes a null module for what the main program defines, and "builtins" for some of its
      * own functions. */
     json_object *module = NULL;
     if (json_object_object_get_ex(json, "module", &module)) {
-        opened->module = value_text(module) ? value_text(module) : "";
+        opened->module = json_text(module) ? json_text(module) : "";
         opened->is_custom = !is_keras_module(opened->module) &&
                             !(function && strcmp(opened->module, "builtins") == 0);
     }
-    const char *registered = value_text(value_get(json, "registered_name"));
+    const char *registered = json_member_text(json, "registered_name");
     opened->is_custom |= registered && strchr(registered, '>');
     return true;
 }

@@ -11,11 +11,10 @@
 #define COHORT_NN_CONFIG_H
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/memory.h"
 
 #include <cohort/tensor.h>
-
-#include <json-c/json.h>
 
 typedef struct refusal {
     char *what;  /* "class Lambda" */
@@ -78,11 +77,14 @@ void config_shape(config *c, const char *key, coh_shape *shape);
 /* A number, or else an array, which is read as float32 that the scope owns. */
 void config_number_or_array(config *c, const char *key, double *number, coh_tensor *array);
 
-/* An option that we support only as null or as `json_text`, such as "false". It is not written. */
-void config_require(config *c, const char *key, const char *json_text);
+/* An option that we support only as null or as the JSON text `allowed`, such as "false". It is not
+ * written. */
+void config_require(config *c, const char *key, const char *allowed);
 /* For what the calls above do not cover. Taking gives a borrowed value, or NULL if the key is
  * absent or null or the config is being written; use it too for a key that changes no result. */
 json_object *config_take(config *c, const char *key);
+/* True if a config that is being read gives null for the key. */
+bool config_is_null(const config *c, const char *key);
 /* Consumes `value`, and does nothing more when reading. NULL is a failure to make the value. */
 void config_put(config *c, const char *key, json_object *value);
 void config_put_null(config *c, const char *key);

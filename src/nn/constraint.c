@@ -2,7 +2,7 @@
 
 #include "nn/arithmetic.h"
 #include "nn/formulas.h"
-#include "tensor/tensor.h"
+#include "nn/weight_settings.h"
 
 #include <string.h>
 
@@ -25,14 +25,13 @@ static coh_constraint with_defaults(coh_constraint self) {
 
 /* Null is all axes. */
 static void map_axes(config *c, coh_axes *axes) {
-    json_object *given = NULL;
     if (c->writing && axes->count < 0)
         config_put_null(c, "axis");
     else if (c->writing && axes->count == 1)
         config_int(c, "axis", axes->axes);
     else
         config_int_list(c, "axis", axes->axes, &axes->count, COH_MAX_RANK);
-    if (!c->writing && json_object_object_get_ex(c->json, "axis", &given) && !given)
+    if (config_is_null(c, "axis"))
         *axes = COH_ALL_AXES;
 }
 
@@ -90,15 +89,15 @@ coh_status constraint_attach(coh_tensor variable, coh_constraint constraint) {
           constraint.rate > 0 && constraint.rate <= 1))
         return coh_fail(COH_ERROR_ARGUMENT,
                         "a constraint needs 0 <= min_value <= max_value and a rate up to 1");
-    tensor *self = tensor_get(variable);
-    if (!self)
+    weight_settings *settings = weight_settings_to_change(variable);
+    if (!settings)
         return error_pending();
-    const coh_shape *shape = &self->spec.shape;
+    const coh_shape shape = coh_shape_of(variable);
     for (int i = 0; constraint.kind != COH_NON_NEG && i < constraint.axis.count; i++)
-        TRY(shape_resolve_axis("the constraint", shape, shape->rank, &constraint.axis.axes[i]));
+        TRY(shape_resolve_axis("the constraint", &shape, shape.rank, &constraint.axis.axes[i]));
     constraint.axis.keep_dims = true;
-    self->constraint = memory_copy(&constraint, sizeof constraint);
-    return self->constraint ? COH_OK : COH_ERROR_MEMORY;
+    settings->constraint = constraint;
+    return COH_OK;
 }
 
 static coh_tensor constrained(const coh_constraint *self, coh_tensor weight) {
@@ -114,9 +113,6 @@ static coh_tensor constrained(const coh_constraint *self, coh_tensor weight) {
 }
 
 coh_status constraint_enforce(coh_tensor variable) {
-    const tensor *self = tensor_get(variable);
-    if (!self)
-        return error_pending();
-    return self->constraint ? coh_assign(variable, constrained(self->constraint, variable))
-                            : COH_OK;
+    const coh_constraint *self = &weight_settings_of(variable)->constraint;
+    return self->kind ? coh_assign(variable, constrained(self, variable)) : COH_OK;
 }

@@ -1,4 +1,4 @@
-/* Constraints on weights. One hangs on its variable, so that any optimizer's step applies it. */
+/* Constraints on weights. Every optimizer applies them after its step. */
 #ifndef COHORT_NN_CONSTRAINT_H
 #define COHORT_NN_CONSTRAINT_H
 

@@ -9,7 +9,7 @@ coh_status initializer_prepare(coh_layer *self, coh_initializer *initializer,
                                coh_initializer_kind usual);
 void initializer_map(config *c, const char *key, coh_initializer *initializer);
 /* Gives the weight its initial values, from `key` unless its initializer has a seed. Of a split
- * table, each worker draws just its slice. */
+ * embedding, each worker draws just its slice. */
 coh_status initializer_apply(const layer_weight *weight, uint64_t key);
 
 #endif

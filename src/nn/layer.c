@@ -107,10 +107,10 @@ coh_layer *layer_new(const layer_class *type, const void *options, size_t size, 
 
 /* The variable starts on memory that is never touched, and so never resident. */
 static coh_tensor blank_variable(const coh_layer *self, const char *name, const coh_spec *spec,
-                                 communicator *link) {
+                                 communicator *comm) {
     char *path = memory_format("%s/%s", coh_layer_name(self), name);
     const coh_scope scope = coh_scope_begin();
-    coh_tensor variable = tensor_handle(path ? variable_new_blank(path, spec, link) : NULL);
+    coh_tensor variable = tensor_handle(path ? variable_new_blank(path, spec, comm) : NULL);
     variable = coh_is_valid(variable) ? coh_tensor_keep(variable) : INVALID_TENSOR;
     coh_scope_end(scope);
     memory_free(path);
@@ -118,13 +118,13 @@ static coh_tensor blank_variable(const coh_layer *self, const char *name, const 
 }
 
 static coh_status add_variable(coh_layer *self, const char *name, coh_spec spec,
-                               layer_weight weight, communicator *link) {
+                               layer_weight weight, communicator *comm) {
     const error_mark mark = error_mark_now();
     if (regularizer_check(weight.regularizer) == COH_OK &&
         shape_check(&spec.shape, false) == COH_OK &&
         initializer_prepare(self, &weight.initializer, COH_GLOROT_UNIFORM) == COH_OK) {
         weight.name = memory_copy_text(name);
-        weight.variable = blank_variable(self, name, &spec, link);
+        weight.variable = blank_variable(self, name, &spec, comm);
     }
     if (error_since(mark) == COH_OK && LIST_PUSH(self->weights, weight) == COH_OK)
         return COH_OK;
@@ -150,9 +150,9 @@ coh_status layer_add_state(coh_layer *self, const char *name, coh_spec spec,
 }
 
 coh_status layer_add_embedding(coh_layer *self, const char *name, coh_shape shape,
-                               layer_weight weight, communicator *link) {
+                               layer_weight weight, communicator *comm) {
     weight.trainable = true;
-    TRY(add_variable(self, name, (coh_spec){COH_FLOAT32, shape}, weight, link));
+    TRY(add_variable(self, name, (coh_spec){COH_FLOAT32, shape}, weight, comm));
     tensor_get(layer_variable(self, self->weights.count - 1))->is_embedding = true;
     return COH_OK;
 }

@@ -1,5 +1,4 @@
-/* The inside of a layer. A kind is a layer_class in its file's family, which layer_table.c lists.
- */
+/* The inside of a layer. Each kind of layer is a layer_class, and layer_table.c lists them. */
 #ifndef COHORT_NN_LAYER_H
 #define COHORT_NN_LAYER_H
 
@@ -10,6 +9,7 @@
 #include <cohort/layer.h>
 
 struct adapt_source;
+typedef struct call_arguments call_arguments; /* see arguments.h */
 
 /* What becomes of the first input's mask: see mask.h. */
 typedef enum mask_rule {
@@ -59,7 +59,7 @@ typedef struct layer_class {
     /* Completes the arguments with which Keras calls a layer that was applied in C. */
     coh_status (*keywords)(const coh_layer *self, json_object *arguments);
     /* Sees the arguments of each application, which may change the number of outputs. */
-    coh_status (*applied)(coh_layer *self, json_object *arguments);
+    coh_status (*applied)(coh_layer *self, const call_arguments *arguments);
     /* Adds weights and builds sublayers, once. Open extents are COH_ANY. */
     coh_status (*build)(coh_layer *self, const coh_spec *inputs, int count);
     /* Sets every output, from ops; errors travel. It must not change the layer. */
@@ -135,7 +135,7 @@ struct coh_context {
     bool has_converted; /* the inputs stand for what the host makes of them */
     const coh_tensor *inputs;
     int input_count;
-    json_object *arguments; /* see arguments.h; NULL for a sublayer */
+    const call_arguments *arguments; /* NULL for a sublayer */
     uint64_t stream, draws; /* this call's place in the model, and the keys that it has taken */
 };
 
@@ -170,10 +170,11 @@ static inline bool layer_needs_host(const coh_layer *self, int input, coh_dtype 
 /* Appends to self->weights. Its values come later, when the model is drawn or loaded. */
 coh_status layer_add_weight(coh_layer *self, const char *name, coh_shape shape,
                             coh_initializer initializer, coh_regularizer regularizer);
-/* The same for a table (graph/embedding.h), which is split over `link` unless that is NULL. */
+/* The same for an embedding (graph/embedding.h), which is sharded over `comm` unless that is NULL.
+ */
 struct communicator;
 coh_status layer_add_embedding(coh_layer *self, const char *name, coh_shape shape,
-                               layer_weight weight, struct communicator *link);
+                               layer_weight weight, struct communicator *comm);
 /* The same for one that training does not change by gradients. */
 coh_status layer_add_state(coh_layer *self, const char *name, coh_spec spec,
                            coh_initializer initializer);

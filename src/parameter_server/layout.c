@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "base/index_map.h"
 #include "base/integers.h"
-#include "base/json_memory.h"
+#include "base/json.h"
 #include "parameter_server/job.h"
 #include "tensor/tensor.h"
 
@@ -70,12 +70,12 @@ static coh_status cut(job *self, int index) {
     const size_t row_bytes = whole->width * coh_dtype_size(whole->spec.dtype);
     /* A constraint on a norm needs the whole weight, and the weight needs its state beside it. */
     const coh_constraint *constraint =
-        tensor_get(self->shared.items[whole->weight < 0 ? index : whole->weight].variable)
-            ->constraint;
-    const int64_t fitting = constraint && constraint->kind != COH_NON_NEG
+        &weight_settings_of(self->shared.items[whole->weight < 0 ? index : whole->weight].variable)
+             ->constraint;
+    const int64_t fitting = constraint->kind && constraint->kind != COH_NON_NEG
                                 ? 1
                                 : max64(1, (int64_t)(spec_bytes(&whole->spec) / SMALLEST_PIECE));
-    if (constraint)
+    if (constraint->kind)
         self->facts[FACT_OPTIMIZERS] = hash_bytes(
             self->facts[FACT_OPTIMIZERS],
             (double[]){index, constraint->kind, constraint->min_value, constraint->max_value},

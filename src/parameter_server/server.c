@@ -150,12 +150,10 @@ static coh_status build(server *self, uint64_t scheduled) {
         self->variables[i] =
             coh_scope_return(scope, coh_variable(coh_zeros(whole->spec.dtype, shape_of(work, part)),
                                                  .name = coh_variable_name(whole->variable)));
-        const coh_constraint *constraint = tensor_get(whole->variable)->constraint;
         if (self->variables[i].id)
             tensor_get(self->variables[i])->is_embedding =
                 tensor_get(whole->variable)->is_embedding;
-        if (constraint)
-            constraint_attach(self->variables[i], *constraint);
+        constraint_attach(self->variables[i], weight_settings_of(whole->variable)->constraint);
     }
     TRY(error_since(mark));
     for (size_t i = 0; i < work->optimizers.count; i++)

@@ -40,9 +40,7 @@ static void destroy(void *pointer) {
         handle_close(self->handle.id);
     coh_object_release(self->storage);
     coh_object_release(self->logits);
-    coh_object_release(self->mask);
     coh_object_release(self->attachment);
-    memory_free(self->constraint);
     coh_object_release(self->shards);
     coh_object_release(self->resident);
     memory_free(self->name);

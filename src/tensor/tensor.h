@@ -35,15 +35,12 @@ typedef struct tensor {
 
     struct tensor *logits; /* what softmax or sigmoid made this from: see graph/logits.h */
     int logits_axis;
-    struct tensor *mask; /* see nn/mask.h */
     void *attachment; /* an object that a higher layer keeps here; it is released with the tensor */
 
     /* Of a variable; see graph/mirror.h. */
     char *name;
-    struct coh_constraint *constraint; /* see nn/constraint.h */
     bool wants_shards;
-    bool is_embedding;               /* see graph/embedding.h */
-    struct coh_optimizer *optimizer; /* a table's own, which its layer holds */
+    bool is_embedding; /* see graph/embedding.h */
     /* The serial of the communicator whose workers all have this value, or 0. */
     uint64_t mirrored_over;
     struct communicator *shards; /* set once the storage is only this worker's shard */

@@ -18,9 +18,9 @@ enum { PATH_SIZE = 160 };
 static void describe_values(agreement *facts, const char *path, json_object *json) {
     char inner[PATH_SIZE];
     if (json_object_is_type(json, json_type_array)) {
-        for (size_t i = 0; i < json_object_array_length(json); i++) {
+        for (size_t i = 0; i < json_length(json); i++) {
             snprintf(inner, sizeof inner, "%s[%zu]", path, i);
-            describe_values(facts, inner, json_object_array_get_idx(json, i));
+            describe_values(facts, inner, json_item(json, i));
         }
     } else if (json_object_is_type(json, json_type_object)) {
         json_object_iter entry;
@@ -33,7 +33,7 @@ static void describe_values(agreement *facts, const char *path, json_object *jso
             }
         }
     } else {
-        const char *text = value_format(json);
+        const char *text = json_format(json);
         agreement_fact(facts, "%s = %s", path, text ? text : "");
     }
 }
@@ -79,7 +79,7 @@ static void describe_connections(agreement *facts, const coh_model *model, const
             agreement_fact(facts, "output %d of '%s' goes to '%s'", link.index,
                            layer_behind(model, link), model_member(model, node)->name);
         }
-        describe_json(facts, node->arguments);
+        describe_json(facts, node->arguments ? node->arguments->json : NULL);
     }
     for (int i = 0; i < model->outputs.count; i++) {
         const model_link link = model->outputs.items[i].link;

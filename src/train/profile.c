@@ -1,6 +1,6 @@
 #include "base/error.h"
 #include "base/file.h"
-#include "base/json_memory.h"
+#include "base/json.h"
 #include "base/machine.h"
 #include "base/object.h"
 #include "base/text.h"

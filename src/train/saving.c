@@ -37,7 +37,7 @@ static coh_status read_part(part_kind kind, json_object *json, compile_part *rea
 }
 
 static bool is_dict(json_object *json) {
-    return json_object_is_type(json, json_type_object) && !value_get(json, "class_name");
+    return json_object_is_type(json, json_type_object) && !json_member(json, "class_name");
 }
 
 /* The share of a setting that concerns one output. Keras takes one value for all, a list in the
@@ -45,8 +45,8 @@ static bool is_dict(json_object *json) {
 static json_object *share_of(const coh_model *model, json_object *json, int output) {
     const int outputs = coh_model_output_count(model);
     json_object *list = value_list(json);
-    if (list && json_object_array_length(list) == (size_t)outputs)
-        return json_object_array_get_idx(list, output);
+    if (list && json_length(list) == (size_t)outputs)
+        return json_item(list, output);
     if (!is_dict(json))
         return json;
     int known = 0;
@@ -54,14 +54,14 @@ static json_object *share_of(const coh_model *model, json_object *json, int outp
         known += json_object_object_get_ex(json, coh_model_output_name(model, i), NULL);
     return known < json_object_object_length(json)
                ? json
-               : value_get(json, coh_model_output_name(model, output));
+               : json_member(json, coh_model_output_name(model, output));
 }
 
 static coh_status read_metrics(json_object *json, bool flatten_dicts, part_list *metrics) {
     json_object *list = value_list(json);
     if (list) {
-        for (size_t i = 0; i < json_object_array_length(list); i++)
-            TRY(read_metrics(json_object_array_get_idx(list, i), flatten_dicts, metrics));
+        for (size_t i = 0; i < json_length(list); i++)
+            TRY(read_metrics(json_item(list, i), flatten_dicts, metrics));
         return COH_OK;
     }
     if (flatten_dicts && is_dict(json)) {
@@ -77,9 +77,9 @@ static coh_status read_metrics(json_object *json, bool flatten_dicts, part_list 
 static coh_status read_output(const coh_model *model, json_object *json, int index,
                               output_settings *output) {
     compile_part loss;
-    TRY(read_part(LOSS, share_of(model, value_get(json, "loss"), index), &loss));
-    json_object *weight = share_of(model, value_get(json, "loss_weights"), index);
-    if (value_is_number(weight))
+    TRY(read_part(LOSS, share_of(model, json_member(json, "loss"), index), &loss));
+    json_object *weight = share_of(model, json_member(json, "loss_weights"), index);
+    if (json_is_number(weight))
         output->loss_weight = json_object_get_double(weight);
     else if (weight)
         loss = (compile_part){.unsupported = weight};
@@ -87,7 +87,7 @@ static coh_status read_output(const coh_model *model, json_object *json, int ind
 
     const bool alone = coh_model_output_count(model) == 1;
     for (int group = 0; group < METRIC_GROUPS; group++) {
-        json_object *metrics = value_get(json, metric_keys[group]);
+        json_object *metrics = json_member(json, metric_keys[group]);
         TRY(read_metrics(alone ? metrics : share_of(model, metrics, index), alone,
                          &output->metrics[group]));
     }
@@ -100,13 +100,13 @@ static coh_status read_settings(coh_model *model, json_object *json) {
     if (!settings)
         return error_pending();
     compile_part optimizer;
-    TRY(read_part(OPTIMIZER, value_get(json, "optimizer"), &optimizer));
+    TRY(read_part(OPTIMIZER, json_member(json, "optimizer"), &optimizer));
     if (!part_is_set(optimizer) && !(optimizer.object = coh_optimizer_named("rmsprop")))
         return error_pending();
     part_set(&settings->optimizer, optimizer);
     for (int i = 0; i < settings->output_count; i++)
         TRY(read_output(model, json, i, &settings->outputs[i]));
-    const int64_t steps = json_object_get_int64(value_get(json, "steps_per_execution"));
+    const int64_t steps = json_object_get_int64(json_member(json, "steps_per_execution"));
     settings->steps_per_execution = steps > 1 ? steps : 1;
     return training_set(model, settings);
 }
@@ -164,18 +164,18 @@ static json_object *write_loss(const output_settings *output) {
 }
 
 static json_object *write_weight(const output_settings *output) {
-    return part_is_set(output->loss) ? value_made(json_object_new_double(output->loss_weight))
+    return part_is_set(output->loss) ? json_made(json_object_new_double(output->loss_weight))
                                      : NULL;
 }
 
 static json_object *write_metrics(const part_list *metrics) {
     if (!metrics->count)
         return NULL;
-    json_object *list = value_made(json_object_new_array());
+    json_object *list = json_made(json_object_new_array());
     coh_status status = COH_OK;
     for (size_t i = 0; i < metrics->count && status == COH_OK; i++)
-        status = value_append(list, part_to_json(METRIC, metrics->items[i]));
-    return value_unless_failed(list, status);
+        status = json_append(list, part_to_json(METRIC, metrics->items[i]));
+    return json_unless_failed(list, status);
 }
 
 static json_object *write_plain(const output_settings *output) {
@@ -194,17 +194,17 @@ static json_object *write_shares(const coh_model *model, share_writer write) {
         return write(&settings->outputs[0]);
     const error_mark mark = error_mark_now();
     const bool keyed = model_outputs_are_keyed(model);
-    json_object *shares = value_made(keyed ? json_object_new_object() : json_object_new_array());
+    json_object *shares = json_made(keyed ? json_object_new_object() : json_object_new_array());
     for (int i = 0; i < settings->output_count && error_since(mark) == COH_OK; i++) {
         json_object *share = write(&settings->outputs[i]);
         if (share && keyed)
-            value_put(shares, coh_model_output_name(model, i), share);
+            json_put(shares, coh_model_output_name(model, i), share);
         else if (share)
-            value_append(shares, share);
+            json_append(shares, share);
         else if (!keyed)
-            value_append_null(shares);
+            json_append_null(shares);
     }
-    return value_unless_failed(shares, error_since(mark));
+    return json_unless_failed(shares, error_since(mark));
 }
 
 static void put_shares(config *c, const char *key, const coh_model *model, bool used,
@@ -237,7 +237,7 @@ coh_status training_to_json(const coh_model *model, json_object **compile_config
     bool eager = settings->run_eagerly;
     config_bool(&c, "run_eagerly", &eager);
     config_put(&c, "steps_per_execution",
-               value_made(json_object_new_int64(settings->steps_per_execution)));
+               json_made(json_object_new_int64(settings->steps_per_execution)));
     *compile_config = config_written(&c);
     return *compile_config ? COH_OK : error_pending();
 }

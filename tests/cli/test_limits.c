@@ -123,7 +123,8 @@ static void models_are_bounded(void **state) {
     shell_run(0, "yes '{\"a\":' | head -100000 >m.json");
     assert_capped("summary m.json", "nesting too deep");
     shell_run(0, "echo '{\"a\":[' >m.json; yes {}, | head -3000000 >>m.json");
-    assert_capped("summary m.json", "m.json: out of memory: the JSON may take 3.6 GiB");
+    assert_capped("summary m.json",
+                  "m.json: the JSON opens 3000002 objects and lists, but the limit");
     write_model(50, 1);
     shell_run(0, "cohort summary m.json");
     write_model(51, 1);

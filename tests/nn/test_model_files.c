@@ -35,11 +35,11 @@ static void an_architecture_reads_back_as_it_was(void **state) {
 static void text_that_is_no_model_is_an_error(void **state) {
     (void)state;
     assert_null(coh_model_from_json("{\"class_name\": \"Sequential\", }"));
-    assert_error(COH_ERROR_DATA, "bad JSON at byte 29");
+    assert_error(COH_ERROR_DATA, "not JSON at byte 29");
     assert_null(coh_model_from_json("{\"class_name\": \"Flatten\", \"config\": {}}"));
     assert_error(COH_ERROR_DATA, "a layer, not a model");
     assert_null(coh_model_from_json(""));
-    assert_error(COH_ERROR_DATA, "bad JSON");
+    assert_error(COH_ERROR_DATA, "not JSON");
     assert_null(coh_model_from_json("7"));
     assert_error(COH_ERROR_DATA, "lacks its class_name");
 }
@@ -49,7 +49,7 @@ static void an_architecture_may_have_been_through_other_programs(void **state) {
     const char *text = coh_model_to_json(nested_graph());
     json_object *quoted = json_object_new_string(text);
     char *marked = memory_format("\xef\xbb\xbf\r\n%s\r\n", text);
-    const char *forms[] = {marked, value_format(quoted)};
+    const char *forms[] = {marked, json_format(quoted)};
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
         write_file("model.json", forms[i], strlen(forms[i]));
         assert_string_equal(coh_model_to_json(coh_model_load("model.json")), text);
@@ -74,7 +74,7 @@ typedef struct damage {
 /* Whatever loads must also run and be written. */
 static void try_loading(damage *self) {
     const coh_scope scope = coh_scope_begin();
-    coh_model *model = coh_model_from_json(value_format(self->root));
+    coh_model *model = coh_model_from_json(json_format(self->root));
     assert_int_equal(model == NULL, coh_error_status() != COH_OK);
     if (model) {
         assert_non_null(coh_model_to_json(model));
@@ -109,8 +109,7 @@ static void damage_child(damage *self, json_object *parent, const char *key, siz
                                        "[[0], 2]",
                                        "[\"dense\", 0, 0]",
                                        "{\"class_name\": \"__input__\", \"config\": 9}"};
-    json_object *kept =
-        json_object_get(key ? value_get(parent, key) : json_object_array_get_idx(parent, index));
+    json_object *kept = json_object_get(key ? json_member(parent, key) : json_item(parent, index));
     for (int i = 0; i < 5; i++) {
         put_child(parent, key, index, json_tokener_parse(junk[self->turn++ % COUNT_OF(junk)]));
         try_loading(self);
@@ -120,16 +119,16 @@ static void damage_child(damage *self, json_object *parent, const char *key, siz
 }
 
 static void damage_children(damage *self, json_object *parent) {
-    for (struct lh_entry *entry = value_entries(parent); entry; entry = lh_entry_next(entry))
+    for (struct lh_entry *entry = json_entries(parent); entry; entry = lh_entry_next(entry))
         damage_child(self, parent, lh_entry_k(entry), 0);
-    for (size_t i = 0; value_list(parent) && i < json_object_array_length(parent); i++)
+    for (size_t i = 0; value_list(parent) && i < json_length(parent); i++)
         damage_child(self, parent, NULL, i);
 }
 
 static void any_value_of_a_config_may_be_wrong(void **state) {
     (void)state;
     const char *text = coh_model_to_json(nested_graph());
-    damage self = {value_parse(text, strlen(text)), 0, 0, 0};
+    damage self = {json_parse(text, strlen(text)), 0, 0, 0};
     damage_children(&self, self.root);
     json_object_put(self.root);
     assert_true(self.loaded > 100 && self.refused > 100);

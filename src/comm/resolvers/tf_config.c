@@ -1,9 +1,9 @@
 /* The resolver for TF_CONFIG. */
 #include "base/error.h"
-#include "base/json_memory.h"
+#include "base/json.h"
 #include "comm/resolvers/cluster.h"
 
-#include <json-c/json.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,23 +23,16 @@ bool coh_has_tf_config(void) {
 }
 
 static json_object *parse(const char *text) {
-    /* A byte-order mark, from a file that was put into the variable. */
-    text += strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    json_tokener *tokener =
-        json_check_room(text, strlen(text)) == COH_OK ? json_tokener_new() : NULL;
-    if (!tokener) {
-        coh_fail(COH_ERROR_MEMORY, "out of memory");
-        return NULL;
-    }
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
-    json_object *root = json_tokener_parse_ex(tokener, text, -1);
-    const enum json_tokener_error error = json_tokener_get_error(tokener);
-    if (error != json_tokener_success)
-        coh_fail(COH_ERROR_ARGUMENT, "not JSON at byte %zu: %s",
-                 json_tokener_get_parse_end(tokener), json_tokener_error_desc(error));
-    else if (!json_object_is_type(root, json_type_object))
+    const error_mark mark = error_mark_now();
+    json_object *root = json_parse(text, strlen(text));
+    if (error_since(mark) == COH_ERROR_DATA) {
+        char cause[128];
+        snprintf(cause, sizeof cause, "%s", coh_error_message());
+        error_rewind(mark);
+        coh_fail(COH_ERROR_ARGUMENT, "%s", cause);
+    } else if (root && !json_object_is_type(root, json_type_object)) {
         coh_fail(COH_ERROR_ARGUMENT, "not a JSON object");
-    json_tokener_free(tokener);
+    }
     return root;
 }
 
@@ -69,8 +62,8 @@ static coh_status add_job(coh_cluster *cluster, coh_task_role role, const char *
                           json_object *job) {
     if (!json_object_is_type(job, json_type_array))
         return coh_fail(COH_ERROR_ARGUMENT, "\"cluster.%s\" must be a list of addresses", name);
-    for (size_t i = 0; i < json_object_array_length(job); i++) {
-        json_object *entry = json_object_array_get_idx(job, i);
+    for (size_t i = 0; i < json_length(job); i++) {
+        json_object *entry = json_item(job, i);
         const char *address = json_object_get_string(entry);
         if (!json_object_is_type(entry, json_type_string) ||
             strlen(address) != (size_t)json_object_get_string_len(entry))

@@ -3,7 +3,6 @@
 #include "nn/arguments.h"
 #include "nn/keras/layer_json.h"
 #include "nn/keras/values.h"
-#include "nn/mask.h"
 #include "nn/model/topology.h"
 
 #include <string.h>
@@ -46,62 +45,60 @@ typedef struct graph_reader {
 
 static bool is_triple(json_object *value) {
     json_object *list = value_list(value);
-    return list && json_object_array_length(list) == 3 &&
-           value_text(json_object_array_get_idx(list, 0));
+    return list && json_length(list) == 3 && json_text(json_item(list, 0));
 }
 
 /* A file must not bring markers of its own, so those count too, and fail. */
 static bool is_saved_tensor(json_object *value) {
-    return value_tagged(value, "__keras_tensor__") || argument_is_input(value);
+    return value_tagged(value, "__keras_tensor__") || is_marker(value);
 }
 
 static bool is_port(json_object *value) {
-    return is_triple(value) || argument_is_input(value);
+    return is_triple(value) || is_marker(value);
 }
 
 static json_object *mark_source(json_object *value, void *user) {
     graph_reader *self = user;
-    json_object *history = value_get(value_tagged(value, "__keras_tensor__"), "keras_history");
+    json_object *history = json_member(value_tagged(value, "__keras_tensor__"), "keras_history");
     json_object *triple = value_list(history ? history : value);
     tensor_source source = {0};
-    if (!is_triple(triple) ||
-        !value_to_integer(json_object_array_get_idx(triple, 1), &source.call) ||
-        !value_to_integer(json_object_array_get_idx(triple, 2), &source.output)) {
+    if (!is_triple(triple) || !json_to_integer(json_item(triple, 1), &source.call) ||
+        !json_to_integer(json_item(triple, 2), &source.output)) {
         coh_fail(COH_ERROR_DATA, "a tensor is not named by a layer and two numbers");
         return NULL;
     }
-    source.layer = value_text(json_object_array_get_idx(triple, 0));
+    source.layer = json_text(json_item(triple, 0));
     const size_t index = self->sources.count - self->first_source;
-    return LIST_PUSH(self->sources, source) == COH_OK ? argument_marker((int)index) : NULL;
+    return LIST_PUSH(self->sources, source) == COH_OK ? marker_new((int)index) : NULL;
 }
 
 /* True if every leaf is null, or with `inputs`, if every leaf is one of the call's inputs. */
 static bool holds_only(json_object *value, bool inputs) {
-    if (!value || argument_is_input(value))
+    if (!value || is_marker(value))
         return inputs == (value != NULL);
     json_object *list = value_list(value);
-    for (size_t i = 0; list && i < json_object_array_length(list); i++)
-        if (!holds_only(json_object_array_get_idx(list, i), inputs))
+    for (size_t i = 0; list && i < json_length(list); i++)
+        if (!holds_only(json_item(list, i), inputs))
             return false;
-    for (struct lh_entry *entry = list ? NULL : value_entries(value); entry;
+    for (struct lh_entry *entry = list ? NULL : json_entries(value); entry;
          entry = lh_entry_next(entry))
         if (!holds_only(lh_entry_v(entry), inputs))
             return false;
-    return list || value_entries(value);
+    return list || json_entries(value);
 }
 
 /* One input, or a flat list or dict of inputs and nulls. */
 static bool holds_masks(json_object *value) {
     json_object *list = value_list(value);
-    bool holds = list || value_entries(value);
-    for (size_t i = 0; list && i < json_object_array_length(list); i++) {
-        json_object *item = json_object_array_get_idx(list, i);
-        holds &= !item || argument_is_input(item);
+    bool holds = list || json_entries(value);
+    for (size_t i = 0; list && i < json_length(list); i++) {
+        json_object *item = json_item(list, i);
+        holds &= !item || is_marker(item);
     }
-    for (struct lh_entry *entry = list ? NULL : value_entries(value); entry;
+    for (struct lh_entry *entry = list ? NULL : json_entries(value); entry;
          entry = lh_entry_next(entry))
-        holds &= !lh_entry_v(entry) || argument_is_input(lh_entry_v(entry));
-    return holds || argument_is_input(value);
+        holds &= !lh_entry_v(entry) || is_marker(lh_entry_v(entry));
+    return holds || is_marker(value);
 }
 
 static void check_argument(config *c, const layer_class *type, const char *name,
@@ -120,15 +117,14 @@ static void check_argument(config *c, const layer_class *type, const char *name,
 }
 
 static void check_arguments(config *c, const layer_class *type, json_object *arguments) {
-    json_object *positional = value_get(arguments, "args");
+    json_object *positional = json_member(arguments, "args");
     const char *const *names = arguments_names(type);
-    for (size_t i = 0; i < json_object_array_length(positional); i++) {
+    for (size_t i = 0; i < json_length(positional); i++) {
         char number[24];
         snprintf(number, sizeof number, "%zu", i + 1);
-        check_argument(c, type, *names ? *names++ : number,
-                       json_object_array_get_idx(positional, i));
+        check_argument(c, type, *names ? *names++ : number, json_item(positional, i));
     }
-    for (struct lh_entry *entry = value_entries(value_get(arguments, "kwargs")); entry;
+    for (struct lh_entry *entry = json_entries(json_member(arguments, "kwargs")); entry;
          entry = lh_entry_next(entry))
         check_argument(c, type, lh_entry_k(entry), lh_entry_v(entry));
 }
@@ -159,7 +155,7 @@ static json_object *mark_arguments(graph_reader *self, const coh_layer *layer,
         config_put(&c, "kwargs", copy);
     memory_free(order);
     json_object *arguments = config_written(&c);
-    return order ? arguments : value_unless_failed(arguments, COH_ERROR_MEMORY);
+    return order ? arguments : json_unless_failed(arguments, COH_ERROR_MEMORY);
 }
 
 static coh_status read_call(graph_reader *self, const saved_layer *saved, json_object *node) {
@@ -168,17 +164,17 @@ static coh_status read_call(graph_reader *self, const saved_layer *saved, json_o
         config_refuse(&c, "a graph in the form of Keras 2");
         return config_finish(&c);
     }
-    json_object *positional = value_list(value_get(node, "args"));
-    json_object *keywords = value_get(node, "kwargs");
+    json_object *positional = value_list(json_member(node, "args"));
+    json_object *keywords = json_member(node, "kwargs");
     if (!positional || !json_object_is_type(keywords, json_type_object) ||
         is_saved_tensor(keywords))
         return coh_fail(COH_ERROR_DATA, "%s: a node lacks its args or kwargs", c.owner);
     json_object *arguments = mark_arguments(self, saved->layer, positional, keywords);
     error_add_context(c.start, "%s", c.owner);
-    TRY(value_hand_to_scope(arguments));
+    TRY(json_hand_to_scope(arguments));
     check_arguments(&c, saved->layer->type, arguments);
     if (!self->c->session->is_from_3_16)
-        json_object_object_del(value_get(arguments, "kwargs"), TRAINING_KEY);
+        json_object_object_del(json_member(arguments, "kwargs"), TRAINING_KEY);
     TRY(config_finish(&c));
     return LIST_PUSH(self->calls,
                      (saved_call){arguments, self->first_source,
@@ -191,19 +187,19 @@ static saved_layer *find_saved(const graph_reader *self, const char *name) {
 }
 
 static coh_status read_member(graph_reader *self, json_object *json, coh_layer *layer) {
-    const char *name = value_text(value_get(json, "name"));
+    const char *name = json_member_text(json, "name");
     saved_layer saved = {name ? name : coh_layer_name(layer), layer, self->calls.count,
-                         .first_number = json_object_get_int(value_get(json, FIRST_CALL_KEY))};
+                         .first_number = json_object_get_int(json_member(json, FIRST_CALL_KEY))};
     if (find_saved(self, saved.name))
         return coh_fail(COH_ERROR_DATA, "two layers are named '%s'", saved.name);
-    json_object *nodes = value_list(value_get(json, "inbound_nodes"));
+    json_object *nodes = value_list(json_member(json, "inbound_nodes"));
     if (layer->type == input_class) {
         const saved_call call = {.result = symbol_for_input(layer)};
         TRY(call.result ? LIST_PUSH(self->calls, call) : error_pending());
         saved.calls_made = 1;
     } else {
-        for (size_t i = 0; nodes && i < json_object_array_length(nodes); i++)
-            TRY(read_call(self, &saved, json_object_array_get_idx(nodes, i)));
+        for (size_t i = 0; nodes && i < json_length(nodes); i++)
+            TRY(read_call(self, &saved, json_item(nodes, i)));
     }
     saved.call_count = self->calls.count - saved.first_call;
     TRY(LIST_PUSH(self->layers, saved));
@@ -214,8 +210,8 @@ static coh_status read_layers(graph_reader *self, bool with_nodes) {
     json_object *list = value_list(config_take(self->c, "layers"));
     if (!list)
         return coh_fail(COH_ERROR_DATA, "%s has no list of layers", self->c->owner);
-    for (size_t i = 0; i < json_object_array_length(list); i++) {
-        json_object *json = json_object_array_get_idx(list, i);
+    for (size_t i = 0; i < json_length(list); i++) {
+        json_object *json = json_item(list, i);
         coh_layer *layer = layer_from_json(self->c->session, json);
         TRY(error_since(self->c->start));
         if (layer)

@@ -46,16 +46,16 @@ static json_object *name_tensor(const marked *self, model_link link) {
                      (self->ports && member->layer->type == &functional_class);
     const error_mark mark = error_mark_now();
     json_object *triple = json_object_new_array();
-    value_append(triple, json_object_new_string(member->name));
-    value_append(triple, json_object_new_int(call));
-    value_append(triple, json_object_new_int(link.index));
-    return value_unless_failed(triple, error_since(mark));
+    json_append(triple, json_object_new_string(member->name));
+    json_append(triple, json_object_new_int(call));
+    json_append(triple, json_object_new_int(link.index));
+    return json_unless_failed(triple, error_since(mark));
 }
 
 static json_object *replace_marker(json_object *marker, void *user) {
     const marked *self = user;
     const coh_model *model = self->model;
-    const int index = argument_input(marker);
+    const int index = marker_input(marker);
     if (self->ports)
         return name_tensor(self, self->ports->items[index].link);
     const model_link link = model->links.items[self->node->first_link + index];
@@ -69,24 +69,23 @@ static json_object *replace_marker(json_object *marker, void *user) {
 
 static json_object *replace_markers(json_object *tree, marked meaning) {
     json_object *copy = NULL;
-    value_rewrite(tree, &(value_rewriter){argument_is_input, replace_marker, &meaning, NULL},
-                  &copy);
+    value_rewrite(tree, &(value_rewriter){is_marker, replace_marker, &meaning, NULL}, &copy);
     return copy;
 }
 
 static coh_status start_calls(const json_session *session, const sublayer *entry,
                               json_object *written) {
-    TRY(value_put(written, "inbound_nodes", json_object_new_array()));
+    TRY(json_put(written, "inbound_nodes", json_object_new_array()));
     const int first = earlier_calls(session, entry->layer);
     if (first)
-        TRY(value_put(written, FIRST_CALL_KEY, json_object_new_int(first)));
-    return value_put_text(written, "name", entry->name);
+        TRY(json_put(written, FIRST_CALL_KEY, json_object_new_int(first)));
+    return json_put_text(written, "name", entry->name);
 }
 
 static coh_status write_chain(config *c, const coh_model *model, json_object *list) {
     for (size_t i = 0; i < model->nodes.count; i++) {
         const sublayer *member = model_member(model, &model->nodes.items[i]);
-        TRY(value_append(list, layer_to_json(c->session, member->layer, member->name)));
+        TRY(json_append(list, layer_to_json(c->session, member->layer, member->name)));
     }
     return COH_OK;
 }
@@ -95,19 +94,18 @@ static coh_status write_graph(config *c, const coh_model *model, json_object *li
     json_session *session = c->session;
     for (size_t i = 0; i < model->layer.sublayers.count; i++) {
         const sublayer *member = &model->layer.sublayers.items[i];
-        TRY(value_append(list, layer_to_json(session, member->layer, member->name)));
+        TRY(json_append(list, layer_to_json(session, member->layer, member->name)));
         count_calls_if_chain(session, member->layer);
     }
     for (size_t i = 0; i < model->layer.sublayers.count; i++)
-        TRY(start_calls(session, &model->layer.sublayers.items[i],
-                        json_object_array_get_idx(list, i)));
+        TRY(start_calls(session, &model->layer.sublayers.items[i], json_item(list, i)));
     for (size_t i = 0; i < model->nodes.count; i++) {
         const model_node *node = &model->nodes.items[i];
-        json_object *written = json_object_array_get_idx(list, (size_t)node->member);
+        json_object *written = json_item(list, (size_t)node->member);
         if (node->arguments)
-            TRY(value_append(
-                value_get(written, "inbound_nodes"),
-                replace_markers(node->arguments, (marked){session, model, node, NULL})));
+            TRY(json_append(
+                json_member(written, "inbound_nodes"),
+                replace_markers(node->arguments->json, (marked){session, model, node, NULL})));
     }
     const model_ports *inputs = &model->inputs, *outputs = &model->outputs;
     config_put(c, "input_layers",
@@ -122,5 +120,5 @@ void graph_write(config *c, const coh_model *model) {
     json_object *list = json_object_new_array();
     const bool is_chain = model->layer.type == &sequential_class;
     config_put(c, "layers",
-               value_unless_failed(list, (is_chain ? write_chain : write_graph)(c, model, list)));
+               json_unless_failed(list, (is_chain ? write_chain : write_graph)(c, model, list)));
 }

@@ -43,7 +43,7 @@ static void map_policy(coh_layer *self, config *c) {
     config_object opened;
     if (!config_take_object(c, "dtype", "a dtype policy", &opened))
         return;
-    const char *name = opened.class_name, *inner = value_text(value_get(opened.config, "name"));
+    const char *name = opened.class_name, *inner = json_member_text(opened.config, "name");
     if (inner && !opened.is_custom &&
         (strcmp(name, "DTypePolicy") == 0 || strcmp(name, "FloatDTypePolicy") == 0))
         name = inner;
@@ -59,7 +59,7 @@ static void map_policy(coh_layer *self, config *c) {
 static void map_common_options(coh_layer *self, config *c) {
     /* Keras's ops take none of these and its inputs have a dtype of their own, as do some ops. But
      * older versions wrote a policy for ops. */
-    const char *dtype = value_text(value_get(c->json, "dtype"));
+    const char *dtype = json_member_text(c->json, "dtype");
     if (self->type == input_class ||
         (self->type->module && (c->writing || (dtype && strcmp(dtype, "float32") != 0))))
         return;
@@ -137,12 +137,12 @@ coh_layer *layer_from_json(json_session *session, json_object *json) {
         coh_fail(COH_ERROR_DATA, "a layer or model lacks its class_name or its config");
         return NULL;
     }
-    json_object *id = value_get(json, SHARED_ID);
+    json_object *id = json_member(json, SHARED_ID);
     const shared_layer *earlier = id ? recall(session, (uint64_t)json_object_get_int64(id)) : NULL;
     if (earlier)
         return earlier->layer;
 
-    const char *name = value_text(value_get(opened.config, "name"));
+    const char *name = json_member_text(opened.config, "name");
     config c = config_reader(opened.config, &session->refused, "layer '%s'",
                              name ? name : opened.class_name);
     c.session = session;
@@ -155,9 +155,9 @@ coh_layer *layer_from_json(json_session *session, json_object *json) {
     if (!self)
         return NULL;
     self->drops_mask =
-        session->is_from_3_16 && !json_object_get_boolean(value_get(json, KEEPS_MASK));
+        session->is_from_3_16 && !json_object_get_boolean(json_member(json, KEEPS_MASK));
     if (!is_model)
-        self->build_config = json_object_get(value_get(json, "build_config"));
+        self->build_config = json_object_get(json_member(json, "build_config"));
     if (id && remember(session, (shared_layer){self, .id = json_object_get_int64(id)}) != COH_OK)
         return NULL;
     return self;
@@ -173,10 +173,10 @@ static const char *module_of(const layer_class *type) {
 
 /* Keras builds a Sequential only if this names the shape of its input layer. */
 static json_object *chain_build_config(json_object *written) {
-    json_object *layers = value_get(value_get(written, "config"), "layers");
-    json_object *input = value_get(json_object_array_get_idx(layers, 0), "config");
+    json_object *layers = json_member(json_member(written, "config"), "layers");
+    json_object *input = json_member(json_item(layers, 0), "config");
     config c = config_writer();
-    config_put(&c, "input_shape", json_object_get(value_get(input, "batch_shape")));
+    config_put(&c, "input_shape", json_object_get(json_member(input, "batch_shape")));
     return config_written(&c);
 }
 
@@ -190,10 +190,10 @@ static json_object *write_again(const shared_layer *earlier, const char *name) {
     config c = config_writer();
     /* A name that a model had to change serves in all of them. */
     if (strcmp(name, coh_layer_name(earlier->layer)) != 0)
-        value_put_text(value_get(earlier->written, "config"), "name", name);
-    value_put(earlier->written, SHARED_ID, json_object_new_int64(earlier->id));
+        json_put_text(json_member(earlier->written, "config"), "name", name);
+    json_put(earlier->written, SHARED_ID, json_object_new_int64(earlier->id));
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        json_object *value = value_get(earlier->written, keys[i]);
+        json_object *value = json_member(earlier->written, keys[i]);
         if (value)
             config_put(&c, keys[i], json_object_get(value));
         else
@@ -205,13 +205,13 @@ static json_object *write_again(const shared_layer *earlier, const char *name) {
 static coh_status complete_envelope(json_session *session, coh_layer *layer, json_object *written) {
     /* Keras finds the classes that it does not export by this name. */
     if (layer->type->module || layer->type == &functional_class)
-        TRY(value_put_text(written, "registered_name", layer->type->name));
+        TRY(json_put_text(written, "registered_name", layer->type->name));
     if (layer->type == &sequential_class)
-        TRY(value_put(written, "build_config", chain_build_config(written)));
+        TRY(json_put(written, "build_config", chain_build_config(written)));
     else if (layer->build_config)
-        TRY(value_put(written, "build_config", json_object_get(layer->build_config)));
+        TRY(json_put(written, "build_config", json_object_get(layer->build_config)));
     if (layer->type->mask_rule == MASK_OWN_OR_DROPPED && !layer->drops_mask)
-        TRY(value_put(written, KEEPS_MASK, json_object_new_boolean(true)));
+        TRY(json_put(written, KEEPS_MASK, json_object_new_boolean(true)));
     /* An input that two models share is only a description, and each gets its own. */
     if (layer->type == input_class)
         return COH_OK;
@@ -239,8 +239,7 @@ json_object *layer_to_json(json_session *session, coh_layer *layer, const char *
     else if (type->map)
         type->map(layer, &c);
     json_object *written = config_written_object(&c, module_of(type), type->name);
-    return written ? value_unless_failed(written, complete_envelope(session, layer, written))
-                   : NULL;
+    return written ? json_unless_failed(written, complete_envelope(session, layer, written)) : NULL;
 }
 
 void layer_map_inner(config *c, const char *key, coh_layer **inner) {
@@ -278,14 +277,14 @@ json_object *model_to_json(const coh_model *model) {
     json_object *json =
         layer_to_json(&session, (coh_layer *)&model->layer, coh_layer_name(&model->layer));
     if (json)
-        json = value_unless_failed(json, refusals_raise(&session.refused));
+        json = json_unless_failed(json, refusals_raise(&session.refused));
     json_session_free(&session);
     return json;
 }
 
 const char *coh_model_to_json(const coh_model *model) {
     json_object *json = model_to_json(model);
-    return value_hand_to_scope(json) == COH_OK ? value_format(json) : NULL;
+    return json_hand_to_scope(json) == COH_OK ? json_format(json) : NULL;
 }
 
 coh_model *coh_model_from_json(const char *text) {
@@ -293,7 +292,7 @@ coh_model *coh_model_from_json(const char *text) {
         error_invalid("the JSON");
         return NULL;
     }
-    json_object *json = value_parse(text, strlen(text));
+    json_object *json = json_parse(text, strlen(text));
     coh_model *model = json ? model_from_json(json, "the model", false) : NULL;
     json_object_put(json);
     return model && weights_draw(&model->layer, model->seed) == COH_OK ? model : NULL;

@@ -1,7 +1,7 @@
 #include "nn/keras/model_file.h"
 
 #include "base/file.h"
-#include "base/json_memory.h"
+#include "base/json.h"
 #include "distribute/strategy.h"
 #include "formats/archive.h"
 #include "formats/hdf5_image.h"
@@ -35,7 +35,7 @@ static coh_status recognise(const char *path, file_kind *kind) {
     else if (hdf5_recognise(start, size))
         *kind = FILE_HDF5;
     else
-        *kind = value_recognise(start, size) ? FILE_JSON : FILE_OTHER;
+        *kind = json_recognise(start, size) ? FILE_JSON : FILE_OTHER;
     return COH_OK;
 }
 
@@ -45,7 +45,7 @@ static bool ends_with(const char *text, const char *end) {
 
 /* As 100 * major + minor, or 0 if the JSON names none. */
 static long keras_version(json_object *json) {
-    const char *text = value_text(value_get(json, "keras_version"));
+    const char *text = json_member_text(json, "keras_version");
     char *rest = NULL;
     const long major = text ? strtol(text, &rest, 10) : 0;
     const long minor = rest && *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
@@ -87,11 +87,11 @@ static coh_status refuse_saved_model(const char *path) {
 static json_object *parse_json(const char *text, size_t size, const char *path,
                                const char *member) {
     const error_mark mark = error_mark_now();
-    json_object *json = value_parse(text, size);
+    json_object *json = json_parse(text, size);
     if (member)
         error_add_context(mark, "%s", member);
     error_add_context(mark, "%s", path);
-    return value_hand_to_scope(json) == COH_OK ? json : NULL;
+    return json_hand_to_scope(json) == COH_OK ? json : NULL;
 }
 
 static json_object *read_json_member(bundle *saved, const char *path, const char *name) {
@@ -106,7 +106,7 @@ static json_object *read_json_file(const char *path) {
     json_object *json = text ? parse_json(text, size, path, NULL) : NULL;
     memory_free(text);
     /* json.dump(model.to_json(), file) quotes the text once more. */
-    const char *quoted = value_text(json);
+    const char *quoted = json_text(json);
     return quoted ? parse_json(quoted, strlen(quoted), path, NULL) : json;
 }
 
@@ -142,7 +142,7 @@ static coh_status read_metadata(bundle *saved, const char *path, long *version,
     if (!metadata)
         return error_pending();
     *version = keras_version(metadata);
-    *data_notes = value_get(metadata, DATA_NOTES);
+    *data_notes = json_member(metadata, DATA_NOTES);
     return is_keras_2(*version) ? refuse_keras_2(path, "from Keras 2", path) : COH_OK;
 }
 
@@ -153,8 +153,8 @@ static coh_model *read_architecture(json_object *json, const char *path, long ve
     const error_mark mark = error_mark_now();
     coh_model *model = model_from_json(json, path, version >= KERAS_3_16);
     error_add_context(mark, "%s", path);
-    json_object *compiled = value_get(json, "compile_config");
-    training->compile_config = value_entries(compiled) ? compiled : NULL;
+    json_object *compiled = json_member(json, "compile_config");
+    training->compile_config = json_entries(compiled) ? compiled : NULL;
     return model;
 }
 
@@ -211,7 +211,7 @@ coh_model *model_file_read(const char *path, stored_training *training) {
 
 /* The version is that of the format. With no date, the same model gives the same bytes. */
 static char *format_metadata(const coh_model *model) {
-    const char *notes = model->data_notes ? value_format(model->data_notes) : "";
+    const char *notes = model->data_notes ? json_format(model->data_notes) : "";
     if (!notes)
         return NULL;
     return memory_format("{\"keras_version\": \"3.16.0\", \"saved_by\": \"cohort %s\"%s%s}",
@@ -250,8 +250,8 @@ coh_status model_file_write(coh_model *model, const char *path, const stored_tra
     const error_mark mark = error_mark_now();
     json_object *json = model_to_json(model);
     if (json && training->compile_config)
-        value_put(json, "compile_config", json_object_get(training->compile_config));
-    const char *text = error_since(mark) == COH_OK ? value_format(json) : NULL;
+        json_put(json, "compile_config", json_object_get(training->compile_config));
+    const char *text = error_since(mark) == COH_OK ? json_format(json) : NULL;
     error_add_context(mark, "%s", path);
     const coh_status status =
         text ? write_archive(model, path, text, training->optimizer) : error_pending();

@@ -1,42 +1,13 @@
-/* Plain JSON values as Keras writes them. A maker gives a reference that the caller owns, or NULL
- * with an error; a reader borrows and accepts NULL. */
+/* The JSON forms that Keras gives to tuples, shapes, types and arrays. */
 #ifndef COHORT_NN_KERAS_VALUES_H
 #define COHORT_NN_KERAS_VALUES_H
 
+#include "base/json.h"
+
 #include <cohort/tensor.h>
 
-#include <json-c/json.h>
-
-/* True if a file that starts with these bytes is meant to hold a JSON object, quoted or not. */
-bool value_recognise(const char *start, size_t length);
-/* Takes UTF-8, with or without a byte order mark. */
-json_object *value_parse(const char *text, size_t length);
-/* Makes the scope own the caller's reference; fails for NULL. */
-coh_status value_hand_to_scope(json_object *value);
-/* Compact text, which lasts until the value changes. NULL on failure. */
-const char *value_format(json_object *value);
-/* Raises the error for a json-c maker that gave NULL. */
-json_object *value_made(json_object *value);
-/* These two consume `value`, also when they fail. NULL is a failure to make either argument. */
-coh_status value_put(json_object *map, const char *key, json_object *value);
-coh_status value_append(json_object *list, json_object *value);
-coh_status value_append_null(json_object *list);
-coh_status value_put_null(json_object *map, const char *key);
-coh_status value_put_text(json_object *map, const char *key, const char *text);
 /* {"class_name": tag, "config": config}; consumes `config`. */
 json_object *value_with_tag(const char *tag, json_object *config);
-/* Gives `value` if the status is COH_OK, and releases it otherwise. */
-json_object *value_unless_failed(json_object *value, coh_status status);
-
-/* NULL if `map` is no object or lacks the key. */
-json_object *value_get(json_object *map, const char *key);
-/* The first entry of an object, for lh_entry_next; NULL if there is none. */
-struct lh_entry *value_entries(json_object *map);
-/* NULL if it is no string. */
-const char *value_text(json_object *value);
-bool value_is_number(json_object *value);
-/* False, with no error, unless it is a whole number of at most 2^53. */
-bool value_to_integer(json_object *value, int64_t *integer);
 /* The array behind a list or a tuple, or NULL. */
 json_object *value_list(json_object *value);
 /* The config of {"class_name": tag, "config": ...}, for tags such as "__slice__"; or NULL. */
@@ -65,5 +36,22 @@ coh_dtype value_to_dtype(const char *name);
 coh_tensor value_to_tensor(json_object *value, coh_dtype dtype);
 /* Nested lists, or a number for a scalar. */
 json_object *value_from_tensor(coh_tensor x);
+
+#define value_recognise json_recognise
+#define value_parse json_parse
+#define value_hand_to_scope json_hand_to_scope
+#define value_format json_format
+#define value_made json_made
+#define value_put json_put
+#define value_append json_append
+#define value_append_null json_append_null
+#define value_put_null json_put_null
+#define value_put_text json_put_text
+#define value_unless_failed json_unless_failed
+#define value_get json_member
+#define value_entries json_entries
+#define value_text json_text
+#define value_is_number json_is_number
+#define value_to_integer json_to_integer
 
 #endif

@@ -1,7 +1,6 @@
 #include "nn/arguments.h"
 #include "nn/formulas.h"
 #include "nn/initializer.h"
-#include "nn/keras/values.h"
 #include "nn/layers/affine.h"
 #include "nn/layers/dropout.h"
 #include "nn/layers/lists.h"
@@ -76,39 +75,39 @@ static coh_status prepare_attention(coh_layer *self) {
 
 static coh_status add_keywords(const coh_layer *self, json_object *arguments) {
     const coh_multi_head_attention_options *options = self->options;
-    json_object *positional = value_get(arguments, "args");
-    json_object *keywords = value_get(arguments, "kwargs");
-    const size_t count = json_object_array_length(positional);
+    json_object *positional = json_member(arguments, "args");
+    json_object *keywords = json_member(arguments, "kwargs");
+    const size_t count = json_length(positional);
     if (count > 4)
         return coh_fail(COH_ERROR_ARGUMENT, "layer '%s' (%s) takes at most 4 inputs, not %zu",
                         coh_layer_name(self), self->type->name, count);
     if (count == 4) {
-        TRY(value_put(keywords, "attention_mask", argument_marker(3)));
+        TRY(json_put(keywords, "attention_mask", marker_new(3)));
         json_object_array_del_idx(positional, 3, 1);
     }
     if (self->outputs == 2)
-        TRY(value_put(keywords, "return_attention_scores", json_object_new_boolean(true)));
+        TRY(json_put(keywords, "return_attention_scores", json_object_new_boolean(true)));
     if (options->use_causal_mask)
-        TRY(value_put(keywords, "use_causal_mask", json_object_new_boolean(true)));
+        TRY(json_put(keywords, "use_causal_mask", json_object_new_boolean(true)));
     return COH_OK;
 }
 
-static coh_status note_application(coh_layer *self, json_object *arguments) {
+static coh_status note_application(coh_layer *self, const call_arguments *arguments) {
     attention *layer = self->options;
-    json_object *key = arguments_find(self->type, arguments, "key");
-    json_object *scores = arguments_find(self->type, arguments, "return_attention_scores");
-    const bool adds_scores = json_object_get_boolean(scores) && self->outputs == 1;
+    const argument_kind key = arguments_find(self->type, arguments, "key")->kind;
+    const argument *scores = arguments_find(self->type, arguments, "return_attention_scores");
+    const bool adds_scores = scores->number != 0 && self->outputs == 1;
     const char *refused = NULL;
-    if (!argument_is_input(arguments_find(self->type, arguments, "query")) ||
-        !argument_is_input(arguments_find(self->type, arguments, "value")) ||
-        (key && !argument_is_input(key)))
+    if (arguments_find(self->type, arguments, "query")->kind != ARGUMENT_INPUT ||
+        arguments_find(self->type, arguments, "value")->kind != ARGUMENT_INPUT ||
+        key > ARGUMENT_INPUT)
         refused = "a constant query, value or key";
     else if (adds_scores && self->is_built)
         refused = "return_attention_scores in only some of the models that share it";
     if (refused)
         return coh_fail(COH_ERROR_UNSUPPORTED, "layer '%s' (%s): not supported: %s",
                         coh_layer_name(self), self->type->name, refused);
-    layer->has_key |= key != NULL;
+    layer->has_key |= key == ARGUMENT_INPUT;
     self->outputs += adds_scores;
     return COH_OK;
 }
@@ -229,14 +228,14 @@ static coh_tensor find_mask(const coh_context *context, bool *may_be_empty) {
     static const char *const of_keys[] = {"value_mask", "key_mask"};
     const coh_multi_head_attention_options *options = context->layer->options;
     coh_tensor mask = INVALID_TENSOR;
-    json_object *given = argument_get(context, "attention_mask");
-    if (given)
-        restrict_mask(&mask, argument_tensor(context, given, COH_FLOAT32));
+    const argument *given = argument_get(context, "attention_mask");
+    if (given->kind)
+        restrict_mask(&mask, argument_tensor(context, given));
     for (size_t i = 0; i < COUNT_OF(of_keys); i++) {
         given = argument_get(context, of_keys[i]);
-        const int input = i == 1 && argument_get(context, "key") ? 2 : 1;
-        const coh_tensor keys = given ? argument_tensor(context, given, COH_FLOAT32)
-                                      : coh_mask_of(context->inputs[input]);
+        const int input = i == 1 && argument_get(context, "key")->kind ? 2 : 1;
+        const coh_tensor keys =
+            given->kind ? argument_tensor(context, given) : coh_mask_of(context->inputs[input]);
         if (keys.id)
             restrict_mask(&mask, coh_expand_dims(keys, -2));
     }
@@ -244,7 +243,7 @@ static coh_tensor find_mask(const coh_context *context, bool *may_be_empty) {
     if (coh_mask_of(context->inputs[0]).id)
         restrict_mask(&mask, mask_over_features(context->inputs[0]));
     *may_be_empty = mask.id || options->sliding_window;
-    const bool is_causal = json_object_get_boolean(argument_get(context, "use_causal_mask"));
+    const bool is_causal = argument_get(context, "use_causal_mask")->number != 0;
     if (!is_causal && !options->sliding_window)
         return mask;
     const int64_t queries = coh_dim(context->inputs[0], 1), keys = coh_dim(context->inputs[1], 1);
@@ -279,9 +278,8 @@ static coh_tensor weigh_keys(const coh_context *context, coh_tensor scores, coh_
     const coh_tensor weights = softmax_among(scores, key_axes, mask);
     /* In Keras a query with no key attends to all of them alike on the plain path for sequences,
      * and to none on the general one. */
-    const bool is_plain =
-        options->dropout == 0 && coh_rank(context->inputs[0]) == 3 &&
-        !json_object_get_boolean(argument_get(context, "return_attention_scores"));
+    const bool is_plain = options->dropout == 0 && coh_rank(context->inputs[0]) == 3 &&
+                          argument_get(context, "return_attention_scores")->number == 0;
     return may_be_empty && !is_plain ? coh_where(mask, weights, coh_scalar(0)) : weights;
 }
 
@@ -300,7 +298,8 @@ static void call_attention(const coh_layer *self, coh_context *context, const co
         return;
     size_t next = 0;
     coh_tensor query = project(context, &next, inputs[0]);
-    const coh_tensor key = project(context, &next, inputs[argument_get(context, "key") ? 2 : 1]);
+    const coh_tensor key =
+        project(context, &next, inputs[argument_get(context, "key")->kind ? 2 : 1]);
     const coh_tensor gate = options->use_gate ? project(context, &next, inputs[0]) : INVALID_TENSOR;
     const coh_tensor value = project(context, &next, inputs[1]);
 
@@ -317,7 +316,7 @@ static void call_attention(const coh_layer *self, coh_context *context, const co
     if (self->outputs == 2)
         outputs[1] = weights;
     /* As in Keras, later readers of the inputs, such as a residual sum, find no mask. */
-    for (int i = 0; i < (argument_get(context, "key") ? 3 : 2); i++)
+    for (int i = 0; i < (argument_get(context, "key")->kind ? 3 : 2); i++)
         mask_remove(inputs[i]);
 }
 

@@ -11,8 +11,7 @@ DEFINE_OPTIONS(bidirectional, .trainable = true);
 static void map_bidirectional(coh_layer *self, config *c) {
     static const char *const modes[] = {"concat", "sum", "mul", "ave", NULL};
     coh_bidirectional_options *options = self->options;
-    json_object *mode = NULL;
-    if (!c->writing && json_object_object_get_ex(c->json, "merge_mode", &mode) && !mode)
+    if (config_is_null(c, "merge_mode"))
         options->merge_mode = COH_MERGE_NONE;
     if (c->writing && options->merge_mode == COH_MERGE_NONE)
         config_put_null(c, "merge_mode");

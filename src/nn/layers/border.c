@@ -18,8 +18,7 @@ static json_object *item_of(json_object *json, int index, int count) {
     json_object *list = value_list(json);
     if (!list)
         return json;
-    return json_object_array_length(list) == (size_t)count ? json_object_array_get_idx(list, index)
-                                                           : NULL;
+    return json_length(list) == (size_t)count ? json_item(list, index) : NULL;
 }
 
 static void read_pairs(config *c, const char *key, coh_border_options *options, int rank) {
@@ -27,9 +26,8 @@ static void read_pairs(config *c, const char *key, coh_border_options *options, 
     for (int axis = 0; json && axis < rank; axis++) {
         json_object *pair = rank > 1 ? item_of(json, axis, rank) : json;
         int64_t before = 0, after = 0;
-        if (!value_to_integer(item_of(pair, 0, 2), &before) ||
-            !value_to_integer(item_of(pair, 1, 2), &after) ||
-            (uint64_t)(before | after) > INT_MAX) {
+        if (!json_to_integer(item_of(pair, 0, 2), &before) ||
+            !json_to_integer(item_of(pair, 1, 2), &after) || (uint64_t)(before | after) > INT_MAX) {
             config_reject(c, key, "two lengths for each axis");
             return;
         }
@@ -44,8 +42,8 @@ static json_object *write_pairs(const coh_border_options *options, int rank) {
         return value_from_shape(&COH_SHAPE(options->before[0], options->after[0]));
     json_object *pairs = json_object_new_array();
     for (int axis = 0; axis < rank; axis++)
-        value_append(pairs,
-                     value_from_shape(&COH_SHAPE(options->before[axis], options->after[axis])));
+        json_append(pairs,
+                    value_from_shape(&COH_SHAPE(options->before[axis], options->after[axis])));
     return pairs;
 }
 

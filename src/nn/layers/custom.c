@@ -1,6 +1,6 @@
 /* Layers that users write. No file can name one, so they are in no family. */
 #include "nn/constraint.h"
-#include "nn/layer.h"
+#include "nn/mask.h"
 
 #include <string.h>
 
@@ -38,6 +38,10 @@ static void call_custom(const coh_layer *self, coh_context *context, const coh_t
                         coh_tensor *outputs) {
     const coh_custom_layer_options *options = self->options;
     options->call(context, inputs, outputs, options->user);
+    /* An output that is no input may be a tensor that the user keeps between calls. */
+    const coh_tensor *own = mask_private_handles(outputs, self->outputs);
+    for (int i = 0; own && i < self->outputs; i++)
+        outputs[i] = outputs[i].id == inputs[0].id ? inputs[0] : own[i];
 }
 
 static void release_user(const coh_custom_layer_options *options) {

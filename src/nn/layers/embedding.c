@@ -48,11 +48,12 @@ coh_status embedding_check_memory(const coh_strategy *strategy, const coh_optimi
                                   coh_weights weights) {
     double bytes = 0;
     for (int i = 0; i < weights.count; i++) {
-        const tensor *table = tensor_get(weights.items[i]);
-        const coh_optimizer *own = table->optimizer ? table->optimizer : optimizer;
+        const tensor *embedding = tensor_get(weights.items[i]);
+        const coh_optimizer *own = weight_settings_of(weights.items[i])->optimizer;
+        own = own ? own : optimizer;
         const int copies = 1 + optimizer_variables_for(own, 1) - optimizer_variables_for(own, 0);
-        if (table->is_embedding && table->shards)
-            bytes += (double)shape_count(&table->spec.shape) * sizeof(float) * copies;
+        if (embedding->is_embedding && embedding->shards)
+            bytes += (double)shape_count(&embedding->spec.shape) * sizeof(float) * copies;
     }
     return bytes > 0 && strategy->replica_group.comm ? check_host_can_hold(strategy, bytes)
                                                      : COH_OK;
@@ -64,8 +65,8 @@ static bool has_evaluator(const coh_strategy *strategy) {
     return cluster && coh_cluster_task_count(cluster, COH_TASK_EVALUATOR) > 0;
 }
 
-coh_status embedding_add_embedding(coh_layer *self, const char *name, coh_shape shape,
-                                   layer_weight weight, coh_split split) {
+coh_status embedding_add_weight(coh_layer *self, const char *name, coh_shape shape,
+                                layer_weight weight, coh_split split) {
     if ((unsigned)split > COH_SPLIT_NEVER)
         return coh_fail(COH_ERROR_ARGUMENT, "%d is no way to split a table", split);
     const coh_strategy *strategy = coh_current_strategy();
@@ -109,7 +110,7 @@ static coh_status build_embedding(coh_layer *self, const coh_spec *inputs, int c
     /* Each step would have to collect it. */
     const bool is_read_whole = regularizer_is_set(weight.regularizer) ||
                                options->embeddings_constraint.kind != COH_UNCONSTRAINED;
-    TRY(embedding_add_embedding(
+    TRY(embedding_add_weight(
         self, "embeddings", COH_SHAPE(options->input_dim, options->output_dim), weight,
         is_read_whole && options->split == COH_SPLIT_IF_LARGE ? COH_SPLIT_NEVER : options->split));
     return constraint_attach(layer_variable(self, 0), options->embeddings_constraint);

@@ -1,4 +1,4 @@
-/* The embedding layer of tables and features. Keras has none, so it is in no family. */
+/* The embedding layer of embeddings and features. Keras has none, so it is in no family. */
 #include "nn/layers/features.h"
 
 #include "base/fingerprint.h"
@@ -44,12 +44,12 @@ static coh_status read_vocabulary(embedding_matrix *self) {
     return data ? COH_OK : error_pending();
 }
 
-/* Each table has an optimizer to itself, with the settings of the one that it was given. */
-static coh_status prepare_embedding(coh_layer *self, embedding_matrix *table,
+/* Each embedding has an optimizer to itself, with the settings of the one that it was given. */
+static coh_status prepare_embedding(coh_layer *self, embedding_matrix *embedding,
                                     const coh_optimizer *model) {
-    coh_embedding_table *given = &table->given;
+    coh_embedding_table *given = &embedding->given;
     if (given->vocabulary.id)
-        TRY(read_vocabulary(table));
+        TRY(read_vocabulary(embedding));
     if (given->hashed)
         TRY(fingerprint_load(NULL));
     TRY(layer_expect_positive("rows", given->rows));
@@ -64,22 +64,23 @@ static coh_status prepare_embedding(coh_layer *self, embedding_matrix *table,
     return given->optimizer ? COH_OK : error_pending();
 }
 
-/* The count of the tables if none has that name. */
+/* The count of the embeddings if none has that name. */
 static size_t find_embedding(const feature_embedding *options, const char *name) {
     size_t place = 0;
-    while (place < options->tables.count &&
-           (!name || strcmp(options->tables.items[place].given.name, name) != 0))
+    while (place < options->embeddings.count &&
+           (!name || strcmp(options->embeddings.items[place].given.name, name) != 0))
         place++;
     return place;
 }
 
 static coh_status add_embedding(coh_layer *self, coh_embedding_table given) {
     feature_embedding *options = self->options;
-    if (!given.name || !*given.name || find_embedding(options, given.name) < options->tables.count)
+    if (!given.name || !*given.name ||
+        find_embedding(options, given.name) < options->embeddings.count)
         return coh_fail(COH_ERROR_ARGUMENT, "table %zu needs a name of its own",
-                        options->tables.count);
-    TRY(LIST_PUSH(options->tables, (embedding_matrix){.given = given}));
-    embedding_matrix *added = &options->tables.items[options->tables.count - 1];
+                        options->embeddings.count);
+    TRY(LIST_PUSH(options->embeddings, (embedding_matrix){.given = given}));
+    embedding_matrix *added = &options->embeddings.items[options->embeddings.count - 1];
     added->given.optimizer = NULL;
     added->given.name = memory_copy_text(given.name);
     const error_mark mark = error_mark_now();
@@ -94,14 +95,14 @@ static coh_status add_feature(coh_layer *self, coh_embedding_feature given) {
     if (!given.name)
         return coh_fail(COH_ERROR_ARGUMENT, "feature %zu needs a name", options->features.count);
     feature added = {given, find_embedding(options, given.table), self->min_inputs};
-    if (added.table == options->tables.count)
+    if (added.embedding == options->embeddings.count)
         return coh_fail(COH_ERROR_ARGUMENT, "feature '%s' names the table '%s', which is not given",
                         given.name, given.table ? given.table : "");
     if ((unsigned)given.combiner > COH_COMBINE_NONE || given.max_ids < 0)
         return coh_fail(COH_ERROR_ARGUMENT, "feature '%s' has a wrong combiner or max_ids",
                         given.name);
     added.given.max_ids = given.max_ids ? given.max_ids : DEFAULT_MAX_IDS;
-    added.given.table = options->tables.items[added.table].given.name;
+    added.given.table = options->embeddings.items[added.embedding].given.name;
     TRY(LIST_PUSH(options->features, added));
     self->max_inputs = self->min_inputs += 1 + given.weighted;
     const char **name = &options->features.items[self->outputs++].given.name;
@@ -114,16 +115,16 @@ static void copy_item(void *item, size_t size, const void *items, size_t item_si
 
 static coh_status prepare_features(coh_layer *self) {
     const coh_feature_embedding_options *options = self->options;
-    const coh_embedding_tables tables = options->tables;
+    const coh_embedding_tables embeddings = options->tables;
     const coh_embedding_features features = options->features;
     /* An optimizer or a vocabulary that failed must not pass for none. */
     if (coh_error_status() != COH_OK)
         return error_invalid("a part of a table");
-    if (tables.count < 1 || features.count < 1 || !tables.items || !features.items)
+    if (embeddings.count < 1 || features.count < 1 || !embeddings.items || !features.items)
         return coh_fail(COH_ERROR_ARGUMENT, "it needs at least one table and one feature");
-    for (int i = 0; i < tables.count; i++) {
+    for (int i = 0; i < embeddings.count; i++) {
         coh_embedding_table given = {0};
-        copy_item(&given, sizeof given, tables.items, tables.item_size, i);
+        copy_item(&given, sizeof given, embeddings.items, embeddings.item_size, i);
         TRY(add_embedding(self, given));
     }
     self->min_inputs = self->outputs = 0;
@@ -138,12 +139,15 @@ static coh_status prepare_features(coh_layer *self) {
 static coh_status build_features(coh_layer *self, const coh_spec *inputs, int count) {
     (void)inputs, (void)count;
     const feature_embedding *options = self->options;
-    for (size_t i = 0; i < options->tables.count; i++) {
-        const coh_embedding_table *table = &options->tables.items[i].given;
-        TRY(embedding_add_embedding(self, table->name, COH_SHAPE(table->rows, table->width),
-                                    (layer_weight){.initializer = table->initializer},
-                                    table->split));
-        tensor_get(layer_variable(self, i))->optimizer = table->optimizer;
+    for (size_t i = 0; i < options->embeddings.count; i++) {
+        const coh_embedding_table *embedding = &options->embeddings.items[i].given;
+        TRY(embedding_add_weight(
+            self, embedding->name, COH_SHAPE(embedding->rows, embedding->width),
+            (layer_weight){.initializer = embedding->initializer}, embedding->split));
+        weight_settings *settings = weight_settings_to_change(layer_variable(self, i));
+        if (!settings)
+            return COH_ERROR_MEMORY;
+        settings->optimizer = embedding->optimizer;
     }
     return COH_OK;
 }
@@ -151,15 +155,15 @@ static coh_status build_features(coh_layer *self, const coh_spec *inputs, int co
 static void destroy_features(coh_layer *self) {
     feature_embedding *options = self->options;
     for (size_t i = 0; i < self->weights.count; i++)
-        tensor_get(layer_variable(self, i))->optimizer = NULL;
-    for (size_t i = 0; i < options->tables.count; i++) {
-        memory_free((char *)options->tables.items[i].given.name);
-        coh_release(options->tables.items[i].given.optimizer);
-        vocabulary_free(&options->tables.items[i].tokens);
+        weight_settings_to_change(layer_variable(self, i))->optimizer = NULL;
+    for (size_t i = 0; i < options->embeddings.count; i++) {
+        memory_free((char *)options->embeddings.items[i].given.name);
+        coh_release(options->embeddings.items[i].given.optimizer);
+        vocabulary_free(&options->embeddings.items[i].tokens);
     }
     for (size_t i = 0; i < options->features.count; i++)
         memory_free((char *)options->features.items[i].given.name);
-    memory_free(options->tables.items);
+    memory_free(options->embeddings.items);
     memory_free(options->features.items);
 }
 
@@ -213,8 +217,8 @@ static coh_tensor normalized(coh_combiner combiner, coh_tensor sums, coh_tensor 
                      coh_div(sums, takes_root ? coh_sqrt(divisor) : divisor));
 }
 
-static coh_tensor embed(const feature *own, coh_tensor table, const coh_tensor *inputs) {
-    coh_tensor ids = checked_ids(own, coh_dim(table, 0), inputs[0]);
+static coh_tensor embed(const feature *own, coh_tensor embedding, const coh_tensor *inputs) {
+    coh_tensor ids = checked_ids(own, coh_dim(embedding, 0), inputs[0]);
     if (!is_given(ids))
         return INVALID_TENSOR;
     coh_tensor is_id = coh_greater_equal(ids, coh_scalar(0));
@@ -224,13 +228,14 @@ static coh_tensor embed(const feature *own, coh_tensor table, const coh_tensor *
         return INVALID_TENSOR;
     if (own->given.combiner == COH_COMBINE_NONE)
         return coh_with_mask(
-            embedding_lookup(table, as_lists_of_one(ids), as_lists_of_one(weights), true), is_id);
+            embedding_lookup(embedding, as_lists_of_one(ids), as_lists_of_one(weights), true),
+            is_id);
     if (coh_rank(ids) == 1) {
         ids = as_lists_of_one(ids);
         is_id = as_lists_of_one(is_id);
         weights = as_lists_of_one(weights);
     }
-    const coh_tensor sums = embedding_lookup(table, ids, weights, true);
+    const coh_tensor sums = embedding_lookup(embedding, ids, weights, true);
     if (own->given.combiner == COH_COMBINE_SUM || (!is_given(weights) && coh_dim(ids, -1) == 1))
         return sums;
     return normalized(own->given.combiner, sums, is_given(weights) ? weights : as_float(is_id));
@@ -242,7 +247,7 @@ static void call_features(const coh_layer *self, coh_context *context, const coh
     const feature_embedding *options = self->options;
     for (size_t i = 0; i < options->features.count; i++) {
         const feature *each = &options->features.items[i];
-        outputs[i] = embed(each, layer_variable(self, each->table), inputs + each->input);
+        outputs[i] = embed(each, layer_variable(self, each->embedding), inputs + each->input);
     }
 }
 

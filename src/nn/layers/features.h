@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-/* These two own their names, and a table its optimizer. */
+/* These two own their names, and an embedding its optimizer. */
 
 typedef struct embedding_matrix {
     coh_embedding_table given;
@@ -19,13 +19,13 @@ typedef struct embedding_matrix {
 
 typedef struct feature {
     coh_embedding_feature given;
-    size_t table;
+    size_t embedding;
     int input; /* of its ids; the next one has its weights */
 } feature;
 
 typedef struct feature_embedding {
     coh_feature_embedding_options given; /* its lists last only until it is prepared */
-    LIST(embedding_matrix) tables;
+    LIST(embedding_matrix) embeddings;
     LIST(feature) features;
 } feature_embedding;
 

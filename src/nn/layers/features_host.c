@@ -8,7 +8,7 @@
 
 typedef struct source {
     const coh_embedding_feature *feature;
-    const embedding_matrix *table;
+    const embedding_matrix *embedding;
     bool is_weights;
 } source;
 
@@ -17,24 +17,26 @@ static source source_of(const coh_layer *self, int input) {
     const feature *found = options->features.items + options->features.count - 1;
     while (found->input > input)
         found--;
-    return (source){&found->given, &options->tables.items[found->table], found->input != input};
+    return (source){&found->given, &options->embeddings.items[found->embedding],
+                    found->input != input};
 }
 
-static bool has_tokens(const embedding_matrix *table) {
-    return table->given.hashed || table->token_type;
+static bool has_tokens(const embedding_matrix *embedding) {
+    return embedding->given.hashed || embedding->token_type;
 }
 
 static bool needs_host(const coh_layer *self, int input, coh_dtype dtype) {
     const source from = source_of(self, input);
-    return dtype_is_span(dtype) || (!from.is_weights && has_tokens(from.table));
+    return dtype_is_span(dtype) || (!from.is_weights && has_tokens(from.embedding));
 }
 
 static const char *wanted_type(source from, coh_dtype item) {
     if (from.is_weights)
         return item == COH_FLOAT32 ? NULL : "float32 weights";
-    if (from.table->token_type == COH_STRING)
+    if (from.embedding->token_type == COH_STRING)
         return item == COH_STRING ? NULL : "strings, as its vocabulary has";
-    if (item == COH_INT32 || item == COH_INT64 || (item == COH_STRING && from.table->given.hashed))
+    if (item == COH_INT32 || item == COH_INT64 ||
+        (item == COH_STRING && from.embedding->given.hashed))
         return NULL;
     return item == COH_STRING ? "integers, or a table that is hashed or has strings as vocabulary"
                               : "int32 or int64 ids";
@@ -55,16 +57,16 @@ static coh_status describe(const coh_layer *self, int input, coh_spec *spec) {
     return COH_OK;
 }
 
-static int64_t row_of_text(const embedding_matrix *table, coh_span text) {
-    return table->given.hashed
-               ? (int64_t)(fingerprint_of_text(text, NULL) % (uint64_t)table->given.rows)
-               : vocabulary_find(&table->tokens, text) + 1;
+static int64_t row_of_text(const embedding_matrix *embedding, coh_span text) {
+    return embedding->given.hashed
+               ? (int64_t)(fingerprint_of_text(text, NULL) % (uint64_t)embedding->given.rows)
+               : vocabulary_find(&embedding->tokens, text) + 1;
 }
 
-static int64_t row_of_integer(const embedding_matrix *table, int64_t id) {
-    if (table->given.hashed)
-        return (int64_t)(fingerprint_of_integer(id, NULL) % (uint64_t)table->given.rows);
-    return table->token_type ? vocabulary_find(&table->tokens, integer_token(&id)) + 1 : id;
+static int64_t row_of_integer(const embedding_matrix *embedding, int64_t id) {
+    if (embedding->given.hashed)
+        return (int64_t)(fingerprint_of_integer(id, NULL) % (uint64_t)embedding->given.rows);
+    return embedding->token_type ? vocabulary_find(&embedding->tokens, integer_token(&id)) + 1 : id;
 }
 
 /* A ragged list has no padding, so there -1 is an id like any other. */
@@ -73,16 +75,17 @@ static coh_status find_rows(source from, coh_dtype type, coh_span items, bool is
     for (int64_t i = 0; i < items.count; i++) {
         if (type == COH_STRING) {
             const coh_span text = ((const coh_span *)items.data)[i];
-            rows[i] = is_padded && !text.count ? NO_ID : row_of_text(from.table, text);
+            rows[i] = is_padded && !text.count ? NO_ID : row_of_text(from.embedding, text);
             continue;
         }
         const int64_t id =
             type == COH_INT32 ? ((const int32_t *)items.data)[i] : ((const int64_t *)items.data)[i];
-        rows[i] = is_padded && id == NO_ID ? NO_ID : row_of_integer(from.table, id);
+        rows[i] = is_padded && id == NO_ID ? NO_ID : row_of_integer(from.embedding, id);
         if (rows[i] == NO_ID && !is_padded)
             return coh_fail(COH_ERROR_DATA,
                             "feature '%s' has the id -1, but table '%s' has ids from 0 to %" PRId64,
-                            from.feature->name, from.table->given.name, from.table->given.rows - 1);
+                            from.feature->name, from.embedding->given.name,
+                            from.embedding->given.rows - 1);
     }
     return COH_OK;
 }

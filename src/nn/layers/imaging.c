@@ -12,8 +12,8 @@ void imaging_map_pair(config *c, const char *key, double pair[2]) {
     }
     json_object *json = config_take(c, key), *list = value_list(json);
     for (size_t i = 0; json && i < 2; i++) {
-        json_object *item = list ? json_object_array_get_idx(list, i) : NULL;
-        if (!value_is_number(item) || json_object_array_length(list) != 2) {
+        json_object *item = list ? json_item(list, i) : NULL;
+        if (!json_is_number(item) || json_length(list) != 2) {
             config_reject(c, key, "two numbers");
             return;
         }
@@ -22,7 +22,7 @@ void imaging_map_pair(config *c, const char *key, double pair[2]) {
 }
 
 void imaging_map_factor(config *c, const char *key, factor option) {
-    if (c->writing ? !imaging_has_range(option) : !value_list(value_get(c->json, key))) {
+    if (c->writing ? !imaging_has_range(option) : !value_list(json_member(c->json, key))) {
         config_optional_number(c, key, option.lone, NAN);
         return;
     }

@@ -4,9 +4,7 @@
 #include "nn/activation.h"
 #include "nn/arguments.h"
 #include "nn/initializer.h"
-#include "nn/keras/values.h"
 #include "nn/layers/affine.h"
-#include "nn/mask.h"
 
 DEFINE_OPTIONS(recurrent, COH_RECURRENT_DEFAULTS);
 
@@ -59,26 +57,25 @@ static coh_status prepare_recurrent(coh_layer *self) {
 
 coh_status recurrent_keywords(const coh_layer *self, json_object *arguments) {
     (void)self;
-    json_object *positional = value_get(arguments, "args");
-    const size_t count = json_object_array_length(positional);
+    json_object *positional = json_member(arguments, "args");
+    const size_t count = json_length(positional);
     if (count == 1)
         return COH_OK;
     json_object *states = json_object_new_array();
-    TRY(value_put(value_get(arguments, "kwargs"), "initial_state", states));
+    TRY(json_put(json_member(arguments, "kwargs"), "initial_state", states));
     for (size_t i = 1; i < count; i++)
-        TRY(value_append(states, argument_marker((int)i)));
+        TRY(json_append(states, marker_new((int)i)));
     json_object_array_del_idx(positional, 1, count - 1);
     return COH_OK;
 }
 
-coh_status recurrent_applied(coh_layer *self, json_object *arguments) {
-    json_object *states = arguments_find(self->type, arguments, "initial_state");
-    json_object *list = value_list(states),
-                *sequences = arguments_find(self->type, arguments, "sequences");
-    bool are_tensors = (argument_is_input(sequences) || value_list(sequences)) &&
-                       (!states || list || argument_is_input(states));
-    for (size_t i = 0; list && i < json_object_array_length(list); i++)
-        are_tensors &= argument_is_input(json_object_array_get_idx(list, i));
+coh_status recurrent_applied(coh_layer *self, const call_arguments *arguments) {
+    const argument *states = arguments_find(self->type, arguments, "initial_state");
+    const argument_kind sequences = arguments_find(self->type, arguments, "sequences")->kind;
+    bool are_tensors = (sequences == ARGUMENT_INPUT || sequences == ARGUMENT_LIST) &&
+                       (states->kind <= ARGUMENT_INPUT || states->kind == ARGUMENT_LIST);
+    for (int i = 0; i < states->count; i++)
+        are_tensors &= states->items[i].kind == ARGUMENT_INPUT;
     if (are_tensors)
         return COH_OK;
     return coh_fail(COH_ERROR_UNSUPPORTED,
@@ -94,8 +91,8 @@ coh_status recurrent_check_states(const coh_layer *self, int inputs) {
 }
 
 coh_tensor recurrent_sequences(const coh_context *context) {
-    const bool is_heeded = context->input_count == 1 || !context->arguments ||
-                           mask_input_count(context->layer->type, context->arguments);
+    const bool is_heeded =
+        context->input_count == 1 || !context->arguments || context->arguments->mask_count;
     return is_heeded ? context->inputs[0] : coh_with_mask(context->inputs[0], (coh_tensor){0});
 }
 

@@ -30,7 +30,7 @@ recurrent *recurrent_of(const coh_layer *layer);
 /* What a Bidirectional has in common with these: its arguments. */
 extern const char *const recurrent_parameters[];
 coh_status recurrent_keywords(const coh_layer *self, json_object *arguments);
-coh_status recurrent_applied(coh_layer *self, json_object *arguments);
+coh_status recurrent_applied(coh_layer *self, const call_arguments *arguments);
 /* Fails unless there are no initial states among `inputs` tensors, or all of them. */
 coh_status recurrent_check_states(const coh_layer *self, int inputs);
 

@@ -168,8 +168,7 @@ static void map_loss(config *c, const loss_class *kind, loss_settings *settings)
                                              "sum", "mean", NULL};
     const char *name = kind->name;
     config_text(c, "name", &name);
-    json_object *reduction = NULL;
-    if (!c->writing && json_object_object_get_ex(c->json, "reduction", &reduction) && !reduction)
+    if (config_is_null(c, "reduction"))
         config_refuse(c, "option reduction=null");
     int choice = settings->reduction;
     config_choice(c, "reduction", &choice, reductions);
@@ -194,7 +193,7 @@ json_object *loss_to_json(const coh_loss *self) {
     if (self->custom_name)
         return setting_custom_to_json(self->custom_name);
     if (!self->kind->class_name)
-        return value_made(json_object_new_string(self->kind->name));
+        return json_made(json_object_new_string(self->kind->name));
     loss_settings settings = self->settings;
     config c = config_writer();
     map_loss(&c, self->kind, &settings);

@@ -155,7 +155,7 @@ coh_status coh_metric_reset(coh_metric *metric) {
 /* Keras's config */
 
 static const char *name_in(json_object *json) {
-    return value_text(value_get(json, "name"));
+    return json_member_text(json, "name");
 }
 
 static coh_metric *loss_metric_from_json(json_object *json, const config_object *opened,
@@ -201,7 +201,7 @@ static json_object *loss_metric_to_json(config *c, const coh_loss *loss) {
 
 json_object *metric_to_json(const coh_metric *self) {
     if (self->kind == &accuracy_by_targets_class)
-        return value_made(json_object_new_string(self->name));
+        return json_made(json_object_new_string(self->name));
     if (!(self->loss ? self->loss->kind->class_name : self->kind->class_name))
         return setting_custom_to_json(self->name);
     coh_metric fields = *self;

@@ -1,6 +1,6 @@
 #include "base/random.h"
 #include "graph/op.h"
-#include "nn/keras/values.h"
+#include "nn/mask.h"
 #include "nn/model/host_steps.h"
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
@@ -68,8 +68,8 @@ coh_tensor model_fit_input(const coh_model *model, int index, coh_tensor x) {
 }
 
 static bool node_is_training(const model_node *node, const coh_context *outer) {
-    json_object *fixed = value_get(value_get(node->arguments, "kwargs"), TRAINING_KEY);
-    return fixed ? json_object_get_boolean(fixed) : outer->training;
+    const argument *fixed = &node->arguments->training;
+    return fixed->kind ? fixed->number != 0 : outer->training;
 }
 
 static coh_status run_node(const coh_model *model, size_t index, const coh_context *outer,
@@ -137,6 +137,9 @@ static coh_status run_model(const coh_model *model, const coh_tensor *from_host,
                      .counter = model->counter,
                      .from_host = from_host,
                      .wants_penalty = options->penalty != NULL};
+    inputs = mask_private_handles(inputs, model->inputs.count);
+    if (!inputs)
+        return COH_ERROR_MEMORY;
     const coh_context context = {.run = &run,
                                  .layer = &model->layer,
                                  .training = options->training,

@@ -28,7 +28,7 @@ static void model_destroy(void *model) {
     if (self->counter.id)
         coh_tensor_release(self->counter);
     for (size_t i = 0; i < self->nodes.count; i++)
-        json_object_put(self->nodes.items[i].arguments);
+        coh_object_release(self->nodes.items[i].arguments);
     memory_free(self->nodes.items);
     memory_free(self->links.items);
     memory_free(self->specs);
@@ -42,8 +42,7 @@ static coh_status set_structure(model_ports *ports, json_object *given) {
     if (given)
         ports->structure = json_object_get(given);
     else
-        ports->structure =
-            ports->count == 1 ? argument_marker(0) : arguments_marker_list(ports->count);
+        ports->structure = ports->count == 1 ? marker_new(0) : marker_list(ports->count);
     return ports->structure ? COH_OK : COH_ERROR_MEMORY;
 }
 

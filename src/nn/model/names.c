@@ -119,10 +119,10 @@ static coh_status name_members(naming *self, coh_model *model) {
 
 /* The key under which a dict holds this port, or NULL. */
 static const char *port_key(json_object *structure, int port) {
-    if (argument_is_input(structure))
+    if (is_marker(structure))
         return NULL;
-    for (struct lh_entry *entry = value_entries(structure); entry; entry = lh_entry_next(entry))
-        if (argument_is_input(lh_entry_v(entry)) && argument_input(lh_entry_v(entry)) == port)
+    for (struct lh_entry *entry = json_entries(structure); entry; entry = lh_entry_next(entry))
+        if (is_marker(lh_entry_v(entry)) && marker_input(lh_entry_v(entry)) == port)
             return lh_entry_k(entry);
     return NULL;
 }

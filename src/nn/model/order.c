@@ -53,7 +53,7 @@ static coh_status visit(walk *self, const coh_symbol *symbol) {
     TRY(LIST_PUSH(model->nodes,
                   (model_node){member, first_link, source->input_count, model->value_count,
                                source->arguments, self->layers.items[member].calls++}));
-    json_object_get(source->arguments);
+    coh_object_keep(source->arguments);
     model->value_count += source->layer->outputs;
     return COH_OK;
 }

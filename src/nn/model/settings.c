@@ -84,11 +84,11 @@ coh_tensor number_list_tensor(const number_list *list) {
 }
 
 static json_object *numbers_to_json(const number_list *list) {
-    json_object *array = value_made(json_object_new_array());
+    json_object *array = json_made(json_object_new_array());
     coh_status status = COH_OK;
     for (int i = 0; i < list->count && status == COH_OK; i++)
-        status = value_append(array, value_made(json_object_new_double(list->items[i])));
-    return value_unless_failed(array, status);
+        status = json_append(array, json_made(json_object_new_double(list->items[i])));
+    return json_unless_failed(array, status);
 }
 
 /* Through a tensor, because Keras saves some of these lists as arrays. */

@@ -1,5 +1,4 @@
 #include "nn/arguments.h"
-#include "nn/mask.h"
 #include "nn/model/topology.h"
 
 /* Walking and releasing symbols recurses. */
@@ -11,7 +10,7 @@ static void symbol_destroy(void *symbol) {
         coh_object_release(self->inputs[i]);
     coh_object_release(self->first);
     coh_object_release(self->layer);
-    json_object_put(self->arguments);
+    coh_object_release(self->arguments);
 }
 
 static coh_symbol *symbol_new(int input_count) {
@@ -26,8 +25,7 @@ coh_symbol *symbol_for_input(coh_layer *layer) {
     return self;
 }
 
-static coh_status check_application(const coh_layer *layer, coh_symbols inputs,
-                                    json_object *arguments) {
+static coh_status check_application(const coh_layer *layer, coh_symbols inputs, int masks) {
     if (!layer)
         return error_invalid("the layer");
     for (int i = 0; i < inputs.count; i++) {
@@ -37,7 +35,7 @@ static coh_status check_application(const coh_layer *layer, coh_symbols inputs,
             return coh_fail(COH_ERROR_UNSUPPORTED, "a model can be at most %d layers deep",
                             MAX_DEPTH);
     }
-    inputs.count -= mask_input_count(layer->type, arguments);
+    inputs.count -= masks;
     const bool few = inputs.count < layer->min_inputs;
     if (!few && (inputs.count <= layer->max_inputs || layer->type->module))
         return COH_OK;
@@ -49,15 +47,16 @@ static coh_status check_application(const coh_layer *layer, coh_symbols inputs,
                     limit == 1 ? "" : "s", inputs.count);
 }
 
-coh_symbol *symbol_apply(coh_layer *layer, coh_symbols inputs, json_object *arguments) {
-    if (check_application(layer, inputs, arguments) != COH_OK ||
+coh_symbol *symbol_apply(coh_layer *layer, coh_symbols inputs, json_object *json) {
+    call_arguments *arguments = arguments_from_json(layer, json);
+    if (!arguments || check_application(layer, inputs, arguments->mask_count) != COH_OK ||
         (layer->type->applied && layer->type->applied(layer, arguments) != COH_OK))
         return NULL;
     coh_symbol *self = symbol_new(inputs.count);
     if (!self)
         return NULL;
     self->layer = coh_object_keep(layer);
-    self->arguments = json_object_get(arguments);
+    self->arguments = coh_object_keep(arguments);
     self->input_count = inputs.count;
     for (int i = 0; i < inputs.count; i++) {
         self->inputs[i] = coh_object_keep(inputs.items[i]);
@@ -68,7 +67,7 @@ coh_symbol *symbol_apply(coh_layer *layer, coh_symbols inputs, json_object *argu
 }
 
 coh_symbol *coh_apply_to(coh_layer *layer, coh_symbols inputs) {
-    if (check_application(layer, inputs, NULL) != COH_OK)
+    if (check_application(layer, inputs, 0) != COH_OK)
         return NULL;
     const coh_model *nested = model_of(layer);
     json_object *arguments =

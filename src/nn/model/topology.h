@@ -2,6 +2,7 @@
 #ifndef COHORT_NN_MODEL_TOPOLOGY_H
 #define COHORT_NN_MODEL_TOPOLOGY_H
 
+#include "nn/arguments.h"
 #include "nn/model/model.h"
 #include "nn/model/run.h"
 #include "tensor/shape.h"
@@ -11,7 +12,7 @@ struct coh_symbol {
     coh_symbol *first; /* NULL for an application's first output, which has the fields below */
     int index;
     coh_layer *layer;
-    json_object *arguments; /* NULL for an input */
+    call_arguments *arguments; /* NULL for an input */
     int depth;
     int input_count;
     coh_symbol *inputs[];
@@ -31,15 +32,12 @@ typedef struct model_link {
     int node, index;
 } model_link;
 
-/* The keyword argument that fixes the mode of one call, whatever the run's. */
-#define TRAINING_KEY "training"
-
 /* One application of a layer. */
 typedef struct model_node {
     int member; /* among the model's sublayers */
     int first_link, link_count;
     int first_value; /* where its outputs are among the values of a call */
-    json_object *arguments;
+    call_arguments *arguments;
     int call; /* how many earlier nodes have the same layer */
 } model_node;
 

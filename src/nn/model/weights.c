@@ -13,12 +13,12 @@ typedef struct placed_weight {
     uint64_t stream;
 } placed_weight;
 
-typedef struct survey {
+typedef struct weight_walk {
     index_map seen; /* by the layers' addresses */
     LIST(placed_weight) found;
-} survey;
+} weight_walk;
 
-static coh_status survey_layer(survey *self, coh_layer *layer, uint64_t stream) {
+static coh_status collect_layer(weight_walk *self, coh_layer *layer, uint64_t stream) {
     if (layer->weights.count == 0 && layer->sublayers.count == 0)
         return COH_OK;
     if (index_map_get(&self->seen, (uintptr_t)layer) >= 0)
@@ -29,14 +29,14 @@ static coh_status survey_layer(survey *self, coh_layer *layer, uint64_t stream) 
         TRY(LIST_PUSH(self->found, (placed_weight){layer, &layer->weights.items[i],
                                                    random_fold(stream, place++)}));
     for (size_t i = 0; i < layer->sublayers.count; i++)
-        TRY(survey_layer(self, layer->sublayers.items[i].layer, random_fold(stream, place++)));
+        TRY(collect_layer(self, layer->sublayers.items[i].layer, random_fold(stream, place++)));
     return COH_OK;
 }
 
 /* The caller frees `found`, also on failure. */
-static coh_status survey_weights(survey *self, const coh_layer *root, uint64_t seed) {
-    *self = (survey){0};
-    const coh_status status = survey_layer(self, (coh_layer *)root, seed);
+static coh_status collect_weights(weight_walk *self, const coh_layer *root, uint64_t seed) {
+    *self = (weight_walk){0};
+    const coh_status status = collect_layer(self, (coh_layer *)root, seed);
     index_map_free(&self->seen);
     if (status != COH_OK)
         self->found.count = 0;
@@ -48,8 +48,8 @@ static bool is_trainable(const placed_weight *placed) {
 }
 
 coh_status weights_count(const coh_layer *root, weight_counts *counts) {
-    survey all;
-    const coh_status status = survey_weights(&all, root, 0);
+    weight_walk all;
+    const coh_status status = collect_weights(&all, root, 0);
     *counts = (weight_counts){0};
     for (size_t i = 0; i < all.found.count; i++) {
         const coh_tensor variable = all.found.items[i].weight->variable;
@@ -82,9 +82,9 @@ coh_weights weights_list(coh_layer *root, bool trainable_only) {
     if (atomic_load(&root->state) == WEIGHTS_BLANK)
         return (coh_weights){0};
     weights_mark_in_use(root);
-    survey all;
+    weight_walk all;
     coh_tensor *items =
-        survey_weights(&all, root, 0) == COH_OK ? scoped_tensors(all.found.count) : NULL;
+        collect_weights(&all, root, 0) == COH_OK ? scoped_tensors(all.found.count) : NULL;
     int count = 0;
     for (size_t i = 0; items && i < all.found.count; i++)
         if (!trainable_only || is_trainable(&all.found.items[i]))
@@ -106,8 +106,8 @@ static void mark_drawn(coh_layer *layer) {
 }
 
 coh_status weights_draw(coh_layer *root, uint64_t seed) {
-    survey all;
-    coh_status status = survey_weights(&all, root, seed);
+    weight_walk all;
+    coh_status status = collect_weights(&all, root, seed);
     for (size_t i = 0; i < all.found.count && status == COH_OK; i++) {
         const placed_weight *placed = &all.found.items[i];
         if (atomic_load(&placed->owner->state) == WEIGHTS_IN_USE)
@@ -129,14 +129,14 @@ coh_status weights_draw(coh_layer *root, uint64_t seed) {
 typedef struct loan {
     object base;
     tensor *variable;
-    storage *slice;
+    storage *shard;
     communicator *shards;
 } loan;
 
 static void end_loan(void *pointer) {
     const loan *self = pointer;
     coh_object_release(self->variable->storage);
-    self->variable->storage = self->slice;
+    self->variable->storage = self->shard;
     self->variable->shards = self->shards;
 }
 
@@ -147,7 +147,7 @@ static coh_status lend_whole(tensor *variable) {
     loan *made = whole && is_chief ? object_new(sizeof *made, end_loan) : NULL;
     if (made) {
         made->variable = variable;
-        made->slice = variable->storage;
+        made->shard = variable->storage;
         made->shards = variable->shards;
         variable->storage = coh_object_keep(whole->storage);
         variable->shards = NULL;
@@ -157,8 +157,8 @@ static coh_status lend_whole(tensor *variable) {
 }
 
 coh_status weights_lend_whole(const coh_layer *root) {
-    survey all;
-    coh_status status = survey_weights(&all, root, 0);
+    weight_walk all;
+    coh_status status = collect_weights(&all, root, 0);
     for (size_t i = 0; i < all.found.count && status == COH_OK; i++) {
         tensor *variable = tensor_get(all.found.items[i].weight->variable);
         status = variable->shards ? lend_whole(variable) : COH_OK;
@@ -168,8 +168,8 @@ coh_status weights_lend_whole(const coh_layer *root) {
 }
 
 coh_status weights_regularizers(const coh_layer *root, coh_regularizer *regularizers, int count) {
-    survey all;
-    const coh_status status = survey_weights(&all, root, 0);
+    weight_walk all;
+    const coh_status status = collect_weights(&all, root, 0);
     for (size_t i = 0, made = 0; i < all.found.count && made < (size_t)count; i++)
         if (is_trainable(&all.found.items[i]))
             regularizers[made++] = all.found.items[i].weight->regularizer;
@@ -179,8 +179,8 @@ coh_status weights_regularizers(const coh_layer *root, coh_regularizer *regulari
 
 coh_status weights_penalty(const coh_layer *root, coh_tensor *penalty) {
     const error_mark mark = error_mark_now();
-    survey all;
-    survey_weights(&all, root, 0);
+    weight_walk all;
+    collect_weights(&all, root, 0);
     *penalty = INVALID_TENSOR;
     for (size_t i = 0; i < all.found.count; i++) {
         const layer_weight *weight = all.found.items[i].weight;

@@ -23,7 +23,7 @@ const named_weight *weights_by_path(const coh_layer *root, size_t *count);
 /* Gives initial values to those that are not in use, by their place under `root`. */
 coh_status weights_draw(coh_layer *root, uint64_t seed);
 void weights_mark_in_use(coh_layer *root);
-/* Collective. Until the scope ends, the chief has all of each split table, to be read only. */
+/* Collective. Until the scope ends, the chief has all of each split embedding, to be read only. */
 coh_status weights_lend_whole(const coh_layer *root);
 /* Of the first `count` trainable weights. */
 coh_status weights_regularizers(const coh_layer *root, coh_regularizer *regularizers, int count);

@@ -1,6 +1,5 @@
 /* Arithmetic, comparisons and casts. */
 #include "nn/formulas.h"
-#include "nn/keras/values.h"
 #include "nn/op_nodes/op_node.h"
 
 #include <math.h>
@@ -83,10 +82,10 @@ static void call_power(const coh_layer *self, coh_context *context, const coh_te
     coh_tensor operands[2];
     op_node_operands(context, 0, 2, operands);
     const bool is_float = coh_dtype_of(operands[0]) == COH_FLOAT32;
-    int64_t exponent = 0;
-    if (value_to_integer(argument_get(context, "x2"), &exponent) && exponent >= 0 &&
-        (!is_float || exponent <= 4))
-        outputs[0] = whole_power(operands[0], exponent);
+    const double exponent = op_node_argument(context, 1)->number;
+    if (argument_is_number(op_node_argument(context, 1)) && exponent == floor(exponent) &&
+        exponent >= 0 && exponent <= (is_float ? 4 : 0x1p53))
+        outputs[0] = whole_power(operands[0], (int64_t)exponent);
     else if (is_float)
         call_binary(self, context, inputs, outputs);
     else
@@ -98,7 +97,7 @@ static void call_power(const coh_layer *self, coh_context *context, const coh_te
 static void call_where(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
                        coh_tensor *outputs) {
     (void)self, (void)inputs;
-    if (!argument_get(context, "x1") || !argument_get(context, "x2")) {
+    if (!argument_get(context, "x1")->kind || !argument_get(context, "x2")->kind) {
         coh_fail(COH_ERROR_UNSUPPORTED, "not supported: where with a condition alone");
         return;
     }

@@ -3,21 +3,6 @@
 #include "nn/keras/values.h"
 #include "nn/op_nodes/op_node.h"
 
-static coh_tensor refuse_index(json_object *index) {
-    const char *text = value_format(index);
-    coh_fail(COH_ERROR_UNSUPPORTED, "not supported: the index %.80s", text ? text : "");
-    return INVALID_TENSOR;
-}
-
-static coh_tensor take_slice(coh_tensor x, int axis, json_object *slice) {
-    static const char *const keys[] = {"start", "stop", "step"};
-    int64_t parts[] = {COH_OPEN, COH_OPEN, 1};
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        if (value_get(slice, keys[i]) && !value_to_integer(value_get(slice, keys[i]), &parts[i]))
-            return refuse_index(slice);
-    return coh_strided_slice(x, axis, parts[0], parts[1], parts[2]);
-}
-
 static coh_tensor take_one(coh_tensor x, int axis, int64_t index) {
     if (op_node_expect_row_axis(x, axis) != COH_OK)
         return INVALID_TENSOR;
@@ -33,27 +18,27 @@ static coh_tensor take_one(coh_tensor x, int axis, int64_t index) {
 static void call_get_item(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
                           coh_tensor *outputs) {
     (void)self, (void)inputs;
-    json_object *key = argument_get(context, "key"), *list = value_list(key);
-    const size_t count = list ? json_object_array_length(list) : 1;
+    const argument *key = argument_get(context, "key");
+    const argument *first = key->kind == ARGUMENT_LIST ? key->items : key;
+    const argument *end = first + (key->kind == ARGUMENT_LIST ? key->count : 1);
     coh_tensor x = op_node_operand(context, 0);
-    int elided = coh_rank(x);
-    for (size_t i = 0; i < count; i++) {
-        json_object *index = list ? json_object_array_get_idx(list, i) : key;
-        elided -= index && !value_tagged(index, "__ellipsis__");
-    }
-    int axis = 0;
-    for (size_t i = 0; i < count && coh_is_valid(x); i++) {
-        json_object *index = list ? json_object_array_get_idx(list, i) : key;
-        int64_t number = 0;
-        if (!index) {
+    int elided = coh_rank(x), axis = 0;
+    for (const argument *index = first; index < end; index++)
+        elided -= index->kind != ARGUMENT_NONE && index->kind != ARGUMENT_ELLIPSIS;
+    for (const argument *index = first; index < end && coh_is_valid(x); index++) {
+        if (index->kind == ARGUMENT_NONE) {
             x = coh_expand_dims(x, axis++);
-        } else if (value_tagged(index, "__ellipsis__")) {
+        } else if (index->kind == ARGUMENT_ELLIPSIS) {
             axis += (int)max64(elided, 0);
             elided = 0;
-        } else if (value_tagged(index, "__slice__")) {
-            x = take_slice(x, axis++, value_tagged(index, "__slice__"));
+        } else if (index->kind == ARGUMENT_SLICE) {
+            x = coh_strided_slice(x, axis++, index->slice[0], index->slice[1], index->slice[2]);
+        } else if (index->kind == ARGUMENT_INTEGER && dtype_holds(COH_INT32, index->number)) {
+            x = take_one(x, axis, (int64_t)index->number);
         } else {
-            x = value_to_integer(index, &number) ? take_one(x, axis, number) : refuse_index(index);
+            coh_fail(COH_ERROR_UNSUPPORTED,
+                     "not supported: an index that is no integer, slice, None or ellipsis");
+            return;
         }
     }
     outputs[0] = x;

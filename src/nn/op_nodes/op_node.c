@@ -7,20 +7,15 @@
 
 #include <string.h>
 
-static json_object *argument_at(const coh_context *context, int place) {
-    return argument_get(context, arguments_names(context->layer->type)[place]);
-}
-
 coh_tensor op_node_operand(const coh_context *context, int place) {
-    json_object *value = argument_at(context, place);
-    return value_is_number(value) ? coh_scalar(json_object_get_double(value))
-                                  : argument_tensor(context, value, COH_NO_DTYPE);
+    const argument *given = op_node_argument(context, place);
+    return argument_is_number(given) ? coh_scalar(given->number) : argument_tensor(context, given);
 }
 
-static coh_dtype type_with_number(coh_dtype others, json_object *number) {
-    if (json_object_is_type(number, json_type_double))
+static coh_dtype type_with_number(coh_dtype others, const argument *number) {
+    if (number->kind == ARGUMENT_FLOAT)
         return COH_FLOAT32;
-    const double value = json_object_get_double(number);
+    const double value = number->number;
     if (others != COH_BOOL && dtype_holds(others, value))
         return others;
     return promote_types(others, dtype_holds(COH_INT32, value) ? COH_INT32 : COH_INT64);
@@ -30,28 +25,27 @@ void op_node_operands(const coh_context *context, int first, int count, coh_tens
     coh_dtype dtype = COH_BOOL;
     for (int i = 0; i < count; i++) {
         operands[i] = op_node_operand(context, first + i);
-        if (!value_is_number(argument_at(context, first + i)))
+        if (!argument_is_number(op_node_argument(context, first + i)))
             dtype = promote_types(dtype, coh_dtype_of(operands[i]));
     }
     for (int i = 0; i < count; i++)
-        if (value_is_number(argument_at(context, first + i)))
-            dtype = type_with_number(dtype, argument_at(context, first + i));
+        if (argument_is_number(op_node_argument(context, first + i)))
+            dtype = type_with_number(dtype, op_node_argument(context, first + i));
     for (int i = 0; i < count; i++)
         operands[i] = coh_cast(operands[i], dtype);
 }
 
 coh_tensor *op_node_list(const coh_context *context, int *count) {
-    json_object *list = value_list(argument_at(context, 0));
-    *count = list ? (int)json_object_array_length(list) : 0;
+    const argument *list = op_node_argument(context, 0);
+    *count = list->count;
     coh_tensor *parts = scoped_tensors((size_t)*count);
     for (int i = 0; parts && i < *count; i++)
-        parts[i] = argument_tensor(context, json_object_array_get_idx(list, i), COH_NO_DTYPE);
+        parts[i] = argument_tensor(context, &list->items[i]);
     return parts ? promote_tensors(parts, *count) : NULL;
 }
 
 void op_node_map_axes(config *c, const char *key, coh_axes *axes) {
-    json_object *json = NULL;
-    if (!c->writing && json_object_object_get_ex(c->json, key, &json) && !json)
+    if (config_is_null(c, key))
         axes->count = -1;
     /* Some ops take only a bare number. */
     if (c->writing && axes->count == 1)

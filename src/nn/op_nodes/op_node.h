@@ -21,7 +21,12 @@
         __VA_ARGS__, NULL                 \
     }
 
-/* An argument by its place among the class's parameters. A plain number is a coh_scalar. */
+/* An argument by its place among the class's parameters. */
+static inline const argument *op_node_argument(const coh_context *context, int place) {
+    static const argument none;
+    return context->arguments ? &context->arguments->parameters[place] : &none;
+}
+/* The same as a tensor. A plain number is a coh_scalar. */
 coh_tensor op_node_operand(const coh_context *context, int place);
 /* `count` arguments from `first` on, in the type that Keras's promotion gives them. A plain number
  * takes the others' type if it can. */

@@ -23,7 +23,7 @@ static void call_product(const coh_layer *self, coh_context *context, const coh_
     coh_dtype dtype = COH_BOOL;
     bool has_rows = false;
     int count = 0;
-    for (; names[count] && argument_get(context, names[count]); count++) {
+    for (; names[count] && op_node_argument(context, count)->kind; count++) {
         const coh_tensor x = op_node_operand(context, count);
         const coh_shape shape = coh_shape_of(x);
         has_rows |= shape_batch_axes(&shape) != 0;

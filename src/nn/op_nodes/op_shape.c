@@ -170,17 +170,16 @@ static void call_pad(const coh_layer *self, coh_context *context, const coh_tens
     (void)inputs;
     const coh_tensor widths = *(const coh_tensor *)self->options;
     const int64_t *ends = coh_data(widths), count = coh_size(widths);
-    json_object *fill = argument_get(context, "constant_values");
+    const argument *fill = argument_get(context, "constant_values");
     coh_tensor x = op_node_operand(context, 0);
     const int rank = coh_rank(x);
-    if (!ends || (fill && !value_is_number(fill)) ||
+    if (!ends || (fill->kind && !argument_is_number(fill)) ||
         (count != 1 && count != 2 && count != 2 * rank)) {
         refuse("padding without a pair of widths for each axis and a plain number");
         return;
     }
     for (int axis = 0; axis < rank; axis++)
-        x = coh_pad(x, axis, ends[2 * axis % count], ends[(2 * axis + 1) % count],
-                    json_object_get_double(fill));
+        x = coh_pad(x, axis, ends[2 * axis % count], ends[(2 * axis + 1) % count], fill->number);
     outputs[0] = x;
 }
 

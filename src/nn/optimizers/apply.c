@@ -211,14 +211,14 @@ static coh_status apply(coh_optimizer *self, coh_tensor *gradients, const coh_te
     return coh_assign(self->steps, plus(self->steps, 1));
 }
 
-/* Tables that have optimizers of their own go to those. `room` is for twice `count` tensors. */
-static coh_status share_out(coh_optimizer *self, coh_tensor *gradients, const coh_tensor *variables,
-                            int count, size_t *places, coh_tensor *room) {
+/* Embeddings that have optimizers of their own go to those. `room` is for twice `count` tensors. */
+static coh_status apply_or_delegate(coh_optimizer *self, coh_tensor *gradients,
+                                    const coh_tensor *variables, int count, size_t *places,
+                                    coh_tensor *room) {
     coh_tensor *kept = room, *unclipped = room + count;
     int kept_count = 0;
     for (int i = 0; i < count; i++) {
-        coh_optimizer *own =
-            coh_is_valid(variables[i]) ? tensor_get(variables[i])->optimizer : NULL;
+        coh_optimizer *own = weight_settings_of(variables[i])->optimizer;
         if (own && own != self) {
             TRY(optimizer_apply_sums(own, &gradients[i], &variables[i], 1));
             continue;
@@ -235,9 +235,9 @@ coh_status optimizer_apply_sums(coh_optimizer *self, coh_tensor *gradients,
     size_t *places = memory_new(count, sizeof *places);
     coh_tensor *room = memory_new(count, 2 * sizeof *room);
     const origin before = op_set_origin(origin_named("optimizer"));
-    const coh_status status = places && room
-                                  ? share_out(self, gradients, variables, count, places, room)
-                                  : COH_ERROR_MEMORY;
+    const coh_status status =
+        places && room ? apply_or_delegate(self, gradients, variables, count, places, room)
+                       : COH_ERROR_MEMORY;
     op_set_origin(before);
     memory_free(places);
     memory_free(room);

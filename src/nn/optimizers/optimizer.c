@@ -148,10 +148,10 @@ row_rule optimizer_row_rule(const coh_optimizer *self) {
     return rule;
 }
 
-/* State that lies as its table does, whole or split. The caller owns it. */
-static coh_tensor new_embedding_state(const char *name, const tensor *table, double value) {
+/* State that lies as its embedding does, whole or split. The caller owns it. */
+static coh_tensor new_embedding_state(const char *name, const tensor *embedding, double value) {
     const coh_scope scope = coh_scope_begin();
-    const tensor *made = variable_new_blank(name, &table->spec, table->shards);
+    const tensor *made = variable_new_blank(name, &embedding->spec, embedding->shards);
     const size_t count = made ? made->storage->bytes / sizeof(float) : 0;
     for (size_t i = 0; i < count; i++)
         ((float *)made->storage->data)[i] = (float)value;
@@ -182,7 +182,7 @@ static coh_status add_weight(coh_optimizer *self, coh_tensor weight) {
     if (!coh_is_variable(weight) || coh_dtype_of(weight) != COH_FLOAT32)
         return coh_fail(COH_ERROR_ARGUMENT, "%s: tensor %zu is not a float32 variable",
                         self->kind->class_name, index);
-    coh_optimizer *own = tensor_get(weight)->optimizer;
+    coh_optimizer *own = weight_settings_of(weight)->optimizer;
     if (own && own != self) {
         TRY(coh_optimizer_build(own, &weight, 1));
         TRY(LIST_PUSH(self->delegates, own));
@@ -283,7 +283,7 @@ coh_status coh_optimizer_set_learning_rate(coh_optimizer *optimizer, double rate
 static void map_rate(config *c, optimizer_common *common) {
     const char *key = "learning_rate";
     json_object *json = config_take(c, key);
-    if (json && !value_is_number(json))
+    if (json && !json_is_number(json))
         common->schedule = schedule_from_json(json, c->refused);
     else if (common->schedule)
         config_put(c, key, schedule_to_json(common->schedule));
@@ -316,11 +316,11 @@ coh_optimizer *optimizer_from_json(json_object *json, refusals *refused) {
     if (!setting_open(json, "optimizer", refused, &opened))
         return NULL;
     if (!strcmp(opened.class_name, "LossScaleOptimizer"))
-        return optimizer_from_json(value_get(opened.config, "inner_optimizer"), refused);
+        return optimizer_from_json(json_member(opened.config, "inner_optimizer"), refused);
     const optimizer_class *kind = optimizer_class_named(opened.class_name);
     if (!kind)
         return setting_refuse("optimizer", &opened, refused);
-    const char *name = value_text(value_get(opened.config, "name"));
+    const char *name = json_member_text(opened.config, "name");
     const optimizer_class *variant = name ? optimizer_class_named(name) : NULL;
     if (variant && !strcmp(variant->class_name, kind->class_name))
         kind = variant;

@@ -6,6 +6,7 @@
 #include "base/object.h"
 #include "graph/embedding.h"
 #include "nn/config.h"
+#include "nn/weight_settings.h"
 
 #include <cohort/optimizer.h>
 
@@ -42,9 +43,10 @@ typedef struct optimizer_class {
     /* Replaces the slots' values and gives the new weight. */
     coh_tensor (*rule)(const optimizer_options *options, coh_tensor step_size, coh_tensor gradient,
                        coh_tensor weight, coh_tensor *slots);
-    /* The same rule for some rows of a table, if it leaves the others as they are. May be NULL. */
+    /* The same rule for some rows of an embedding, if it leaves the others as they are. May be
+     * NULL. */
     row_rule (*for_rows)(const optimizer_options *options);
-    bool is_lazy; /* it leaves a table's row alone if that has no gradient */
+    bool is_lazy; /* it leaves an embedding's row alone if that has no gradient */
 } optimizer_class;
 
 struct coh_optimizer {
@@ -56,7 +58,7 @@ struct coh_optimizer {
     bool built;
     LIST(coh_tensor) weights;
     LIST(coh_tensor) state;          /* in Keras's order: averages, accumulators, slots */
-    LIST(coh_optimizer *) delegates; /* tables' own, whose tables are not among `weights` */
+    LIST(coh_optimizer *) delegates; /* embeddings' own, whose embeddings are not among `weights` */
 };
 
 /* NULL, with no error, for an unknown name. */

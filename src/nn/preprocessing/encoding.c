@@ -24,14 +24,14 @@ coh_status encoding_check(coh_output_mode mode, coh_output_mode first, coh_outpu
 
 void salt_map(config *c, bool *salted, int64_t salt[2]) {
     if (c->writing && *salted) {
-        json_object *words = value_made(json_object_new_array());
+        json_object *words = json_made(json_object_new_array());
         for (int i = 0; words && i < 2; i++)
-            value_append(words, json_object_new_int64(salt[i]));
+            json_append(words, json_object_new_int64(salt[i]));
         config_put(c, "salt", words);
     }
     json_object *json = config_take(c, "salt"), *list = value_list(json);
     for (int i = 0; json && i < 2; i++) {
-        json_object *word = list ? json_object_array_get_idx(list, i) : json;
+        json_object *word = list ? json_item(list, i) : json;
         if (!json_object_is_type(word, json_type_int))
             config_reject(c, "salt", "one or two integers");
         salt[i] = json_object_get_int64(word);

@@ -17,7 +17,7 @@ static void map_mask(coh_hashing_options *options, config *c) {
     json_object *mask = config_take(c, "mask_value");
     if (c->writing && options->mask_value != COH_NO_TOKEN)
         config_put(c, "mask_value", json_object_new_int64(options->mask_value));
-    else if (value_is_number(mask))
+    else if (json_is_number(mask))
         options->mask_value = json_object_get_int64(mask);
     else
         config_text(c, "mask_value", &options->mask_text);

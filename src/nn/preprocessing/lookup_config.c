@@ -111,11 +111,11 @@ coh_status lookup_read_asset(lookup *self, const char *text, size_t size) {
 
 static coh_tensor read_tokens(const lookup *self, config *c, json_object *list) {
     const bool are_integers = self->kind == LOOKUP_INTEGERS;
-    const int64_t count = (int64_t)json_object_array_length(list);
+    const int64_t count = (int64_t)json_length(list);
     tensor *tokens = tensor_new_any(are_integers ? COH_INT64 : COH_STRING, &COH_SHAPE(count));
     for (int64_t i = 0; tokens && i < count; i++) {
-        json_object *token = json_object_array_get_idx(list, i);
-        json_object *bytes = value_get(value_tagged(token, "__bytes__"), "value");
+        json_object *token = json_item(list, i);
+        json_object *bytes = json_member(value_tagged(token, "__bytes__"), "value");
         token = bytes ? bytes : token;
         if (!json_object_is_type(token, are_integers ? json_type_int : json_type_string)) {
             config_reject(c, "vocabulary",
@@ -125,21 +125,21 @@ static coh_tensor read_tokens(const lookup *self, config *c, json_object *list) 
         if (are_integers)
             ((int64_t *)tokens->storage->data)[i] = json_object_get_int64(token);
         else
-            spans_set(tokens, i, (coh_span){value_text(token), json_object_get_string_len(token)});
+            spans_set(tokens, i, (coh_span){json_text(token), json_object_get_string_len(token)});
     }
     return tensor_handle(tokens);
 }
 
 static void write_vocabulary(const lookup *self, config *c) {
-    json_object *tokens = value_made(json_object_new_array());
-    json_object *weights = self->idf ? value_made(json_object_new_array()) : NULL;
+    json_object *tokens = json_made(json_object_new_array());
+    json_object *weights = self->idf ? json_made(json_object_new_array()) : NULL;
     for (int id = first_listed_id(self); tokens && id < end_of_ids(self); id++) {
         const coh_span token = lookup_token(self, id);
-        value_append(tokens, self->kind == LOOKUP_INTEGERS
-                                 ? json_object_new_int64(integer_at(self, id))
-                                 : json_object_new_string_len(token.data, (int)token.count));
+        json_append(tokens, self->kind == LOOKUP_INTEGERS
+                                ? json_object_new_int64(integer_at(self, id))
+                                : json_object_new_string_len(token.data, (int)token.count));
         if (weights)
-            value_append(weights, json_object_new_double(self->idf[id]));
+            json_append(weights, json_object_new_double(self->idf[id]));
     }
     config_put(c, "vocabulary", tokens);
     if (weights)
@@ -178,7 +178,7 @@ static void map_integer_token(config *c, const char *key, int64_t *token) {
 /* A choice whose last value, `none`, is null. An object is a function in Python. */
 static void map_step(config *c, const char *key, void *choice, const char *const *names, int none) {
     json_object *json = config_take(c, key);
-    if (json && !value_text(json))
+    if (json && !json_text(json))
         config_refuse(c, "a function of its own to %s text", key);
     else if (json || (c->writing && memcmp(choice, &none, sizeof none) != 0))
         config_choice(c, key, choice, names);
@@ -197,7 +197,7 @@ static void map_text(lookup *self, config *c) {
     config_optional_int(c, "output_sequence_length", &self->output_sequence_length, 0);
     config_require(c, "ragged", "false");
     int64_t longest = 0;
-    if (!value_to_integer(config_take(c, "ngrams"), &longest))
+    if (!json_to_integer(config_take(c, "ngrams"), &longest))
         list_map_optional(c, "ngrams", self->text.ngrams);
     else if (longest > COH_MAX_LIST)
         config_refuse_value(c, "ngrams");

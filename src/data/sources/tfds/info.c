@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_JSON_BYTES = 64 << 20, MAX_JSON_DEPTH = 128 };
+enum { MAX_JSON_BYTES = 64 << 20 };
 #define MAX_FILE_ROWS (INT64_C(1) << 36)
 
 static void destroy_tfds(void *pointer) {
@@ -77,17 +77,9 @@ json_object *tfds_read_json(const char *folder, const char *name) {
     char *path = file_join(folder, name);
     size_t size = 0;
     char *text = path ? file_read(path, MAX_JSON_BYTES, &size) : NULL;
-    const bool has_room = text && json_check_room(text, size) == COH_OK;
-    json_tokener *parser = has_room ? json_tokener_new_ex(MAX_JSON_DEPTH) : NULL;
-    json_object *json = parser ? json_tokener_parse_ex(parser, text, (int)size + 1) : NULL;
-    if (parser && !json)
-        coh_fail(COH_ERROR_DATA, "%s: not JSON at byte %zu: %s", path,
-                 json_tokener_get_parse_end(parser),
-                 json_tokener_error_desc(json_tokener_get_error(parser)));
-    else if (text && !parser)
-        coh_fail(COH_ERROR_MEMORY, "%s: there is no memory to read it", path);
-    if (parser)
-        json_tokener_free(parser);
+    const error_mark mark = error_mark_now();
+    json_object *json = text ? json_parse(text, size) : NULL;
+    error_add_context(mark, "%s", path);
     memory_free(text);
     memory_free(path);
     return json;
@@ -112,7 +104,7 @@ static coh_status read_split(tfds *self, json_object *json) {
     if (!split)
         return COH_ERROR_MEMORY;
     for (int64_t i = 0; i < split->about.files; i++) {
-        json_object *length = json_object_array_get_idx(lengths, i);
+        json_object *length = json_item(lengths, i);
         const char *digits = length ? json_object_get_string(length) : "";
         if (!digits)
             return coh_fail(COH_ERROR_MEMORY, "out of memory while reading " TFDS_INFO_FILE);
@@ -129,9 +121,8 @@ static coh_status read_split(tfds *self, json_object *json) {
 /* Older folders name the two keys, and newer ones have a tuple. */
 static const char *supervised_key(json_object *keys, const char *name, size_t place) {
     json_object *items = json_member(json_member(keys, "tuple"), "items");
-    return place < json_length(items)
-               ? json_member_text(json_object_array_get_idx(items, place), "featureKey")
-               : json_member_text(keys, name);
+    return place < json_length(items) ? json_member_text(json_item(items, place), "featureKey")
+                                      : json_member_text(keys, name);
 }
 
 static coh_status read_parts(tfds *self, json_object *json) {
@@ -148,7 +139,7 @@ static coh_status read_parts(tfds *self, json_object *json) {
     if (!self->info.name || !self->info.version)
         return COH_ERROR_MEMORY;
     for (size_t i = 0; i < json_length(splits); i++)
-        TRY(read_split(self, json_object_array_get_idx(splits, i)));
+        TRY(read_split(self, json_item(splits, i)));
     TRY(tfds_read_features(self));
     tfds_finish(self, supervised_key(keys, "input", 0), supervised_key(keys, "output", 1));
     return COH_OK;
