@@ -93,7 +93,7 @@ static coh_status report(const coh_model *model, const arguments *args, stopwatc
     json_line line = {.stream = stdout};
     json_line_text(&line, "peer", "cohort");
     json_line_text(&line, "version", coh_version());
-    json_line_text(&line, "model", args->model);
+    json_line_text(&line, "model", printable(args->model).text);
     json_line_text(&line, "precision", args->precision ? args->precision : "f32");
     json_line_integer(&line, "batch", model_batch_size(args));
     json_line_integer(&line, "threads", coh_threads());

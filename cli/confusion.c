@@ -1,5 +1,7 @@
 #include "confusion.h"
 
+#include "messages.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -34,11 +36,7 @@ static void print_share(double share, int width) {
 
 /* Names come last, so that the columns line up whatever their letters are. */
 static void end_with_name(const char *name) {
-    if (name)
-        fputs("  ", stdout);
-    for (; name && *name; name++)
-        putchar((unsigned char)*name < ' ' ? ' ' : *name);
-    putchar('\n');
+    printf("%s%s\n", name ? "  " : "", printable(name).text);
 }
 
 static void print_matrix(const coh_model *model, coh_tensor matrix) {

@@ -190,8 +190,7 @@ coh_status data_for_one_pass(coh_model *model, const arguments *args, coh_purpos
     *data = (feed){.path = data_locate(args, args->data)};
     const char *split = args->split ? args->split : held_out_split(data->path);
     if (split && !args->split && !args->quiet && coh_has_split(data->path, "train"))
-        fprintf(stderr, "Using the held-out split of %s; --split train picks the other\n",
-                shown_path(args->data));
+        say("Using the held-out split of %s; --split train picks the other", args->data);
     if (!args->quiet && coh_worker_count(coh_current_strategy()) > 1) {
         fputs("Running on ", stderr);
         topology_print(stderr);

@@ -35,7 +35,7 @@ static coh_status convert(const arguments *args, coh_table *table) {
                            .shard_bytes = megabytes * 1000000, .records = &records,
                            .files = &files));
     printf("Wrote %" PRId64 " record%s to %" PRId64 " file%s: %s-*.tfrecord\n", records,
-           records == 1 ? "" : "s", files, files == 1 ? "" : "s", args->output);
+           records == 1 ? "" : "s", files, files == 1 ? "" : "s", printable(args->output).text);
     return COH_OK;
 }
 

@@ -17,13 +17,24 @@ void messages_set_command(const char *name) {
     command_name = name;
 }
 
-void say(const char *format, ...) {
+printable_text printable(const char *text) {
+    printable_text shown;
+    coh_printable(shown.text, sizeof shown.text, text, false);
+    return shown;
+}
+
+static void print_line(const char *prefix, const char *format, va_list values) COH_PRINTF(2, 0);
+static void print_line(const char *prefix, const char *format, va_list values) {
     char message[MESSAGE_SIZE];
+    vsnprintf(message, sizeof message, format, values);
+    fprintf(stderr, "%s%s\n", prefix, printable(message).text);
+}
+
+void say(const char *format, ...) {
     va_list values;
     va_start(values, format);
-    vsnprintf(message, sizeof message, format, values);
+    print_line("", format, values);
     va_end(values);
-    fprintf(stderr, "%s\n", message);
 }
 
 void warn_user(const char *format, ...) {
@@ -31,9 +42,7 @@ void warn_user(const char *format, ...) {
         return;
     va_list values;
     va_start(values, format);
-    fputs("cohort: warning: ", stderr);
-    vfprintf(stderr, format, values);
-    fputc('\n', stderr);
+    print_line("cohort: warning: ", format, values);
     va_end(values);
 }
 
@@ -88,13 +97,4 @@ void exit_unknown(const char *kind, const char *word, name_list names) {
         used += snprintf(list + used, sizeof list - used, "%s %s", wraps ? "\n " : "", names(i));
     }
     exit_usage("unknown %s '%s'; the choices are:%s", kind, word, list);
-}
-
-const char *shown_path(const char *path) {
-    if (strncmp(path, "http://", 7) != 0 && strncmp(path, "https://", 8) != 0)
-        return path;
-    static char name[MESSAGE_SIZE];
-    snprintf(name, sizeof name, "%.*s", (int)strcspn(path, "?"), path);
-    const char *last = strrchr(name, '/') + 1, *at = strrchr(last, '@');
-    return at ? at + 1 : last;
 }

@@ -14,6 +14,12 @@
 
 enum { MESSAGE_SIZE = 4096 };
 
+typedef struct printable_text {
+    char text[MESSAGE_SIZE];
+} printable_text;
+/* Users' text without control characters, or the secrets of an address. */
+printable_text printable(const char *text);
+
 /* Prints a line on standard error, with users' text made fit for a terminal. */
 void say(const char *format, ...) COH_PRINTF(1, 2);
 void warn_user(const char *format, ...) COH_PRINTF(1, 2);
@@ -29,9 +35,5 @@ _Noreturn void exit_unknown(const char *kind, const char *word, name_list names)
 
 /* Makes usage errors point to this command's help. */
 void messages_set_command(const char *name);
-
-/* The path, or of a web address, which may hold a secret, the file's name. It lasts until the next
- * call. */
-const char *shown_path(const char *path);
 
 #endif

@@ -46,6 +46,6 @@ coh_status run_predict(const arguments *args) {
     if (cluster_is_chief())
         TRY(save(path, model, &data, predictions));
     if (!args->quiet)
-        fprintf(stderr, "Saved %s\n", path);
+        say("Saved %s", path);
     return COH_OK;
 }

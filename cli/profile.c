@@ -1,6 +1,7 @@
 #include "profile.h"
 
 #include "cluster.h"
+#include "messages.h"
 
 static coh_profile *profile;
 
@@ -26,6 +27,6 @@ coh_status profile_report(const arguments *args) {
     if (status == COH_OK)
         status = coh_profile_save_trace(profile, profile_trace_path(args));
     if (status == COH_OK)
-        fprintf(stderr, "Saved %s, a trace for Perfetto\n", profile_trace_path(args));
+        say("Saved %s, a trace for Perfetto", profile_trace_path(args));
     return status;
 }

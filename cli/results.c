@@ -1,5 +1,7 @@
 #include "results.h"
 
+#include "messages.h"
+
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -9,17 +11,20 @@
 void results_print(const coh_logs *logs) {
     int width = 0;
     for (int i = 0; i < coh_logs_count(logs); i++) {
-        const int length = (int)strlen(coh_logs_name(logs, i));
+        const int length = (int)strlen(printable(coh_logs_name(logs, i)).text);
         width = length > width ? length : width;
     }
     for (int i = 0; i < coh_logs_count(logs); i++)
-        printf("%-*s  %.6g\n", width, coh_logs_name(logs, i), coh_logs_value(logs, i));
+        printf("%-*s  %.6g\n", width, printable(coh_logs_name(logs, i)).text, coh_logs_value(logs, i));
 }
 
 static void write_string(FILE *stream, const char *text) {
     fputc('"', stream);
     for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++) {
-        if (*byte < ' ')
+        /* In UTF-8 the controls from U+0080 to U+009F follow a 0xc2. */
+        const bool is_c1 = *byte == 0xc2 && byte[1] >= 0x80 && byte[1] < 0xa0;
+        byte += is_c1;
+        if (*byte < ' ' || *byte == 0x7f || is_c1)
             fprintf(stream, "\\u%04x", *byte);
         else
             fprintf(stream, *byte == '"' || *byte == '\\' ? "\\%c" : "%c", *byte);

@@ -22,7 +22,7 @@ static void announce(const coh_model *model, const coh_dataset *rows, const argu
     if (coh_dataset_cardinality(rows) >= 0)
         snprintf(count, sizeof count, "%" PRId64, coh_dataset_cardinality(rows));
     fprintf(stderr, "Training %s (%" PRId64 " parameters) on %s rows in batches of %" PRId64 ": ",
-            shown_path(args->model), coh_model_parameter_count(model), count,
+            printable(args->model).text, coh_model_parameter_count(model), count,
             model_batch_size(args));
     topology_print(stderr);
 }

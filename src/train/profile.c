@@ -149,7 +149,7 @@ static void print_row(const coh_profile *self, FILE *stream, int width, const ch
         text_print(backward, sizeof backward, "%.3f", seconds[1] * scale);
     text_print(numbers, sizeof numbers, "%10.3f %10s %10.3f %6.1f%%", seconds[0] * scale, backward,
                both * scale, 100 * both / self->seconds);
-    fprintf(stream, "%-*s %s\n", width, name, numbers);
+    fprintf(stream, "%-*s %s\n", width, text_show(name).text, numbers);
 }
 
 /* Adds up the parts that share a name. False if an earlier part has done that. */

@@ -102,7 +102,7 @@ static line describe_result(const coh_logs *logs, int index) {
     const double value = coh_logs_value(logs, index), size = fabs(value);
     const bool plain = size == 0 || (size >= 1e-3 && size < 1e6);
     line out = {0};
-    append(&out, plain ? " - %s: %.4f" : " - %s: %.4e", coh_logs_name(logs, index),
+    append(&out, plain ? " - %s: %.4f" : " - %s: %.4e", text_show(coh_logs_name(logs, index)).text,
            isnan(value) ? NAN : value);
     return out;
 }

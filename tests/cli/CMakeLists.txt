@@ -26,3 +26,9 @@ endif()
 if(TARGET cli_tasks)
   add_dependencies(cli_tasks example_coordinator)
 endif()
+
+find_program(SYSTEM_PYTHON python3)
+if(SYSTEM_PYTHON AND cohort_has_remote)
+  add_test(NAME cli_terminal COMMAND ${SYSTEM_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/test_terminal.py
+                                     $<TARGET_FILE:cohort_command>)
+endif()

@@ -1,5 +1,8 @@
+#include "base/text.h"
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
+
+#include <cohort/notice.h>
 
 #include <errno.h>
 #include <string.h>
@@ -47,9 +50,9 @@ static count_text describe_count(int64_t count) {
 }
 
 static coh_status append_text(cell *self, const char *text) {
-    const size_t length = strlen(text);
+    const size_t length = coh_printable(NULL, 0, text, false);
     TRY(memory_reserve(&self->items, &self->capacity, self->count + length + 1, 1));
-    memcpy(self->items + self->count, text, length + 1);
+    coh_printable(self->items + self->count, length + 1, text, false);
     self->count += length;
     return COH_OK;
 }
@@ -141,7 +144,7 @@ coh_status coh_model_summary(const coh_model *model, FILE *stream) {
     summary_rows rows = {0};
     coh_status status = fill_rows(model, &rows);
     if (status == COH_OK) {
-        fprintf(stream, "Model: \"%s\"\n", coh_layer_name(&model->layer));
+        fprintf(stream, "Model: \"%s\"\n", text_show(coh_layer_name(&model->layer)).text);
         print_rows(stream, &rows, model->layer.type == &functional_class);
         print_total(stream, "Total", counts.all, counts.bytes);
         print_total(stream, "Trainable", counts.trainable, counts.trainable_bytes);

@@ -22,11 +22,11 @@ void design_say(design *self, const char *format, ...) {
     va_start(arguments, format);
     text_print_list(text, sizeof text, format, arguments);
     va_end(arguments);
-    const size_t size = strlen(text), used = self->description.count;
+    const size_t size = coh_printable(NULL, 0, text, true), used = self->description.count;
     if (memory_reserve(&self->description.items, &self->description.capacity, used + size + 1, 1) !=
         COH_OK)
         return;
-    memcpy(self->description.items + used, text, size + 1);
+    coh_printable(self->description.items + used, size + 1, text, true);
     self->description.count += size;
 }
 

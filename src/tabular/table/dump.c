@@ -11,8 +11,11 @@
 
 static void write_text(FILE *stream, coh_span text) {
     fputc('"', stream);
-    for (const uint8_t *byte = text.data; byte < (const uint8_t *)text.data + text.count; byte++) {
-        if (*byte < ' ')
+    for (const uint8_t *byte = text.data, *end = byte + text.count; byte < end; byte++) {
+        /* Terminals obey U+0080 to U+009F too. */
+        const bool is_c1 = *byte == 0xc2 && byte + 1 < end && byte[1] >> 5 == 4;
+        byte += is_c1;
+        if (*byte < ' ' || *byte == 0x7f || is_c1)
             fprintf(stream, "\\u%04x", *byte);
         else
             fprintf(stream, *byte == '"' || *byte == '\\' ? "\\%c" : "%c", *byte);

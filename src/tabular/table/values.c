@@ -4,6 +4,8 @@
 #include "base/error.h"
 #include "base/text.h"
 
+#include <cohort/notice.h>
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -58,11 +60,13 @@ shown_text describe_text(coh_span text) {
     const bool is_cut = size < (size_t)text.count;
     while (is_cut && size && (bytes[size] & 0xc0) == 0x80)
         size--;
-    shown_text shown = {""};
+    char start[SHOWN_BYTES + 1] = "";
     for (size_t i = 0; i < size; i++)
-        shown.text[i] = (char)((unsigned char)bytes[i] < ' ' ? ' ' : bytes[i]);
-    if (is_cut)
-        memcpy(shown.text + size, "...", sizeof "...");
+        start[i] = (char)((unsigned char)bytes[i] < ' ' ? ' ' : bytes[i]);
+    shown_text shown;
+    const size_t room = sizeof shown.text - strlen("...");
+    if (coh_printable(shown.text, room, start, false) >= room || is_cut)
+        memcpy(shown.text + strlen(shown.text), "...", sizeof "...");
     return shown;
 }
 
