@@ -48,7 +48,8 @@ const coh_plan *auto_plan(arguments *args, feed *data) {
         fprintf(stderr, "Holding out %.3g%% of the rows", 100 * args->validation_split);
     else
         fprintf(stderr, "Validating on %s",
-                args->validation_data ? printable(args->validation_data).text : "the held-out split");
+                args->validation_data ? printable(args->validation_data).text
+                                      : "the held-out split");
     fprintf(stderr,
             "; stopping after %" PRId64 " epochs without improvement, or %" PRId64 " in all\n",
             plan->patience, args->epochs);

@@ -15,7 +15,8 @@ void results_print(const coh_logs *logs) {
         width = length > width ? length : width;
     }
     for (int i = 0; i < coh_logs_count(logs); i++)
-        printf("%-*s  %.6g\n", width, printable(coh_logs_name(logs, i)).text, coh_logs_value(logs, i));
+        printf("%-*s  %.6g\n", width, printable(coh_logs_name(logs, i)).text,
+               coh_logs_value(logs, i));
 }
 
 static void write_string(FILE *stream, const char *text) {

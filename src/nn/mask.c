@@ -11,7 +11,7 @@ coh_tensor coh_mask_of(coh_tensor x) {
 
 static coh_tensor alias_with_mask(coh_tensor x, coh_tensor mask) {
     tensor *marks = mask.id ? tensor_get(coh_cast(mask, COH_BOOL)) : NULL;
-    tensor *alias = marks || !mask.id ? tensor_get(op_alias(x)) : NULL;
+    tensor *alias = marks || !mask.id ? tensor_get(coh_alias(x)) : NULL;
     if (alias)
         alias->attachment = coh_object_keep(marks);
     return tensor_handle(alias);

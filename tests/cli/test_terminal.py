@@ -66,7 +66,9 @@ class Terminal(unittest.TestCase):
         self.cohort(0, "evaluate", output + ".keras", *data, "--per-class")
         self.cohort(0, "evaluate", output + ".keras", *data, "--per-class", "--json")
         self.cohort(0, "predict", output + ".keras", "--data", table, "--output", output + ".csv")
-        self.assertIn("absent", self.cohort(1, "train", model, "--data", table, *loss, "--label", "absent"))
+        self.assertIn(
+            "absent", self.cohort(1, "train", model, "--data", table, *loss, "--label", "absent")
+        )
         self.cohort(1, "summary", model.replace(".json", "-absent.json"))
 
     def test_control_characters(self):
