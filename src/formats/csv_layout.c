@@ -1,108 +1,177 @@
 #include "formats/csv_layout.h"
 
 #include "base/error.h"
+#include "base/shortage.h"
+#include "formats/csv_date.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
-enum { SAMPLE_ROWS = 200, ROWS_COMPARED = 10 };
+enum { SAMPLE_ROWS = 200 };
 
-/* The first rows, as one delimiter splits them. */
+/* The first rows that are not empty, as one delimiter splits them. */
 typedef struct sample {
+    char *text;
+    size_t size;
+    bool is_whole;
     char delimiter;
-    int count;
-    csv_cells rows[SAMPLE_ROWS];
-    int width, agreeing; /* the most common count of cells, and how many rows have it */
+    csv_cells rows[SAMPLE_ROWS], *end;
+    int width, agreeing; /* the commonest count of cells above 1, and how many rows have it */
+    int quotes;          /* rows in which a cell has one left */
+    char cells[];
 } sample;
 
-static void sample_clear(sample *self) {
-    for (int i = 0; i < self->count; i++)
-        memory_free((char *)self->rows[i].text);
-    self->count = self->width = self->agreeing = 0;
+static bool is_comment(const sample *self, const csv_cells *row) {
+    return row->text[0] == '#' &&
+           (row->text[1] ? strchr(" #", row->text[1]) != NULL : self->delimiter == ' ');
 }
 
-static bool is_comment(const csv_cells *row) {
-    return row->text[0] == '#' && row->text[1];
-}
-
-static void find_width(sample *self) {
-    for (int i = 0; i < self->count; i++) {
-        int agreeing = 0;
-        for (int j = 0; j < self->count; j++)
-            agreeing += self->rows[j].count == self->rows[i].count;
-        if (self->rows[i].count > 1 && agreeing > self->agreeing) {
-            self->agreeing = agreeing;
-            self->width = self->rows[i].count;
-        }
-    }
-}
-
-/* A row that cannot be split ends the sample. Its turn to be reported comes when it is read. */
-static coh_status sample_take(sample *self, char delimiter, char *text, size_t size,
-                              bool is_whole) {
-    sample_clear(self);
+/* A row that cannot be split ends the sample, and is reported when it is read. Of a run of
+ * comments only the last is kept, since it alone may be the header. */
+static coh_status sample_take(sample *self, char delimiter) {
     self->delimiter = delimiter;
+    self->end = self->rows;
     csv_scanner scanner;
-    csv_scanner_start(&scanner, "", delimiter, text, size, NULL);
+    csv_scanner_start(&scanner, "", delimiter, self->text, self->size, NULL);
     const error_mark mark = error_mark_now();
-    coh_status status = COH_OK;
-    while (status == COH_OK && self->count < SAMPLE_ROWS) {
-        csv_cells row;
-        status = csv_scanner_next(&scanner, &row);
-        if (status != COH_OK || (!is_whole && scanner.at == size))
-            break;
-        row.text = memory_copy(row.text, row.size);
-        if (row.text)
-            self->rows[self->count++] = row;
-        else
-            status = COH_ERROR_MEMORY;
+    csv_cells row;
+    while (self->end < self->rows + SAMPLE_ROWS && csv_scanner_next(&scanner, &row) == COH_OK &&
+           (self->is_whole || scanner.at < self->size)) {
+        row.text = memcpy(self->cells + row.offset, row.text, row.size);
+        if (self->end > self->rows && is_comment(self, &row) && is_comment(self, self->end - 1))
+            self->end--;
+        if (row.filled)
+            *self->end++ = row;
     }
     csv_scanner_free(&scanner);
-    if (status == COH_ERROR_MEMORY)
-        return status;
-    error_rewind(mark);
-    find_width(self);
-    return COH_OK;
+    self->width = 1;
+    self->agreeing = self->quotes = 0;
+    for (const csv_cells *each = self->rows; each < self->end; each++) {
+        self->quotes += memchr(each->text, '"', each->size) != NULL;
+        int agreeing = 0;
+        for (const csv_cells *other = each; other < self->end; other++)
+            agreeing += other->count == each->count && !is_comment(self, other);
+        if (each->count > 1 && agreeing > self->agreeing) {
+            self->agreeing = agreeing;
+            self->width = each->count;
+        }
+    }
+    return error_forgive(mark);
 }
 
-/* The right delimiter splits the most rows alike. Commas come late, since they may be decimal. */
-static coh_status choose_delimiter(sample *self, char *text, size_t size, bool is_whole,
-                                   char *chosen) {
-    int best = 0;
-    *chosen = ',';
-    for (const char *each = "\t;,|"; *each; each++) {
-        TRY(sample_take(self, *each, text, size, is_whole));
-        int split = 0;
-        for (int i = 0; i < self->count; i++)
-            split += self->rows[i].count > 1;
-        /* Bars that the first line lacks are more likely those of lists. */
-        const bool is_likely =
-            (2 * split > self->count && *each != '|') || (split && self->rows[0].count > 1);
-        if (is_likely && self->agreeing > best) {
-            best = self->agreeing;
-            *chosen = *each;
+typedef enum content { GAP, NUMBER, DATE, WORD } content;
+
+static content content_of(const char *cell, double *number) {
+    const cell_value value = cell_read(cell, strlen(cell), DECIMAL_UNKNOWN);
+    *number = value.real;
+    if (value.kind == CELL_TEXT)
+        return date_read(cell, strlen(cell)).is_date ? DATE : WORD;
+    return value.kind == CELL_MISSING ? GAP : NUMBER;
+}
+
+/* Counts of a row's cells, by how each compares with the column below it. */
+typedef struct evidence {
+    int names;     /* words above numbers or dates, and dates above numbers */
+    int values;    /* the other numbers and dates */
+    int typical;   /* those of them that lie within their column's range */
+    int counting;  /* those that go 0, 1, 2, as pandas names columns, or from year to year */
+    int recurring; /* cells that come again in their column */
+    int strangers; /* words that do not, though the word below them does */
+    int dashes;
+} evidence;
+
+static evidence weigh(const sample *self, const csv_cells *row) {
+    const char *below[SAMPLE_ROWS], *cell = row->text;
+    int rows = 0, copies = 0;
+    for (const csv_cells *other = row + 1; other < self->end; other++) {
+        if (other->size == row->size && memcmp(other->text, row->text, row->size) == 0)
+            copies++;
+        else if (other->count == self->width)
+            below[rows++] = other->text;
+    }
+    evidence found = {0};
+    double number = 0, other = 0, next = 0;
+    for (int column = 0; column < row->count; column++, cell = csv_next_cell(cell)) {
+        const content own = content_of(cell, &number);
+        bool recurs = false, others_do = false, has_less = false, has_more = false;
+        int seen[WORD + 1] = {0};
+        for (int i = column < self->width ? rows : 0; i--; below[i] = csv_next_cell(below[i])) {
+            const content kind = content_of(below[i], &other);
+            seen[kind]++;
+            has_less |= kind == own && other <= number;
+            has_more |= kind == own && other >= number;
+            recurs |= strcmp(below[i], cell) == 0;
+            others_do |= i && strcmp(below[i], below[0]) == 0;
         }
+        const bool is_name =
+            own >= DATE && !recurs && seen[NUMBER] + (own == WORD ? seen[DATE] : 0) > seen[own];
+        /* A header comes again where files were joined, but not on every twentieth line. */
+        recurs |= copies > 1 && copies * 20 > rows && !is_name;
+        if (own == NUMBER && (number == next || (!found.values && fabs(number - 2000) < 100)))
+            found.counting++, next = number + 1;
+        found.names += is_name;
+        found.values += !is_name && (own == NUMBER || own == DATE);
+        found.typical += own != WORD && own != GAP && has_less && has_more;
+        found.recurring += own != GAP && recurs;
+        found.strangers += own == WORD && !recurs && others_do;
+        found.dashes += strcmp(cell, "-") == 0;
+    }
+    return found;
+}
+
+static csv_verdict judge(const sample *self, const csv_cells *row) {
+    const evidence found = weigh(self, row);
+    const bool counts_up = found.counting == found.values && found.values > (*row->text ? 2 : 0);
+    if (counts_up && (found.recurring < found.values || found.values > 5))
+        return CSV_IS_HEADER;
+    if (found.names)
+        return found.typical >= found.names && 2 * found.typical > found.values ? CSV_IS_IN_DOUBT
+                                                                                : CSV_IS_HEADER;
+    if (found.values || (found.recurring && !found.strangers))
+        return CSV_IS_DATA;
+    return 3 * found.recurring > found.strangers ? CSV_IS_IN_DOUBT : CSV_IS_WORDS;
+}
+
+/* The right delimiter splits the most rows alike, and leaves the fewest quotes. Commas come late,
+ * since they may be decimal, and bars that the first line lacks are more likely those of lists.
+ * Spaces occur in any text, so they must bring out numbers, or stand in runs. */
+static coh_status choose_delimiter(sample *self, char *chosen) {
+    int best = 0, width = 0, quotes = 0;
+    for (const char *each = "\t;,| "; *each; each++) {
+        TRY(sample_take(self, *each));
+        if (!self->agreeing)
+            continue;
+        const csv_cells *first = self->rows + is_comment(self, self->rows), *top = first;
+        while (top->count != self->width)
+            top++;
+        const bool is_usual = 2L * self->agreeing > self->end - first;
+        const bool starts_well = top == first || top->line > top[-1].line + 1 ||
+                                 (first->count > 1 && first->count == self->width - 1) ||
+                                 judge(self, top) == CSV_IS_HEADER;
+        bool wins = (self->agreeing > best || (self->agreeing == best && self->quotes < quotes)) &&
+                    (first->count > 1 || (is_usual && (starts_well || *each != '|')));
+        if (*each == ' ') {
+            const int values = weigh(self, self->end - 1).values;
+            const char *line = self->text + top->offset;
+            const bool is_aligned = values || *line == '"' || memmem(line, top->size - 1, "  ", 2);
+            const bool is_numeric = 2 * values > self->width && self->width > width;
+            wins = (wins && is_usual && starts_well && is_aligned) ||
+                   (is_numeric && first->count > 1 && self->agreeing >= best &&
+                    (!best || *chosen == '\t'));
+        }
+        if (wins)
+            *chosen = *each, best = self->agreeing, width = self->width, quotes = self->quotes;
     }
     return COH_OK;
 }
 
-static const char *next_cell(const char *cell) {
-    return cell + strlen(cell) + 1;
-}
-
-static bool is_number(const char *cell, decimal_mark mark) {
-    const cell_kind kind = cell_read(cell, strlen(cell), mark).kind;
-    return kind != CELL_TEXT && kind != CELL_MISSING;
-}
-
-static decimal_mark find_decimal(const sample *self, int first) {
+static decimal_mark find_decimal(const sample *self, const csv_cells *row) {
     bool points = false, commas = false;
-    for (const csv_cells *row = self->rows + first; row < self->rows + self->count; row++) {
-        for (const char *cell = row->text; cell < row->text + row->size; cell = next_cell(cell)) {
-            if (!strpbrk(cell, ".,"))
-                continue;
-            const bool point = is_number(cell, DECIMAL_POINT);
-            const bool comma = is_number(cell, DECIMAL_COMMA);
+    for (; row < self->end; row++) {
+        for (const char *at = row->text; at < row->text + row->size; at = csv_next_cell(at)) {
+            const bool point = cell_read(at, strlen(at), DECIMAL_POINT).kind != CELL_TEXT;
+            const bool comma = cell_read(at, strlen(at), DECIMAL_COMMA).kind != CELL_TEXT;
             points |= point && !comma;
             commas |= comma && !point;
         }
@@ -112,149 +181,89 @@ static decimal_mark find_decimal(const sample *self, int first) {
     return commas || self->delimiter == ';' ? DECIMAL_UNKNOWN : DECIMAL_LIKELY_POINT;
 }
 
-/* Moves from left to right through the rows from `first` on. */
-typedef struct column_walk {
-    const sample *from;
-    int first;
-    struct {
-        int column;
-        size_t offset;
-    } places[ROWS_COMPARED];
-} column_walk;
+/* A spreadsheet pads a title with empty cells, so its width alone does not tell it apart. */
+static bool is_padded_title(const sample *self, const csv_cells *row) {
+    int64_t fuller = 0;
+    for (const csv_cells *other = row; other < self->end; other++)
+        fuller += other->filled >= 2 * (row->filled + !*row->text);
+    return 2 * fuller >= self->end - row && judge(self, row) != CSV_IS_DATA;
+}
 
-/* Whether most of those rows have a number in this column. */
-static bool holds_numbers(column_walk *self, int column) {
-    int lead = 0;
-    for (int i = 0; i < ROWS_COMPARED && self->first + i < self->from->count; i++) {
-        const csv_cells *row = &self->from->rows[self->first + i];
-        if (column >= row->count)
-            continue;
-        const char *cell = row->text + self->places[i].offset;
-        for (; self->places[i].column < column; self->places[i].column++)
-            cell = next_cell(cell);
-        self->places[i].offset = cell - row->text;
-        const cell_kind kind = cell_read(cell, strlen(cell), DECIMAL_UNKNOWN).kind;
-        lead += kind == CELL_TEXT ? -1 : kind != CELL_MISSING;
+/* The table starts at the first full row, or at the line above if that is its header: a comment,
+ * as NumPy writes it, or a line that is one name short, as R does. */
+static coh_status find_start(const sample *self, const char *name, csv_header said,
+                             csv_layout *found, const csv_cells **start) {
+    const csv_cells *row = self->rows;
+    while (row < self->end && (row->count < found->columns || is_comment(self, row) ||
+                               (said != CSV_HEADER_NO && is_padded_title(self, row))))
+        row++;
+    *start = row = row < self->end ? row : self->rows;
+    found->verdict = judge(self, row);
+    found->has_header = said ? said == CSV_HEADER_YES : found->verdict != CSV_IS_DATA;
+    const csv_cells *above = row - (row > self->rows);
+    const bool is_marked = is_comment(self, above);
+    const bool is_apart = is_marked || above->reach == 1 || row->line > above->line + 1;
+    if (above < row && said != CSV_HEADER_NO && found->verdict != CSV_IS_HEADER &&
+        (found->verdict == CSV_IS_DATA || !is_apart)) {
+        const int shift = is_marked ? -!above->text[1] : above->count < found->columns;
+        if (is_marked || shift
+                ? above->filled + shift == found->columns && (is_marked || above->count > 1)
+                : above->reach > 1) {
+            found->verdict = CSV_IS_HEADER, found->has_header = true, found->first_named = shift;
+            *start = above;
+        } else if (!said && !is_marked) {
+            return coh_fail(COH_ERROR_DATA,
+                            "%s: line %" PRId64
+                            " has %d names, but the rows below it have %d cells; "
+                            "if it is no header, give --header no, and if '%c' does not part "
+                            "cells, --delimiter",
+                            name, above->line, above->filled, found->columns, self->delimiter);
+        }
     }
-    return lead > 0;
+    if (found->verdict == CSV_IS_IN_DOUBT && !said)
+        return coh_fail(COH_ERROR_DATA,
+                        "%s: line %" PRId64 " may be a header or data, since only some of its "
+                        "cells are like those below; give --header yes or --header no",
+                        name, row->line);
+    return COH_OK;
 }
 
-/* A row is data if it has numbers, and no word above other rows' numbers. pandas calls nameless
- * columns 0, 1, 2 and so on. */
-static bool is_data(const sample *self, int index) {
-    const csv_cells *row = &self->rows[index];
-    column_walk below = {self, .first = index + 1};
-    int numbers = 0, column = 0;
-    bool counts_up = true;
-    for (const char *cell = row->text; column < row->count; cell = next_cell(cell), column++) {
-        const cell_value value = cell_read(cell, strlen(cell), DECIMAL_UNKNOWN);
-        if (value.kind == CELL_TEXT && holds_numbers(&below, column))
-            return false;
-        if (value.kind == CELL_TEXT || value.kind == CELL_MISSING)
-            continue;
-        counts_up &= value.kind == CELL_INTEGER && value.integer == numbers;
-        numbers++;
-    }
-    return numbers && !(counts_up && (numbers > 2 || !*row->text));
-}
-
-/* A word or a dash above each of several columns of numbers, and no word anywhere else. */
-static bool holds_units(const sample *self, int index) {
-    const csv_cells *row = &self->rows[index];
-    column_walk below = {self, .first = index + 1};
-    int units = 0, column = 0;
-    for (const char *cell = row->text; column < row->count; cell = next_cell(cell), column++) {
-        const bool is_dash = strcmp(cell, "-") == 0;
-        if (!*cell)
-            continue;
-        if (!is_dash && cell_read(cell, strlen(cell), DECIMAL_UNKNOWN).kind != CELL_TEXT)
-            return false;
-        const bool is_above_numbers = holds_numbers(&below, column);
-        if (!is_above_numbers && !is_dash)
-            return false;
-        units += is_above_numbers;
-    }
-    return units > 1;
-}
-
-/* A spreadsheet pads a title with empty cells, so the width alone does not tell it apart. */
-static bool fills_the_table(const sample *self, int index, int columns) {
-    const csv_cells *row = &self->rows[index];
-    if (row->count < columns || row->reach > columns)
-        return false;
-    if (is_comment(row) && index + 1 < self->count && !is_data(self, index + 1))
-        return false;
-    return 2 * (row->filled + !*row->text) > columns || is_data(self, index);
-}
-
-static int count_columns(const sample *self) {
-    int columns = 1;
-    for (int i = 0; i < self->count; i++)
-        if (self->rows[i].count == self->width && self->rows[i].reach > columns)
-            columns = self->rows[i].reach;
-    return columns;
-}
-
-static coh_status find_header(const sample *self, const char *name, csv_header said,
-                              csv_layout *found, int *first_row) {
-    int first = 0;
-    while (first < self->count && !fills_the_table(self, first, found->columns))
-        first++;
-    if (first == self->count)
-        first = 0;
-    found->first_line = self->rows[first].line;
-    found->has_header = said ? said == CSV_HEADER_YES : !is_data(self, first);
-    *first_row = first + found->has_header;
-    const csv_cells *above = first ? &self->rows[first - 1] : NULL;
-    if (said || found->has_header || !above || is_comment(above))
+static coh_status find_layout(sample *self, const char *name, const csv_hints *hints,
+                              csv_layout *found) {
+    *found = (csv_layout){hints->delimiter ? hints->delimiter : ',', .columns = 1};
+    if (!hints->delimiter)
+        TRY(choose_delimiter(self, &found->delimiter));
+    TRY(sample_take(self, found->delimiter));
+    if (self->end == self->rows)
         return COH_OK;
-    if (above->count > 1 && above->count == found->columns - 1 && above->filled == above->count) {
-        found->first_line = above->line;
-        found->has_header = found->lacks_first_name = true;
-        return COH_OK;
-    }
-    return coh_fail(COH_ERROR_DATA,
-                    "%s: line %" PRId64 " has %d names, but the rows below it have %d cells; if it "
-                    "is no header, give --header no, and if '%c' does not part cells, --delimiter",
-                    name, above->line, above->filled, found->columns, self->delimiter);
-}
-
-static coh_status find_layout(sample *self, const char *name, char *text, size_t size,
-                              bool is_whole, const csv_hints *hints, csv_layout *found) {
-    *found = (csv_layout){.delimiter = hints->delimiter, .first_line = 1, .has_header = true};
-    /* Excel's own way to name the delimiter. */
-    const bool is_declared = size > 5 && memcmp(text, "sep=", 4) == 0 && strchr("\r\n", text[5]);
-    if (is_declared) {
-        found->delimiter = text[4];
-        memset(text, ' ', 5);
-    }
-    if (!found->delimiter)
-        TRY(choose_delimiter(self, text, size, is_whole, &found->delimiter));
-    TRY(sample_take(self, found->delimiter, text, size, is_whole));
-    int split = 0, first_row = 0;
-    for (int i = 0; i < self->count; i++)
-        split += self->rows[i].count > 1;
-    if (self->count && 2 * split < self->count && self->rows[0].count == 1 && split < 2)
+    /* One stray delimiter does not make one column into several. */
+    if (self->end > self->rows + 2 && self->rows[0].count == 1 && self->agreeing < 2)
         self->width = 1;
-    found->columns = count_columns(self);
-    if (self->count)
-        TRY(find_header(self, name, hints->header, found, &first_row));
-    if (found->has_header && first_row < self->count && holds_units(self, first_row))
-        found->units_line = self->rows[first_row].line;
-    if (hints->decimal)
-        found->decimal = hints->decimal == ',' ? DECIMAL_COMMA : DECIMAL_POINT;
-    else
-        found->decimal = find_decimal(self, first_row);
+    const csv_cells *row = self->rows;
+    for (; row < self->end; row++)
+        if (row->count == self->width && row->reach > found->columns)
+            found->columns = row->reach;
+    TRY(find_start(self, name, hints->header, found, &row));
+    found->first_line = row->line;
+    if (found->has_header && row->reach + found->first_named > found->columns)
+        found->columns = row->reach + found->first_named;
+    if (found->has_header && ++row < self->end) {
+        /* Words or dashes above several columns of numbers, and nothing else, cannot be data. */
+        const evidence units = weigh(self, row);
+        if (units.names && row->filled > 1 && units.names + units.dashes == row->filled)
+            found->units_line = row->line;
+    }
+    found->decimal = find_decimal(self, row);
     return COH_OK;
 }
 
 coh_status csv_layout_find(const char *name, char *text, size_t size, bool is_whole,
                            const csv_hints *hints, csv_layout *found) {
-    sample *self = memory_new(1, sizeof *self);
+    sample *self = memory_new(1, sizeof *self + size + 1);
     if (!self)
         return COH_ERROR_MEMORY;
-    const coh_status status = find_layout(self, name, text, size, is_whole, hints, found);
-    sample_clear(self);
+    self->text = text, self->size = size, self->is_whole = is_whole;
+    const coh_status status = find_layout(self, name, hints, found);
     memory_free(self);
     return status;
 }

@@ -7,12 +7,17 @@
 
 typedef enum csv_header { CSV_HEADER_GUESS, CSV_HEADER_YES, CSV_HEADER_NO } csv_header;
 
-/* What the user has said. Zero leaves all to be found out. */
+/* What is known beforehand. Zero leaves all to be found out. */
 typedef struct csv_hints {
     const char *encoding;
     char delimiter, decimal;
     csv_header header;
+    char usual_decimal; /* it holds unless the file shows otherwise */
+    bool keeps_totals;  /* "Total" is known to be a value like any other */
 } csv_hints;
+
+/* What the first row looks like. Words that nothing else speaks for are taken for the header. */
+typedef enum csv_verdict { CSV_IS_HEADER, CSV_IS_WORDS, CSV_IS_IN_DOUBT, CSV_IS_DATA } csv_verdict;
 
 typedef struct csv_layout {
     char delimiter;
@@ -20,11 +25,14 @@ typedef struct csv_layout {
     int columns;
     int64_t first_line; /* of the header, or of the first row if there is no header */
     int64_t units_line; /* of a row of units below the header, or 0 */
+    csv_verdict verdict;
     bool has_header;
-    bool lacks_first_name; /* the header has no cell above the row names, as R writes it */
+    /* The column of the header's first cell: 1 if it has none above the row names, as R writes it,
+     * and -1 if that cell is the # of a comment. */
+    int first_named;
 } csv_layout;
 
-/* `text` is the start of the file, or all of it if `is_whole`. A line "sep=;" is blanked in it. */
+/* `text` is the start of the file, or all of it if `is_whole`. */
 coh_status csv_layout_find(const char *name, char *text, size_t size, bool is_whole,
                            const csv_hints *hints, csv_layout *found);
 

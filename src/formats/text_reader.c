@@ -8,6 +8,7 @@
 #include <iconv.h>
 #include <inttypes.h>
 #include <string.h>
+#include <strings.h>
 
 enum { RAW_BYTES = 1 << 16, MOST_GROWTH = 4 };
 
@@ -20,10 +21,12 @@ typedef struct text_reader {
     int64_t lines;    /* that have been converted whole */
     size_t raw_size;  /* of the bytes that wait to be converted */
     size_t at, ready; /* in `text` */
+    size_t piece;     /* how much of `raw` is used */
+    size_t mark_size; /* of a byte order mark in UTF-8 */
     char raw[RAW_BYTES], text[MOST_GROWTH * RAW_BYTES];
 } text_reader;
 
-/* NULL unless the text starts with the byte order mark, or two letters, of a wide encoding. */
+/* NULL unless the text starts with the byte order mark of a wide encoding. */
 static const char *wide_encoding(const unsigned char *start, size_t size) {
     if (size < 4)
         return NULL;
@@ -31,14 +34,11 @@ static const char *wide_encoding(const unsigned char *start, size_t size) {
         return "UTF-32";
     if (memcmp(start, "\xff\xfe", 2) == 0 || memcmp(start, "\xfe\xff", 2) == 0)
         return "UTF-16";
-    if (start[0] && !start[1] && start[2] && !start[3])
-        return "UTF-16LE";
-    return !start[0] && start[1] && !start[2] && start[3] ? "UTF-16BE" : NULL;
+    return NULL;
 }
 
 bool text_has_wide_mark(const void *start, size_t size) {
-    const char *encoding = wide_encoding(start, size);
-    return encoding && encoding[strlen(encoding) - 1] != 'E'; /* the mark gives the byte order */
+    return wide_encoding(start, size) != NULL;
 }
 
 bool text_recognise(const void *start, size_t size) {
@@ -53,14 +53,14 @@ bool text_recognise(const void *start, size_t size) {
 
 static coh_status fill(text_reader *self) {
     size_t got = 0;
-    TRY(reader_some(self->file, self->raw + self->raw_size, RAW_BYTES - self->raw_size, &got));
+    TRY(reader_some(self->file, self->raw + self->raw_size, self->piece - self->raw_size, &got));
     self->raw_size += got;
     return COH_OK;
 }
 
 static coh_status convert(text_reader *self) {
     TRY(fill(self));
-    const bool is_last = self->raw_size < RAW_BYTES;
+    const bool is_last = self->raw_size < self->piece;
     char *from = self->raw, *to = self->text;
     size_t room = sizeof self->text;
     const bool stopped = iconv(self->converter, &from, &self->raw_size, &to, &room) == (size_t)-1;
@@ -72,23 +72,22 @@ static coh_status convert(text_reader *self) {
     const size_t clean = strnlen(self->text, self->ready);
     for (size_t i = 0; i < clean; i++)
         self->lines += self->text[i] == '\n';
-    if (clean < self->ready)
-        return coh_fail(COH_ERROR_DATA, "%s: line %" PRId64 " holds a zero byte, which is no text",
-                        self->base.name, self->lines + 1);
-    if (is_wrong)
+    if (is_wrong || clean < self->ready)
         return coh_fail(COH_ERROR_DATA,
                         "%s: line %" PRId64 " is not in the encoding %s; save the file as UTF-8, "
-                        "or name its encoding, as in --encoding windows-1252",
-                        self->base.name, self->lines + 1, self->encoding);
+                        "or name its encoding, as in --encoding %s",
+                        self->base.name, self->lines + 1, self->encoding,
+                        is_wrong ? "windows-1252" : "UTF-16LE");
     return COH_OK;
 }
 
 static coh_status read_text(reader *base, void *to, size_t size, size_t *got) {
     text_reader *self = (text_reader *)base;
     if (self->at == self->ready) {
+        const bool is_first = base->offset == 0 && !self->mark_size;
         TRY(convert(self));
-        if (base->offset == 0 && self->ready >= 3 && memcmp(self->text, "\xef\xbb\xbf", 3) == 0)
-            self->at = 3;
+        if (is_first && self->ready >= 3 && memcmp(self->text, "\xef\xbb\xbf", 3) == 0)
+            self->at = self->mark_size = 3;
     }
     *got = size < self->ready - self->at ? size : self->ready - self->at;
     memcpy(to, self->text + self->at, *got);
@@ -108,6 +107,7 @@ static coh_status start(text_reader *self, const char *encoding) {
     self->file = reader_open(self->base.name);
     if (!self->file)
         return error_pending();
+    self->piece = RAW_BYTES;
     TRY(fill(self));
     if (!encoding)
         encoding = wide_encoding((unsigned char *)self->raw, self->raw_size);
@@ -133,4 +133,18 @@ reader *text_reader_open(const char *path, const char *encoding) {
         return &self->base;
     reader_close(&self->base);
     return NULL;
+}
+
+bool text_reader_can_seek(const reader *base) {
+    const text_reader *self = (const text_reader *)base;
+    return self->file->limit_is_size && strcasecmp(self->encoding, "UTF-8") == 0;
+}
+
+coh_status text_reader_seek(reader *base, uint64_t offset, int64_t line) {
+    text_reader *self = (text_reader *)base;
+    self->raw_size = self->at = self->ready = 0;
+    self->piece = TEXT_SMALL_READ;
+    self->lines = line - 1;
+    base->offset = offset;
+    return reader_seek(self->file, offset + self->mark_size);
 }

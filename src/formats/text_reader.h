@@ -14,4 +14,11 @@ bool text_has_wide_mark(const void *start, size_t size);
  * must be UTF-8. Reading gives valid UTF-8 without zero bytes, or an error with the line. */
 reader *text_reader_open(const char *path, const char *encoding);
 
+/* A reader that has been moved takes this many bytes at a time, since it will soon move again. */
+enum { TEXT_SMALL_READ = 1 << 12 };
+/* Only a UTF-8 file that is not compressed can seek. */
+bool text_reader_can_seek(const reader *self);
+/* Goes to an offset in the text, which lies on this line. */
+coh_status text_reader_seek(reader *self, uint64_t offset, int64_t line);
+
 #endif

@@ -158,7 +158,7 @@ static const char *other_format(const char *start, size_t size) {
 }
 
 /* Empty files say nothing. A TFRecord file whose first header is damaged is known by its name. */
-static coh_status find_kind(const file_names *paths, coh_table_kind *kind) {
+static coh_status find_kind(const file_names *paths, bool has_encoding, coh_table_kind *kind) {
     char start[64];
     size_t size = 0;
     const char *path = NULL;
@@ -192,7 +192,7 @@ static coh_status find_kind(const file_names *paths, coh_table_kind *kind) {
     const bool is_named_so = strcasestr(file_last_part(path), ".tfrec") != NULL;
     /* What is shorter than a record's header may be the start of any format. */
     const bool is_stub = size < TFRECORD_HEADER && (is_named_so || !memchr(start, '\n', size));
-    if (text_recognise(start, size) && !is_stub)
+    if ((has_encoding || text_recognise(start, size)) && !is_stub)
         *kind = COH_TABLE_CSV;
     if (*kind == COH_TABLE_CSV || is_named_so)
         return COH_OK;
@@ -200,7 +200,8 @@ static coh_status find_kind(const file_names *paths, coh_table_kind *kind) {
         return coh_fail(COH_ERROR_DATA, "%s: empty or cut short: it ends at byte %zu", path, size);
     return coh_fail(COH_ERROR_DATA,
                     "%s: not data that can be read: from byte 0 on, it is none of CSV, TFRecord, "
-                    "JPEG, PNG, IDX, .npy and .npz",
+                    "JPEG, PNG, IDX, .npy and .npz. Text in UTF-16 without a byte order mark needs "
+                    "--encoding UTF-16LE",
                     path);
 }
 
@@ -208,7 +209,7 @@ static coh_status fill_from(coh_table *table, const char *path, const file_names
     if (!paths->count)
         return coh_fail(COH_ERROR_IO, "%s: no file matches", path);
     coh_table_kind kind = COH_TABLE_CSV;
-    TRY(find_kind(paths, &kind));
+    TRY(find_kind(paths, table->options.encoding != NULL, &kind));
     table->file_count = (int64_t)paths->count;
     if (kind == COH_TABLE_IMAGES)
         return table_of_image_files(table, paths);

@@ -20,6 +20,13 @@ static inline const char *dump_of(coh_table *table) {
     return status == COH_OK ? text : "";
 }
 
+static inline int count_of_lines(const char *text) {
+    int lines = 0;
+    for (; *text; text++)
+        lines += *text == '\n';
+    return lines;
+}
+
 /* All rows of the first column that has this role. Invalid after a failure. */
 static inline coh_tensor all_of(coh_dataset *rows, coh_role role) {
     coh_tensor batch[COH_MAX_COLUMNS];

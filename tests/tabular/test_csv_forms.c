@@ -44,6 +44,9 @@ TEST(layouts_give_the_clean_result) {
         "kind,length,mass\nplum,\uff10\uff0e\uff15,1200\nb\u00e4r,\uff0d1.25,\uff13\n",
         "kind,length,mass\n,cm,(g)\nplum,0.5,1200\nb\u00e4r,-1.25,3\n",
         "kind,length,mass\n-,-,g\nplum,0.5,1200\nb\u00e4r,-1.25,3\n",
+        "kind   length  mass\nplum     0.5   1200\nb\u00e4r    -1.25      3\n",
+        "# kind length mass\n  plum 0.5\t1200 \n  \"b\u00e4r\" -1.25\t3\n",
+        "kind,length,mass,,,,,\nplum,0.5,1200,,,,,\nb\u00e4r,-1.25,3,,,,,\n",
         "```csv\nkind,length,mass\nplum,0.5,1200\nb\u00e4r,-1.25,3\n```\n",
     };
     for (size_t i = 0; i < COUNT_OF(forms); i++)
@@ -61,9 +64,13 @@ static void write_encoded(const char *path, const char *encoding, const char *ma
 
 TEST(encodings_are_told_or_asked_for) {
     static const char *const wide[] = {"UTF-16LE", "UTF-16BE", "UTF-32LE", "UTF-32BE"};
-    for (size_t i = 0; i < COUNT_OF(wide) + 2; i++) {
-        write_encoded("wide.csv", wide[i % COUNT_OF(wide)], i < COUNT_OF(wide) ? "\ufeff" : "");
+    for (size_t i = 0; i < COUNT_OF(wide); i++) {
+        write_encoded("wide.csv", wide[i], "\ufeff");
         assert_reads_clean("wide.csv");
+        write_encoded("wide.csv", wide[i], "");
+        assert_null(coh_table_open("wide.csv"));
+        assert_error(COH_ERROR_DATA, "wide.csv", "--encoding");
+        assert_string_equal(dump_of(coh_table_open("wide.csv", .encoding = wide[i])), rows);
     }
     write_encoded("old.csv", "windows-1252", "");
     assert_null(coh_table_open("old.csv"));
@@ -87,6 +94,8 @@ TEST(what_is_wrong_or_in_doubt_is_named) {
         {"a,b\n1,\"open\n2,x\n3,\"y\"\n", "line 2, column 2: the quote"},
         {"a,b,a\n1,2,3\n", "columns 1 and 3 are both named \"a\""},
         {"x\n1,5\n2,5\n3,25\n", "--delimiter"},
+        {"A7,2.5,1\n12,3.5,0\n13,1.5,2\n", "line 1 may be a header or data"},
+        {"red,odd\nred,big\nblue,big\n", "--header yes or --header no"},
         {"{\"a\": 1, \"b\": 2}\n", "is JSON"},
         {"\n \n,,\n\n\n\n\n\n\n\n\n\n", "is empty"},
     };
@@ -104,6 +113,11 @@ TEST(headers_are_told_from_data) {
         {"0,1,2\n5,6,7\n", "{\"0\": [5], \"1\": [6], \"2\": [7]}\n"},
         {"label,2019,2020\n1,6,7\n", "{\"label\": [1], \"2019\": [6], \"2020\": [7]}\n"},
         {"kind,a,b\nfig,low,low\nplum,1,2\nyew,3,4\n", "{\"kind\": [\"fig\"], \"a\": [\"low\"]"},
+        {"ham,hi there\nspam,win\nham,bye\n", "{\"1\": [\"ham\"], \"2\": [\"hi there\"]}"},
+        {"2021-03-04,a\n2021-03-05,b\n", "{\"1\": [\"2021-03-04\"]"},
+        {"land,1/22/20,1/23/20\nPeru,5,6\n", "{\"land\": [\"Peru\"], \"1/22/20\": [5]"},
+        {"id,400.5,401\n1,0.3,0.2\n2,0.1,0.6\n", "{\"id\": [1], \"400.5\": [0.3]"},
+        {"full name\nAda King\nAl Bo\n", "{\"full name\": [\"Ada King\"]}"},
         {"a,b\n1,#DIV/0!\n2,3\n", "{\"a\": [1], \"b\": []}\n"},
         {"text\nab, cd\nef\ngh\nij\n", ""},
         {"genres\nA|B\nC\nD|E\nF|G\n", "{\"genres\": [\"A|B\"]}\n{\"genres\": [\"C\"]}\n"},
@@ -156,10 +170,7 @@ TEST(any_bytes_give_rows_or_an_error_with_the_path) {
         write_file("noise.csv", text, size);
         const coh_scope scope = coh_scope_begin();
         coh_table *table = coh_table_open("noise.csv", .skip_damaged = i % 2);
-        const char *dumped = dump_of(table);
-        int64_t lines = 0;
-        for (; *dumped; dumped++)
-            lines += *dumped == '\n';
+        const int lines = count_of_lines(dump_of(table));
         if (coh_error_status() == COH_OK)
             assert_int_equal(lines, coh_table_row_count(table));
         else

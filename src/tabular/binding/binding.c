@@ -86,10 +86,11 @@ static coh_status add_weights(binding *self) {
     return LIST_PUSH(weights->columns, field);
 }
 
-/* Where rows may be left out, predictions must say which they are for. */
+/* Predictions say which row they are for, wherever counting them would not tell. */
 static coh_status add_origin(binding *self) {
     const coh_table *table = self->table;
-    if (!table->options.skip_damaged && self->options.missing != COH_MISSING_SKIP)
+    if (!table->options.skip_damaged && self->options.missing != COH_MISSING_SKIP &&
+        !table->skips_numbers)
         return COH_OK;
     const bool is_images = table->kind == COH_TABLE_IMAGES;
     for (int i = 0; i < 2; i++) {

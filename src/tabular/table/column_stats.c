@@ -17,6 +17,7 @@ typedef struct scan {
     coh_table *table;
     int most_listed;
     int64_t bytes;
+    int64_t number; /* of the latest row */
 } scan;
 
 void column_stats_free(column_stats *self) {
@@ -143,6 +144,8 @@ static coh_status add_row(const table_row *row, void *context) {
     scan *job = context;
     coh_table *table = job->table;
     table->scanned++;
+    table->skips_numbers |= row->number > job->number + 1;
+    job->number = row->number;
     for (int i = 0; i < (int)table->columns.count; i++) {
         column_stats *stats = &table->columns.items[i].stats;
         const table_value *value = &row->values[i];
@@ -224,7 +227,7 @@ coh_status table_scan(coh_table *self, bool whole, const bool *listed) {
         stats->is_listed = stats->was_asked = is_wanted;
         asked += is_wanted;
     }
-    scan job = {self, (int)min64(MOST_LISTED, LISTED_IN_ALL / max64(asked, 1)), 0};
+    scan job = {self, (int)min64(MOST_LISTED, LISTED_IN_ALL / max64(asked, 1)), 0, 0};
     self->has_stats = self->stats_are_whole = false;
     self->scanned = 0;
     /* Damage is told of by the pass that uses the rows. */

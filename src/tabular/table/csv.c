@@ -9,11 +9,13 @@
 #include "formats/csv_reader.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <string.h>
 
-/* The start of a record. The cells follow, each with a zero after it, or else an error message. */
+/* The start of a record. The cells follow, each with a zero after it, or else an error message.
+ * Saved positions count these bytes, so the size is frozen. */
 typedef struct frame {
-    int64_t line, place; /* the second counts the file's rows from 0 */
+    int64_t line, number; /* see csv_reader */
     uint32_t size, file;
     uint8_t decimal, is_damaged, unused[6];
 } frame;
@@ -24,11 +26,16 @@ typedef struct csv_files {
     char *encoding;
     vocabulary paths, names;
     int *places; /* of each column in the first file, from 1 */
+    csv_layout first;
+    /* Readers on any thread set these. */
+    atomic_bool *is_told; /* for each file, whether its extra lines have been reported */
+    atomic_int notices;
+    atomic_bool has_total; /* as a row's first value */
 } csv_files;
 
 typedef struct frame_reader {
     reader base;
-    const csv_files *files;
+    csv_files *files;
     csv_reader *csv;
     int *sources;       /* the file's column for each of the table's */
     const char **cells; /* where each of a row's starts, and where the last ends */
@@ -43,6 +50,7 @@ static void destroy_files(void *pointer) {
     vocabulary_free(&self->paths);
     vocabulary_free(&self->names);
     memory_free(self->places);
+    memory_free(self->is_told);
 }
 
 static void append(frame_reader *self, const void *bytes, size_t size) {
@@ -86,19 +94,55 @@ static coh_status put_fault(frame_reader *self, error_mark mark) {
     return COH_OK;
 }
 
+/* The first pass over a file reports them, though it may be one that mutes other notices. */
+static void tell_extras(const frame_reader *self) {
+    enum { MOST_NOTICES = 20 };
+    static const char *const names[CSV_EXTRA_KINDS][2] = {
+        {"line above the table", "lines above the table"},
+        {"comment", "comments"},
+        {"row of units"},
+        {"repeated header", "repeated headers"},
+        {"empty row", "empty rows"},
+        {"row of totals"}};
+    const csv_reader *csv = self->csv;
+    csv_files *files = self->files;
+    if (csv->has_total)
+        files->has_total = true;
+    char list[CSV_EXTRA_KINDS * 96];
+    int used = 0;
+    for (int i = 0; i < CSV_EXTRA_KINDS; i++) {
+        const int64_t count = csv->extras[i].count;
+        if (count)
+            used +=
+                snprintf(list + used, sizeof list - used, "%s%" PRId64 " %s (%sline %" PRId64 ")",
+                         used ? ", " : "", count, names[i][count > 1], count > 1 ? "from " : "",
+                         csv->extras[i].first_line);
+    }
+    if (!used || atomic_exchange(&files->is_told[self->head.file], true))
+        return;
+    const int earlier = files->notices++;
+    const bool was_muted = notice_mute(false);
+    if (earlier <= MOST_NOTICES)
+        notice_send("%s: passed over %s%s", self->base.name, list,
+                    earlier == MOST_NOTICES ? "; further files are not listed" : "");
+    notice_mute(was_muted);
+}
+
 static coh_status next_frame(frame_reader *self) {
     const error_mark mark = error_mark_now();
     csv_cells row;
     bool is_damaged = false;
     const coh_status status = csv_reader_next(self->csv, &row, &is_damaged);
+    if (status == COH_END)
+        tell_extras(self);
     if (status != COH_OK && !is_damaged)
         return status;
     TRY(is_damaged ? put_fault(self, mark) : put_cells(self, &row));
     self->head.line = row.line;
+    self->head.number = self->csv->number;
     self->head.size = (uint32_t)self->bytes.count;
     self->head.is_damaged = is_damaged;
     memcpy(self->bytes.items, &self->head, sizeof(frame));
-    self->head.place++;
     return COH_OK;
 }
 
@@ -163,7 +207,7 @@ static reader *open_frames(const char *path, const void *state) {
         reader_new(sizeof *self, memory_copy_text(path), read_frames, close_frames);
     if (!self)
         return NULL;
-    self->files = state;
+    self->files = (csv_files *)state;
     if (start_frames(self) == COH_OK)
         return &self->base;
     reader_close(&self->base);
@@ -217,7 +261,7 @@ coh_status csv_read_row(table_row *row, coh_span record) {
     const char *cell = (const char *)record.data + sizeof head;
     row->file = vocabulary_text(&files->paths, head.file);
     row->line = head.line;
-    row->number = head.place + 1;
+    row->number = head.number;
     if (head.is_damaged)
         return coh_fail(COH_ERROR_DATA, "%s", cell);
     row->amounts.count = 0;
@@ -277,7 +321,8 @@ static coh_status add_columns(coh_table *self, const csv_reader *csv) {
         notice_send("%s: line %" PRId64 " looks like data, so the columns are called 1 to %d; "
                     "--header yes makes it the header",
                     path, csv->layout.first_line, csv->layout.columns);
-    /* Later files have a header if the first has. */
+    files->first = csv->layout;
+    /* Later files have no header if the first has none. */
     if (!self->has_header)
         files->hints.header = CSV_HEADER_NO;
     return COH_OK;
@@ -290,10 +335,13 @@ coh_status table_of_csv(coh_table *self, const file_names *paths) {
     const coh_table_options *options = &self->options;
     self->kind = COH_TABLE_CSV;
     csv_files *files = self->csv = object_new(sizeof *files, destroy_files);
-    if (!files || (options->encoding && !(files->encoding = memory_copy_text(options->encoding))))
+    if (!files || (options->encoding && !(files->encoding = memory_copy_text(options->encoding))) ||
+        !(files->is_told = memory_new(paths->count, sizeof *files->is_told)))
         return COH_ERROR_MEMORY;
-    files->hints = (csv_hints){files->encoding, options->delimiter, options->decimal,
-                               headers[options->header]};
+    files->hints = (csv_hints){.encoding = files->encoding,
+                               .delimiter = options->delimiter,
+                               .decimal = options->decimal,
+                               .header = headers[options->header]};
     for (size_t i = 0; i < paths->count; i++)
         TRY(vocabulary_tally(&files->paths, text_token(paths->items[i]), 1));
 
@@ -302,4 +350,44 @@ coh_status table_of_csv(coh_table *self, const file_names *paths) {
     csv_reader_close(first);
     TRY(status);
     return table_set_rows(self, table_records(self, &csv_format, files, paths));
+}
+
+csv_habits table_csv_habits(const coh_table *self) {
+    const csv_layout *first = &self->csv->first;
+    const char marks[] = {[DECIMAL_POINT] = '.', [DECIMAL_COMMA] = ','};
+    return (csv_habits){first->delimiter, marks[first->decimal], self->has_header,
+                        self->csv->has_total};
+}
+
+static coh_status number_columns(coh_table *self) {
+    csv_files *files = self->csv;
+    files->hints.header = CSV_HEADER_NO;
+    self->has_header = self->has_stats = false;
+    vocabulary_free(&files->names);
+    vocabulary_free(&self->names);
+    for (size_t i = 0; i < self->columns.count; i++) {
+        char *name = memory_format("%d", files->places[i]);
+        if (!name)
+            return COH_ERROR_MEMORY;
+        memory_free(self->columns.items[i].name);
+        self->columns.items[i].name = name;
+        TRY(vocabulary_tally(&files->names, text_token(name), 1));
+    }
+    return names_add_all(&self->names, &files->names);
+}
+
+coh_status table_csv_follow(coh_table *self, csv_habits habits) {
+    csv_files *files = self->csv;
+    csv_hints *hints = &files->hints;
+    if (habits.decimal && habits.delimiter == files->first.delimiter &&
+        files->first.decimal < DECIMAL_POINT && hints->usual_decimal != habits.decimal) {
+        hints->usual_decimal = habits.decimal;
+        self->has_stats = false;
+    }
+    if (habits.has_total && !files->has_total) {
+        files->has_total = hints->keeps_totals = true;
+        self->has_stats = false;
+    }
+    const bool is_guess = !hints->header && files->first.verdict == CSV_IS_WORDS;
+    return is_guess && !habits.has_header ? number_columns(self) : COH_OK;
 }

@@ -70,6 +70,7 @@ struct coh_table {
     int64_t row_bytes;        /* about what a row takes in a shuffle's buffer; 0 for a position */
     bool is_sorted;           /* by the label of a selection */
     int64_t scanned, skipped; /* good and damaged rows */
+    bool skips_numbers;       /* a CSV file has empty rows between the others */
     bool has_stats, stats_are_whole;
 };
 
@@ -119,6 +120,15 @@ coh_status table_scan_types(coh_table *self);
 /* Fails if the column holds numbers, and one of them depends on the decimal mark. */
 coh_status table_check_doubt(const table_column *subject);
 void column_stats_free(column_stats *self);
+
+/* What the CSV files of a training showed, and a few rows of a later file may leave open. */
+typedef struct csv_habits {
+    char delimiter, decimal; /* the second is 0 if they did not show it */
+    bool has_header, has_total;
+} csv_habits;
+/* Scan the table before the first, and after the second. */
+csv_habits table_csv_habits(const coh_table *self);
+coh_status table_csv_follow(coh_table *self, csv_habits habits);
 
 /* From now on, a CSV column's amounts in this one of cell_units are numbers. Scan again. */
 void table_set_unit(coh_table *self, int field, const char *unit);
