@@ -4,8 +4,23 @@ list(FILTER simd_sources INCLUDE REGEX "\\.simd\\.c$")
 list(FILTER sources EXCLUDE REGEX "\\.simd\\.c$")
 
 if(NOT cohort_has_mpi)
-  list(FILTER sources EXCLUDE REGEX "/comm/mpi/transport\\.c$")
+  list(FILTER sources EXCLUDE REGEX "/comm/mpi/(library|transport)\\.c$")
 endif()
+
+set_source_files_properties(src/base/library.c PROPERTIES
+                            INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+
+if(NOT cohort_has_images)
+  list(FILTER sources EXCLUDE REGEX "/formats/image_(jpeg|png)\\.c$")
+endif()
+foreach(codec webp stb)
+  if(cohort_has_${codec})
+    string(TOUPPER COHORT_HAS_${codec} macro)
+    set_property(SOURCE src/formats/image.c APPEND PROPERTY COMPILE_DEFINITIONS ${macro})
+  else()
+    list(FILTER sources EXCLUDE REGEX "/formats/image_${codec}\\.c$")
+  endif()
+endforeach()
 
 if(cohort_has_zeromq)
   set_source_files_properties(src/comm/socket_absent.c PROPERTIES

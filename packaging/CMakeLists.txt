@@ -1,7 +1,7 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# The loader must find a dependency that is not the system's, such as a cluster's own MPI.
+# The loader must find a dependency that is not the system's.
 set_property(TARGET cohort cohort_command APPEND PROPERTY INSTALL_RPATH ${cohort_foreign_folders})
 set_target_properties(cohort_static PROPERTIES EXCLUDE_FROM_ALL OFF)
 install(TARGETS cohort cohort_static EXPORT cohort INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

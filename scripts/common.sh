@@ -12,9 +12,10 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 fashion_mnist=${FASHION_MNIST_DIR:-/usr/share/datasets/fashion-mnist}
 xla_plugin=${XDG_CACHE_HOME:-$HOME/.cache}/cohort/xla-cpu-pjrt-0.0.1
 # shellcheck disable=SC2034 # for the scripts that source this file
-build_packages=(gcc libc6-dev make cmake pkg-config libdnnl-dev zlib1g-dev libisal-dev libjson-c-dev libzip-dev
-    libhdf5-dev libcsv-dev libutf8proc-dev libwebp-dev libstb-dev libzmq3-dev libopenmpi-dev openmpi-bin
-    libcurl4-openssl-dev libssl-dev libjpeg-dev libpng-dev libexif-dev libfarmhash0 libhighwayhash0)
+build_packages=(gcc libc6-dev make cmake pkg-config zlib1g-dev libisal-dev libjson-c-dev libzip-dev
+    libhdf5-dev libcsv-dev libutf8proc-dev libzmq3-dev libopenmpi-dev openmpi-bin
+    libcurl4-openssl-dev libssl-dev libjpeg-dev libpng-dev libwebp-dev libstb-dev libfarmhash0
+    libhighwayhash0)
 
 say() { printf '==> %s\n' "$*" >&2; }
 
@@ -33,7 +34,6 @@ has_package() {
     case $1 in
     gcc) has_command "${CC:-cc}" ;;
     libc6-dev) has_header stdio.h ;;
-    libdnnl-dev) has_header dnnl.h ;;
     zlib1g-dev) has_module zlib ;;
     libisal-dev) has_module libisal ;;
     libjson-c-dev) has_module json-c ;;
@@ -48,7 +48,6 @@ has_package() {
     libssl-dev) has_module libcrypto ;;
     libjpeg-dev) has_module libjpeg ;;
     libpng-dev) has_module libpng ;;
-    libexif-dev) has_module libexif ;;
     libfarmhash0) has_library libfarmhash.so.0 ;;
     libhighwayhash0) has_library libhighwayhash.so.0 ;;
     libcmocka-dev) has_module cmocka ;;

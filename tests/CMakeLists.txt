@@ -46,6 +46,10 @@ foreach(program IN LISTS programs)
   target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PRIVATE cohort_internal PkgConfig::cmocka)
   if(area STREQUAL "distribute/workers")
+    # The others get MPI as the command does, on first use.
+    if(name MATCHES "_(stall|simulation)$")
+      target_link_libraries(${name} PRIVATE MPI::MPI_C)
+    endif()
     file(STRINGS ${program} line REGEX "^/\\* Processes: ")
     string(REGEX MATCHALL "[0-9]+" counts "${line}")
     if(NOT counts)
@@ -66,6 +70,14 @@ foreach(program IN LISTS programs)
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "${cohort_mpi_environment}")
   endif()
 endforeach()
+
+target_link_libraries(formats_hdf5_host PRIVATE ${cohort_hdf5_file})
+# These write images, with tiny_images.h.
+if(cohort_has_images)
+  foreach(name data_images faults_out_of_memory runtime_side_by_side)
+    target_link_libraries(${name} PRIVATE PkgConfig::cohort_jpeg PkgConfig::cohort_png)
+  endforeach()
+endif()
 
 set_property(TEST faults_out_of_memory APPEND PROPERTY ENVIRONMENT
              "LSAN_OPTIONS=suppressions='${CMAKE_CURRENT_SOURCE_DIR}/faults/leaks-of-others.txt'")

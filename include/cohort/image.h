@@ -1,4 +1,4 @@
-/* Images: JPEG and PNG files, folders of them, and datasets of pixels.
+/* Images: files, folders of them, and datasets of pixels.
  *
  *     coh_flip_images(coh_shuffle(coh_image_folder("pets", .height = 224, .width = 224), 10000))
  *
@@ -31,7 +31,8 @@ COH_API void coh_image_defaults(coh_image_options *options, size_t size);
 /* One image, from a file or from the bytes of one. 16-bit values keep their high byte. */
 COH_API coh_tensor coh_load_image_with(const char *path, const coh_image_options *options);
 COH_API coh_tensor coh_decode_image_with(coh_span bytes, const coh_image_options *options);
-/* Whether the bytes start as a JPEG or PNG file does. */
+/* Whether the bytes start as a JPEG, PNG, BMP, GIF, WebP, PGM or PPM file does. The first 32 tell.
+ */
 COH_API bool coh_is_image(coh_span bytes);
 
 /* Folders. A path is a folder with a subfolder for each class, a flat folder, or one image. Files

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/file_faults.h"
+#include "base/library.h"
 #include "base/remote/remote.h"
 
 #include <cohort/files.h>
@@ -12,6 +13,7 @@
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -312,6 +314,10 @@ static coh_status try_temporary(const destination *to) {
 
 coh_status coh_check_writable(const char *path) {
     TRY(file_check_path(path));
+    /* A model needs HDF5, and the end of training is too late to find that it is missing. */
+    const char *ending = strrchr(path, '.');
+    if (ending && (strcmp(ending, ".keras") == 0 || strcmp(ending, ".h5") == 0))
+        TRY(library_check("hdf5"));
     if (file_is_remote(path))
         return upload_check(path);
     destination to;

@@ -1,6 +1,7 @@
 #include "formats/hdf5_image.h"
 
 #include "base/error.h"
+#include "base/library.h"
 #include "base/memory.h"
 #include "base/shortage.h"
 #include "formats/reader.h"
@@ -10,6 +11,28 @@
 
 #include <pthread.h>
 #include <string.h>
+
+/* With these, HDF5's constants would call the library directly. */
+#undef H5CHECK
+#undef H5OPEN
+#define H5CHECK
+#define H5OPEN
+
+/* clang-format off */
+#define HDF5_SYMBOLS(X)                                                                          \
+    X(H5open) X(H5Dclose) X(H5Dcreate2) X(H5Dget_create_plist) X(H5Dget_space)                   \
+    X(H5Dget_storage_size) X(H5Dget_type) X(H5Dopen2) X(H5Dread) X(H5Dwrite) X(H5Eclear2)        \
+    X(H5Eget_auto2) X(H5Eset_auto2) X(H5Fclose) X(H5Fcreate) X(H5Fflush) X(H5Fget_file_image)    \
+    X(H5Fget_filesize) X(H5Fopen) X(H5Gget_info_by_name) X(H5Lvisit) X(H5Pclose) X(H5Pcreate)    \
+    X(H5Pget_chunk) X(H5Pget_external_count) X(H5Pget_filter2) X(H5Pget_layout)                  \
+    X(H5Pget_nfilters) X(H5Pset_create_intermediate_group) X(H5Pset_fapl_core)                   \
+    X(H5Pset_fclose_degree) X(H5Pset_file_image) X(H5Pset_file_image_callbacks)                  \
+    X(H5Pset_obj_track_times) X(H5Sclose) X(H5Screate_simple) X(H5Sget_simple_extent_dims)       \
+    X(H5Sget_simple_extent_type) X(H5Tclose) X(H5Tget_class) X(H5Tget_size)                      \
+    X(H5P_CLS_DATASET_CREATE_ID_g) X(H5P_CLS_FILE_ACCESS_ID_g) X(H5P_CLS_LINK_CREATE_ID_g)       \
+    X(H5T_NATIVE_FLOAT_g) X(H5T_NATIVE_INT32_g) X(H5T_NATIVE_INT64_g) X(H5T_NATIVE_UINT8_g)
+/* clang-format on */
+DEFINE_LIBRARY(libhdf5, "hdf5", h5, HDF5_SYMBOLS);
 
 struct hdf5_image {
     hid_t file;
@@ -77,29 +100,31 @@ static hid_t open_file(hdf5_image *self) {
     H5FD_file_image_callbacks_t callbacks = {image_allocate, image_copy, image_resize, image_free,
                                              share_user,     keep_user,  self};
     hid_t file = H5I_INVALID_HID;
-    const hid_t access = H5Pcreate(H5P_FILE_ACCESS);
-    if (H5Pset_fapl_core(access, INCREMENT, false) >= 0 &&
-        H5Pset_fclose_degree(access, H5F_CLOSE_STRONG) >= 0 &&
-        H5Pset_file_image_callbacks(access, &callbacks) >= 0) {
+    const hid_t access = h5.H5Pcreate(*h5.H5P_CLS_FILE_ACCESS_ID_g);
+    if (h5.H5Pset_fapl_core(access, INCREMENT, false) >= 0 &&
+        h5.H5Pset_fclose_degree(access, H5F_CLOSE_STRONG) >= 0 &&
+        h5.H5Pset_file_image_callbacks(access, &callbacks) >= 0) {
         if (self->writing)
-            file = H5Fcreate(IMAGE_NAME, H5F_ACC_TRUNC, H5P_DEFAULT, access);
-        else if (H5Pset_file_image(access, self->bytes, self->capacity) >= 0)
-            file = H5Fopen(IMAGE_NAME, H5F_ACC_RDONLY, access);
+            file = h5.H5Fcreate(IMAGE_NAME, H5F_ACC_TRUNC, H5P_DEFAULT, access);
+        else if (h5.H5Pset_file_image(access, self->bytes, self->capacity) >= 0)
+            file = h5.H5Fopen(IMAGE_NAME, H5F_ACC_RDONLY, access);
     }
-    H5Pclose(access);
+    h5.H5Pclose(access);
     return file;
 }
 
 static hdf5_image *begin(hdf5_image initial) {
-    hdf5_image *self =
-        memory_check_room(WORKING_ROOM) == COH_OK ? memory_copy(&initial, sizeof initial) : NULL;
+    const bool is_ready =
+        library_load(&libhdf5) == COH_OK && memory_check_room(WORKING_ROOM) == COH_OK;
+    hdf5_image *self = is_ready ? memory_copy(&initial, sizeof initial) : NULL;
     if (!self) {
         memory_free(initial.writing ? initial.bytes : NULL);
         return NULL;
     }
     pthread_mutex_lock(&library_lock);
-    H5Eget_auto2(H5E_DEFAULT, &self->printer, &self->printer_data);
-    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    h5.H5open();
+    h5.H5Eget_auto2(H5E_DEFAULT, &self->printer, &self->printer_data);
+    h5.H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
     self->file = open_file(self);
     if (self->file >= 0)
         return self;
@@ -115,9 +140,9 @@ void hdf5_close(hdf5_image *self) {
     if (!self)
         return;
     if (self->file >= 0)
-        H5Fclose(self->file);
-    H5Eclear2(H5E_DEFAULT);
-    H5Eset_auto2(H5E_DEFAULT, self->printer, self->printer_data);
+        h5.H5Fclose(self->file);
+    h5.H5Eclear2(H5E_DEFAULT);
+    h5.H5Eset_auto2(H5E_DEFAULT, self->printer, self->printer_data);
     pthread_mutex_unlock(&library_lock);
     if (self->writing)
         memory_free(self->bytes);
@@ -136,7 +161,7 @@ static herr_t refuse_link(hid_t group, const char *name, const H5L_info_t *link,
 
 hdf5_image *hdf5_open(const void *bytes, size_t size) {
     hdf5_image *self = begin((hdf5_image){.bytes = (void *)bytes, .capacity = size});
-    if (!self || H5Lvisit(self->file, H5_INDEX_NAME, H5_ITER_NATIVE, refuse_link, NULL) == 0)
+    if (!self || h5.H5Lvisit(self->file, H5_INDEX_NAME, H5_ITER_NATIVE, refuse_link, NULL) == 0)
         return self;
     coh_fail(COH_ERROR_DATA, "its HDF5 groups are damaged");
     hdf5_close(self);
@@ -145,35 +170,35 @@ hdf5_image *hdf5_open(const void *bytes, size_t size) {
 
 int64_t hdf5_count(hdf5_image *self, const char *group) {
     H5G_info_t info;
-    return H5Gget_info_by_name(self->file, group, &info, H5P_DEFAULT) < 0 ? 0
-                                                                          : (int64_t)info.nlinks;
+    return h5.H5Gget_info_by_name(self->file, group, &info, H5P_DEFAULT) < 0 ? 0
+                                                                             : (int64_t)info.nlinks;
 }
 
 static hid_t native_type(coh_dtype dtype) {
     switch (dtype) {
     case COH_FLOAT32:
-        return H5T_NATIVE_FLOAT;
+        return *h5.H5T_NATIVE_FLOAT_g;
     case COH_INT32:
-        return H5T_NATIVE_INT32;
+        return *h5.H5T_NATIVE_INT32_g;
     case COH_INT64:
-        return H5T_NATIVE_INT64;
+        return *h5.H5T_NATIVE_INT64_g;
     default:
-        return H5T_NATIVE_UINT8;
+        return *h5.H5T_NATIVE_UINT8_g;
     }
 }
 
 static coh_status check_storage(hid_t dataset, const char *path) {
-    const hid_t creation = H5Dget_create_plist(dataset);
+    const hid_t creation = h5.H5Dget_create_plist(dataset);
     const bool elsewhere =
-        H5Pget_layout(creation) == H5D_VIRTUAL || H5Pget_external_count(creation) != 0;
+        h5.H5Pget_layout(creation) == H5D_VIRTUAL || h5.H5Pget_external_count(creation) != 0;
     bool needs_plugin = false;
-    for (int i = 0; i < H5Pget_nfilters(creation); i++) {
+    for (int i = 0; i < h5.H5Pget_nfilters(creation); i++) {
         const H5Z_filter_t filter =
-            H5Pget_filter2(creation, (unsigned)i, NULL, NULL, NULL, 0, NULL, NULL);
+            h5.H5Pget_filter2(creation, (unsigned)i, NULL, NULL, NULL, 0, NULL, NULL);
         needs_plugin |= filter != H5Z_FILTER_DEFLATE && filter != H5Z_FILTER_SHUFFLE &&
                         filter != H5Z_FILTER_FLETCHER32;
     }
-    H5Pclose(creation);
+    h5.H5Pclose(creation);
     if (elsewhere)
         return coh_fail(COH_ERROR_DATA, "%s lies in another file, which is never read", path);
     if (needs_plugin)
@@ -183,10 +208,10 @@ static coh_status check_storage(hid_t dataset, const char *path) {
 
 static coh_status read_shape(hid_t dataset, const char *path, coh_shape *shape) {
     hsize_t dims[H5S_MAX_RANK];
-    const hid_t space = H5Dget_space(dataset);
-    const bool is_array = H5Sget_simple_extent_type(space) != H5S_NULL;
-    const int rank = H5Sget_simple_extent_dims(space, dims, NULL);
-    H5Sclose(space);
+    const hid_t space = h5.H5Dget_space(dataset);
+    const bool is_array = h5.H5Sget_simple_extent_type(space) != H5S_NULL;
+    const int rank = h5.H5Sget_simple_extent_dims(space, dims, NULL);
+    h5.H5Sclose(space);
     bool fits = is_array && rank >= 0 && rank <= COH_MAX_RANK;
     for (shape->rank = 0; fits && shape->rank < rank; shape->rank++) {
         fits = dims[shape->rank] <= SHAPE_MAX_ELEMENTS;
@@ -209,11 +234,12 @@ static void widen_bfloat16(void *data, int64_t count) {
 static size_t chunk_room(hid_t dataset, hid_t type) {
     enum { COPIES = 4 };
     hsize_t dims[H5S_MAX_RANK];
-    const hid_t creation = H5Dget_create_plist(dataset);
-    const int rank =
-        H5Pget_layout(creation) == H5D_CHUNKED ? H5Pget_chunk(creation, H5S_MAX_RANK, dims) : 0;
-    H5Pclose(creation);
-    double bytes = (double)H5Tget_size(type);
+    const hid_t creation = h5.H5Dget_create_plist(dataset);
+    const int rank = h5.H5Pget_layout(creation) == H5D_CHUNKED
+                         ? h5.H5Pget_chunk(creation, H5S_MAX_RANK, dims)
+                         : 0;
+    h5.H5Pclose(creation);
+    double bytes = (double)h5.H5Tget_size(type);
     for (int axis = 0; axis < rank; axis++)
         bytes *= (double)dims[axis];
     return COPIES * (size_t)(bytes < UINT32_MAX ? bytes : UINT32_MAX);
@@ -230,16 +256,17 @@ static tensor *read_values(hid_t dataset, hid_t type, const char *path, const co
     }
     /* HDF5 makes up the values that a file lacks, for any shape. */
     if (!wanted && shape_check(&shape, false) == COH_OK &&
-        (hsize_t)shape_count(&shape) / DEFLATE_MAX_RATIO > H5Dget_storage_size(dataset)) {
+        (hsize_t)shape_count(&shape) / DEFLATE_MAX_RATIO > h5.H5Dget_storage_size(dataset)) {
         coh_fail(COH_ERROR_DATA, "%s has the shape %s, but not that many values", path,
                  describe_shape(&shape).text);
         return NULL;
     }
-    const H5T_class_t kind = H5Tget_class(type);
+    const H5T_class_t kind = h5.H5Tget_class(type);
     const coh_dtype own = kind == H5T_INTEGER ? COH_INT64 : COH_FLOAT32;
     const coh_dtype dtype = wanted ? wanted->dtype : own;
     /* Keras stores bfloat16 as two opaque bytes. */
-    const bool is_bfloat16 = kind == H5T_OPAQUE && H5Tget_size(type) == 2 && dtype == COH_FLOAT32;
+    const bool is_bfloat16 =
+        kind == H5T_OPAQUE && h5.H5Tget_size(type) == 2 && dtype == COH_FLOAT32;
     if (kind != H5T_INTEGER && kind != H5T_FLOAT && !is_bfloat16) {
         coh_fail(COH_ERROR_DATA, "%s does not hold numbers", path);
         return NULL;
@@ -247,8 +274,8 @@ static tensor *read_values(hid_t dataset, hid_t type, const char *path, const co
     tensor *result = tensor_new(dtype, &shape);
     if (!result || memory_check_room(WORKING_ROOM + chunk_room(dataset, type)) != COH_OK)
         return NULL;
-    if (H5Dread(dataset, is_bfloat16 ? type : native_type(dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT,
-                result->storage->data) < 0) {
+    if (h5.H5Dread(dataset, is_bfloat16 ? type : native_type(dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT,
+                   result->storage->data) < 0) {
         coh_fail(COH_ERROR_DATA, "%s is damaged", path);
         return NULL;
     }
@@ -258,15 +285,15 @@ static tensor *read_values(hid_t dataset, hid_t type, const char *path, const co
 }
 
 coh_tensor hdf5_read(hdf5_image *self, const char *path, const coh_spec *wanted) {
-    const hid_t dataset = H5Dopen2(self->file, path, H5P_DEFAULT);
+    const hid_t dataset = h5.H5Dopen2(self->file, path, H5P_DEFAULT);
     if (dataset < 0) {
         coh_fail(COH_ERROR_DATA, "the array %s is missing", path);
         return INVALID_TENSOR;
     }
-    const hid_t type = H5Dget_type(dataset);
+    const hid_t type = h5.H5Dget_type(dataset);
     const tensor *result = read_values(dataset, type, path, wanted);
-    H5Tclose(type);
-    H5Dclose(dataset);
+    h5.H5Tclose(type);
+    h5.H5Dclose(dataset);
     return tensor_handle(result);
 }
 
@@ -283,7 +310,7 @@ hdf5_image *hdf5_create(void) {
 /* Our buffer may double first, and must leave HDF5 its room. */
 static coh_status check_room_to_write(const hdf5_image *self, size_t bytes) {
     hsize_t used = 0;
-    H5Fget_filesize(self->file, &used);
+    h5.H5Fget_filesize(self->file, &used);
     const bool may_grow = used + bytes + WORKING_ROOM > self->capacity;
     return memory_check_room(WORKING_ROOM + (may_grow ? self->capacity + bytes : 0));
 }
@@ -298,23 +325,26 @@ coh_status hdf5_write(hdf5_image *self, const char *path, coh_tensor values) {
     for (int axis = 0; axis < shape.rank; axis++)
         dims[axis] = (hsize_t)shape.dims[axis];
     const hid_t type = native_type(coh_dtype_of(values));
-    const hid_t space = H5Screate_simple(shape.rank, dims, NULL);
-    const hid_t linking = H5Pcreate(H5P_LINK_CREATE), creation = H5Pcreate(H5P_DATASET_CREATE);
-    H5Pset_create_intermediate_group(linking, true);
-    H5Pset_obj_track_times(creation, false);
-    const hid_t dataset = H5Dcreate2(self->file, path, type, space, linking, creation, H5P_DEFAULT);
-    bool written = H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data) >= 0;
-    written &= H5Dclose(dataset) >= 0;
-    H5Pclose(creation);
-    H5Pclose(linking);
-    H5Sclose(space);
+    const hid_t space = h5.H5Screate_simple(shape.rank, dims, NULL);
+    const hid_t linking = h5.H5Pcreate(*h5.H5P_CLS_LINK_CREATE_ID_g),
+                creation = h5.H5Pcreate(*h5.H5P_CLS_DATASET_CREATE_ID_g);
+    h5.H5Pset_create_intermediate_group(linking, true);
+    h5.H5Pset_obj_track_times(creation, false);
+    const hid_t dataset =
+        h5.H5Dcreate2(self->file, path, type, space, linking, creation, H5P_DEFAULT);
+    bool written = h5.H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data) >= 0;
+    written &= h5.H5Dclose(dataset) >= 0;
+    h5.H5Pclose(creation);
+    h5.H5Pclose(linking);
+    h5.H5Sclose(space);
     return written ? COH_OK : coh_fail(COH_ERROR_MEMORY, "cannot store %s in an HDF5 file", path);
 }
 
 void *hdf5_finish(hdf5_image *self, size_t *size) {
-    const ssize_t length =
-        H5Fflush(self->file, H5F_SCOPE_LOCAL) < 0 ? -1 : H5Fget_file_image(self->file, NULL, 0);
-    const bool closed = H5Fclose(self->file) >= 0;
+    const ssize_t length = h5.H5Fflush(self->file, H5F_SCOPE_LOCAL) < 0
+                               ? -1
+                               : h5.H5Fget_file_image(self->file, NULL, 0);
+    const bool closed = h5.H5Fclose(self->file) >= 0;
     self->file = H5I_INVALID_HID;
     if (!closed || length < 0 || (size_t)length > self->capacity) {
         coh_fail(COH_ERROR_MEMORY, "cannot finish an HDF5 file in memory");

@@ -11,25 +11,84 @@
 #include <inttypes.h>
 #include <string.h>
 
-#ifdef COHORT_HAS_IMAGES
-#include <libexif/exif-data.h>
-#endif
-
 enum { DEFAULT_MAX_PIXELS = 1 << 27 };
 
 DEFINE_OPTIONS(image, .column = NULL);
 
-static bool is_jpeg(const void *start, size_t size) {
-    return size >= 3 && memcmp(start, "\xff\xd8\xff", 3) == 0;
+#ifndef COHORT_HAS_IMAGES
+#define jpeg_decode NULL
+#define png_decode NULL
+#endif
+#ifndef COHORT_HAS_WEBP
+#define webp_decode NULL
+#endif
+#ifndef COHORT_HAS_STB
+#define bmp_decode NULL
+#define gif_decode NULL
+#endif
+
+typedef struct image_format {
+    const char *name;
+    const char *magic; /* its first bytes, where ? stands for any */
+    size_t magic_size;
+    image_decoder *decode;
+    const char *packages; /* that a build needs for it; NULL if no build reads it */
+} image_format;
+
+#define MAGIC(text) .magic = (text), .magic_size = sizeof(text) - 1
+
+static const image_format formats[] = {
+    {"JPEG", MAGIC("\xff\xd8\xff"), jpeg_decode, "libjpeg-dev and libpng-dev"},
+    {"PNG", MAGIC("\x89PNG\r\n\x1a\n"), png_decode, "libjpeg-dev and libpng-dev"},
+    {"WebP", MAGIC("RIFF????WEBP"), webp_decode, "libwebp-dev"},
+    {"GIF", MAGIC("GIF87a"), gif_decode, "libstb-dev"},
+    {"GIF", MAGIC("GIF89a"), gif_decode, "libstb-dev"},
+    /* The zeros are in the size of its header, and tell it from a table that starts with BMI. */
+    {"BMP", MAGIC("BM?????????????\0\0\0"), bmp_decode, "libstb-dev"},
+    {"TIFF", MAGIC("II*\0")},
+    {"TIFF", MAGIC("MM\0*")},
+    {"BigTIFF", MAGIC("II+\0")},
+    {"BigTIFF", MAGIC("MM\0+")},
+    {"AVIF", MAGIC("\0???ftypavi")},
+    {"HEIC", MAGIC("\0???ftyphe")},
+    {"HEIF", MAGIC("\0???ftypmif1")},
+    {"JPEG 2000", MAGIC("\0\0\0\x0cjP  ")},
+    {"JPEG 2000", MAGIC("\xff\x4f\xff\x51")},
+    {"JPEG XL", MAGIC("\0\0\0\x0cJXL ")},
+    {"JPEG XL", MAGIC("\xff\x0a")},
+    {"OpenEXR", MAGIC("\x76\x2f\x31\x01")},
+    {"Photoshop", MAGIC("8BPS\0")},
+    {"Radiance HDR", MAGIC("#?RADIANCE")},
+    {"QOI", MAGIC("qoif\0")},
+    {"SVG", MAGIC("<svg ")},
+};
+
+static bool has_magic(coh_span start, const image_format *format) {
+    if ((size_t)start.count < format->magic_size)
+        return false;
+    for (size_t i = 0; i < format->magic_size; i++)
+        if (format->magic[i] != '?' && format->magic[i] != ((const char *)start.data)[i])
+            return false;
+    return true;
+}
+
+static const image_format *find_format(const void *start, size_t size) {
+    static const image_format pnm = {"PGM or PPM", .decode = pnm_decode, .packages = ""};
+    const coh_span bytes = {start, size < IMAGE_START_BYTES ? (int64_t)size : IMAGE_START_BYTES};
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        if (has_magic(bytes, &formats[i]))
+            return &formats[i];
+    return pnm_recognise(bytes) ? &pnm : NULL;
 }
 
 bool image_recognise(const void *start, size_t size) {
-    return is_jpeg(start, size) || (size >= 8 && memcmp(start, "\x89PNG\r\n\x1a\n", 8) == 0);
+    const image_format *format = find_format(start, size);
+    return format && format->packages;
 }
 
 const char *image_unread_format(const void *start, size_t size) {
-    return size >= 4 && (memcmp(start, "II*", 4) == 0 || memcmp(start, "MM\0*", 4) == 0) ? "TIFF"
-                                                                                         : NULL;
+    const image_format *format = find_format(start, size);
+    return format && !format->packages ? format->name : NULL;
 }
 
 bool coh_is_image(coh_span bytes) {
@@ -50,6 +109,8 @@ coh_status image_check_options(const coh_image_options *given, coh_image_options
 }
 
 coh_status picture_check_size(int64_t height, int64_t width, const coh_image_options *options) {
+    if (!height || !width)
+        return coh_fail(COH_ERROR_DATA, "the image has no pixels");
     if (height * width <= options->max_pixels)
         return COH_OK;
     return coh_fail(COH_ERROR_DATA,
@@ -63,46 +124,6 @@ coh_status picture_allocate(picture *self) {
     return memory_reserve(&self->pixels, &(size_t){0}, self->height * self->width * self->channels,
                           1);
 }
-
-#ifdef COHORT_HAS_IMAGES
-static void *exif_allocate(ExifLong bytes) {
-    return memory_new(1, bytes);
-}
-
-static void *exif_resize(void *block, ExifLong bytes) {
-    return memory_reserve(&block, &(size_t){0}, bytes, 1) == COH_OK ? block : NULL;
-}
-
-int exif_orientation(const uint8_t *block, size_t size) {
-    ExifMem *allocator = exif_mem_new(exif_allocate, exif_resize, memory_free);
-    ExifData *tags = exif_data_new_mem(allocator);
-    exif_mem_unref(allocator);
-    if (!tags)
-        return 0;
-    exif_data_unset_option(tags, EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
-    exif_data_load_data(tags, block, (unsigned)size);
-    const ExifEntry *entry = exif_content_get_entry(tags->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
-    const int orientation = entry && entry->format == EXIF_FORMAT_SHORT && entry->size >= 2
-                                ? exif_get_short(entry->data, exif_data_get_byte_order(tags))
-                                : 0;
-    exif_data_unref(tags);
-    return orientation <= 8 ? orientation : 0;
-}
-
-/* Without memory, libexif and libpng would go on with no orientation, so they allocate through us.
- */
-static coh_status decode_stored(coh_span bytes, const coh_image_options *options, picture *to) {
-    const error_mark mark = error_mark_now();
-    TRY((is_jpeg(bytes.data, bytes.count) ? jpeg_decode : png_decode)(bytes, options, to));
-    return error_since(mark);
-}
-#else
-static coh_status decode_stored(coh_span bytes, const coh_image_options *options, picture *to) {
-    (void)bytes, (void)options, (void)to;
-    return coh_fail(COH_ERROR_UNSUPPORTED, "this build reads no images: install libjpeg-dev, "
-                                           "libpng-dev and libexif-dev, and build again");
-}
-#endif
 
 /* Alpha is dropped, not blended, and grey is weighted as in JPEG. TensorFlow does the same. */
 static void convert_pixel(const uint8_t *from, int has, uint8_t *to, int wants) {
@@ -148,9 +169,19 @@ static coh_status rearrange(picture *self, int channels) {
 }
 
 static coh_status decode(coh_span bytes, const coh_image_options *options, picture *to) {
-    if (!coh_is_image(bytes))
-        return coh_fail(COH_ERROR_DATA, bytes.count ? "not a JPEG or PNG image" : "it is empty");
-    TRY(decode_stored(bytes, options, to));
+    if (!bytes.data || bytes.count <= 0)
+        return coh_fail(COH_ERROR_DATA, "it is empty");
+    const image_format *format = find_format(bytes.data, bytes.count);
+    if (!format)
+        return coh_fail(COH_ERROR_DATA, "not a " IMAGE_FORMATS " image");
+    if (!format->packages)
+        return coh_fail(COH_ERROR_DATA, "%s images are not read: convert it to " IMAGE_FORMATS,
+                        format->name);
+    if (!format->decode)
+        return coh_fail(COH_ERROR_UNSUPPORTED,
+                        "this build reads no %s images: install %s, and build again", format->name,
+                        format->packages);
+    TRY(format->decode(bytes, options, to));
     return rearrange(to, options->channels ? options->channels : to->channels);
 }
 

@@ -1,4 +1,4 @@
-/* JPEG and PNG. Messages say what is wrong, and leave it to the caller to say where. */
+/* Image files. Messages say what is wrong, and leave it to the caller to say where. */
 #ifndef COHORT_FORMATS_IMAGE_H
 #define COHORT_FORMATS_IMAGE_H
 

@@ -1,4 +1,4 @@
-/* What the decoders of the two formats have in common. */
+/* What the decoders of the image formats have in common. */
 #ifndef COHORT_FORMATS_IMAGE_CODEC_H
 #define COHORT_FORMATS_IMAGE_CODEC_H
 
@@ -11,14 +11,17 @@ typedef struct picture {
     int orientation; /* EXIF's 1 to 8, which is yet to be applied; otherwise 0 */
 } picture;
 
-/* These give the channels that come cheapest, which need not be those of the options. */
-coh_status jpeg_decode(coh_span bytes, const coh_image_options *options, picture *to);
-coh_status png_decode(coh_span bytes, const coh_image_options *options, picture *to);
+/* A decoder gives the channels that come cheapest, which need not be those of the options. Of an
+ * animation it gives the first frame. */
+typedef coh_status image_decoder(coh_span bytes, const coh_image_options *options, picture *to);
+image_decoder jpeg_decode, png_decode, webp_decode, bmp_decode, gif_decode, pnm_decode;
+
+bool pnm_recognise(coh_span start);
 
 coh_status picture_check_size(int64_t height, int64_t width, const coh_image_options *options);
 /* For the size and channels that it has been given. */
 coh_status picture_allocate(picture *self);
-/* From a block that starts with "Exif". */
-int exif_orientation(const uint8_t *block, size_t size);
+/* From a block of EXIF tags, with or without JPEG's prefix "Exif"; 0 if it has none. */
+int exif_orientation(coh_span block);
 
 #endif

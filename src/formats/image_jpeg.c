@@ -1,8 +1,8 @@
 #include "formats/image_codec.h"
 
 #include "base/error.h"
+#include "base/library.h"
 
-#ifdef COHORT_HAS_IMAGES
 #include <setjmp.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,6 +10,13 @@
 #include <jpeglib.h>
 
 #include <jerror.h>
+
+/* clang-format off */
+#define JPEG_FUNCTIONS(X)                                                                        \
+    X(jpeg_CreateDecompress) X(jpeg_destroy_decompress) X(jpeg_mem_src) X(jpeg_read_header)      \
+    X(jpeg_read_scanlines) X(jpeg_save_markers) X(jpeg_start_decompress) X(jpeg_std_error)
+/* clang-format on */
+DEFINE_LIBRARY(libjpeg, "jpeg", api, JPEG_FUNCTIONS);
 
 /* Real files have about ten scans. Thousands of tiny ones can keep a decoder busy for hours. */
 enum { MAX_SCANS = 500, ROWS_AT_ONCE = 16, EXIF_MARKER = JPEG_APP0 + 1 };
@@ -57,13 +64,12 @@ static void on_progress(j_common_ptr common) {
 static int find_orientation(const decoder *self) {
     for (jpeg_saved_marker_ptr marker = self->jpeg.marker_list; marker; marker = marker->next)
         if (marker->data_length > 6 && memcmp(marker->data, "Exif", 5) == 0)
-            return exif_orientation(marker->data, marker->data_length);
+            return exif_orientation((coh_span){marker->data, marker->data_length});
     return 0;
 }
 
-/* Where pixels get averaged anyway, libjpeg can do the first halvings for less than nothing. Twice
- * the final size is left for the real filter. A side that does not halve evenly would be stretched.
- */
+/* With antialiasing, libjpeg can decode at 1/2, 1/4 or 1/8 scale, which is quicker. Twice the final
+ * size is left for our own filter. A side that does not halve evenly would be stretched. */
 static unsigned shrinkage(const decoder *self, const coh_image_options *options) {
     const int64_t height = self->jpeg.image_height, width = self->jpeg.image_width;
     const int64_t wanted = options->height > options->width ? options->height : options->width;
@@ -91,8 +97,8 @@ static void cmyk_to_rgb(picture *self, bool is_adobe) {
 static coh_status decode(decoder *self, const coh_image_options *options, picture *to) {
     struct jpeg_decompress_struct *jpeg = &self->jpeg;
     if (!options->as_stored)
-        jpeg_save_markers(jpeg, EXIF_MARKER, 0xffff);
-    jpeg_read_header(jpeg, TRUE);
+        api.jpeg_save_markers(jpeg, EXIF_MARKER, 0xffff);
+    api.jpeg_read_header(jpeg, TRUE);
     TRY(picture_check_size(jpeg->image_height, jpeg->image_width, options));
     to->orientation = find_orientation(self);
     if (jpeg->jpeg_color_space == JCS_YCbCr && (options->channels == 1 || options->channels == 2))
@@ -100,7 +106,7 @@ static coh_status decode(decoder *self, const coh_image_options *options, pictur
     if (jpeg->out_color_space == JCS_UNKNOWN)
         return coh_fail(COH_ERROR_DATA, "the JPEG image is neither grey, RGB nor CMYK");
     jpeg->scale_denom = shrinkage(self, options);
-    jpeg_start_decompress(jpeg);
+    api.jpeg_start_decompress(jpeg);
     to->height = jpeg->output_height;
     to->width = jpeg->output_width;
     to->channels = jpeg->output_components;
@@ -110,7 +116,7 @@ static coh_status decode(decoder *self, const coh_image_options *options, pictur
         unsigned count = 0;
         for (int64_t y = jpeg->output_scanline; y < to->height && count < ROWS_AT_ONCE; y++)
             rows[count++] = to->pixels + y * to->width * to->channels;
-        jpeg_read_scanlines(jpeg, rows, count);
+        api.jpeg_read_scanlines(jpeg, rows, count);
     }
     if (jpeg->out_color_space == JCS_CMYK)
         cmyk_to_rgb(to, jpeg->saw_Adobe_marker);
@@ -121,19 +127,19 @@ static coh_status decode_guarded(decoder *self, coh_span bytes, const coh_image_
                                  picture *to) {
     if (setjmp(self->escape))
         return error_pending();
-    jpeg_create_decompress(&self->jpeg);
+    api.jpeg_CreateDecompress(&self->jpeg, JPEG_LIB_VERSION, sizeof self->jpeg);
     self->jpeg.progress = &self->progress;
-    jpeg_mem_src(&self->jpeg, bytes.data, bytes.count);
+    api.jpeg_mem_src(&self->jpeg, bytes.data, bytes.count);
     return decode(self, options, to);
 }
 
 coh_status jpeg_decode(coh_span bytes, const coh_image_options *options, picture *to) {
+    TRY(library_load(&libjpeg));
     decoder self = {.progress.progress_monitor = on_progress};
-    self.jpeg.err = jpeg_std_error(&self.errors);
+    self.jpeg.err = api.jpeg_std_error(&self.errors);
     self.errors.error_exit = on_error;
     self.errors.emit_message = on_message;
     const coh_status status = decode_guarded(&self, bytes, options, to);
-    jpeg_destroy_decompress(&self.jpeg);
+    api.jpeg_destroy_decompress(&self.jpeg);
     return status;
 }
-#endif

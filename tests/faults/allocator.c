@@ -1,6 +1,7 @@
 #include "allocator.h"
 
 #include "base/index_map.h"
+#include "base/library.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -106,6 +107,7 @@ static bool decide(mode now, const void *caller) {
 
 static void start(mode wanted) {
     if (!program.end) {
+        library_check("hdf5"); /* so that its addresses are known */
         dl_iterate_phdr(note_module, NULL);
         backtrace(refusal.frames, 1); /* the first call allocates */
     }

@@ -19,7 +19,6 @@ char *crypto_web_token(const char *claims, const char *private_key) {
 
 #include <openssl/evp.h>
 #include <openssl/pem.h>
-#include <pthread.h>
 #include <string.h>
 
 enum { MAX_SIGNATURE = 2048 };
@@ -37,23 +36,10 @@ enum { MAX_SIGNATURE = 2048 };
     X(EVP_DigestSign)          \
     X(EVP_EncodeBlock)
 
-static struct { CRYPTO_FUNCTIONS(LIBRARY_FIELD) } api;
-static bool is_loaded;
-
-static void load(void) {
-    is_loaded = library_load((const char *[]){"libcrypto.so.3", "libcrypto.so.1.1", NULL},
-                             (const char *[]){CRYPTO_FUNCTIONS(LIBRARY_SYMBOL) NULL}, &api);
-}
-
-static coh_status require_library(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
-    return is_loaded ? COH_OK
-                     : coh_fail(COH_ERROR_UNSUPPORTED, "this needs OpenSSL: install libssl3");
-}
+DEFINE_LIBRARY(openssl, "crypto", api, CRYPTO_FUNCTIONS);
 
 coh_status crypto_sha256(const void *data, size_t size, sha256_text *digest) {
-    TRY(require_library());
+    TRY(library_load(&openssl));
     unsigned char bytes[32];
     if (api.EVP_Digest(data, size, bytes, NULL, api.EVP_sha256(), NULL) != 1)
         return coh_fail(COH_ERROR_MEMORY, "OpenSSL cannot compute a checksum");
@@ -93,7 +79,7 @@ static bool sign(const char *text, const char *private_key, unsigned char *signa
 
 char *crypto_web_token(const char *claims, const char *private_key) {
     static const char header[] = "{\"alg\":\"RS256\",\"typ\":\"JWT\"}";
-    char *start = require_library() == COH_OK ? append_part("", header, strlen(header)) : NULL;
+    char *start = library_load(&openssl) == COH_OK ? append_part("", header, strlen(header)) : NULL;
     char *text = start ? append_part(start + 1, claims, strlen(claims)) : NULL;
     unsigned char signature[MAX_SIGNATURE];
     size_t size = sizeof signature;

@@ -39,8 +39,7 @@ enum { MAX_IDLE = 32, MAX_TEXT = 64 << 20, MAX_REDIRECTIONS = 10, NEARBY_CONNECT
     X(curl_slist_append)  \
     X(curl_slist_free_all)
 
-static struct { CURL_FUNCTIONS(LIBRARY_FIELD) } api;
-static bool is_loaded;
+DEFINE_LIBRARY(libcurl, "curl", api, CURL_FUNCTIONS);
 static atomic_bool was_answered;
 
 /* Handles keep their connections open, so they are used again. */
@@ -51,10 +50,9 @@ static struct {
     pid_t process;
 } idle = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static void load(void) {
-    is_loaded = library_load((const char *[]){"libcurl.so.4", "libcurl-gnutls.so.4", NULL},
-                             (const char *[]){CURL_FUNCTIONS(LIBRARY_SYMBOL) NULL}, &api) &&
-                api.curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
+/* If this fails, so does curl_easy_init. */
+static void start_libcurl(void) {
+    api.curl_global_init(CURL_GLOBAL_DEFAULT);
 }
 
 static CURL *take_handle(void) {
@@ -220,9 +218,8 @@ static bool add_header(struct curl_slist **headers, const char *line) {
 
 coh_status http_send(const http_request *request, http_reply *reply) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
-    if (!is_loaded)
-        return coh_fail(COH_ERROR_UNSUPPORTED, "remote files need libcurl: install libcurl4");
+    TRY(library_load(&libcurl));
+    pthread_once(&once, start_libcurl);
     start_reply(reply, 0);
     exchange self = {.request = request, .reply = reply};
     struct curl_slist *headers = NULL;

@@ -69,12 +69,12 @@ static void leave_job(void) {
         communicator_leave(job);
     /* Finalizing would wait for the worker that was lost. Exiting without it ends the job. */
     if (!job || job->state != COMM_BROKEN)
-        MPI_Finalize();
+        mpi.MPI_Finalize();
 }
 
 static coh_status start_mpi(void) {
     int provided = 0;
-    if (MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS)
+    if (mpi.MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS)
         return coh_fail(COH_ERROR_CLUSTER, "MPI did not start");
     job_process = getpid();
     atexit(leave_job);
@@ -83,7 +83,7 @@ static coh_status start_mpi(void) {
 
 static coh_status join_job(long expected) {
     int size = 0;
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    mpi.MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (expected > 1 && size != expected)
         return coh_fail(COH_ERROR_CLUSTER,
                         "the launcher started %ld processes, but MPI sees %d: use the "
@@ -92,13 +92,27 @@ static coh_status join_job(long expected) {
     return mpi_transport_open(MPI_COMM_WORLD, &job);
 }
 
+static coh_status join_host(MPI_Comm given, communicator **comm) {
+    if (!mpi_is_running())
+        return coh_fail(COH_ERROR_ARGUMENT, "a guest strategy needs MPI to be running");
+    int is_inter = 0;
+    if (given == MPI_COMM_NULL || given == (MPI_Comm)0 ||
+        mpi.MPI_Comm_test_inter(given, &is_inter) != MPI_SUCCESS || is_inter)
+        return coh_fail(COH_ERROR_ARGUMENT, "the handle is not an MPI intracommunicator");
+    return mpi_transport_open(given, comm);
+}
+
 coh_status mpi_communicator_of_job(communicator **comm) {
     *comm = NULL;
+    const bool is_alone = launched_processes() == 1;
+    if (is_alone && !mpi_is_in_process())
+        return COH_OK;
+    TRY(mpi_load());
     int was_started = 0;
-    MPI_Initialized(&was_started);
+    mpi.MPI_Initialized(&was_started);
     if (was_started && !job_process)
-        return mpi_communicator_of_host(MPI_Comm_c2f(MPI_COMM_WORLD), comm);
-    if (!was_started && launched_processes() != 1)
+        return join_host(MPI_COMM_WORLD, comm);
+    if (!was_started && !is_alone)
         TRY(start_mpi());
     if (!job && mpi_is_running())
         TRY(join_job(launched_processes()));
@@ -108,14 +122,8 @@ coh_status mpi_communicator_of_job(communicator **comm) {
 
 coh_status mpi_communicator_of_host(int handle, communicator **comm) {
     *comm = NULL;
-    if (!mpi_is_running())
-        return coh_fail(COH_ERROR_ARGUMENT, "a guest strategy needs MPI to be running");
-    MPI_Comm given = MPI_Comm_f2c(handle);
-    int is_inter = 0;
-    if (given == MPI_COMM_NULL || given == (MPI_Comm)0 ||
-        MPI_Comm_test_inter(given, &is_inter) != MPI_SUCCESS || is_inter)
-        return coh_fail(COH_ERROR_ARGUMENT, "%d is not an MPI intracommunicator", handle);
-    return mpi_transport_open(given, comm);
+    TRY(mpi_load());
+    return join_host(mpi_is_running() ? mpi_comm_from_fortran(handle) : MPI_COMM_NULL, comm);
 }
 
 #endif

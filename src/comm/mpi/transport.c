@@ -34,58 +34,51 @@ typedef struct mpi_communicator {
     LIST(MPI_Aint) addresses;
 } mpi_communicator;
 
-bool mpi_is_running(void) {
-    int started = 0, finished = 0;
-    MPI_Initialized(&started);
-    MPI_Finalized(&finished);
-    return started && !finished;
-}
-
 static coh_status check(int code, int peer) {
     if (code == MPI_SUCCESS)
         return COH_OK;
     char text[MPI_MAX_ERROR_STRING] = "";
     int length = 0;
-    MPI_Error_string(code, text, &length);
-    return coh_fail(COH_ERROR_CLUSTER, "the link to worker %d failed: %s", peer, text);
+    mpi.MPI_Error_string(code, text, &length);
+    return coh_fail(COH_ERROR_CLUSTER, "the connection to worker %d failed: %s", peer, text);
 }
 
-static coh_status endpoint(mpi_communicator *self, const transfer *what, void *data, int count,
-                           MPI_Datatype type, uint64_t ticket) {
+static coh_status post(mpi_communicator *self, const transfer *what, void *data, int count,
+                       MPI_Datatype type, uint64_t ticket) {
     TRY(LIST_PUSH(self->messages, (message){MPI_REQUEST_NULL, ticket, what->peer, what->sends}));
     MPI_Request *request = &self->messages.items[self->messages.count - 1].request;
-    return check(what->sends ? MPI_Isend(data, count, type, what->peer, 0, self->comm, request)
-                             : MPI_Irecv(data, count, type, what->peer, 0, self->comm, request),
+    return check(what->sends ? mpi.MPI_Isend(data, count, type, what->peer, 0, self->comm, request)
+                             : mpi.MPI_Irecv(data, count, type, what->peer, 0, self->comm, request),
                  what->peer);
 }
 
-static coh_status endpoint_alone(mpi_communicator *self, const transfer *what, uint64_t ticket) {
+static coh_status post_alone(mpi_communicator *self, const transfer *what, uint64_t ticket) {
     for (size_t at = 0; at < what->bytes; at += LARGEST_MESSAGE) {
         const size_t bytes =
             what->bytes - at < LARGEST_MESSAGE ? what->bytes - at : LARGEST_MESSAGE;
-        TRY(endpoint(self, what, (char *)what->data + at, (int)bytes, MPI_BYTE, ticket));
+        TRY(post(self, what, (char *)what->data + at, (int)bytes, MPI_BYTE, ticket));
     }
     return COH_OK;
 }
 
-static coh_status endpoint_group(mpi_communicator *self, const transfer *transfers, group members,
-                                 uint64_t ticket) {
+static coh_status post_group(mpi_communicator *self, const transfer *transfers, group members,
+                             uint64_t ticket) {
     const transfer *first = &transfers[members.first];
     if (members.count == 1)
-        return endpoint_alone(self, first, ticket);
+        return post_alone(self, first, ticket);
     size_t at = members.first;
     for (int i = 0; i < members.count; i++, at = self->next.items[at]) {
         self->lengths.items[i] = (int)transfers[at].bytes;
-        MPI_Get_address(transfers[at].data, &self->addresses.items[i]);
+        mpi.MPI_Get_address(transfers[at].data, &self->addresses.items[i]);
     }
     MPI_Datatype pieces = MPI_DATATYPE_NULL;
-    TRY(check(MPI_Type_create_hindexed(members.count, self->lengths.items, self->addresses.items,
-                                       MPI_BYTE, &pieces),
+    TRY(check(mpi.MPI_Type_create_hindexed(members.count, self->lengths.items,
+                                           self->addresses.items, MPI_BYTE, &pieces),
               first->peer));
-    coh_status status = check(MPI_Type_commit(&pieces), first->peer);
+    coh_status status = check(mpi.MPI_Type_commit(&pieces), first->peer);
     if (status == COH_OK)
-        status = endpoint(self, first, MPI_BOTTOM, 1, pieces, ticket);
-    MPI_Type_free(&pieces);
+        status = post(self, first, MPI_BOTTOM, 1, pieces, ticket);
+    mpi.MPI_Type_free(&pieces);
     return status;
 }
 
@@ -104,7 +97,7 @@ static coh_status start(communicator *comm, const transfer *transfers, size_t co
         group *own = &self->groups[2 * transfers[i].peer + transfers[i].sends];
         self->next.items[i] = 0;
         if (transfers[i].bytes >= OWN_MESSAGE) {
-            TRY(endpoint_alone(self, &transfers[i], ticket));
+            TRY(post_alone(self, &transfers[i], ticket));
             continue;
         }
         *(own->count++ ? &self->next.items[own->last] : &own->first) = i;
@@ -113,7 +106,7 @@ static coh_status start(communicator *comm, const transfer *transfers, size_t co
     for (size_t i = 0; i < count; i++) {
         group *own = &self->groups[2 * transfers[i].peer + transfers[i].sends];
         if (own->count)
-            TRY(endpoint_group(self, transfers, *own, ticket));
+            TRY(post_group(self, transfers, *own, ticket));
         own->count = 0;
     }
     return COH_OK;
@@ -127,7 +120,7 @@ static coh_status poll_messages(communicator *comm, uint64_t ticket, int *waitin
         int is_done = 0;
         if (oldest->ticket > ticket)
             return COH_OK;
-        TRY(check(MPI_Test(&oldest->request, &is_done, MPI_STATUS_IGNORE), oldest->peer));
+        TRY(check(mpi.MPI_Test(&oldest->request, &is_done, MPI_STATUS_IGNORE), oldest->peer));
         if (!is_done) {
             *waiting_for = oldest->peer;
             return COH_OK;
@@ -144,8 +137,8 @@ static void abandon(communicator *comm) {
         if (pending->request == MPI_REQUEST_NULL)
             continue;
         if (!pending->sends)
-            MPI_Cancel(&pending->request);
-        MPI_Request_free(&pending->request);
+            mpi.MPI_Cancel(&pending->request);
+        mpi.MPI_Request_free(&pending->request);
     }
     self->done = self->messages.count = 0;
 }
@@ -155,7 +148,7 @@ static void destroy(void *pointer) {
     if (mpi_is_running()) {
         communicator_leave(&self->base);
         if (self->base.state != COMM_BROKEN)
-            MPI_Comm_free(&self->comm);
+            mpi.MPI_Comm_free(&self->comm);
     }
     communicator_free_parts(&self->base);
     memory_free(self->messages.items);
@@ -168,18 +161,18 @@ static void destroy(void *pointer) {
 coh_status mpi_transport_open(MPI_Comm given, communicator **comm) {
     static const transport over_mpi = {start, poll_messages, abandon, .copies = false};
     int workers = 0, worker = 0;
-    MPI_Comm_size(given, &workers);
-    MPI_Comm_rank(given, &worker);
+    mpi.MPI_Comm_size(given, &workers);
+    mpi.MPI_Comm_rank(given, &worker);
     *comm = NULL;
     if (workers == 1)
         return COH_OK;
     MPI_Comm own = MPI_COMM_NULL;
-    if (MPI_Comm_dup(given, &own) != MPI_SUCCESS)
+    if (mpi.MPI_Comm_dup(given, &own) != MPI_SUCCESS)
         return coh_fail(COH_ERROR_CLUSTER, "MPI cannot duplicate the communicator");
-    MPI_Comm_set_errhandler(own, MPI_ERRORS_RETURN);
+    mpi.MPI_Comm_set_errhandler(own, MPI_ERRORS_RETURN);
     mpi_communicator *self = object_new(sizeof *self, destroy);
     if (!self) {
-        MPI_Comm_free(&own);
+        mpi.MPI_Comm_free(&own);
         return COH_ERROR_MEMORY;
     }
     self->comm = own;

@@ -1,30 +1,23 @@
 #include "comm/zeromq/context.h"
 
 #include "base/error.h"
+#include "base/library.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
 
 struct zeromq_calls zeromq;
-static bool is_loaded;
+#define ZEROMQ_SYMBOL(name) "zmq_" #name,
+static const char *const symbols[] = {ZEROMQ_CALLS(ZEROMQ_SYMBOL) NULL};
+static shared_library libzmq = {"zmq", symbols, .table = &zeromq};
+
 /* The first context sets up libpgm and the last tears it down, with no lock against other threads.
  * This one never ends, and without sockets it has no threads. */
 static void *volatile anchor;
 
-static bool find_call(void *library, const char *name, void *slot) {
-    void *address = dlsym(library, name);
-    memcpy(slot, (const void *)&address, sizeof address);
-    return address != NULL;
-}
-
-static void load(void) {
-    void *library = dlopen("libzmq.so.5", RTLD_NOW | RTLD_LOCAL);
-    is_loaded = library != NULL;
-#define FIND_CALL(name) is_loaded = is_loaded && find_call(library, "zmq_" #name, &zeromq.name);
-    ZEROMQ_CALLS(FIND_CALL)
-    anchor = is_loaded ? zeromq.ctx_new() : NULL;
+static void make_anchor(void) {
+    anchor = zeromq.ctx_new();
 }
 
 coh_status zeromq_fail(const char *action) {
@@ -103,11 +96,9 @@ static coh_status open_gate(socket_context *self, const uint8_t *key) {
 socket_context *socket_context_new(const uint8_t *key, bool heartbeats) {
     enum { MOST_SOCKETS = 16384 };
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
-    if (!is_loaded) {
-        coh_fail(COH_ERROR_UNSUPPORTED, "joining a cluster needs ZeroMQ 4.3: install libzmq5");
+    if (library_load(&libzmq) != COH_OK)
         return NULL;
-    }
+    pthread_once(&once, make_anchor);
     socket_context *self = memory_new(1, sizeof *self);
     if (!self)
         return NULL;

@@ -107,6 +107,7 @@ static json_object *run_job(void) {
     set.channels = image.channels = number("channels");
     image.antialias = number("antialias");
     image.keep_aspect = number("keep_aspect");
+    image.max_pixels = number("max_pixels");
     image.as_stored = number("as_stored");
     if (strcmp(words[0], "image") == 0) {
         const coh_tensor pixels = coh_load_image_with(words[1], &image);

@@ -51,8 +51,70 @@ def test_each_kind_of_jpeg(folder):
             assert_near(image(path, channels=1), grey, 0, what)
 
 
+def test_how_far_jpeg_lies_from_tensorflows_default(folder):
+    """It prints the figures of docs/sources.md."""
+    differences = []
+    for seed, quality in enumerate([50, 75, 90, 95]):
+        photo(375, 500, seed).convert("RGB").save(folder / "x.jpg", quality=quality)
+        data, ours = (folder / "x.jpg").read_bytes(), image(folder / "x.jpg")
+        assert_near(ours, tf.io.decode_jpeg(data, dct_method="INTEGER_ACCURATE"), 0, quality)
+        differences.append(np.abs(ours.astype(int) - tf.io.decode_image(data).numpy()))
+    mean, most = np.mean(differences), np.max(differences)
+    print(f"mean {mean:.2f}, 99% within {np.percentile(differences, 99):g}, most {most}")
+    assert mean < 2 and most < 16
+
+
+def test_bmp_gif_and_webp_whatever_their_names(folder):
+    path, frames = folder / "x.jpg", {"save_all": True, "append_images": [photo(seed=1)]}
+    kinds = [("BMP", mode, {}) for mode in ["1", "L", "P", "RGB", "RGBA"]]
+    kinds += [("GIF", "RGB", more) for more in [{}, {"interlace": False}, frames]]
+    kinds += [("GIF", "L", {})]
+    kinds += itertools.product(["WEBP"], ["RGB", "RGBA"], [{}, {"lossless": True}, frames])
+    for kind, mode, options in kinds:
+        photo().convert(mode).save(path, kind, **options)
+        what, whole = (kind, mode, list(options)), path.read_bytes()
+        for channels, wanted in (1, "L"), (3, "RGB"):
+            want = Image.open(path).convert("RGB").convert(wanted)
+            assert_near(image(path, channels=channels), want, 0, what)
+        if mode in ("RGB", "RGBA"):
+            want = tf.io.decode_image(whole, expand_animations=False)
+            if options is frames and kind == "WEBP":
+                want = Image.open(path)
+            assert_near(image(path), want, 0, what)
+        for size in 20, 60, len(whole) // 4:
+            path.write_bytes(whole[:size])
+            assert "cut short" in ask("image", path), (what, size)
+        path.write_bytes(whole)
+        assert "53 pixels wide and 37 high" in ask("image", path, max_pixels=100), what
+
+
+def test_pgm_and_ppm(folder):
+    path = folder / "x"
+    for channels, maximum, is_plain in itertools.product([1, 3], [15, 255, 1000], [False, True]):
+        values = np.random.default_rng(0).integers(0, maximum + 1, (5, 7, channels))
+        body = values.astype(">u2" if maximum > 255 else "u1").tobytes()
+        body = " ".join(map(str, values.flat)).encode() if is_plain else body
+        comment = "# a comment that is longer than the first bytes\n" * (maximum == 255)
+        magic = 5 + channels // 3 - 3 * is_plain
+        whole = f"P{magic}\n{comment}7 5\n{maximum}\n".encode() + body
+        path.write_bytes(whole)
+        assert_near(image(path), values * 255 / maximum, 0.5, (magic, maximum))
+        path.write_bytes(whole[:-6])
+        assert "cut short" in ask("image", path)
+
+
+def test_other_formats_are_named_and_tables_are_no_images(folder):
+    path = folder / "x.png"
+    for kind, name in ("TIFF", "TIFF"), ("JPEG2000", "JPEG 2000"), ("AVIF", "AVIF"):
+        photo().save(path, kind)
+        assert f"x.png: {name} images are not read" in ask("image", path)
+    for text in "BMI,age,weight,label\n1,2,3,0\n", "P2\n1\n2\n3\n4\n", "P2 P3\n1 2\n":
+        path.write_text(text)
+        assert "not a JPEG" in ask("image", path), text
+
+
 def test_each_exif_orientation(folder):
-    for ending, orientation, order in itertools.product(["jpg", "png"], range(10), "<>"):
+    for ending, orientation, order in itertools.product(["jpg", "webp", "png"], range(10), "<>"):
         path, tags = folder / f"x.{ending}", Image.Exif()
         tags.endian, tags[0x112] = order, orientation
         photo().convert("RGB").save(path, exif=tags)
@@ -110,7 +172,7 @@ def test_a_folder_is_read_as_keras_reads_it_also_from_a_bucket(folder):
             assert [list(row) for row in flat] == [["image"]] * 2
             assert flat[1]["image"].shape == (24, 31, 3)
             assert len(rows("folder", f"{root}/dog/a.png")) == 1
-            assert "not a JPEG or PNG" in ask("folder", f"{root}/README")
+            assert "not a JPEG" in ask("folder", f"{root}/README")
 
 
 main()
