@@ -10,6 +10,8 @@
 #include <cohort/workers.h>
 
 #include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 DEFINE_OPTIONS(checkpoints, COH_CHECKPOINTS_DEFAULTS);
@@ -173,9 +175,47 @@ coh_status checkpoints_look(coh_checkpoints *self, int64_t step, bool at_once, n
     return COH_OK;
 }
 
-coh_status checkpoints_stop(coh_checkpoints *self, int64_t step, int cause) {
+static coh_status save_and_wait(coh_checkpoints *self, int64_t step) {
     TRY(coh_checkpoints_save(self, step));
-    TRY(coh_checkpoints_wait(self));
+    return coh_checkpoints_wait(self);
+}
+
+/* Saves into a new local folder instead, and gives `path` the chief's name for it. */
+static coh_status save_locally(coh_checkpoints *self, int64_t step, char path[PATH_MAX]) {
+    coh_strategy *strategy = checkpoints_strategy(self);
+    const char *temporary = getenv("TMPDIR");
+    snprintf(path, PATH_MAX, "%s/cohort-checkpoint-XXXXXX",
+             temporary && *temporary ? temporary : "/var/tmp");
+    TRY(coh_workers_settle(
+        strategy, coh_is_chief(strategy) && !mkdtemp(path) ? file_fail(path, "make it") : COH_OK));
+    const folder remote = self->folder;
+    self->folder = (folder){.path = path};
+    const coh_status status = save_and_wait(self, step);
+    folder_unlock(&self->folder);
+    self->folder = remote;
+    return status;
+}
+
+coh_status checkpoints_save_last(coh_checkpoints *self, int64_t step) {
+    coh_strategy *strategy = checkpoints_strategy(self);
+    bool is_remote = coh_is_chief(strategy) && file_is_remote(self->folder.path);
+    TRY(coh_workers_any(strategy, &is_remote));
+    const error_mark mark = error_mark_now();
+    const coh_status status = save_and_wait(self, step);
+    if (status != COH_ERROR_IO || !is_remote)
+        return status;
+    char failure[1024], path[PATH_MAX];
+    snprintf(failure, sizeof failure, "%s", coh_error_message());
+    error_rewind(mark);
+    if (save_locally(self, step, path) == COH_OK)
+        return coh_fail(status, "%s; the checkpoint is in %s instead", failure,
+                        coh_is_chief(strategy) ? path : "a folder on the chief's machine");
+    error_add_context(mark, "%s; a local copy has failed too", failure);
+    return error_pending();
+}
+
+coh_status checkpoints_stop(coh_checkpoints *self, int64_t step, int cause) {
+    TRY(checkpoints_save_last(self, step));
     return coh_workers_settle(checkpoints_strategy(self),
                               coh_fail(COH_ERROR_INTERRUPTED,
                                        "interrupted%s after step %" PRId64 ", which is saved in %s",

@@ -59,7 +59,9 @@ coh_status checkpoints_mark(coh_checkpoints *self, const char *path, int64_t ste
 int64_t checkpoints_steps_allowed(const coh_checkpoints *self, int64_t step);
 /* Collective. Whether to save or to stop. Workers confer now and then, or `at_once`. */
 coh_status checkpoints_look(coh_checkpoints *self, int64_t step, bool at_once, news *found);
-/* Collective. Saves, waits for the write, and fails with COH_ERROR_INTERRUPTED. */
+/* Collective. Saves and waits for the write. If an upload fails, the error names a local copy. */
+coh_status checkpoints_save_last(coh_checkpoints *self, int64_t step);
+/* Collective. Does that, and fails with COH_ERROR_INTERRUPTED. */
 coh_status checkpoints_stop(coh_checkpoints *self, int64_t step, int cause);
 
 #endif

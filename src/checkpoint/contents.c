@@ -70,7 +70,7 @@ coh_status contents_add(contents *self, entry added) {
 }
 
 coh_status contents_add_variable(contents *self, const char *name, coh_tensor variable) {
-    return contents_add(self, (entry){name, ENTRY_VARIABLE, .tensor = variable});
+    return contents_add(self, (entry){name, ENTRY_VARIABLE, .tensor = variable, .is_weight = true});
 }
 
 coh_status contents_add_value(contents *self, const char *name, coh_tensor value) {

@@ -25,6 +25,7 @@ typedef struct entry {
     const coh_ranges_options *ranges;
     coh_spec spec;      /* given for bytes and ranges */
     bool optional;      /* a checkpoint may lack it */
+    bool is_weight;     /* or an optimizer's state, so it must not be infinite either */
     bool split;         /* set by contents_add, as are */
     int64_t first, end; /* the elements that this worker has */
 } entry;
@@ -43,6 +44,7 @@ contents *contents_new(const header *saved, const char *path);
 /* "prefix/name", which the scope owns; NULL on failure. */
 const char *contents_name(const char *prefix, const char *format, ...) COH_PRINTF(2, 3);
 coh_status contents_add(contents *self, entry added);
+/* A weight, or a part of an optimizer's state. */
 coh_status contents_add_variable(contents *self, const char *name, coh_tensor variable);
 /* When restoring, `value` is ignored. */
 coh_status contents_add_value(contents *self, const char *name, coh_tensor value);

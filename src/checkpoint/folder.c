@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/index_map.h"
 #include "base/machine.h"
+#include "base/shortage.h"
 #include "checkpoint/format.h"
 
 #include <dirent.h>
@@ -66,14 +67,31 @@ coh_status folder_list(const char *path, file_names *names) {
     return COH_OK;
 }
 
-char *folder_next_path(const folder *self, int64_t step) {
-    file_names names;
+static coh_status list_once(folder *self) {
+    if (self->is_listed)
+        return COH_OK;
+    file_names_free(&self->names);
+    self->names = (file_names){0};
+    file_names all;
+    coh_status status = folder_list(self->path, &all);
+    self->last_number = status == COH_OK && all.count ? folder_number_of(all.items[0]) : 0;
+    for (size_t i = all.count; status == COH_OK && i-- > 0;) {
+        const int64_t number = folder_number_of(all.items[i]);
+        if (number < self->first_damaged || number > self->last_damaged)
+            status = file_names_add(&self->names, all.items[i], strlen(all.items[i]));
+    }
+    file_names_free(&all);
+    self->is_listed = status == COH_OK;
+    return status;
+}
+
+char *folder_next_path(folder *self, int64_t step) {
+    if (list_once(self) != COH_OK)
+        return NULL;
     char name[80];
-    const coh_status status = folder_list(self->path, &names);
     snprintf(name, sizeof name, "checkpoint-%06" PRId64 "-step-%" PRId64 ".safetensors",
-             status == COH_OK && names.count ? folder_number_of(names.items[0]) + 1 : 1, step);
-    file_names_free(&names);
-    return status == COH_OK ? file_join(self->path, name) : NULL;
+             ++self->last_number, step);
+    return file_join(self->path, name);
 }
 
 /* A name alone does not show that we wrote a file. */
@@ -92,17 +110,15 @@ static coh_status remove_if_ours(const folder *self, const char *name, bool even
     return status;
 }
 
-coh_status folder_prune(const folder *self, int64_t keep) {
-    file_names names = {0};
-    coh_status status = keep ? folder_list(self->path, &names) : COH_OK;
-    for (size_t i = 0; status == COH_OK && i < names.count; i++) {
-        const int64_t number = folder_number_of(names.items[i]);
-        const bool is_damaged = number >= self->first_damaged && number <= self->last_damaged;
-        if (!is_damaged && keep-- <= 0)
-            status = remove_if_ours(self, names.items[i], false);
+coh_status folder_add(folder *self, const char *path, int64_t keep) {
+    file_names *names = &self->names;
+    TRY(file_names_add(names, file_last_part(path), strlen(file_last_part(path))));
+    while (keep && names->count > (uint64_t)keep) {
+        TRY(remove_if_ours(self, names->items[0], false));
+        memory_free(names->items[0]);
+        memmove((void *)names->items, (void *)(names->items + 1), --names->count * sizeof(char *));
     }
-    file_names_free(&names);
-    return status;
+    return COH_OK;
 }
 
 /* The temporary files of saves that were killed. */
@@ -123,8 +139,8 @@ static coh_status clear_leftovers(const folder *self) {
     return status;
 }
 
-/* Without a lock that ends with its process, the newest run wins: it writes its claim, and an older
- * one stops at its next save. */
+/* A bucket has no locks, and those of NFS and Lustre can be local to a machine. So each run also
+ * writes a claim. The newest run wins, and an older one stops at its next save. */
 static coh_status claim(folder *self, const char *path) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
@@ -132,7 +148,13 @@ static coh_status claim(folder *self, const char *path) {
     const int64_t unique[] = {now.tv_sec, now.tv_nsec, getpid()};
     snprintf(self->claim, sizeof self->claim, "cohort run %016" PRIx64 "\n",
              hash_bytes(hash_bytes(0, unique, sizeof unique), machine.text, strlen(machine.text)));
-    return file_replace(path, self->claim, strlen(self->claim));
+    const ssize_t length = (ssize_t)strlen(self->claim);
+    if (self->lock < 0)
+        return file_replace(path, self->claim, (size_t)length);
+    /* It is written in place, because the lock would not pass to a new file. */
+    const bool is_written = pwrite(self->lock, self->claim, (size_t)length, 0) == length &&
+                            ftruncate(self->lock, length) == 0 && fsync(self->lock) == 0;
+    return is_written ? COH_OK : file_fail(self->path, "write checkpoints into it");
 }
 
 static coh_status lock_locally(folder *self, const char *path) {
@@ -150,6 +172,7 @@ static coh_status lock_locally(folder *self, const char *path) {
                             self->path);
         nanosleep(&(struct timespec){.tv_nsec = 10000000}, NULL);
     }
+    TRY(claim(self, path));
     return clear_leftovers(self);
 }
 
@@ -162,7 +185,6 @@ coh_status folder_lock(folder *self) {
         return COH_ERROR_MEMORY;
     self->locked = true;
     self->lock = -1;
-    self->claim[0] = '\0';
     const coh_status status = file_is_remote(path) ? claim(self, path) : lock_locally(self, path);
     memory_free(path);
     if (status != COH_OK)
@@ -171,14 +193,20 @@ coh_status folder_lock(folder *self) {
 }
 
 coh_status folder_check_claim(const folder *self) {
-    if (!*self->claim)
-        return COH_OK;
     char *path = file_join(self->path, LOCK_NAME);
+    if (!path)
+        return COH_ERROR_MEMORY;
     char found[sizeof self->claim] = "";
     size_t size = 0;
-    const coh_status status =
-        path ? file_read_start(path, found, sizeof found - 1, &size) : COH_ERROR_MEMORY;
+    const error_mark mark = error_mark_now();
+    const coh_status status = file_read_start(path, found, sizeof found - 1, &size);
+    /* A lock file that somebody has tidied away is no reason to stop. */
+    file_facts facts;
+    const bool is_gone = status == COH_ERROR_IO && file_inspect(path, &facts) == COH_OK &&
+                         facts.type == FILE_MISSING;
     memory_free(path);
+    if (is_gone)
+        return error_forgive(mark);
     if (status != COH_OK || strcmp(found, self->claim) == 0)
         return status;
     return coh_fail(COH_ERROR_IO, "another run has taken over %s, so this one stops", self->path);
@@ -187,5 +215,7 @@ coh_status folder_check_claim(const folder *self) {
 void folder_unlock(folder *self) {
     if (self->locked && self->lock >= 0)
         close(self->lock);
-    self->locked = false;
+    self->locked = self->is_listed = false;
+    file_names_free(&self->names);
+    self->names = (file_names){0};
 }

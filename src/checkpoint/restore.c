@@ -289,7 +289,7 @@ coh_status coh_checkpoints_restore(coh_checkpoints *self, int64_t *step) {
     coh_strategy *strategy = checkpoints_strategy(self);
     const coh_scope scope = coh_scope_begin();
     file_names names = {0};
-    self->may_save = false;
+    self->may_save = self->folder.is_listed = false;
     coh_status status = coh_is_chief(strategy) ? folder_list(self->folder.path, &names) : COH_OK;
     if (status == COH_OK)
         status = restore_newest(self, &names);

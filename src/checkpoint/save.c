@@ -115,7 +115,7 @@ static coh_status pass_piece(saving *self, const entry *from, int owner, extent 
         status =
             exchange_with(self->comm, worker ? 0 : owner, worker != 0, piece->data, piece->bytes);
     if (status == COH_OK && worker == 0)
-        return snapshot_add(self->file, piece);
+        return snapshot_add(self->file, from, piece);
     communicator_release_buffer(self->comm, piece);
     return status;
 }
@@ -146,7 +146,7 @@ static coh_status save_entries(saving *self) {
         if (self->entries[i]->split)
             status = save_split(self, self->entries[i], splits++);
         else if (self->file)
-            status = snapshot_add(self->file, whole_of(self->entries[i]));
+            status = snapshot_add(self->file, self->entries[i], whole_of(self->entries[i]));
         coh_scope_end(scope);
         TRY(status);
         if (self->is_held && self->entries[i]->kind == ENTRY_VARIABLE)
@@ -180,8 +180,8 @@ static coh_status check_may_save(const coh_checkpoints *self) {
                     self->folder.path);
 }
 
-static coh_status start_file(saving *self, const coh_checkpoints *owner, contents *all,
-                             int64_t step, const char **path) {
+static coh_status start_file(saving *self, coh_checkpoints *owner, contents *all, int64_t step,
+                             const char **path) {
     TRY(check_may_save(owner));
     TRY(writer_describe(all->sections[SECTION_WRITER], self->strategy));
     stored_tensor *tensors = scoped_memory(self->count, sizeof *tensors);

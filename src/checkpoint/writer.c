@@ -6,6 +6,7 @@
 #include "checkpoint/exchange.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/format.h"
+#include "distribute/strategy.h"
 #include "nn/keras/values.h"
 
 #include <cohort/checkpoint.h>
@@ -33,15 +34,16 @@ coh_status writer_describe(json_object *writer, const coh_strategy *strategy) {
     TRY(value_put_text(writer, "device", device));
     TRY(value_put_text(writer, "precision", is_mixed ? "bf16" : "f32"));
     TRY(value_put_text(writer, "instruction_set", chief->instruction_set));
+    if (is_mixed)
+        TRY(value_put_text(writer, "bf16", worker_has_bf16() ? "native" : "emulated"));
     return value_put_text(writer, "cohort", coh_version());
 }
 
 coh_status writer_compare(json_object *saved, const coh_strategy *strategy) {
-    static const char *const facts[][2] = {{"replicas", "replica count"},
-                                           {"device", "device"},
-                                           {"precision", "precision"},
-                                           {"instruction_set", "instruction set"},
-                                           {"cohort", "version of cohort"}};
+    static const char *const facts[][2] = {
+        {"replicas", "replica count"}, {"device", "device"},
+        {"precision", "precision"},    {"instruction_set", "instruction set"},
+        {"bf16", "bf16 arithmetic"},   {"cohort", "version of cohort"}};
     json_object *own = value_made(json_object_new_object());
     TRY(value_hand_to_scope(own));
     TRY(writer_describe(own, strategy));

@@ -9,6 +9,7 @@
 /* What a worker tells the others of itself. */
 typedef struct worker_card {
     char host[72], instruction_set[16];
+    bool has_bf16;        /* instructions that multiply bfloat16 */
     coh_worker_info info; /* its pointers are set on arrival */
 } worker_card;
 
@@ -48,6 +49,8 @@ coh_tensor strategy_learn_shares(const coh_strategy *strategy, coh_tensor own_ro
 /* The other way round: the local replicas' values, joined along the first axis. */
 coh_tensor strategy_own_rows(const coh_strategy *strategy, coh_tensor value);
 
+/* Whether this process multiplies bfloat16 with instructions for that, which round differently. */
+bool worker_has_bf16(void);
 /* Collective. Checks that the workers fit together, shares out the replicas (0 for the default) and
  * the cores, and spreads the chief's seed. */
 coh_status workers_introduce(coh_strategy *strategy, int replicas);

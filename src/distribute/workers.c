@@ -1,4 +1,5 @@
 /* What workers know of one another. */
+#include "backend/cpu/kernels/isa.h"
 #include "base/error.h"
 #include "base/index_map.h"
 #include "base/integers.h"
@@ -24,10 +25,16 @@ typedef struct seat {
     uint64_t seed;
 } seat;
 
+bool worker_has_bf16(void) {
+    isa set = ISA_BASELINE;
+    return isa_choose(&set) == COH_OK && isa_has_bf16(set);
+}
+
 static void fill_card(const coh_strategy *strategy, worker_card *card) {
     const char *set = coh_instruction_set();
     gethostname(card->host, sizeof card->host - 1);
     snprintf(card->instruction_set, sizeof card->instruction_set, "%s", set ? set : "none");
+    card->has_bf16 = worker_has_bf16();
     card->info = (coh_worker_info){card->host,
                                    card->instruction_set,
                                    strategy->device_count,
@@ -66,6 +73,25 @@ static int share_cores(const seat *seats, int workers, const seat *own) {
     return idle_cores(&used);
 }
 
+static void notice_other_instructions(const worker_card *cards, int workers) {
+    for (int worker = workers - 1; worker > 0; worker--) {
+        const worker_card *other = &cards[worker];
+        if (strcmp(other->instruction_set, cards->instruction_set) != 0)
+            notice_send("worker 0 uses %s and worker %d uses %s, so another number of workers will "
+                        "give other last digits; set COHORT_ISA to the same on all",
+                        cards->instruction_set, worker, other->instruction_set);
+        else if (other->has_bf16 != cards->has_bf16)
+            notice_send(
+                "worker %d has bf16 instructions and worker %d has none, so in bf16 another "
+                "number of workers will give other last digits; set "
+                "COHORT_ISA=avx512-no-bf16 on all",
+                cards->has_bf16 ? 0 : worker, cards->has_bf16 ? worker : 0);
+        else
+            continue;
+        return;
+    }
+}
+
 static coh_status exchange_cards(coh_strategy *strategy, seat *seats) {
     communicator *comm = strategy->replica_group.comm;
     seat *own = memset(&seats[comm->worker], 0, sizeof *own);
@@ -80,20 +106,13 @@ static coh_status exchange_cards(coh_strategy *strategy, seat *seats) {
     cards[comm->worker].info.idle_cores = share_cores(seats, comm->workers, own);
     fill_card(strategy, &cards[comm->worker]);
     TRY(communicator_all_gather_equal(comm, cards, sizeof *cards));
-    int odd_one = 0;
     for (int worker = 0; worker < comm->workers; worker++) {
         cards[worker].host[sizeof cards->host - 1] = '\0';
         cards[worker].instruction_set[sizeof cards->instruction_set - 1] = '\0';
         cards[worker].info.host = cards[worker].host;
         cards[worker].info.instruction_set = cards[worker].instruction_set;
-        odd_one =
-            strcmp(cards[worker].instruction_set, cards[0].instruction_set) ? worker : odd_one;
     }
-    if (odd_one)
-        notice_send(
-            "worker 0 uses %s and worker %d uses %s, so another number of workers will give "
-            "other last digits; set COHORT_ISA to the same on all",
-            cards[0].instruction_set, odd_one, cards[odd_one].instruction_set);
+    notice_other_instructions(cards, comm->workers);
     return COH_OK;
 }
 

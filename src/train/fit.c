@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "base/options.h"
+#include "base/shortage.h"
 #include "checkpoint/checkpoints.h"
 #include "nn/model/model.h"
 #include "parameter_server/job.h"
@@ -66,7 +67,11 @@ static coh_status validate(fit *self, coh_logs *logs) {
     self->validation.global_step = training->global_step;
     /* An interrupt ends a validation too, unless the fit is about to end by itself. */
     self->validation.checkpoints = training->stopping ? NULL : training->checkpoints;
-    TRY(run_pass(&self->validation));
+    const error_mark mark = error_mark_now();
+    const coh_status status = run_pass(&self->validation);
+    if (status == COH_ERROR_NUMERIC && training->diverged)
+        return error_forgive(mark);
+    TRY(status);
     return step_log(self->validation.worker, "val_", logs);
 }
 
@@ -180,6 +185,7 @@ static coh_status run_fit(fit *self, coh_dataset *data) {
     coh_checkpoints *saved = self->options.checkpoints;
     const size_t callers_parts = saved ? saved->parts.count : 0;
     coh_status status = play_role(self);
+    memory_free(self->training.unsaved);
     for (int i = 0; i < self->options.callbacks.count; i++) {
         const coh_callback *callback = self->options.callbacks.items[i];
         const coh_status finished =

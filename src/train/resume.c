@@ -5,7 +5,7 @@
 #include "base/notice.h"
 #include "checkpoint/parts.h"
 #include "nn/keras/values.h"
-#include "train/logs.h"
+#include "train/history.h"
 #include "train/saving.h"
 
 #include <inttypes.h>
@@ -16,6 +16,7 @@
 typedef struct fit_part {
     state_part part;
     coh_run *run;
+    encoded_history history;
 } fit_part;
 
 static const char *const stage_names[] = {
@@ -41,19 +42,6 @@ static coh_status put_integer(json_object *map, const char *key, int64_t value) 
     return value_put(map, key, value_made(json_object_new_int64(value)));
 }
 
-static coh_status write_logs(const coh_logs *logs, json_object *history) {
-    json_object *record = value_made(json_object_new_object());
-    TRY(value_append(history, record));
-    TRY(put_integer(record, "epoch", coh_logs_epoch(logs)));
-    TRY(put_integer(record, "steps", coh_logs_step(logs)));
-    json_object *values = value_made(json_object_new_object());
-    TRY(value_put(record, "logs", values));
-    for (int i = 0; i < coh_logs_count(logs); i++)
-        TRY(value_put(values, coh_logs_name(logs, i),
-                      value_made(json_object_new_double(coh_logs_value(logs, i)))));
-    return COH_OK;
-}
-
 static coh_status write_state(coh_run *run, json_object *state) {
     counter counters[COUNTERS];
     find_counters(run, counters);
@@ -61,42 +49,20 @@ static coh_status write_state(coh_run *run, json_object *state) {
         TRY(put_integer(state, counters[i].key, *counters[i].value));
     TRY(value_put_text(state, "stage", stage_names[run->stage]));
     TRY(put_integer(state, "epochs", run->epochs));
-    TRY(value_put(state, "stopped", value_made(json_object_new_boolean(run->stopping))));
-    json_object *history = value_made(json_object_new_array());
-    TRY(value_put(state, "history", history));
-    const training_state *training = training_of(run->model);
-    for (size_t i = 0; i < training->history.count; i++)
-        TRY(write_logs(training->history.items[i], history));
-    return COH_OK;
+    return value_put(state, "stopped", value_made(json_object_new_boolean(run->stopping)));
 }
 
 static coh_status list_fit(state_part *part, contents *all) {
-    coh_run *run = ((fit_part *)part)->run;
+    fit_part *self = (fit_part *)part;
+    coh_run *run = self->run;
+    TRY(contents_add_value(all, "fit/history",
+                           all->saved ? INVALID_TENSOR
+                                      : history_encode(&self->history, training_of(run->model))));
     results *running = step_results(run->worker);
     for (size_t i = 0; i < running->count; i++)
         TRY(contents_add_tally(all, contents_name(part->name, "%s", running->items[i].name),
                                &running->items[i].sums));
     return all->saved ? COH_OK : write_state(run, contents_new_state(all, part->name));
-}
-
-static coh_status read_history(training_state *training, json_object *history) {
-    training_clear_history(training);
-    if (!json_object_is_type(history, json_type_array))
-        return contents_fail_missing("history");
-    for (size_t i = 0; i < json_object_array_length(history); i++) {
-        json_object *record = json_object_array_get_idx(history, i);
-        coh_logs *logs = logs_new();
-        if (!logs)
-            return error_pending();
-        logs_set_place(logs, json_object_get_int64(value_get(record, "epoch")),
-                       json_object_get_int64(value_get(record, "steps")));
-        for (struct lh_entry *at = value_entries(value_get(record, "logs")); at;
-             at = lh_entry_next(at))
-            TRY(logs_add(logs, "", lh_entry_k(at), json_object_get_double(lh_entry_v(at))));
-        TRY(LIST_PUSH(training->history, logs));
-        coh_keep(logs);
-    }
-    return COH_OK;
 }
 
 static coh_status read_place(coh_run *run, json_object *state) {
@@ -126,7 +92,15 @@ static coh_status accept_fit(state_part *part, const contents *all) {
     for (size_t i = 0; i < running->count; i++)
         TRY(contents_restore_tally(all, contents_name(part->name, "%s", running->items[i].name),
                                    &running->items[i].sums));
-    return read_history(training_of(run->model), value_get(state, "history"));
+    encoded_history *encoded = &((fit_part *)part)->history;
+    encoded->bytes.count = encoded->epochs = 0;
+    const coh_tensor history = contents_value(all, "fit/history");
+    return history.id ? history_decode(training_of(run->model), history)
+                      : history_from_json(training_of(run->model), value_get(state, "history"));
+}
+
+static void destroy_fit(state_part *part) {
+    memory_free(((fit_part *)part)->history.bytes.items);
 }
 
 /* All parts */
@@ -188,7 +162,7 @@ coh_status coh_run_add_variable(coh_run *run, const char *name, coh_tensor varia
 }
 
 coh_status resume_open(coh_run *run, coh_numbers class_weight) {
-    static const state_part_class kind = {list_fit, .accept = accept_fit};
+    static const state_part_class kind = {list_fit, .accept = accept_fit, .destroy = destroy_fit};
     coh_checkpoints *all = run->checkpoints;
     if (!all)
         return COH_OK;
@@ -257,17 +231,30 @@ coh_status resume_between(coh_run *run) {
     return act_on(run, found);
 }
 
+/* Training is done, so a failure must not cost the model. The fit ends in good order first. */
+static coh_status save_last(coh_run *run) {
+    const error_mark mark = error_mark_now();
+    const coh_status status = checkpoints_save_last(run->checkpoints, run->global_step);
+    if (status != COH_ERROR_IO || !(run->unsaved = memory_copy_text(coh_error_message())))
+        return status;
+    error_rewind(mark);
+    return COH_OK;
+}
+
 coh_status resume_after_epoch(coh_run *run) {
     if (!run->checkpoints || run->diverged)
         return COH_OK;
+    if (run_has_ended(run))
+        return save_last(run);
     const coh_checkpoints_options *options = &run->checkpoints->options;
-    news found = {.save_is_due = true};
-    if (!run_has_ended(run))
-        TRY(checkpoints_look(run->checkpoints, run->global_step, true, &found));
+    news found;
+    TRY(checkpoints_look(run->checkpoints, run->global_step, true, &found));
     found.save_is_due |= !options->every_steps && options->every_seconds <= 0;
     return act_on(run, found);
 }
 
 coh_status resume_finish(coh_run *run) {
+    if (run->unsaved)
+        return coh_fail(COH_ERROR_IO, "%s", run->unsaved);
     return run->checkpoints ? coh_checkpoints_wait(run->checkpoints) : COH_OK;
 }

@@ -16,7 +16,7 @@ coh_status resume_between(coh_run *run);
 /* The same once an epoch and its hooks have ended. */
 coh_status resume_after_epoch(coh_run *run);
 
-/* Waits for the last write. */
+/* Fails if the last checkpoint could not be saved. */
 coh_status resume_finish(coh_run *run);
 
 #endif

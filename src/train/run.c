@@ -13,6 +13,8 @@
 #include "train/logs.h"
 #include "train/resume.h"
 
+#include <math.h>
+
 DEFINE_OPTIONS(callback, .user = NULL);
 
 static void release_user(const coh_callback_options *hooks) {
@@ -246,6 +248,10 @@ coh_status run_pass(coh_run *run) {
     run->final_logs = coh_run_logs(run);
     if (!run->final_logs)
         return error_pending();
+    /* Each step checks its own loss, but their sum can overflow. */
+    if (run->mode == STEP_TEST && !isfinite(coh_logs_value(run->final_logs, 0)))
+        return coh_fail(COH_ERROR_NUMERIC, "%s: the loss is too large to add up",
+                        coh_dataset_description(run->source->data));
     if (shown)
         progress_end(run->display, run->step, run->steps, run->final_logs);
     return run_notify(run, RUN_END);

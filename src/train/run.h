@@ -54,6 +54,7 @@ struct coh_run {
     bool ends_on_nan, diverged;
     epoch_stage stage;
     coh_checkpoints *checkpoints;
+    char *unsaved;       /* why the last checkpoint failed, or NULL */
     watch watch;         /* of a validation */
     struct chief *chief; /* if workers and parameter servers take the steps */
 

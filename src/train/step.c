@@ -154,12 +154,13 @@ static coh_status train_or_test(step *self) {
     if (is_given(penalty))
         loss = coh_add(loss, penalty);
     TRY(error_since(mark));
-    if (training) {
-        TRY(coh_check(coh_is_finite(loss), loss, COH_ERROR_NUMERIC,
-                      "the loss has become {}; look for values in the data that are not finite, "
-                      "or lower the learning rate"));
+    TRY(coh_check(coh_is_finite(loss), loss, COH_ERROR_NUMERIC,
+                  training ? "the loss has become {}; look for values in the data that are not "
+                             "finite, or lower the learning rate"
+                           : "the loss is {}; look for values in the data or the weights that are "
+                             "not finite"));
+    if (training)
         TRY(learn(self, tape, part, penalty));
-    }
     op_set_origin(origin_named("metrics"));
     return results_update(&self->results, loss, self->output_parts, self->outputs, self->batch[0]);
 }

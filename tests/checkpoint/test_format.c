@@ -187,6 +187,99 @@ TEST(a_live_run_keeps_others_out_but_a_killed_one_does_not) {
     assert_int_equal(advance_to(2, SMALL, -1), 1);
 }
 
+/* As if a run on another machine had got a lock of its own. */
+TEST(a_run_that_the_lock_did_not_keep_out_takes_over) {
+    coh_checkpoints *saved = coh_checkpoints_in("run");
+    coh_checkpoints_save(saved, 1);
+    assert_ok(coh_checkpoints_wait(saved));
+    size_t size = 0;
+    const char *first = bytes_of("run/.lock", &size);
+    assert_int_equal(unlink("run/.lock"), 0);
+    coh_checkpoints_save(saved, 2);
+    assert_ok(coh_checkpoints_wait(saved));
+
+    assert_ok(coh_checkpoints_restore(coh_checkpoints_in("run"), NULL));
+    assert_string_not_equal(bytes_of("run/.lock", &size), first);
+    coh_checkpoints_save(saved, 3);
+    coh_checkpoints_wait(saved);
+    assert_error(COH_ERROR_IO, "another run has taken over run");
+    assert_string_equal(saved_steps("run"), "2 1");
+}
+
+static void save_with(coh_tensor variable, double value, coh_checkpoints *saved, int64_t step) {
+    const coh_tensor before = coh_read(variable);
+    coh_assign(variable, coh_full(COH_FLOAT32, coh_shape_of(variable), value));
+    if (coh_checkpoints_save(saved, step) == COH_OK)
+        coh_checkpoints_wait(saved);
+    coh_assign(variable, before);
+}
+
+TEST(values_that_are_not_finite_are_not_saved) {
+    for (int64_t budget = -1; budget <= 0; budget++) {
+        const char *path = budget ? "behind" : "streamed";
+        coh_model *model = small_model();
+        const coh_weights weights = coh_model_trainable_weights(model);
+        const coh_tensor least = coh_variable(coh_scalar(0));
+        coh_checkpoints *saved = coh_checkpoints_in(path, .keep = 1, .memory_budget = budget);
+        coh_checkpoints_add_model(saved, "model", model);
+        coh_checkpoints_add_optimizer(saved, "adam", coh_model_optimizer(model), weights);
+        coh_checkpoints_add_variable(saved, "least", least);
+        assert_ok(save_with(least, INFINITY, saved, 1));
+        save_with(least, NAN, saved, 2);
+        assert_error(COH_ERROR_NUMERIC, "'least' has values that are not finite");
+        save_with(weights.items[1], -INFINITY, saved, 3);
+        assert_error(COH_ERROR_NUMERIC, "'model/dense/bias'");
+        save_with(coh_optimizer_variable(coh_model_optimizer(model), 2), INFINITY, saved, 4);
+        assert_error(COH_ERROR_NUMERIC, "'adam/0/slot_0'");
+        assert_string_equal(saved_steps(path), "1");
+    }
+}
+
+static coh_status fill_disk(coh_run *run, void *user) {
+    (void)user;
+    if (coh_run_epoch(run) == coh_run_epoch_count(run) - 1)
+        file_faults_start(0, true);
+    return COH_OK;
+}
+
+static coh_status note_end(coh_run *run, void *has_ended) {
+    (void)run;
+    *(bool *)has_ended = true;
+    return COH_OK;
+}
+
+TEST(a_fit_whose_last_checkpoint_fails_still_finishes_its_model) {
+    coh_model *models[2];
+    for (int i = 0; i < 2; i++)
+        models[i] = job_model(coh_default_strategy(), 5, coh_adam(.use_ema = true));
+    assert_ok(coh_fit(models[0], job_batches(), .epochs = 2));
+    bool has_ended = false;
+    coh_fit(models[1], job_batches(), .epochs = 2,
+            .checkpoints = coh_checkpoints_in("run", .memory_budget = 0),
+            .callbacks = COH_CALLBACKS(coh_callback(.on_epoch_end = fill_disk,
+                                                    .on_train_end = note_end, .user = &has_ended)));
+    assert_true(file_faults_stop());
+    assert_error(COH_ERROR_IO, "saving a checkpoint", "No space left");
+    assert_true(has_ended);
+    assert_same_run(models[1], models[0]);
+}
+
+/* What a save has to encode must not grow with the history, or a run takes quadratic time. */
+TEST(a_long_history_stays_out_of_the_header) {
+    size_t header_bytes[2];
+    for (int i = 0; i < 2; i++) {
+        coh_model *model = small_model();
+        coh_checkpoints *saved = coh_checkpoints_in("run");
+        assert_ok(coh_fit(model, coh_batch(job_rows(BATCH), BATCH), .epochs = i ? 300 : 100,
+                          .validation_data = coh_batch(job_rows(BATCH), BATCH),
+                          .validation_freq = 3, .checkpoints = saved));
+        assert_int_equal(coh_history_count(model), i ? 300 : 100);
+        assert_string_equal(coh_logs_name(coh_history(model, 98), 3), "val_accuracy");
+        header_bytes[i] = format_reader_open(coh_checkpoints_latest(saved))->start_size;
+    }
+    assert_in_range(header_bytes[1], header_bytes[0], header_bytes[0] + 32);
+}
+
 TEST(mistakes_in_use_are_named) {
     advance_to(1, SMALL, -1);
     coh_checkpoints *saved = coh_checkpoints_in("run");
@@ -219,6 +312,10 @@ int main(void) {
         scratch_test(failing_each_write_sync_and_rename_leaves_a_checkpoint),
         scratch_test(a_failed_write_behind_the_training_fails_the_fit),
         scratch_test(only_our_own_files_are_deleted),
+        scratch_test(a_run_that_the_lock_did_not_keep_out_takes_over),
+        scratch_test(values_that_are_not_finite_are_not_saved),
+        scratch_test(a_fit_whose_last_checkpoint_fails_still_finishes_its_model),
+        scratch_test(a_long_history_stays_out_of_the_header),
         scratch_test(mistakes_in_use_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

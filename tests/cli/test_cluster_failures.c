@@ -1,4 +1,5 @@
 /* Whatever goes wrong on one process ends them all, and is said once. */
+#include "distribute/strategy.h"
 #include "launch.h"
 
 #define TRAIN "cohort train net.keras --data rows.npz --output never.keras"
@@ -31,6 +32,16 @@ static void a_disagreement_is_named_before_the_first_step(void **state) {
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         assert_all_end(1, cases[i][0], cases[i][1]);
+}
+
+static void other_instructions_draw_a_notice(void **state) {
+    (void)state;
+    if (!worker_has_bf16())
+        skip();
+    shell_run(0, MPIRUN "-n 1 cohort devices : -n 1 env COHORT_ISA=avx2 cohort devices");
+    assert_contains(shell_err, "worker 0 uses avx512 and worker 1 uses avx2");
+    shell_run(0, MPIRUN "-n 1 cohort devices : -n 1 env COHORT_ISA=avx512-no-bf16 cohort devices");
+    assert_contains(shell_err, "worker 0 has bf16 instructions and worker 1 has none");
 }
 
 static void another_version_is_named(void **state) {
@@ -107,6 +118,7 @@ static void a_worker_that_dies_ends_the_job(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_disagreement_is_named_before_the_first_step),
+        cmocka_unit_test(other_instructions_draw_a_notice),
         cmocka_unit_test(another_version_is_named),
         cmocka_unit_test(more_processes_than_replicas_is_an_error),
         cmocka_unit_test(wrong_usage_on_any_process_is_wrong_usage),

@@ -50,6 +50,22 @@ TEST(a_loss_that_is_not_finite_leaves_the_weights_alone) {
     }
 }
 
+TEST(a_validation_or_evaluation_loss_that_is_not_finite_is_an_error) {
+    const coh_tensor x = FLOATS(COH_SHAPE(2), 1, NAN), huge = FLOATS(COH_SHAPE(2), 1.5e19, 1.5e19);
+    coh_dataset *bad = coh_batch(coh_dataset_from(x, coh_zeros_like(x)), 1);
+    assert_fails(coh_evaluate(line_model(1, 0.25), bad), COH_ERROR_NUMERIC,
+                 "step 2: the loss is nan");
+    assert_status(coh_fit(line_model(1, 0.01), coh_batch(counting(4), 2), .validation_data = bad),
+                  COH_ERROR_NUMERIC, "epoch 1, validation step 2: the loss is nan");
+    assert_fails(coh_evaluate(line_model(1, 0.25),
+                              coh_batch(coh_dataset_from(huge, coh_zeros_like(huge)), 1)),
+                 COH_ERROR_NUMERIC, "too large to add up");
+    assert_int_equal(coh_fit(line_model(1, 1e38), coh_batch(counting(9), 9),
+                             .validation_data = coh_batch(counting(4), 2),
+                             .callbacks = COH_CALLBACKS(coh_terminate_on_nan())),
+                     COH_OK);
+}
+
 TEST(a_last_update_that_overflows_is_noticed) {
     assert_status(coh_fit(line_model(1, 1e38), coh_batch(counting(9), 9)), COH_ERROR_NUMERIC,
                   "not finite");
@@ -206,6 +222,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(a_label_that_is_no_class_is_named),
         SCOPED(a_loss_that_is_not_finite_leaves_the_weights_alone),
+        SCOPED(a_validation_or_evaluation_loss_that_is_not_finite_is_an_error),
         SCOPED(a_last_update_that_overflows_is_noticed),
         SCOPED(data_that_cannot_serve_is_refused),
         SCOPED(targets_of_the_wrong_shape_are_described),

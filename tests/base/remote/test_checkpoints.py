@@ -5,6 +5,7 @@ import struct
 import subprocess
 import time
 
+from faulty_server import Server
 from loopback import BUILD, emulator, files, main, names, run
 
 
@@ -53,6 +54,20 @@ def test_a_later_run_takes_the_folder_over(folder):
             finally:
                 first.kill()
         assert first.returncode == 1
+
+
+def test_a_last_checkpoint_that_cannot_be_uploaded_stays_here(folder):
+    train = *training(folder), "--epochs", 2
+    with Server() as server:
+        server.faults = iter(lambda: 403 if "step-4" in server.requests[-1][1] else None, 0)
+        output = "--output", folder / "trained.keras"
+        said = run(
+            *train, *output, "--checkpoint-dir", "gs://b/run", status=1, TMPDIR=folder
+        ).stderr
+    [copy] = folder.glob("cohort-checkpoint-*")
+    assert f"the checkpoint is in {copy} instead" in said
+    assert (folder / "trained.keras").exists()
+    assert "after step 4" in run(*train, *output, "--checkpoint-dir", copy).stderr
 
 
 if __name__ == "__main__":
