@@ -19,6 +19,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Library.cmake)
 include(cmake/StaticLibrary.cmake)
 add_subdirectory(cli)
+add_subdirectory(python)
 
 # A sanitizer's build exports its hooks, and is not for installing.
 if(COHORT_INSTALL AND NOT COHORT_SANITIZE)

@@ -1,0 +1,8 @@
+/* The part of the public API that the package binds. Python parses it at each start. */
+#include <cohort/checkpoint.h>
+#include <cohort/device.h>
+#include <cohort/notice.h>
+#include <cohort/random.h>
+#include <cohort/tape.h>
+#include <cohort/tpu.h>
+#include <cohort/workers.h>

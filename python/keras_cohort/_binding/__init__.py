@@ -1,0 +1,1 @@
+"""The C API as Python sees it. Nothing here knows Keras."""

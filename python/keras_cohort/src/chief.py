@@ -1,0 +1,54 @@
+"""Leaves printing and writing to the chief, in a script that all processes run alike."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+from collections.abc import Callable
+from typing import Any
+
+_SAVERS = (
+    ("keras.src.saving.saving_lib", "save_model"),
+    ("keras.src.saving.saving_lib", "save_weights_only"),
+    ("keras.src.legacy.saving.legacy_h5_format", "save_model_to_hdf5"),
+)
+_LOADERS = (
+    ("keras.src.saving.saving_lib", "load_model"),
+    ("keras.src.saving.saving_lib", "load_weights_only"),
+    ("keras.src.legacy.saving.legacy_h5_format", "load_model_from_hdf5"),
+)
+
+
+def _path_among(arguments: tuple[Any, ...]) -> str | None:
+    paths = [each for each in arguments[:2] if isinstance(each, (str, os.PathLike))]
+    return os.path.abspath(paths[0]) if paths else None
+
+
+def _wrap(places: tuple[tuple[str, str], ...], wrapper: Callable[..., Any]) -> None:
+    # Keras has no hook for a back end here, and its public functions look these up at each call.
+    for module_name, name in places:
+        module = importlib.import_module(module_name)
+        setattr(module, name, functools.partial(wrapper, getattr(module, name)))
+
+
+def leave_output_to_chief(is_chief: bool, wait_for_all: Callable[[], object]) -> None:
+    """Saving waits for nobody, so a script may also do it on the chief alone. Loading what this run
+    has saved waits for all, so that the chief has finished."""
+    saved: set[str | None] = set()
+
+    def save(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        path = _path_among(args)
+        saved.add(path)
+        return original(*args, **kwargs) if is_chief or path is None else None
+
+    def load(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        path = _path_among(args)
+        if path is not None and path in saved:
+            wait_for_all()
+        return original(*args, **kwargs)
+
+    _wrap(_SAVERS, save)
+    _wrap(_LOADERS, load)
+    if not is_chief:
+        importlib.import_module("keras.src.utils.io_utils").disable_interactive_logging()

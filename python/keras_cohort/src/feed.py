@@ -1,0 +1,79 @@
+"""The batches of fit, evaluate and predict, from any of Keras's data adapters."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter
+from keras.src.trainers.epoch_iterator import EpochIterator
+
+from keras_cohort.src.sharing import read_on_chief
+from keras_cohort.src.strategies import Strategy
+
+
+class _EndingOnce:
+    """An adapter that hears once of each epoch's end. Keras tells it twice if the data runs out
+    within an execution, so the order of the rows would depend on steps_per_execution."""
+
+    def __init__(self, adapter: Any) -> None:
+        self.adapter, self.has_ended = adapter, False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.adapter, name)
+
+    def on_epoch_begin(self) -> None:
+        self.has_ended = False
+        self.adapter.on_epoch_begin()
+
+    def on_epoch_end(self) -> None:
+        if not self.has_ended:
+            self.has_ended = True
+            self.adapter.on_epoch_end()
+
+
+class Feed(EpochIterator):
+    """Every process sees every batch, and computes on its own rows of it."""
+
+    def __init__(self, strategy: Strategy, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.data_adapter: _EndingOnce = _EndingOnce(self.data_adapter)
+        self._strategy = strategy
+        self._is_skipping = False
+
+    def _open(self) -> Iterable[Any]:
+        # Keras orders arrays by the epoch alone. Any other source may draw at random.
+        if isinstance(self.data_adapter.adapter, ArrayDataAdapter):
+            batches: Iterable[Any] = self.data_adapter.get_numpy_iterator()
+            return batches
+        return read_on_chief(self._strategy.pointer, self.data_adapter.get_numpy_iterator)
+
+    def _get_iterator(self) -> Iterator[Any]:
+        batches = iter(self._open())
+        # The first batch is read even so, because reading it fixes the order of the others.
+        yield from itertools.islice(batches, 1)
+        skipped = 0
+        while self._is_skipping and skipped + 1 != self.data_adapter.num_batches:
+            skipped += 1
+            yield None
+        if not self._is_skipping:
+            yield from itertools.islice(batches, skipped, None)
+
+    def skip_epochs(self, epochs: int) -> None:
+        """Gets to where so many epochs would have left the data, reading little of it."""
+        self._is_skipping = self.num_batches is not None
+        for _ in range(epochs):
+            if self._is_skipping:
+                for _ in self:
+                    pass
+            else:
+                self.data_adapter.on_epoch_begin()
+                self.data_adapter.on_epoch_end()
+        self._is_skipping = False
+
+    def peek(self) -> Any:
+        """The first batch. A `reset` must follow."""
+        for _, _, batches in self:
+            return batches[0]
+        raise ValueError("the data has no batches")

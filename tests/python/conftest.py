@@ -1,0 +1,1 @@
+import keras_cohort  # noqa: F401  (before any test imports Keras)

@@ -1,0 +1,3 @@
+"""Hides TensorFlow, which the back end does not need and Keras takes seconds to import."""
+
+raise ImportError("TensorFlow is hidden from this test")
