@@ -61,6 +61,15 @@ static coh_tensor key(void) {
     X(is_finite, OP, coh_is_finite(spoiled(in->x)))                                               \
     X(is_nan, OP, coh_is_nan(coh_log(in->x)))                                                     \
     X(cast, OP, coh_cast(coh_mul(spoiled(in->x), coh_scalar(200)), COH_UINT8))                    \
+    X(narrow_types, OP, coh_cast(coh_cast(whole(in->x, 90), COH_BFLOAT16), COH_INT8))             \
+    X(atan2, OP, coh_atan2(in->x, in->y))                                                         \
+    X(bitwise, OP, coh_bitwise_xor(coh_bitwise_and(whole(in->x, 90), whole(in->y, 90)),           \
+                                   coh_bitwise_or(whole(in->x, 9), whole(in->y, 9))))             \
+    X(shift, OP, coh_shift_right(coh_shift_left(whole(in->x, 90), whole(in->y, 9)),               \
+                                 whole(in->x, 9)))                                                \
+    X(bitcast, OP, coh_shift_right(coh_bitcast(in->x, COH_INT32), coh_scalar(12)))                \
+    X(argsort, OP, coh_argsort(coh_floor(spoiled(in->x)), 1))                                     \
+    X(cumsum, OP, coh_cumsum(in->x, 1))                                                           \
     X(reshape, OP, coh_reshape(in->images, COH_SHAPE(COH_BATCH, 16, 16)))                         \
     X(transpose, OP, coh_transpose(in->images, COH_AXES(0, 3, 1, 2)))                             \
     X(broadcast_to, OP, coh_broadcast_to(in->matrix, COH_SHAPE(3, 6, 5)))                         \

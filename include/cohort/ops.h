@@ -34,7 +34,17 @@ COH_API coh_tensor coh_abs(coh_tensor x);
 COH_API coh_tensor coh_sign(coh_tensor x);
 COH_API coh_tensor coh_square(coh_tensor x);
 
-/* Functions of float32. */
+/* Integers' bits. A right shift keeps the sign. A count that is negative, or not below the type's
+ * width, shifts everything out. */
+COH_API coh_tensor coh_bitwise_and(coh_tensor a, coh_tensor b);
+COH_API coh_tensor coh_bitwise_or(coh_tensor a, coh_tensor b);
+COH_API coh_tensor coh_bitwise_xor(coh_tensor a, coh_tensor b);
+COH_API coh_tensor coh_shift_left(coh_tensor x, coh_tensor count);
+COH_API coh_tensor coh_shift_right(coh_tensor x, coh_tensor count);
+/* The same bits as another type of that size, which is not bool. */
+COH_API coh_tensor coh_bitcast(coh_tensor x, coh_dtype dtype);
+
+/* Functions of floats. */
 COH_API coh_tensor coh_div(coh_tensor a, coh_tensor b);
 COH_API coh_tensor coh_pow(coh_tensor base, coh_tensor exponent);
 COH_API coh_tensor coh_sqrt(coh_tensor x);
@@ -45,6 +55,7 @@ COH_API coh_tensor coh_log(coh_tensor x);
 COH_API coh_tensor coh_log1p(coh_tensor x);
 COH_API coh_tensor coh_sin(coh_tensor x);
 COH_API coh_tensor coh_cos(coh_tensor x);
+COH_API coh_tensor coh_atan2(coh_tensor y, coh_tensor x);
 COH_API coh_tensor coh_tanh(coh_tensor x);
 COH_API coh_tensor coh_erf(coh_tensor x);
 COH_API coh_tensor coh_floor(coh_tensor x);
@@ -108,6 +119,17 @@ COH_API coh_tensor coh_count(coh_tensor x, coh_axes axes);
 COH_API coh_tensor coh_argmax(coh_tensor x, int axis);
 COH_API coh_tensor coh_argmin(coh_tensor x, int axis);
 
+/* Along an axis that is not the batch axis. */
+
+/* Each element is the sum or product of those up to it. */
+COH_API coh_tensor coh_cumsum(coh_tensor x, int axis);
+COH_API coh_tensor coh_cumprod(coh_tensor x, int axis);
+/* The elements in rising order, or their places as int32. Equals keep their order; NaN is last. */
+COH_API coh_tensor coh_sort(coh_tensor x, int axis);
+COH_API coh_tensor coh_argsort(coh_tensor x, int axis);
+/* The k largest along the last axis, largest first. `indices` gets their places, or is NULL. */
+COH_API coh_tensor coh_top_k(coh_tensor x, int64_t k, coh_tensor *indices);
+
 /* Moving elements. A batch axis can be moved, merged with the axes after it and split again, but
  * not sliced or padded. */
 
@@ -128,6 +150,13 @@ COH_API coh_tensor coh_strided_slice(coh_tensor x, int axis, int64_t start, int6
 COH_API coh_tensor coh_pad(coh_tensor x, int axis, int64_t before, int64_t after, double value);
 COH_API coh_tensor coh_concatenate(const coh_tensor *parts, int count, int axis);
 COH_API coh_tensor coh_stack(const coh_tensor *parts, int count, int axis);
+/* The reverse of coh_stack. `count` is the axis's length. */
+COH_API coh_status coh_unstack(coh_tensor x, int axis, coh_tensor *parts, int count);
+/* `length` elements along an axis, or x with `update` in their place. `start` is an integer scalar
+ * that may change from run to run, and is clamped so that they fit. */
+COH_API coh_tensor coh_dynamic_slice(coh_tensor x, int axis, coh_tensor start, int64_t length);
+COH_API coh_tensor coh_dynamic_update_slice(coh_tensor x, int axis, coh_tensor start,
+                                            coh_tensor update);
 
 /* Indices are integers, and one outside 0 to length - 1 is an error. */
 
@@ -137,10 +166,21 @@ COH_API coh_tensor coh_gather(coh_tensor x, coh_tensor indices, int axis);
 COH_API coh_tensor coh_take_along_axis(coh_tensor x, coh_tensor indices, int axis);
 /* The reverse of a gather along axis 0: `rows` rows of zeros, with each update added to its row. */
 COH_API coh_tensor coh_scatter_add(coh_tensor updates, coh_tensor indices, int64_t rows);
+/* How an update joins its row. Of several that set one row, the last wins. */
+typedef enum coh_scatter_mode {
+    COH_SCATTER_SET,
+    COH_SCATTER_ADD,
+    COH_SCATTER_MUL,
+    COH_SCATTER_MAX,
+    COH_SCATTER_MIN,
+} coh_scatter_mode;
+/* x with the rows that `indices` names updated. `updates` broadcasts to a row for each index. */
+COH_API coh_tensor coh_scatter(coh_tensor x, coh_tensor indices, coh_tensor updates,
+                               coh_scatter_mode mode);
 /* A new last axis of float32. Here an index outside the depth gives zeros. */
 COH_API coh_tensor coh_one_hot(coh_tensor indices, int64_t depth);
 
-/* Products, of float32. */
+/* Products, of one float type. */
 
 /* As in NumPy: the last two axes multiply, the others broadcast, and a vector counts as one row or
  * column. */
@@ -152,7 +192,8 @@ COH_API coh_tensor coh_matmul_transposed(coh_tensor a, coh_tensor b, bool transp
  * broadcast. Operands are multiplied from left to right. */
 COH_API coh_tensor coh_einsum(const char *equation, const coh_tensor *operands, int count);
 
-/* Windows slide over [batch, width, channels] or [batch, height, width, channels]. */
+/* Windows slide over [batch, width, channels] or [batch, height, width, channels], of any
+ * float type but float64. */
 
 /* The cells that are put around a window's input. */
 typedef enum coh_padding {
@@ -168,7 +209,7 @@ typedef struct coh_window_options {
     int strides[2];  /* by default 1, or the window when pooling */
     int dilation[2]; /* convolution only; 1 by default */
     coh_padding padding;
-    int pad_before[2], pad_after[2]; /* convolution only: zeros on top of `padding` */
+    int pad_before[2], pad_after[2]; /* on top of `padding`; when pooling, less than a window */
 } coh_window_options;
 COH_API void coh_window_defaults(coh_window_options *options, size_t size);
 

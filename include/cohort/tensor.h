@@ -16,6 +16,14 @@ typedef enum coh_dtype {
     COH_INT64,
     COH_UINT8,
     COH_BOOL, /* one byte, 0 or 1 */
+    COH_FLOAT64,
+    /* Each op computes these in float32, int32 or int64, and then rounds or wraps its result. */
+    COH_FLOAT16,
+    COH_BFLOAT16,
+    COH_INT8,
+    COH_INT16,
+    COH_UINT16,
+    COH_UINT32,
     /* The elements of these have any length: see ragged.h. They stay on the host. */
     COH_STRING = 32,
     COH_RAGGED_FLOAT32,
@@ -61,7 +69,7 @@ COH_API coh_tensor coh_ints(coh_shape shape, const int32_t *data);
  * `release(user)`, which it also does if this call fails. `release` may be NULL. */
 COH_API coh_tensor coh_tensor_wrap(coh_dtype dtype, coh_shape shape, const void *data,
                                    void (*release)(void *user), void *user);
-/* A float32 scalar. In an op with an integer tensor, a whole number takes that tensor's type. */
+/* A float32 scalar. In an op with another tensor it takes that one's type, if that holds it. */
 COH_API coh_tensor coh_scalar(double value);
 
 /* Whether the handle names a tensor that lives. Raises no error. */

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "checkpoint/layout.h"
 #include "nn/keras/values.h"
+#include "tensor/dtype.h"
 #include "tensor/shape.h"
 
 #include <errno.h>
@@ -16,11 +17,6 @@
 #define CHECKSUMS "__checksums__"
 
 static const char *const section_keys[SECTIONS] = {"writer", "settings", "state"};
-static const char *const type_names[] = {[COH_FLOAT32] = "F32",
-                                         [COH_INT32] = "I32",
-                                         [COH_INT64] = "I64",
-                                         [COH_UINT8] = "U8",
-                                         [COH_BOOL] = "BOOL"};
 
 static uint64_t bytes_of(const coh_spec *spec) {
     return (uint64_t)shape_count(&spec->shape) * coh_dtype_size(spec->dtype);
@@ -55,7 +51,8 @@ static coh_status put_metadata(json_object *json, int64_t step, json_object *con
 
 static coh_status put_tensor(json_object *json, const char *name, const coh_spec *spec,
                              uint64_t *offset) {
-    if ((size_t)spec->dtype >= COUNT_OF(type_names) || !type_names[spec->dtype])
+    const char *type = dtype_info_of(spec->dtype)->names[NAMED_BY_SAFETENSORS];
+    if (!type)
         return coh_fail(COH_ERROR_UNSUPPORTED, "'%s' holds %s values, which cannot be saved", name,
                         coh_dtype_name(spec->dtype));
     if (value_get(json, name))
@@ -64,7 +61,7 @@ static coh_status put_tensor(json_object *json, const char *name, const coh_spec
     *offset = (uint64_t)ends.dims[1];
     json_object *entry = value_made(json_object_new_object());
     TRY(value_put(json, name, entry));
-    TRY(value_put_text(entry, "dtype", type_names[spec->dtype]));
+    TRY(value_put_text(entry, "dtype", type));
     TRY(value_put(entry, "shape", value_from_shape(&spec->shape)));
     return value_put(entry, "data_offsets", value_from_shape(&ends));
 }
@@ -164,9 +161,7 @@ static coh_status read_tensor(const char *name, json_object *entry, stored_tenso
     const error_mark mark = error_mark_now();
     const coh_status shaped = shape_check(&read->spec.shape, false);
     error_rewind(mark);
-    for (size_t i = 0; i < COUNT_OF(type_names); i++)
-        if (type_names[i] && strcmp(type, type_names[i]) == 0)
-            read->spec.dtype = (coh_dtype)i;
+    read->spec.dtype = dtype_named(NAMED_BY_SAFETENSORS, type);
     const bool fits =
         shaped == COH_OK && (!read->spec.dtype || bytes_of(&read->spec) == read->bytes);
     return fits ? COH_OK : fail_at(name);

@@ -208,11 +208,11 @@ coh_tensor coh_load_npy(const char *path) {
 }
 
 coh_status npy_describe(coh_tensor x, npy_image *image) {
-    static const number_kind kinds[DTYPE_COUNT] = {
-        [COH_FLOAT32] = NUMBER_FLOAT,  [COH_INT32] = NUMBER_SIGNED, [COH_INT64] = NUMBER_SIGNED,
-        [COH_UINT8] = NUMBER_UNSIGNED, [COH_BOOL] = NUMBER_BOOL,
-    };
     TRY(dtype_check(coh_dtype_of(x)));
+    const char *type = dtype_info_of(coh_dtype_of(x))->names[NAMED_BY_NUMPY];
+    if (!type)
+        return coh_fail(COH_ERROR_UNSUPPORTED, "NumPy has no %s; convert it with coh_cast",
+                        coh_dtype_name(coh_dtype_of(x)));
     image->data = coh_data(x);
     if (!image->data)
         return error_pending();
@@ -226,12 +226,11 @@ coh_status npy_describe(coh_tensor x, npy_image *image) {
     const shape_text extents = describe_shape(&shape);
     const char *order = size == 1 ? "|" : HOST_IS_BIG_ENDIAN ? ">" : "<";
     /* A tuple of one needs a comma before its closing bracket. */
-    const int used =
-        PREFIX + snprintf(header + PREFIX, sizeof image->header - PREFIX,
-                          "{'descr': '%s%c%zu', 'fortran_order': False, "
-                          "'shape': %.*s%s), }",
-                          order, kind_letters[kinds[dtype]], size, (int)strlen(extents.text) - 1,
-                          extents.text, shape.rank == 1 ? "," : "");
+    const int used = PREFIX + snprintf(header + PREFIX, sizeof image->header - PREFIX,
+                                       "{'descr': '%s%s', 'fortran_order': False, "
+                                       "'shape': %.*s%s), }",
+                                       order, type, (int)strlen(extents.text) - 1, extents.text,
+                                       shape.rank == 1 ? "," : "");
     image->header_size = round_up(used + 1, HEADER_ALIGNMENT);
     memset(header + used, ' ', image->header_size - used);
     header[image->header_size - 1] = '\n';

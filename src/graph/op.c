@@ -95,16 +95,59 @@ static coh_tensor run_now(const op *what, const coh_spec *result, const tensor *
     return INVALID_TENSOR;
 }
 
+static tensor *compute(const op *what, const coh_spec *result, const tensor *const *inputs,
+                       int count) {
+    const trace *open = trace_current();
+    tensor *made = open ? trace_tensor(open, add_to(open->graph, what, result, inputs, count))
+                        : tensor_get(run_now(what, result, inputs, count));
+    if (made && count > 0 && tensor_placement() == NO_DEVICE)
+        made->device = inputs[0]->device;
+    return made;
+}
+
+/* A cast between a narrow type and its wide one, which tapes do not see. */
+static const tensor *convert(const tensor *x, coh_dtype dtype) {
+    static const op_type convert_op = {OP_CAST, "cast", NULL};
+    if (!x || x->spec.dtype == dtype)
+        return x;
+    if (x->kind == TENSOR_PLAIN && x->spec.shape.rank == 0 && x->device == 0 &&
+        dtype == dtype_widened(x->spec.dtype))
+        return tensor_get(op_scalar(dtype, element_load(x->spec.dtype, x->storage->data, 0)));
+    return compute(&(op){.type = &convert_op}, &(coh_spec){dtype, x->spec.shape}, &x, 1);
+}
+
+enum { MOST_WIDENED = 3 };
+
+static bool needs_widening(op_kind kind, const tensor *const *inputs, int count) {
+    const bool only_moves = (kind >= OP_BROADCAST && kind <= OP_BITCAST) ||
+                            (kind >= OP_RESHAPE && kind <= OP_GATHER) || kind == OP_SCAN;
+    bool has_narrow = false;
+    for (int i = 0; !only_moves && count <= MOST_WIDENED && i < count; i++)
+        has_narrow |= dtype_info_of(inputs[i]->spec.dtype)->wide != COH_NO_DTYPE;
+    return has_narrow;
+}
+
+static const tensor *compute_widened(op what, const coh_spec *result, const tensor *const *inputs,
+                                     int count) {
+    const tensor *wide[MOST_WIDENED];
+    for (int i = 0; i < count; i++)
+        if (!(wide[i] = convert(inputs[i], dtype_widened(inputs[i]->spec.dtype))))
+            return NULL;
+    if (op_is_product(what.type->kind) && result->dtype == COH_BFLOAT16)
+        what.index = OPERANDS_IN_BF16;
+    const coh_spec computed = {dtype_widened(result->dtype), result->shape};
+    return convert(compute(&what, &computed, wide, count), result->dtype);
+}
+
 coh_tensor op_apply(const op *what, const coh_spec *result, const tensor *const *inputs,
                     int count) {
     const trace *open = trace_current();
     if (dtype_check(result->dtype) != COH_OK ||
         shape_check(&result->shape, open && open->has_batch) != COH_OK)
         return INVALID_TENSOR;
-    tensor *made = open ? trace_tensor(open, add_to(open->graph, what, result, inputs, count))
-                        : tensor_get(run_now(what, result, inputs, count));
-    if (made && count > 0 && tensor_placement() == NO_DEVICE)
-        made->device = inputs[0]->device;
+    const tensor *made = needs_widening(what->type->kind, inputs, count)
+                             ? compute_widened(*what, result, inputs, count)
+                             : compute(what, result, inputs, count);
     return made && tapes_record(what, inputs, count, made) == COH_OK ? made->handle
                                                                      : INVALID_TENSOR;
 }
@@ -135,8 +178,21 @@ coh_tensor coh_alias(coh_tensor x) {
 coh_status op_require_float(const char *name, const tensor *x) {
     if (dtype_is_float(x->spec.dtype))
         return COH_OK;
-    return coh_fail(COH_ERROR_SHAPE, "%s: needs float32, but got %s; convert it with coh_cast",
-                    name, describe_spec(&x->spec).text);
+    return coh_fail(COH_ERROR_SHAPE, "%s: needs floats, but got %s; convert it with coh_cast", name,
+                    describe_spec(&x->spec).text);
+}
+
+coh_dtype op_float_type(coh_tensor x) {
+    return dtype_is_float(coh_dtype_of(x)) ? coh_dtype_of(x) : COH_FLOAT32;
+}
+
+coh_tensor op_wide_float(coh_tensor x) {
+    return coh_cast(x, dtype_widened(op_float_type(x)));
+}
+
+coh_tensor op_guard_indices(coh_tensor indices) {
+    const trace *open = trace_current();
+    return open && open->guard.id ? coh_where(open->guard, indices, coh_scalar(0)) : indices;
 }
 
 coh_tensor op_scalar(coh_dtype dtype, double value) {

@@ -20,6 +20,7 @@ typedef enum op_kind {
     /* Elementwise. Inputs broadcast to the result's shape. */
     OP_BROADCAST,
     OP_CAST,
+    OP_BITCAST,
     OP_NEG,
     OP_ABS,
     OP_SIGN,
@@ -43,6 +44,12 @@ typedef enum op_kind {
     OP_FLOOR_DIV,
     OP_MOD,
     OP_POW,
+    OP_ATAN2,
+    OP_BITWISE_AND,
+    OP_BITWISE_OR,
+    OP_BITWISE_XOR,
+    OP_SHIFT_LEFT,
+    OP_SHIFT_RIGHT,
     OP_MAXIMUM, /* also "or" */
     OP_MINIMUM, /* also "and" */
     OP_EQUAL,
@@ -69,7 +76,8 @@ typedef enum op_kind {
     OP_REDUCE_PROD,
     OP_REDUCE_MAX,
     OP_REDUCE_MIN,
-    OP_ARGMAX, /* of float32 or int64, along `axis`, which is dropped */
+    OP_ARGMAX,  /* of floats or int64, along `axis`, which is dropped */
+    OP_ARGSORT, /* the same, but it keeps the axis */
 
     OP_MATMUL,           /* the operands have the same leading axes */
     OP_CONV,             /* (input, filter) */
@@ -86,6 +94,11 @@ typedef enum op_kind {
     OP_SCAN,         /* a loop over steps with a `body`: see scan.h */
     OP_SCAN_HISTORY, /* (scan): node `index` of its body at every step */
 
+    /* A loop of any length: see while_loop.h. Back ends never see these. */
+    OP_CARRY,
+    OP_WHILE,
+    OP_WHILE_RESULT,
+
     OP_RANGE,
     OP_RANDOM, /* (key): float32 in [0, 1), or 63 bits as int64 */
     OP_ROWS,   /* the row_count that `index` names */
@@ -99,6 +112,9 @@ typedef enum op_kind {
     OP_COUNT,
 } op_kind;
 
+/* In `index` of a product or convolution whose float32 operands hold bfloat16 values. */
+enum { OPERANDS_IN_BF16 = 1 };
+
 typedef enum row_count { ROWS_HERE, ROWS_BEFORE, ROWS_IN_ALL } row_count;
 
 static inline bool op_is_leaf(op_kind kind) {
@@ -107,6 +123,10 @@ static inline bool op_is_leaf(op_kind kind) {
 
 static inline bool op_is_elementwise(op_kind kind) {
     return kind >= OP_BROADCAST && kind <= OP_WHERE;
+}
+
+static inline bool op_is_product(op_kind kind) {
+    return kind >= OP_MATMUL && kind <= OP_CONV_FILTER_GRAD;
 }
 
 typedef struct op_record op_record;
@@ -154,7 +174,8 @@ static inline coh_tensor op_unchanged(const tensor *x) {
 }
 
 /* Runs the op or adds it to the trace, and tells the tapes. The caller has applied the shape rule
- * to the inputs, which came from op_operand. */
+ * to the inputs, which came from op_operand. A back end only moves and casts the narrow types: for
+ * any other op they are widened here, and the result is narrowed again. */
 coh_tensor op_apply(const op *what, const coh_spec *result, const tensor *const *inputs, int count);
 
 /* The same for handles that fit by construction, as in a gradient. It takes up to three. */
@@ -181,6 +202,11 @@ coh_tensor op_pass_gradient(const op_record *applied, int input, coh_tensor upst
 
 /* Fails in the name of `op` unless x has a float type. */
 coh_status op_require_float(const char *name, const tensor *x);
+/* The float type that a value's mean has, and x in the type in which that is computed. */
+coh_dtype op_float_type(coh_tensor x);
+coh_tensor op_wide_float(coh_tensor x);
+/* In a branch that is not taken these are zeros, so that nothing fails or reads out of bounds. */
+coh_tensor op_guard_indices(coh_tensor indices);
 /* This replica's rows, those of the replicas before it, or those of all, as an int64 scalar. */
 coh_tensor op_rows(row_count which);
 /* The same as coh_count, summed over the replicas. */

@@ -17,6 +17,9 @@ typedef struct trace {
     /* Inside a branch of coh_cond: whether that is taken, and the birth of its first tensor. */
     coh_tensor guard;
     uint64_t guarded_since;
+    int open_bodies; /* of branches and loops */
+    /* Counts what a list of the applied ops does not show, such as assignments. */
+    uint64_t side_effects;
     struct trace *outer;
 } trace;
 

@@ -1,6 +1,7 @@
 #include "tensor/dtype.h"
 
 #include "base/text.h"
+#include "tensor/half.h"
 
 #include <cohort/ragged.h>
 
@@ -8,26 +9,46 @@
 #include <math.h>
 #include <string.h>
 
-#define DEFINE_ELEMENT(name, type)                                      \
+#define DEFINE_ELEMENT(name, type, from_stored, to_stored)              \
     static double load_##name(const void *data, int64_t index) {        \
-        return (double)((const type *)data)[index];                     \
+        return (double)from_stored(((const type *)data)[index]);        \
     }                                                                   \
     static void store_##name(void *data, int64_t index, double value) { \
-        ((type *)data)[index] = (type)value;                            \
+        ((type *)data)[index] = (type)to_stored(value);                 \
     }
+#define AS_IT_IS(value) (value)
+#define AS_FLOAT16(value) float16_of((float)(value))
+#define AS_BFLOAT16(value) bfloat16_of((float)(value))
+#define DEFINE_NATIVE(name, type) DEFINE_ELEMENT(name, type, AS_IT_IS, AS_IT_IS)
 
-DEFINE_ELEMENT(f32, float)
-DEFINE_ELEMENT(i32, int32_t)
-DEFINE_ELEMENT(i64, int64_t)
-DEFINE_ELEMENT(u8, uint8_t)
+DEFINE_ELEMENT(f16, uint16_t, float16_value, AS_FLOAT16)
+DEFINE_ELEMENT(bf16, uint16_t, bfloat16_value, AS_BFLOAT16)
+DEFINE_NATIVE(f32, float)
+DEFINE_NATIVE(f64, double)
+DEFINE_NATIVE(i8, int8_t)
+DEFINE_NATIVE(i16, int16_t)
+DEFINE_NATIVE(i32, int32_t)
+DEFINE_NATIVE(i64, int64_t)
+DEFINE_NATIVE(u8, uint8_t)
+DEFINE_NATIVE(u16, uint16_t)
+DEFINE_NATIVE(u32, uint32_t)
+
+#define ACCESS(name) .load = load_##name, .store = store_##name
 
 static const dtype_info types[DTYPE_COUNT] = {
-    [COH_NO_DTYPE] = {{"invalid"}, 0, 0, load_u8, store_u8},
-    [COH_FLOAT32] = {{"float32", "f4", "F32", "f32"}, 4, DTYPE_FLOAT, load_f32, store_f32},
-    [COH_INT32] = {{"int32", "i4", "I32", "i32"}, 4, DTYPE_SIGNED, load_i32, store_i32},
-    [COH_INT64] = {{"int64", "i8", "I64", "i64"}, 8, DTYPE_SIGNED, load_i64, store_i64},
-    [COH_UINT8] = {{"uint8", "u1", "U8", "ui8"}, 1, DTYPE_UNSIGNED, load_u8, store_u8},
-    [COH_BOOL] = {{"bool", "b1", "BOOL", "i1"}, 1, DTYPE_BOOL, load_u8, store_u8},
+    [COH_NO_DTYPE] = {{"invalid"}, 0, 0, ACCESS(u8)},
+    [COH_FLOAT32] = {{"float32", "f4", "F32", "f32"}, 4, DTYPE_FLOAT, ACCESS(f32)},
+    [COH_INT32] = {{"int32", "i4", "I32", "i32"}, 4, DTYPE_SIGNED, ACCESS(i32)},
+    [COH_INT64] = {{"int64", "i8", "I64", "i64"}, 8, DTYPE_SIGNED, ACCESS(i64)},
+    [COH_UINT8] = {{"uint8", "u1", "U8", "ui8"}, 1, DTYPE_UNSIGNED, ACCESS(u8)},
+    [COH_BOOL] = {{"bool", "b1", "BOOL", "i1"}, 1, DTYPE_BOOL, ACCESS(u8)},
+    [COH_FLOAT64] = {{"float64", "f8", "F64", "f64"}, 8, DTYPE_FLOAT, ACCESS(f64)},
+    [COH_FLOAT16] = {{"float16", "f2", "F16", "f16"}, 2, DTYPE_FLOAT, ACCESS(f16), COH_FLOAT32},
+    [COH_BFLOAT16] = {{"bfloat16", 0, "BF16", "bf16"}, 2, DTYPE_FLOAT, ACCESS(bf16), COH_FLOAT32},
+    [COH_INT8] = {{"int8", "i1", "I8", "i8"}, 1, DTYPE_SIGNED, ACCESS(i8), COH_INT32},
+    [COH_INT16] = {{"int16", "i2", "I16", "i16"}, 2, DTYPE_SIGNED, ACCESS(i16), COH_INT32},
+    [COH_UINT16] = {{"uint16", "u2", "U16", "ui16"}, 2, DTYPE_UNSIGNED, ACCESS(u16), COH_INT32},
+    [COH_UINT32] = {{"uint32", "u4", "U32", "ui32"}, 4, DTYPE_UNSIGNED, ACCESS(u32), COH_INT64},
 };
 
 const dtype_info *dtype_info_of(coh_dtype dtype) {
@@ -99,9 +120,10 @@ element_text describe_element(coh_dtype dtype, const void *data, int64_t index) 
         snprintf(result.text, sizeof result.text, "%.0f", isnan(value) ? NAN : value);
     } else {
         /* %g drops trailing zeros, so six digits also cover the values that need fewer. */
-        for (int digits = 6; digits <= 9; digits++) {
+        for (int digits = 6; digits <= 17; digits++) {
             text_print(result.text, sizeof result.text, "%.*g", digits, value);
-            if (text_to_float(result.text) == value)
+            if ((dtype == COH_FLOAT64 ? text_to_double(result.text) : text_to_float(result.text)) ==
+                value)
                 break;
         }
     }

@@ -4,7 +4,7 @@
 
 #include <cohort/tensor.h>
 
-enum { DTYPE_COUNT = COH_BOOL + 1 };
+enum { DTYPE_COUNT = COH_UINT32 + 1 };
 
 typedef enum dtype_kind { DTYPE_BOOL = 1, DTYPE_SIGNED, DTYPE_UNSIGNED, DTYPE_FLOAT } dtype_kind;
 
@@ -23,6 +23,7 @@ typedef struct dtype_info {
     dtype_kind kind;
     double (*load)(const void *data, int64_t index);
     void (*store)(void *data, int64_t index, double value);
+    coh_dtype wide; /* set for a type that is only stored: ops compute in this one */
 } dtype_info;
 
 /* Strings, lists and numbers that are no type get the row of COH_NO_DTYPE, whose kind is 0. */
@@ -37,6 +38,10 @@ static inline bool dtype_is_float(coh_dtype dtype) {
 static inline bool dtype_is_integer(coh_dtype dtype) {
     const dtype_kind kind = dtype_info_of(dtype)->kind;
     return kind == DTYPE_SIGNED || kind == DTYPE_UNSIGNED;
+}
+
+static inline coh_dtype dtype_widened(coh_dtype dtype) {
+    return dtype_info_of(dtype)->wide ? dtype_info_of(dtype)->wide : dtype;
 }
 
 /* True for strings and lists, whose elements are coh_span. */

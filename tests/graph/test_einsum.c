@@ -126,7 +126,7 @@ TEST(bad_equations_are_errors) {
         assert_error(cases[i].status, cases[i].message);
     }
     assert_false(coh_is_valid(of_two("ij,ij", x, coh_cast(x, COH_INT32))));
-    assert_error(COH_ERROR_SHAPE, "float32");
+    assert_error(COH_ERROR_SHAPE, "floats");
 }
 
 int main(void) {

@@ -14,59 +14,76 @@ static coh_tensor picks(void) {
     return INTS(COH_SHAPE(2, 2), 2, 0, 2, 1);
 }
 
+static coh_tensor product_of_ends(coh_tensor x) {
+    coh_tensor columns[3];
+    coh_unstack(x, 1, columns, 3);
+    return coh_mul(columns[0], columns[2]);
+}
+
 #define S COH_SHAPE
 /* name, shape of a, shape of b, whether the inputs are positive, expression */
-#define CASES(X)                                                                                  \
-    X(add, S(2, 3), S(3), false, coh_add(a, b))                                                   \
-    X(sub, S(2, 1), S(1, 3), false, coh_sub(a, b))                                                \
-    X(mul, S(2, 1, 3), S(4, 1), false, coh_mul(a, b))                                             \
-    X(div, S(2, 3), S(2, 1), true, coh_div(a, b))                                                 \
-    X(mod, S(3), S(1), true, coh_mod(coh_add(a, coh_scalar(9.4)), coh_add(b, coh_scalar(6))))     \
-    X(pow, S(2, 3), S(3), true, coh_pow(a, b))                                                    \
-    X(maximum, S(2, 3), S(3), false, coh_maximum(a, b))                                           \
-    X(minimum, S(2, 3), S(3), false, coh_minimum(a, b))                                           \
-    X(clip, S(5), S(1), false, coh_clip(a, coh_neg(coh_abs(b)), coh_abs(b)))                      \
-    X(abs, S(6), S(1), false, coh_abs(a))                                                         \
-    X(sqrt, S(4), S(4), true, coh_add(coh_sqrt(a), coh_rsqrt(b)))                                 \
-    X(exp, S(4), S(4), false, coh_add(coh_exp(a), coh_expm1(b)))                                  \
-    X(log, S(4), S(4), true, coh_add(coh_log(a), coh_log1p(b)))                                   \
-    X(sin, S(4), S(4), false, coh_add(coh_sin(a), coh_cos(b)))                                    \
-    X(tanh, S(4), S(4), false, coh_add(coh_tanh(a), coh_erf(b)))                                  \
-    X(sigmoid, S(4), S(4), false, coh_add(coh_sigmoid(a), coh_softplus(b)))                       \
-    X(relu, S(6), S(1), false, coh_relu(a))                                                       \
-    X(where, S(2, 3), S(3), false, coh_where(coh_less(a, b), coh_square(a), b))                   \
-    X(softmax, S(2, 4), S(4, 2), false,                                                           \
-      coh_add(coh_softmax(a, -1), coh_transpose(coh_log_softmax(b, 0), COH_ALL_AXES)))            \
-    X(sum, S(2, 3, 2), S(3, 2), false,                                                            \
-      coh_mul(coh_sum(a, COH_AXES(0, 2)), coh_mean(b, COH_AXES(1))))                              \
-    X(prod, S(2, 3), S(1), false, coh_prod(a, COH_AXES(1)))                                       \
-    X(max, S(3, 4), S(4, 3), false, coh_add(coh_max(a, COH_AXES(1)), coh_min(b, COH_AXES(0))))    \
-    X(logsumexp, S(3, 4), S(1), false, coh_logsumexp(a, COH_KEPT_AXES(0)))                        \
-    X(reshape, S(2, 3, 2), S(6), false, coh_mul(coh_reshape(a, S(2, -1)), coh_expand_dims(b, 0))) \
-    X(transpose, S(2, 3, 4), S(1), false, coh_transpose(a, COH_AXES(1, 2, 0)))                    \
-    X(broadcast, S(3, 1), S(1), false, coh_broadcast_to(a, S(2, 3, 4)))                           \
-    X(slice, S(2, 7), S(1), false, coh_strided_slice(a, 1, 5, COH_OPEN, -2))                      \
-    X(pad, S(2, 3), S(1, 5), false, coh_mul(coh_pad(a, 1, 1, 2, 0), coh_pad(b, 1, 0, 1, 2)))      \
-    X(concatenate, S(2, 3), S(2, 1), false, coh_concatenate((coh_tensor[]){a, b, a}, 3, 1))       \
-    X(stack, S(2, 3), S(2, 3), false, coh_stack((coh_tensor[]){a, b}, 2, 1))                      \
-    X(gather, S(2, 3, 2), S(1), false, coh_gather(a, picks(), 1))                                 \
-    X(take, S(3, 2), S(1), false, coh_take_along_axis(a, picks(), 0))                             \
-    X(scatter, S(2, 2, 3), S(1), false, coh_scatter_add(a, picks(), 4))                           \
-    X(matmul, S(2, 3), S(3, 4), false, coh_matmul(a, b))                                          \
-    X(matmul_ta, S(3, 2), S(3, 4), false, coh_matmul_transposed(a, b, true, false))               \
-    X(matmul_tb, S(2, 2, 3), S(4, 3), false, coh_matmul_transposed(a, b, false, true))            \
-    X(matmul_both, S(2, 1, 3, 2), S(2, 2, 3), false, coh_matmul_transposed(a, b, true, true))     \
-    X(matmul_vector, S(3), S(2, 3, 2), false, coh_matmul(a, b))                                   \
-    X(conv, S(2, 4, 4, 2), S(3, 2, 2, 3), false, coh_conv(a, b))                                  \
-    X(conv_same, S(1, 5, 4, 4), S(2, 3, 2, 2), false,                                             \
-      coh_conv(a, b, .strides = {2, 1}, .padding = COH_SAME))                                     \
-    X(conv_causal, S(2, 6, 2), S(3, 1, 4), false,                                                 \
-      coh_conv(a, b, .dilation = 2, .padding = COH_CAUSAL))                                       \
-    X(conv_transpose, S(1, 2, 3, 2), S(3, 3, 2, 2), false,                                        \
-      coh_conv_transpose(a, b, S(1, 4, 5, 2), .strides = 2, .padding = COH_SAME))                 \
-    X(max_pool, S(1, 4, 5, 2), S(1), false,                                                       \
-      coh_max_pool(a, .window = 3, .strides = 2, .padding = COH_SAME))                            \
-    X(average_pool, S(2, 5, 2), S(1), false,                                                      \
+#define CASES(X)                                                                                   \
+    X(add, S(2, 3), S(3), false, coh_add(a, b))                                                    \
+    X(sub, S(2, 1), S(1, 3), false, coh_sub(a, b))                                                 \
+    X(mul, S(2, 1, 3), S(4, 1), false, coh_mul(a, b))                                              \
+    X(div, S(2, 3), S(2, 1), true, coh_div(a, b))                                                  \
+    X(mod, S(3), S(1), true, coh_mod(coh_add(a, coh_scalar(9.4)), coh_add(b, coh_scalar(6))))      \
+    X(pow, S(2, 3), S(3), true, coh_pow(a, b))                                                     \
+    X(maximum, S(2, 3), S(3), false, coh_maximum(a, b))                                            \
+    X(minimum, S(2, 3), S(3), false, coh_minimum(a, b))                                            \
+    X(clip, S(5), S(1), false, coh_clip(a, coh_neg(coh_abs(b)), coh_abs(b)))                       \
+    X(abs, S(6), S(1), false, coh_abs(a))                                                          \
+    X(sqrt, S(4), S(4), true, coh_add(coh_sqrt(a), coh_rsqrt(b)))                                  \
+    X(exp, S(4), S(4), false, coh_add(coh_exp(a), coh_expm1(b)))                                   \
+    X(log, S(4), S(4), true, coh_add(coh_log(a), coh_log1p(b)))                                    \
+    X(sin, S(4), S(4), false, coh_add(coh_sin(a), coh_cos(b)))                                     \
+    X(tanh, S(4), S(4), false, coh_add(coh_tanh(a), coh_erf(b)))                                   \
+    X(sigmoid, S(4), S(4), false, coh_add(coh_sigmoid(a), coh_softplus(b)))                        \
+    X(relu, S(6), S(1), false, coh_relu(a))                                                        \
+    X(where, S(2, 3), S(3), false, coh_where(coh_less(a, b), coh_square(a), b))                    \
+    X(softmax, S(2, 4), S(4, 2), false,                                                            \
+      coh_add(coh_softmax(a, -1), coh_transpose(coh_log_softmax(b, 0), COH_ALL_AXES)))             \
+    X(sum, S(2, 3, 2), S(3, 2), false,                                                             \
+      coh_mul(coh_sum(a, COH_AXES(0, 2)), coh_mean(b, COH_AXES(1))))                               \
+    X(prod, S(2, 3), S(1), false, coh_prod(a, COH_AXES(1)))                                        \
+    X(max, S(3, 4), S(4, 3), false, coh_add(coh_max(a, COH_AXES(1)), coh_min(b, COH_AXES(0))))     \
+    X(logsumexp, S(3, 4), S(1), false, coh_logsumexp(a, COH_KEPT_AXES(0)))                         \
+    X(reshape, S(2, 3, 2), S(6), false, coh_mul(coh_reshape(a, S(2, -1)), coh_expand_dims(b, 0)))  \
+    X(transpose, S(2, 3, 4), S(1), false, coh_transpose(a, COH_AXES(1, 2, 0)))                     \
+    X(broadcast, S(3, 1), S(1), false, coh_broadcast_to(a, S(2, 3, 4)))                            \
+    X(slice, S(2, 7), S(1), false, coh_strided_slice(a, 1, 5, COH_OPEN, -2))                       \
+    X(pad, S(2, 3), S(1, 5), false, coh_mul(coh_pad(a, 1, 1, 2, 0), coh_pad(b, 1, 0, 1, 2)))       \
+    X(concatenate, S(2, 3), S(2, 1), false, coh_concatenate((coh_tensor[]){a, b, a}, 3, 1))        \
+    X(stack, S(2, 3), S(2, 3), false, coh_stack((coh_tensor[]){a, b}, 2, 1))                       \
+    X(gather, S(2, 3, 2), S(1), false, coh_gather(a, picks(), 1))                                  \
+    X(take, S(3, 2), S(1), false, coh_take_along_axis(a, picks(), 0))                              \
+    X(atan2, S(2, 3), S(3), false, coh_atan2(a, b))                                                \
+    X(cast, S(4), S(4), false,                                                                     \
+      coh_cast(coh_mul(coh_cast(a, COH_FLOAT64), coh_exp(coh_cast(b, COH_FLOAT64))), COH_FLOAT32)) \
+    X(cumulative, S(2, 5), S(2, 5), false, coh_mul(coh_cumsum(a, 1), coh_cumprod(b, -1)))          \
+    X(sort, S(4, 3), S(4, 5), false, coh_mul(coh_sort(a, 0), coh_top_k(b, 3, NULL)))               \
+    X(scatter_set, S(4, 3), S(2, 2, 3), false, coh_scatter(a, picks(), b, COH_SCATTER_SET))        \
+    X(scatter_mul, S(4, 3), S(2, 2, 3), false, coh_scatter(a, picks(), b, COH_SCATTER_MUL))        \
+    X(scatter_max, S(4, 3), S(2, 2, 3), false, coh_scatter(a, picks(), b, COH_SCATTER_MAX))        \
+    X(dynamic, S(2, 6), S(2, 2), false,                                                            \
+      coh_dynamic_slice(coh_dynamic_update_slice(a, 1, coh_scalar(3), b), 1, coh_scalar(2), 4))    \
+    X(unstack, S(2, 3), S(2), false, coh_mul(product_of_ends(a), b))                               \
+    X(scatter, S(2, 2, 3), S(1), false, coh_scatter_add(a, picks(), 4))                            \
+    X(matmul, S(2, 3), S(3, 4), false, coh_matmul(a, b))                                           \
+    X(matmul_ta, S(3, 2), S(3, 4), false, coh_matmul_transposed(a, b, true, false))                \
+    X(matmul_tb, S(2, 2, 3), S(4, 3), false, coh_matmul_transposed(a, b, false, true))             \
+    X(matmul_both, S(2, 1, 3, 2), S(2, 2, 3), false, coh_matmul_transposed(a, b, true, true))      \
+    X(matmul_vector, S(3), S(2, 3, 2), false, coh_matmul(a, b))                                    \
+    X(conv, S(2, 4, 4, 2), S(3, 2, 2, 3), false, coh_conv(a, b))                                   \
+    X(conv_same, S(1, 5, 4, 4), S(2, 3, 2, 2), false,                                              \
+      coh_conv(a, b, .strides = {2, 1}, .padding = COH_SAME))                                      \
+    X(conv_causal, S(2, 6, 2), S(3, 1, 4), false,                                                  \
+      coh_conv(a, b, .dilation = 2, .padding = COH_CAUSAL))                                        \
+    X(conv_transpose, S(1, 2, 3, 2), S(3, 3, 2, 2), false,                                         \
+      coh_conv_transpose(a, b, S(1, 4, 5, 2), .strides = 2, .padding = COH_SAME))                  \
+    X(max_pool, S(1, 4, 5, 2), S(1), false,                                                        \
+      coh_max_pool(a, .window = 3, .strides = 2, .padding = COH_SAME))                             \
+    X(average_pool, S(2, 5, 2), S(1), false,                                                       \
       coh_average_pool(a, .window = 3, .strides = 2, .padding = COH_SAME))
 
 #define DEFINE_FORMULA(name, shape_a, shape_b, positive, expression) \
@@ -186,7 +203,7 @@ TEST(variables_inputs_and_stops) {
     assert_prints(coh_stack(slopes, 4, 0), "[30, 9, 3, 0] float32 (4)");
     assert_prints(coh_gradient(tape, hidden, x), "3 float32 ()");
     assert_false(coh_is_valid(coh_gradient(tape, y, coh_range(2))));
-    assert_error(COH_ERROR_SHAPE, "gradient: needs float32, but got int32 (2)");
+    assert_error(COH_ERROR_SHAPE, "gradient: needs floats, but got int32 (2)");
 }
 
 TEST(a_target_that_the_tape_missed_is_refused) {

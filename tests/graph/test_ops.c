@@ -24,7 +24,7 @@ TEST(broadcasting_and_literals) {
     coh_add(counting(S(2, 3)), counting(S(4)));
     assert_error(COH_ERROR_SHAPE, "add: shapes (2, 3) and (4) do not broadcast");
     coh_exp(coh_range(2));
-    assert_error(COH_ERROR_SHAPE, "exp: needs float32, but got int32 (2)");
+    assert_error(COH_ERROR_SHAPE, "exp: needs floats, but got int32 (2)");
 }
 
 TEST(division_rounds_down) {

@@ -11,6 +11,8 @@
 static void add_to(coh_dtype dtype, void *total, const void *terms, size_t bytes) {
     if (dtype == COH_FLOAT32)
         ADD_TO(float, total, terms, bytes);
+    else if (dtype == COH_FLOAT64)
+        ADD_TO(double, total, terms, bytes);
     else if (dtype == COH_INT32)
         ADD_TO(uint32_t, total, terms, bytes);
     else if (dtype == COH_INT64)

@@ -85,6 +85,18 @@ coh_tensor coh_pow(coh_tensor base, coh_tensor exponent) {
     return apply_binary(&pow_op, FLOATS_ONLY, base, exponent);
 }
 
+static coh_tensor atan2_gradient(const op_record *applied, int input, coh_tensor upstream) {
+    const coh_tensor y = applied->inputs[0], x = applied->inputs[1];
+    return coh_div(coh_mul(upstream, input == 0 ? x : coh_neg(y)),
+                   coh_add(coh_square(x), coh_square(y)));
+}
+
+static const op_type atan2_op = {OP_ATAN2, "atan2", atan2_gradient};
+
+coh_tensor coh_atan2(coh_tensor y, coh_tensor x) {
+    return apply_binary(&atan2_op, FLOATS_ONLY, y, x);
+}
+
 static coh_tensor extreme_gradient(const op_record *applied, int input, coh_tensor upstream) {
     const coh_tensor own = applied->inputs[input], other = applied->inputs[1 - input];
     const coh_tensor wins =

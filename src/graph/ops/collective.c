@@ -30,7 +30,7 @@ static const op_type all_reduce_op = {OP_ALL_REDUCE, "all_reduce", all_reduce_gr
 
 static coh_tensor per_replica_share(coh_tensor total) {
     const int replicas = coh_replica_count();
-    total = coh_cast(total, COH_FLOAT32);
+    total = coh_cast(total, op_float_type(total));
     return replicas == 1 ? total : coh_div(total, coh_scalar(replicas));
 }
 
@@ -134,18 +134,20 @@ coh_tensor coh_all_to_all(coh_tensor value, int split_axis, int join_axis) {
     return join_stacked("all_to_all", coh_gather(all, coh_replica_id(), split_axis + 1), join_axis);
 }
 
-static coh_tensor global_count(coh_tensor value, coh_axes axes) {
-    return coh_cast(op_count_in_all(value, axes), COH_FLOAT32);
+static coh_tensor over_global_count(coh_tensor total, coh_tensor value, coh_axes axes) {
+    return coh_cast(coh_div(total, coh_cast(op_count_in_all(value, axes), coh_dtype_of(total))),
+                    op_float_type(value));
 }
 
 coh_tensor coh_all_mean(coh_tensor value, coh_axes axes) {
-    return OP_NAMED("all_mean", coh_div(coh_all_reduce(COH_REDUCE_SUM,
-                                                       coh_sum(coh_cast(value, COH_FLOAT32), axes)),
-                                        global_count(value, axes)));
+    return OP_NAMED(
+        "all_mean",
+        over_global_count(coh_all_reduce(COH_REDUCE_SUM, coh_sum(op_wide_float(value), axes)),
+                          value, axes));
 }
 
 coh_tensor coh_compute_average_loss(coh_tensor losses) {
-    return coh_div(coh_sum(losses, COH_ALL_AXES), global_count(losses, COH_ALL_AXES));
+    return over_global_count(coh_sum(op_wide_float(losses), COH_ALL_AXES), losses, COH_ALL_AXES);
 }
 
 coh_tensor coh_scale_regularization_loss(coh_tensor loss) {

@@ -2,6 +2,7 @@
 #include "graph/ops/elementwise.h"
 
 #include "base/error.h"
+#include "graph/tape.h"
 
 #include <math.h>
 #include <string.h>
@@ -10,6 +11,9 @@ static coh_status check_type(const char *name, accepted_types accepted, const te
     const bool is_bool = x->spec.dtype == COH_BOOL;
     if (accepted == FLOATS_ONLY)
         return op_require_float(name, x);
+    if (accepted == INTEGERS_ONLY && !dtype_is_integer(x->spec.dtype))
+        return coh_fail(COH_ERROR_SHAPE, "%s: needs integers, but got %s", name,
+                        describe_spec(&x->spec).text);
     if (accepted == ANY_TYPE || is_bool == (accepted == BOOLS_ONLY))
         return COH_OK;
     return coh_fail(COH_ERROR_SHAPE, "%s: needs %s, but got %s; convert it with coh_cast", name,
@@ -26,7 +30,7 @@ coh_tensor apply_unary(const op_type *type, accepted_types accepted, coh_tensor 
 static const tensor *adapt_literal(const tensor *x, const tensor *other) {
     if (x && other && x->is_literal && other->spec.dtype != COH_FLOAT32 &&
         dtype_holds(other->spec.dtype, x->literal))
-        return op_operand(op_scalar(other->spec.dtype, x->literal));
+        return op_operand(coh_cast(x->handle, other->spec.dtype));
     return x;
 }
 
@@ -99,7 +103,7 @@ coh_tensor coh_is_nan(coh_tensor x) {
 }
 
 coh_tensor coh_is_finite(coh_tensor x) {
-    return coh_less(coh_abs(coh_cast(x, COH_FLOAT32)), coh_scalar(INFINITY));
+    return coh_less(coh_abs(op_wide_float(x)), coh_scalar(INFINITY));
 }
 
 coh_tensor coh_logical_and(coh_tensor a, coh_tensor b) {
@@ -135,17 +139,38 @@ coh_tensor coh_where(coh_tensor condition, coh_tensor if_true, coh_tensor if_fal
     return op_apply(&(op){.type = &where_op}, &result, operands, 3);
 }
 
-/* With one float type, no gradient crosses a cast. */
-static const op_type cast_op = {OP_CAST, "cast", NULL};
+static coh_tensor cast_gradient(const op_record *applied, int input, coh_tensor upstream) {
+    return coh_cast(upstream, coh_dtype_of(applied->inputs[input]));
+}
+
+static const op_type cast_op = {OP_CAST, "cast", cast_gradient};
+
+/* A literal knows more digits than its float32 does. */
+static coh_tensor cast_literal(const tensor *literal, coh_dtype dtype) {
+    const tensor *made = tensor_get(op_scalar(dtype, literal->literal));
+    return made && tapes_record(&(op){.type = &cast_op}, &literal, 1, made) == COH_OK
+               ? made->handle
+               : INVALID_TENSOR;
+}
 
 coh_tensor coh_cast(coh_tensor x, coh_dtype dtype) {
     const tensor *operand = op_operand(x);
     if (!operand || operand->spec.dtype == dtype)
         return op_unchanged(operand);
-    /* A literal knows more digits than its float32 does. */
     if (operand->is_literal && dtype_check(dtype) == COH_OK && dtype_holds(dtype, operand->literal))
-        return op_scalar(dtype, operand->literal);
-    return op_apply(&(op){.type = &cast_op}, &(coh_spec){dtype, operand->spec.shape}, &operand, 1);
+        return cast_literal(operand, dtype);
+    /* A back end casts a narrow type only to and from its wide one. */
+    const coh_dtype from = operand->spec.dtype, wide = dtype_widened(dtype);
+    x = operand->handle;
+    if (dtype_widened(from) != from && dtype_widened(from) != dtype)
+        return coh_cast(coh_cast(x, dtype_widened(from)), dtype);
+    if (wide != dtype && wide != from) {
+        x = coh_cast(x, wide);
+        if (dtype_is_float(from) && dtype_is_integer(dtype))
+            x = coh_minimum(coh_maximum(x, coh_scalar((double)dtype_lowest(dtype))),
+                            coh_scalar((double)dtype_highest(dtype)));
+    }
+    return op_apply_to(&(op){.type = &cast_op}, &(coh_spec){dtype, operand->spec.shape}, &x, 1);
 }
 
 /* Tapes know a tensor by its handle, so a second handle to the same value has no history. */

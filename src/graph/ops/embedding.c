@@ -78,7 +78,8 @@ coh_tensor embedding_lookup(coh_tensor table, coh_tensor ids, coh_tensor weights
     coh_spec result = {COH_FLOAT32, coh_shape_of(ids)};
     if (!tensor_get(table) || !tensor_get(ids))
         return INVALID_TENSOR;
-    if (!suits_kernels(&result.shape)) {
+    ids = op_guard_indices(ids);
+    if (coh_dtype_of(table) != COH_FLOAT32 || !suits_kernels(&result.shape)) {
         const bool is_single = coh_dim(ids, -1) == 1 && !weights.id && !is_padded;
         if (is_single)
             return coh_gather(table, coh_squeeze(ids, -1), 0);
@@ -119,7 +120,7 @@ bool embedding_is_untouched(const coh_tensor *variables, int count) {
         if (start < 0 || graph_assigns(open->graph, start))
             return false;
     }
-    return open != NULL;
+    return open && !open->open_bodies;
 }
 
 /* COH_END if the gradient is anything but a sum of lookups' gradients. */

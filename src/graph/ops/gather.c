@@ -25,7 +25,7 @@ static const tensor *index_operand(const char *name, coh_tensor indices) {
                  describe_spec(&operand->spec).text);
         return NULL;
     }
-    return op_operand(coh_cast(tensor_handle(operand), COH_INT64));
+    return op_operand(op_guard_indices(coh_cast(tensor_handle(operand), COH_INT64)));
 }
 
 static coh_tensor gather(coh_tensor x, coh_tensor indices, int axis, int shared_axes) {
@@ -83,4 +83,57 @@ coh_tensor coh_scatter_add(coh_tensor updates, coh_tensor indices, int64_t rows)
                        describe_spec(&operands[0]->spec).text, describe_shape(picks).text);
     result.shape = shape_insert(&result.shape, 0, rows);
     return op_apply(&(op){.type = &scatter_add_op}, &result, operands, 2);
+}
+
+/* A start at which `length` elements fit along the axis, as int64. */
+static coh_tensor clamp_start(coh_tensor x, int axis, coh_tensor start, int64_t length) {
+    const tensor *given = index_operand("the start", start);
+    const int64_t extent = coh_dim(x, axis);
+    if (!given)
+        return INVALID_TENSOR;
+    if (given->spec.shape.rank != 0)
+        return OP_FAIL("the start must be a scalar, not %s", describe_spec(&given->spec).text);
+    if (extent >= 0 && length > extent)
+        return OP_FAIL("%lld elements do not fit an axis of length %lld", (long long)length,
+                       (long long)extent);
+    const coh_tensor taken =
+        length < 0 ? coh_extent(coh_range(length), 0) : coh_scalar((double)length);
+    return coh_maximum(coh_minimum(given->handle, coh_sub(coh_extent(x, axis), taken)),
+                       coh_scalar(0));
+}
+
+static coh_tensor places_up_to(int64_t length) {
+    return coh_cast(coh_range(length), COH_INT64);
+}
+
+coh_tensor coh_dynamic_slice(coh_tensor x, int axis, coh_tensor start, int64_t length) {
+    return OP_NAMED(
+        "dynamic_slice",
+        coh_gather(x, coh_add(places_up_to(length), clamp_start(x, axis, start, length)), axis));
+}
+
+/* As a `where`, it fuses with its neighbours and updates a variable in place. */
+static coh_tensor update_slice(coh_tensor x, int axis, coh_tensor start, coh_tensor update) {
+    const coh_spec whole = spec_of(x), part = spec_of(update);
+    if (shape_resolve_axis("its operand", &whole.shape, whole.shape.rank, &axis) != COH_OK)
+        return INVALID_TENSOR;
+    const int64_t length = part.shape.dims[axis];
+    coh_spec others = part;
+    others.shape.dims[axis] = whole.shape.dims[axis];
+    if (!spec_equal(&others, &whole) || length < 0)
+        return OP_FAIL("cannot put %s into %s along axis %d", describe_spec(&part).text,
+                       describe_spec(&whole).text, axis);
+    if (length == 0)
+        return coh_read(x);
+    const coh_tensor places =
+        coh_sub(places_up_to(whole.shape.dims[axis]), clamp_start(x, axis, start, length));
+    const coh_tensor nearest = coh_clip(places, coh_scalar(0), coh_scalar((double)length - 1));
+    coh_tensor is_inside = coh_equal(places, nearest);
+    for (int after = axis + 1; after < whole.shape.rank; after++)
+        is_inside = coh_expand_dims(is_inside, -1);
+    return coh_where(is_inside, length == 1 ? update : coh_gather(update, nearest, axis), x);
+}
+
+coh_tensor coh_dynamic_update_slice(coh_tensor x, int axis, coh_tensor start, coh_tensor update) {
+    return OP_NAMED("dynamic_update_slice", update_slice(x, axis, start, update));
 }

@@ -1,4 +1,4 @@
-/* Functions of one float32. */
+/* Functions of one float. */
 #include "graph/logits.h"
 #include "graph/ops/elementwise.h"
 
@@ -87,13 +87,15 @@ coh_tensor coh_sigmoid(coh_tensor x) {
 }
 
 static coh_tensor below_maximum(coh_tensor x, int axis) {
+    x = coh_cast(x, dtype_widened(coh_dtype_of(x)));
     return coh_sub(x, coh_stop_gradient(coh_max(x, COH_KEPT_AXES(axis))));
 }
 
 static coh_tensor softmax(coh_tensor x, int axis) {
     x = coh_read(x);
     const coh_tensor weights = coh_exp(below_maximum(x, axis));
-    return remember_logits(coh_div(weights, coh_sum(weights, COH_KEPT_AXES(axis))), x,
+    const coh_tensor shares = coh_div(weights, coh_sum(weights, COH_KEPT_AXES(axis)));
+    return remember_logits(coh_cast(shares, coh_dtype_of(x)), x,
                            axis < 0 ? axis + coh_rank(x) : axis);
 }
 
@@ -103,7 +105,8 @@ coh_tensor coh_softmax(coh_tensor x, int axis) {
 
 static coh_tensor log_softmax(coh_tensor x, int axis) {
     const coh_tensor shifted = below_maximum(x, axis);
-    return coh_sub(shifted, coh_log(coh_sum(coh_exp(shifted), COH_KEPT_AXES(axis))));
+    return coh_cast(coh_sub(shifted, coh_log(coh_sum(coh_exp(shifted), COH_KEPT_AXES(axis)))),
+                    coh_dtype_of(x));
 }
 
 coh_tensor coh_log_softmax(coh_tensor x, int axis) {

@@ -47,6 +47,9 @@ coh_tensor coh_matmul_transposed(coh_tensor a, coh_tensor b, bool transpose_a, b
     if (!left || !right || op_require_float("matmul", left) != COH_OK ||
         op_require_float("matmul", right) != COH_OK)
         return INVALID_TENSOR;
+    if (left->spec.dtype != right->spec.dtype)
+        return OP_FAIL("matmul: %s and %s differ in type; convert one with coh_cast",
+                       describe_spec(&left->spec).text, describe_spec(&right->spec).text);
     const bool a_is_vector = left->spec.shape.rank == 1, b_is_vector = right->spec.shape.rank == 1;
     transpose_a &= !a_is_vector;
     transpose_b &= !b_is_vector;

@@ -56,7 +56,8 @@ static coh_tensor sum_gradient(const op_record *applied, int input, coh_tensor u
     return coh_broadcast_to(upstream, coh_shape_of(applied->inputs[input]));
 }
 
-/* The product of the other elements. Zeros are set aside and counted, so nothing divides by one. */
+/* The product of the other elements. Zeros are set aside and counted, so nothing divides by zero.
+ */
 static coh_tensor prod_gradient(const op_record *applied, int input, coh_tensor upstream) {
     const coh_tensor x = applied->inputs[input], is_zero = coh_equal(x, coh_scalar(0));
     const coh_tensor nonzero = coh_where(is_zero, coh_scalar(1), x);
@@ -139,18 +140,25 @@ coh_tensor coh_extent(coh_tensor x, int axis) {
     return OP_NAMED("extent", coh_count(x, COH_AXES(axis)));
 }
 
+static coh_tensor mean(coh_tensor x, coh_axes axes) {
+    const coh_tensor total = coh_sum(op_wide_float(x), axes);
+    return coh_cast(coh_div(total, coh_cast(coh_count(x, axes), coh_dtype_of(total))),
+                    op_float_type(x));
+}
+
 coh_tensor coh_mean(coh_tensor x, coh_axes axes) {
-    return OP_NAMED("mean", coh_div(coh_sum(coh_cast(x, COH_FLOAT32), axes),
-                                    coh_cast(coh_count(x, axes), COH_FLOAT32)));
+    return OP_NAMED("mean", mean(x, axes));
 }
 
 static coh_tensor logsumexp(coh_tensor x, coh_axes axes) {
+    const coh_dtype dtype = coh_dtype_of(x);
+    x = coh_cast(x, dtype_widened(dtype));
     coh_axes kept = axes;
     kept.keep_dims = true;
     const coh_tensor top = coh_stop_gradient(coh_max(x, kept));
     const coh_tensor shift = coh_where(coh_is_finite(top), top, coh_scalar(0));
     const coh_tensor total = coh_sum(coh_exp(coh_sub(x, shift)), axes);
-    return coh_add(coh_log(total), coh_reshape(shift, coh_shape_of(total)));
+    return coh_cast(coh_add(coh_log(total), coh_reshape(shift, coh_shape_of(total))), dtype);
 }
 
 coh_tensor coh_logsumexp(coh_tensor x, coh_axes axes) {

@@ -145,3 +145,29 @@ static coh_tensor stack(const coh_tensor *parts, int count, int axis) {
 coh_tensor coh_stack(const coh_tensor *parts, int count, int axis) {
     return OP_NAMED("stack", stack(parts, count, axis));
 }
+
+typedef struct unstacking {
+    int axis, count;
+} unstacking;
+
+static void unstack_gradient(const coh_tensor *upstreams, coh_tensor *gradients, void *user) {
+    const unstacking *how = user;
+    gradients[0] = coh_stack(upstreams, how->count, how->axis);
+}
+
+/* The slices' own gradients would each be as large as the whole, so they share one. */
+coh_status coh_unstack(coh_tensor x, int axis, coh_tensor *parts, int count) {
+    const tensor *whole = operand_along("unstack", x, &axis);
+    if (!whole || (count && !parts))
+        return error_invalid("the list of parts");
+    if (count < 0 || whole->spec.shape.dims[axis] != count)
+        return coh_fail(COH_ERROR_SHAPE, "unstack: axis %d of shape %s does not have %d parts",
+                        axis, describe_shape(&whole->spec.shape).text, count);
+    const coh_tensor values = coh_stop_gradient(whole->handle);
+    for (int i = 0; i < count; i++)
+        parts[i] = coh_squeeze(coh_slice(values, axis, i, i + 1), axis);
+    unstacking *how = memory_copy(&(unstacking){axis, count}, sizeof *how);
+    return how ? coh_custom_gradient(&whole->handle, 1, parts, count, unstack_gradient, how,
+                                     memory_free)
+               : COH_ERROR_MEMORY;
+}

@@ -98,13 +98,16 @@ static coh_status make_window(const char *name, const coh_shape *shape, const in
                             "%s: the window, strides and dilation must be positive, and padding "
                             "not negative",
                             name);
-        if (is_pooling && (axis->dilation != 1 || options->pad_before[i] || options->pad_after[i]))
-            return coh_fail(COH_ERROR_ARGUMENT, "%s: takes no dilation or extra padding", name);
+        if (is_pooling && axis->dilation != 1)
+            return coh_fail(COH_ERROR_ARGUMENT, "%s: takes no dilation", name);
         if (!place_window(axis, options, i)) {
             const coh_shape extents = {spatial, {taps[0], taps[spatial - 1]}};
             return coh_fail(COH_ERROR_SHAPE, "%s: a window of %s does not fit the input's shape %s",
                             name, describe_shape(&extents).text, describe_shape(shape).text);
         }
+        if (is_pooling && (axis->padding >= axis->taps ||
+                           (axis->output - 1) * axis->stride >= axis->padding + axis->input))
+            return coh_fail(COH_ERROR_ARGUMENT, "%s: a window would cover only padding", name);
     }
     return COH_OK;
 }
@@ -130,14 +133,21 @@ static coh_shape output_shape(const coh_shape *input, const window *slide, int64
 static coh_tensor apply(const op *what, coh_shape result, const tensor *images,
                         const tensor *filter) {
     coh_tensor inputs[] = {images->handle, tensor_handle(filter)};
+    const coh_dtype dtype = images->spec.dtype;
+    if (filter && filter->spec.dtype != dtype)
+        return OP_FAIL("%s: %s and %s differ in type; convert one with coh_cast", what->type->name,
+                       describe_spec(&images->spec).text, describe_spec(&filter->spec).text);
+    if (dtype == COH_FLOAT64) {
+        coh_fail(COH_ERROR_UNSUPPORTED, "%s: float64 is not supported", what->type->name);
+        return INVALID_TENSOR;
+    }
     const bool is_sequence = result.rank == 3;
     if (is_sequence) {
         result = shape_insert(&result, 1, 1);
         inputs[0] = coh_expand_dims(inputs[0], 1);
         inputs[1] = filter ? coh_expand_dims(inputs[1], 0) : INVALID_TENSOR;
     }
-    const coh_tensor made =
-        op_apply_to(what, &(coh_spec){COH_FLOAT32, result}, inputs, filter ? 2 : 1);
+    const coh_tensor made = op_apply_to(what, &(coh_spec){dtype, result}, inputs, filter ? 2 : 1);
     return is_sequence ? coh_squeeze(made, 1) : made;
 }
 

@@ -26,7 +26,7 @@ static inline int without_disk_cache(void **state) {
 static inline void assert_agrees(int output, coh_tensor actual, coh_tensor expected,
                                  double tolerance) {
     assert_same_spec(actual, expected);
-    if (coh_dtype_of(expected) != COH_FLOAT32)
+    if (!dtype_is_float(coh_dtype_of(expected)))
         assert_same_bits(actual, expected);
     for (int64_t i = 0; i < coh_size(actual); i++) {
         const double got = element(actual, i), wanted = element(expected, i);

@@ -14,13 +14,15 @@ static const unary number_functions[] = {coh_neg, coh_abs, coh_sign};
 static const binary number_operators[] = {coh_add,  coh_sub,       coh_mul,     coh_floor_div,
                                           coh_mod,  coh_maximum,   coh_minimum, coh_equal,
                                           coh_less, coh_less_equal};
-enum { ELEMENTWISE_RESULTS = 48 };
+static const binary bit_operators[] = {coh_bitwise_and, coh_bitwise_or, coh_bitwise_xor,
+                                       coh_shift_left, coh_shift_right};
+enum { ELEMENTWISE_RESULTS = 56 };
 
 /* Each value with each. */
 static void elementwise(const coh_tensor *inputs, coh_tensor *outputs, void *user) {
     (void)user;
     const coh_tensor x = inputs[0], y = coh_expand_dims(x, 1);
-    const bool is_float = coh_dtype_of(x) == COH_FLOAT32;
+    const bool is_float = dtype_is_float(coh_dtype_of(x));
     coh_tensor *next = outputs;
     for (size_t i = 0; is_float && i < COUNT_OF(float_functions); i++)
         *next++ = float_functions[i](x);
@@ -28,8 +30,12 @@ static void elementwise(const coh_tensor *inputs, coh_tensor *outputs, void *use
         *next++ = number_functions[i](x);
     for (size_t i = 0; i < COUNT_OF(number_operators); i++)
         *next++ = number_operators[i](x, y);
-    for (coh_dtype dtype = COH_FLOAT32; dtype <= COH_BOOL; dtype++)
+    for (coh_dtype dtype = COH_FLOAT32; dtype <= COH_UINT32; dtype++)
         *next++ = coh_cast(x, dtype);
+    for (size_t i = 0; !is_float && i < COUNT_OF(bit_operators); i++)
+        *next++ = bit_operators[i](x, y);
+    *next++ = is_float ? coh_atan2(x, y) : x;
+    *next++ = coh_argsort(coh_maximum(x, y), 0);
     *next++ = is_float ? coh_div(x, y) : x;
     *next++ = is_float ? coh_pow(x, y) : x;
     const coh_tensor is_less = coh_less(x, y), pairs = coh_where(is_less, x, y);
@@ -52,7 +58,9 @@ TEST(elementwise_ops_agree_at_the_edges) {
         INTS(S(9), 0, 1, -1, 7, -7, 3, 300, INT32_MIN, INT32_MAX),
         coh_tensor_from(COH_INT64, S(7),
                         (int64_t[]){0, -1, 7, -3, 1LL << 40, INT64_MIN, INT64_MAX}),
-        coh_tensor_from(COH_UINT8, S(5), (uint8_t[]){0, 1, 7, 128, 255})};
+        coh_tensor_from(COH_UINT8, S(5), (uint8_t[]){0, 1, 7, 128, 255}),
+        coh_tensor_from(COH_INT8, S(5), (int8_t[]){0, -1, 7, -128, 127}),
+        coh_tensor_from(COH_FLOAT64, S(6), (double[]){0.1, -7, 0, 3, INFINITY, NAN})};
     coh_function *all = coh_trace(elementwise, .inputs = 1, .outputs = ELEMENTWISE_RESULTS);
     for (size_t i = 0; i < COUNT_OF(values); i++)
         compare_runs(all, 1, &values[i], 0, 2e-6);

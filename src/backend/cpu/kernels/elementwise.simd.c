@@ -4,6 +4,7 @@
 #include "backend/cpu/kernels/row_loops.h"
 #include "base/integers.h"
 #include "base/random.h"
+#include "tensor/half.h"
 
 #include <string.h>
 
@@ -14,9 +15,14 @@
 #endif
 
 typedef float f32;
+typedef double f64;
+typedef int8_t i8;
+typedef int16_t i16;
 typedef int32_t i32;
 typedef int64_t i64;
 typedef uint8_t u8;
+typedef uint16_t u16;
+typedef uint32_t u32;
 
 /* Defines an elementwise_loop whose result is `expression`, written in a[i], b[i] and c[i]. */
 #define LOOP_OF(name, out_type, first_type, type, expression)                                \
@@ -60,18 +66,25 @@ static inline int64_t integer_sign(int64_t a) {
     return (a > 0) - (a < 0);
 }
 
+#define SHIFTS_OUT(count) ((uint64_t)(count) >= 8 * sizeof(count))
+
 /* Arithmetic goes through the unsigned type `bits`, in which wrapping around is defined. */
-#define INTEGER_LOOPS(type, bits)                        \
-    COMMON_LOOPS(type)                                   \
-    LOOP(neg, type, -(bits)a[i])                         \
-    LOOP(abs, type, a[i] > 0 ? (bits)a[i] : -(bits)a[i]) \
-    LOOP(sign, type, integer_sign(a[i]))                 \
-    LOOP(add, type, (bits)a[i] + (bits)b[i])             \
-    LOOP(sub, type, (bits)a[i] - (bits)b[i])             \
-    LOOP(mul, type, (bits)a[i] * (bits)b[i])             \
-    LOOP(floor_div, type, integer_floor_div(a[i], b[i])) \
-    LOOP(mod, type, integer_mod(a[i], b[i]))             \
-    LOOP(maximum, type, a[i] > b[i] ? a[i] : b[i])       \
+#define INTEGER_LOOPS(type, bits)                                                        \
+    COMMON_LOOPS(type)                                                                   \
+    LOOP(neg, type, -(bits)a[i])                                                         \
+    LOOP(abs, type, a[i] > 0 ? (bits)a[i] : -(bits)a[i])                                 \
+    LOOP(sign, type, integer_sign(a[i]))                                                 \
+    LOOP(add, type, (bits)a[i] + (bits)b[i])                                             \
+    LOOP(sub, type, (bits)a[i] - (bits)b[i])                                             \
+    LOOP(mul, type, (bits)a[i] * (bits)b[i])                                             \
+    LOOP(floor_div, type, integer_floor_div(a[i], b[i]))                                 \
+    LOOP(mod, type, integer_mod(a[i], b[i]))                                             \
+    LOOP(bitwise_and, type, a[i] & b[i])                                                 \
+    LOOP(bitwise_or, type, a[i] | b[i])                                                  \
+    LOOP(bitwise_xor, type, a[i] ^ b[i])                                                 \
+    LOOP(shift_left, type, SHIFTS_OUT(b[i]) ? 0 : (bits)a[i] << b[i])                    \
+    LOOP(shift_right, type, SHIFTS_OUT(b[i]) ? -(integer_sign(a[i]) < 0) : a[i] >> b[i]) \
+    LOOP(maximum, type, a[i] > b[i] ? a[i] : b[i])                                       \
     LOOP(minimum, type, a[i] < b[i] ? a[i] : b[i])
 
 INTEGER_LOOPS(i32, uint32_t)
@@ -79,65 +92,91 @@ INTEGER_LOOPS(i64, uint64_t)
 INTEGER_LOOPS(u8, unsigned)
 LOOP(random_fold, i64, random_fold(a[i], b[i]))
 
-static inline float float_mod(float a, float b) {
-    const float rest = fmodf(a, b);
-    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}
+/* The loops that float32 and float64 share. `f` ends the names of the C library's functions.
+ * floor_div is consistent with mod, which floor(a / b) is not when the quotient rounds up. */
+#define FLOAT_LOOPS(type, f)                                                                  \
+    static inline type mod_of_##type(type a, type b) {                                        \
+        const type rest = fmod##f(a, b);                                                      \
+        return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;                          \
+    }                                                                                         \
+    static inline type floor_div_of_##type(type a, type b) {                                  \
+        return b == 0 || isinf(b) ? floor##f(a / b) : rint##f((a - mod_of_##type(a, b)) / b); \
+    }                                                                                         \
+    FLOAT_FUNCTION type maximum_of_##type(type a, type b) {                                   \
+        return (a > b) | isnan(a) ? a : b;                                                    \
+    }                                                                                         \
+    COMMON_LOOPS(type)                                                                        \
+    LOOP(neg, type, -a[i])                                                                    \
+    LOOP(abs, type, fabs##f(a[i]))                                                            \
+    LOOP(sign, type, fabs##f(a[i]) > 0 ? copysign##f(1, a[i]) : a[i])                         \
+    LOOP(sqrt, type, sqrt##f(a[i]))                                                           \
+    LOOP(sin, type, sin##f(a[i]))                                                             \
+    LOOP(cos, type, cos##f(a[i]))                                                             \
+    LOOP(relu, type, a[i] < 0 ? 0 : a[i])                                                     \
+    LOOP(add, type, a[i] + b[i])                                                              \
+    LOOP(sub, type, a[i] - b[i])                                                              \
+    LOOP(mul, type, a[i] * b[i])                                                              \
+    LOOP(div, type, a[i] / b[i])                                                              \
+    LOOP(floor_div, type, floor_div_of_##type(a[i], b[i]))                                    \
+    LOOP(mod, type, mod_of_##type(a[i], b[i]))                                                \
+    LOOP(pow, type, pow##f(a[i], b[i]))                                                       \
+    LOOP(atan2, type, atan2##f(a[i], b[i]))                                                   \
+    LOOP(maximum, type, maximum_of_##type(a[i], b[i]))                                        \
+    LOOP(minimum, type, -maximum_of_##type(-a[i], -b[i]))
 
-/* Consistent with float_mod, which floor(a / b) is not when the quotient rounds up. */
-static inline float float_floor_div(float a, float b) {
-    return b == 0 || isinf(b) ? floorf(a / b) : rintf((a - float_mod(a, b)) / b);
-}
+FLOAT_LOOPS(f32, f)
+FLOAT_LOOPS(f64, )
 
-FLOAT_FUNCTION float float_maximum(float a, float b) {
-    return (a > b) | isnan(a) ? a : b;
-}
+/* float32 has functions of our own, which vectorize. */
+#define FUNCTION(name, of_double)       \
+    LOOP(name, f32, float_##name(a[i])) \
+    LOOP(name, f64, of_double)
 
-COMMON_LOOPS(f32)
-LOOP(neg, f32, -a[i])
-LOOP(abs, f32, fabsf(a[i]))
-LOOP(sign, f32, fabsf(a[i]) > 0 ? copysignf(1, a[i]) : a[i])
-LOOP(sqrt, f32, sqrtf(a[i]))
-LOOP(exp, f32, float_exp(a[i]))
-LOOP(expm1, f32, float_expm1(a[i]))
-LOOP(log, f32, float_log(a[i]))
-LOOP(log1p, f32, float_log1p(a[i]))
-LOOP(sin, f32, sinf(a[i]))
-LOOP(cos, f32, cosf(a[i]))
-LOOP(tanh, f32, float_tanh(a[i]))
-LOOP(erf, f32, float_erf(a[i]))
-LOOP(floor, f32, float_floor(a[i]))
-LOOP(round, f32, float_round(a[i]))
-LOOP(relu, f32, a[i] < 0 ? 0 : a[i])
-LOOP(sigmoid, f32, float_sigmoid(a[i]))
-LOOP(add, f32, a[i] + b[i])
-LOOP(sub, f32, a[i] - b[i])
-LOOP(mul, f32, a[i] * b[i])
-LOOP(div, f32, a[i] / b[i])
-LOOP(floor_div, f32, float_floor_div(a[i], b[i]))
-LOOP(mod, f32, float_mod(a[i], b[i]))
-LOOP(pow, f32, powf(a[i], b[i]))
-LOOP(maximum, f32, float_maximum(a[i], b[i]))
-LOOP(minimum, f32, -float_maximum(-a[i], -b[i]))
+FUNCTION(exp, exp(a[i]))
+FUNCTION(expm1, expm1(a[i]))
+FUNCTION(log, log(a[i]))
+FUNCTION(log1p, log1p(a[i]))
+FUNCTION(tanh, tanh(a[i]))
+FUNCTION(erf, erf(a[i]))
+FUNCTION(floor, floor(a[i]))
+FUNCTION(round, rint(a[i]))
+FUNCTION(sigmoid, 1 / (1 + exp(-a[i])))
 
-#define SATURATE(x, type, lowest, highest) \
-    ((x) >= (float)(highest)  ? (highest)  \
-     : (x) <= (float)(lowest) ? (lowest)   \
-                              : (type)(isnan(x) ? 0 : (x)))
+#define SATURATE(x, from, type, lowest, highest) \
+    ((x) >= (from)(highest)  ? (highest)         \
+     : (x) <= (from)(lowest) ? (lowest)          \
+                             : (type)(isnan(x) ? 0 : (x)))
 
 #define CAST(from, to, expression) LOOP_OF(from##_to_##to, to, from, from, expression)
 #define CASTS_FROM(type, as_i32, as_i64, as_u8) \
     CAST(type, f32, a[i])                       \
+    CAST(type, f64, a[i])                       \
     CAST(type, i32, as_i32)                     \
     CAST(type, i64, as_i64)                     \
     CAST(type, u8, as_u8)                       \
     TEST(nonzero, type, a[i] != 0)
+#define CASTS_FROM_FLOAT(type)                                        \
+    CASTS_FROM(type, SATURATE(a[i], type, i32, INT32_MIN, INT32_MAX), \
+               SATURATE(a[i], type, i64, INT64_MIN, INT64_MAX),       \
+               SATURATE(a[i], type, u8, 0, UINT8_MAX))
 
-CASTS_FROM(f32, SATURATE(a[i], i32, INT32_MIN, INT32_MAX),
-           SATURATE(a[i], i64, INT64_MIN, INT64_MAX), SATURATE(a[i], u8, 0, UINT8_MAX))
+CASTS_FROM_FLOAT(f32)
+CASTS_FROM_FLOAT(f64)
 CASTS_FROM(i32, a[i], a[i], a[i])
 CASTS_FROM(i64, a[i], a[i], a[i])
 CASTS_FROM(u8, a[i], a[i], a[i])
+
+/* A narrow type is only copied, and cast to and from its wide one. */
+CAST(u16, u16, a[i])
+CAST(i8, i32, a[i])
+CAST(i16, i32, a[i])
+CAST(u16, i32, a[i])
+CAST(u32, i64, a[i])
+CAST(i32, u16, a[i])
+LOOP_OF(f16_to_f32, f32, u16, u16, float16_value(a[i]))
+LOOP_OF(f32_to_f16, u16, f32, f32, float16_of(a[i]))
+LOOP_OF(bf16_to_f32, f32, u16, u16, bfloat16_value(a[i]))
+LOOP_OF(f32_to_bf16, u16, f32, f32, bfloat16_of(a[i]))
 
 /* Element i is word i % 4 of block i / 4, or for int64 pair i % 2 of block i / 2. */
 static void random_values(void *out, coh_dtype dtype, uint64_t key, int64_t first, int64_t count) {
@@ -165,22 +204,30 @@ static void random_values(void *out, coh_dtype dtype, uint64_t key, int64_t firs
     }
 }
 
+#define FLOATS(name) [COH_FLOAT32] = name##_f32, [COH_FLOAT64] = name##_f64
+#define INTEGERS(name) [COH_INT32] = name##_i32, [COH_INT64] = name##_i64, [COH_UINT8] = name##_u8
 #define FOR_FLOAT(name) \
-    { [COH_FLOAT32] = name##_f32 }
-#define FOR_ALL(name)                                                                   \
-    {                                                                                   \
-        [COH_FLOAT32] = name##_f32, [COH_INT32] = name##_i32, [COH_INT64] = name##_i64, \
-        [COH_UINT8] = name##_u8, [COH_BOOL] = name##_u8                                 \
-    }
-#define TO_ALL(from)                                                                             \
-    {                                                                                            \
-        [COH_FLOAT32] = from##_to_f32, [COH_INT32] = from##_to_i32, [COH_INT64] = from##_to_i64, \
-        [COH_UINT8] = from##_to_u8, [COH_BOOL] = nonzero_##from                                  \
-    }
+    { FLOATS(name) }
+#define FOR_INTEGER(name) \
+    { INTEGERS(name) }
+#define FOR_ALL(name) \
+    { FLOATS(name), INTEGERS(name), [COH_BOOL] = name##_u8 }
+#define TO_ALL(from) FLOATS(from##_to), INTEGERS(from##_to), [COH_BOOL] = nonzero_##from
 
 const elementwise_loops SIMD_NAME(elementwise) = {
     .of_op =
         {
+            [OP_BITCAST] = {[COH_FLOAT32] = i32_to_i32,
+                            [COH_FLOAT64] = i64_to_i64,
+                            [COH_INT32] = i32_to_i32,
+                            [COH_INT64] = i64_to_i64,
+                            [COH_UINT8] = u8_to_u8,
+                            [COH_INT8] = u8_to_u8,
+                            [COH_FLOAT16] = u16_to_u16,
+                            [COH_BFLOAT16] = u16_to_u16,
+                            [COH_INT16] = u16_to_u16,
+                            [COH_UINT16] = u16_to_u16,
+                            [COH_UINT32] = i32_to_i32},
             [OP_NEG] = FOR_ALL(neg),
             [OP_ABS] = FOR_ALL(abs),
             [OP_SIGN] = FOR_ALL(sign),
@@ -204,6 +251,12 @@ const elementwise_loops SIMD_NAME(elementwise) = {
             [OP_FLOOR_DIV] = FOR_ALL(floor_div),
             [OP_MOD] = FOR_ALL(mod),
             [OP_POW] = FOR_FLOAT(pow),
+            [OP_ATAN2] = FOR_FLOAT(atan2),
+            [OP_BITWISE_AND] = FOR_INTEGER(bitwise_and),
+            [OP_BITWISE_OR] = FOR_INTEGER(bitwise_or),
+            [OP_BITWISE_XOR] = FOR_INTEGER(bitwise_xor),
+            [OP_SHIFT_LEFT] = FOR_INTEGER(shift_left),
+            [OP_SHIFT_RIGHT] = FOR_INTEGER(shift_right),
             [OP_MAXIMUM] = FOR_ALL(maximum),
             [OP_MINIMUM] = FOR_ALL(minimum),
             [OP_EQUAL] = FOR_ALL(equal),
@@ -214,11 +267,19 @@ const elementwise_loops SIMD_NAME(elementwise) = {
         },
     .cast =
         {
-            [COH_FLOAT32] = TO_ALL(f32),
-            [COH_INT32] = TO_ALL(i32),
-            [COH_INT64] = TO_ALL(i64),
-            [COH_UINT8] = TO_ALL(u8),
-            [COH_BOOL] = TO_ALL(u8),
+            [COH_FLOAT32] = {TO_ALL(f32), [COH_FLOAT16] = f32_to_f16, [COH_BFLOAT16] = f32_to_bf16},
+            [COH_FLOAT64] = {TO_ALL(f64)},
+            [COH_INT32] = {TO_ALL(i32), [COH_INT8] = i32_to_u8, [COH_INT16] = i32_to_u16,
+                           [COH_UINT16] = i32_to_u16},
+            [COH_INT64] = {TO_ALL(i64), [COH_UINT32] = i64_to_i32},
+            [COH_UINT8] = {TO_ALL(u8)},
+            [COH_BOOL] = {TO_ALL(u8)},
+            [COH_FLOAT16] = {[COH_FLOAT32] = f16_to_f32, [COH_FLOAT16] = u16_to_u16},
+            [COH_BFLOAT16] = {[COH_FLOAT32] = bf16_to_f32, [COH_BFLOAT16] = u16_to_u16},
+            [COH_INT8] = {[COH_INT32] = i8_to_i32, [COH_INT8] = u8_to_u8},
+            [COH_INT16] = {[COH_INT32] = i16_to_i32, [COH_INT16] = u16_to_u16},
+            [COH_UINT16] = {[COH_INT32] = u16_to_i32, [COH_UINT16] = u16_to_u16},
+            [COH_UINT32] = {[COH_INT64] = u32_to_i64, [COH_UINT32] = i32_to_i32},
         },
     .row_sum = row_sum,
     .row_max = row_max,

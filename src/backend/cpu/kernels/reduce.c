@@ -154,6 +154,10 @@ typedef struct argmax_job {
 static bool beats(const argmax_job *job, int64_t at, int64_t best) {
     if (job->problem->dtype == COH_INT64)
         return ((const int64_t *)job->in)[at] > ((const int64_t *)job->in)[best];
+    if (job->problem->dtype == COH_FLOAT64) {
+        const double *values = job->in;
+        return !(values[at] <= values[best]) && !isnan(values[best]);
+    }
     const float *values = job->in;
     return !(values[at] <= values[best]) && !isnan(values[best]);
 }

@@ -20,7 +20,7 @@ size_t reduce_scratch(const reduce_problem *problem);
 void reduce(const kernel_context *context, const reduce_problem *problem, const void *in,
             void *out);
 
-/* The first place of the largest float32 or int64. A NaN beats every number. */
+/* The first place of the largest float or int64. A NaN beats every number. */
 void argmax(const kernel_context *context, const reduce_problem *problem, const void *in,
             int32_t *out);
 

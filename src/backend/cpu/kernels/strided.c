@@ -37,6 +37,8 @@ static void copy_run(size_t item, char *to, int64_t to_stride, const char *from,
         memcpy(to, from, count * item);
     else if (item == 4)
         copy_items(4, to, to_stride, from, from_stride, count);
+    else if (item == 2)
+        copy_items(2, to, to_stride, from, from_stride, count);
     else if (item == 8)
         copy_items(8, to, to_stride, from, from_stride, count);
     else

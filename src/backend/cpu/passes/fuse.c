@@ -61,8 +61,9 @@ static bool leads_with_batch(const node *n) {
 /* A weight's gradient. Its kernel can add up the replicas' products tile by tile, so that none of
  * them exists whole. */
 static bool is_product_over_rows(const plan *self, const node *n) {
-    return node_kind(n) == OP_MATMUL && n->spec.shape.rank == 2 && n->op.transpose_a &&
-           !n->op.transpose_b && leads_with_batch(plan_node(self, n->inputs[0])) &&
+    return node_kind(n) == OP_MATMUL && n->spec.dtype == COH_FLOAT32 && n->spec.shape.rank == 2 &&
+           n->op.transpose_a && !n->op.transpose_b &&
+           leads_with_batch(plan_node(self, n->inputs[0])) &&
            leads_with_batch(plan_node(self, n->inputs[1]));
 }
 

@@ -5,8 +5,10 @@
 #include "backend/cpu/kernels/gather.h"
 #include "backend/cpu/kernels/generate.h"
 #include "backend/cpu/kernels/matmul.h"
+#include "backend/cpu/kernels/matmul_f64.h"
 #include "backend/cpu/kernels/pool.h"
 #include "backend/cpu/kernels/reduce.h"
+#include "backend/cpu/kernels/sort.h"
 #include "backend/cpu/kernels/strided.h"
 #include "graph/failures.h"
 
@@ -103,7 +105,7 @@ static coh_status run_lookup(const call *c) {
 static reduce_problem reduce_problem_of(const call *c) {
     const op_kind kind = c->op->type->kind;
     const coh_shape *shape = &c->inputs[0].shape;
-    const int end = kind == OP_ARGMAX ? c->op->axis + 1 : c->op->end_axis;
+    const int end = kind == OP_ARGMAX || kind == OP_ARGSORT ? c->op->axis + 1 : c->op->end_axis;
     return (reduce_problem){.combine = kind == OP_REDUCE_SUM    ? OP_ADD
                                        : kind == OP_REDUCE_PROD ? OP_MUL
                                        : kind == OP_REDUCE_MIN  ? OP_MINIMUM
@@ -125,6 +127,17 @@ static coh_status run_reduce(const call *c) {
         argmax(&c->context, &problem, c->inputs[0].data, c->result.data);
     else
         reduce(&c->context, &problem, c->inputs[0].data, c->result.data);
+    return COH_OK;
+}
+
+static size_t scratch_argsort(const call *c) {
+    const reduce_problem problem = reduce_problem_of(c);
+    return argsort_scratch(&c->context, &problem);
+}
+
+static coh_status run_argsort(const call *c) {
+    const reduce_problem problem = reduce_problem_of(c);
+    argsort(&c->context, &problem, c->inputs[0].data, c->result.data);
     return COH_OK;
 }
 
@@ -155,12 +168,18 @@ static matmul_problem matmul_problem_of(const call *c) {
 
 static size_t scratch_matmul(const call *c) {
     const matmul_problem problem = matmul_problem_of(c);
+    if (c->result.dtype == COH_FLOAT64)
+        return ISA_PICK(c->context.set, matmul_f64)(&c->context, &problem, NULL, NULL, NULL);
     return matmul_scratch(&c->context, &problem);
 }
 
 static coh_status run_matmul(const call *c) {
     const matmul_problem problem = matmul_problem_of(c);
-    matmul(&c->context, &problem, c->inputs[0].data, c->inputs[1].data, c->epilogue);
+    if (c->result.dtype == COH_FLOAT64)
+        ISA_PICK(c->context.set, matmul_f64)
+        (&c->context, &problem, c->inputs[0].data, c->inputs[1].data, c->epilogue);
+    else
+        matmul(&c->context, &problem, c->inputs[0].data, c->inputs[1].data, c->epilogue);
     return COH_OK;
 }
 
@@ -295,6 +314,7 @@ const lowering *lowering_of(op_kind kind) {
         [OP_REDUCE_MAX] = {.run = run_reduce, scratch_reduce},
         [OP_REDUCE_MIN] = {.run = run_reduce, scratch_reduce},
         [OP_ARGMAX] = {.run = run_reduce},
+        [OP_ARGSORT] = {.run = run_argsort, scratch_argsort},
         [OP_MATMUL] = {run_matmul, scratch_matmul, .streams = true},
         [OP_CONV] = {run_conv, scratch_conv, .streams = true},
         [OP_CONV_INPUT_GRAD] = {run_conv, scratch_conv, .streams = true},

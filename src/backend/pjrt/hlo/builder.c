@@ -33,10 +33,8 @@ static void append(builder *b, const char *format, ...) {
 }
 
 static const char *element_name(hlo_element element) {
-    static const char *const inner[] = {
-        [HLO_BF16] = "bf16", [HLO_U32] = "ui32", [HLO_U64] = "ui64"};
-    return element < HLO_BF16 ? dtype_info_of((coh_dtype)element)->names[NAMED_BY_STABLEHLO]
-                              : inner[element];
+    return element == HLO_U64 ? "ui64"
+                              : dtype_info_of((coh_dtype)element)->names[NAMED_BY_STABLEHLO];
 }
 
 static void append_type(builder *b, const hlo *value) {
@@ -190,16 +188,31 @@ void hlo_joining_region(builder *b, hlo_compound *op, const char *name, hlo_elem
 }
 
 hlo hlo_integer(builder *b, hlo_element element, int64_t value) {
-    if (element == HLO_F32)
-        return hlo_float(b, (float)value);
+    if (dtype_is_float((coh_dtype)element))
+        return hlo_real(b, element, (double)value);
     return hlo_op(b, "constant", hlo_scalar_type(element), NULL, 0,
                   "value = dense<%" PRId64 "> : tensor<%s>", value, element_name(element));
 }
 
 /* As bits, because decimal text has no infinity and depends on the locale. */
+hlo hlo_real(builder *b, hlo_element element, double value) {
+    union {
+        uint16_t half;
+        uint32_t word;
+        uint64_t pair;
+    } bits = {0};
+    _Alignas(double) char stored[sizeof bits] = {0};
+    element_store((coh_dtype)element, stored, 0, value);
+    memcpy(&bits, stored, sizeof bits);
+    const int size = (int)coh_dtype_size((coh_dtype)element);
+    return hlo_op(b, "constant", hlo_scalar_type(element), NULL, 0,
+                  "value = dense<0x%0*" PRIX64 "> : tensor<%s>", 2 * size,
+                  size == 2   ? bits.half
+                  : size == 4 ? bits.word
+                              : bits.pair,
+                  element_name(element));
+}
+
 hlo hlo_float(builder *b, float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return hlo_op(b, "constant", hlo_scalar_type(HLO_F32), NULL, 0,
-                  "value = dense<0x%08" PRIX32 "> : tensor<f32>", bits);
+    return hlo_real(b, HLO_F32, value);
 }

@@ -8,16 +8,17 @@
 #include "tensor/dtype.h"
 #include "tensor/shape.h"
 
-/* The types of tensors, and some that exist only inside a program. */
+/* The types of tensors, and one that exists only inside a program. */
 typedef enum hlo_element {
     HLO_F32 = COH_FLOAT32,
     HLO_I32 = COH_INT32,
     HLO_I64 = COH_INT64,
     HLO_U8 = COH_UINT8,
     HLO_BOOL = COH_BOOL,
-    HLO_BF16 = COH_BOOL + 1,
-    HLO_U32,
-    HLO_U64,
+    HLO_F64 = COH_FLOAT64,
+    HLO_BF16 = COH_BFLOAT16,
+    HLO_U32 = COH_UINT32,
+    HLO_U64 = DTYPE_COUNT,
 } hlo_element;
 
 /* A value of the program. With the number 0 it is only a type. */
@@ -89,5 +90,11 @@ static inline hlo hlo_scalar_type(hlo_element element) {
 /* Scalar constants. */
 hlo hlo_integer(builder *b, hlo_element element, int64_t value);
 hlo hlo_float(builder *b, float value);
+/* Of any float type. */
+hlo hlo_real(builder *b, hlo_element element, double value);
+
+static inline bool hlo_is_float(hlo x) {
+    return dtype_is_float((coh_dtype)x.element);
+}
 
 #endif

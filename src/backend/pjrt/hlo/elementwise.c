@@ -18,17 +18,18 @@ static hlo zero_unless_divisor(builder *b, hlo result, hlo y) {
 static hlo mod(builder *b, hlo x, hlo y) {
     hlo rest = hlo_binary(b, "remainder", x, y);
     rest = hlo_select(b, overshoots(b, rest, y), hlo_binary(b, "add", rest, y), rest);
-    return x.element == HLO_F32 ? rest : zero_unless_divisor(b, rest, y);
+    return hlo_is_float(x) ? rest : zero_unless_divisor(b, rest, y);
 }
 
 static hlo floor_div(builder *b, hlo x, hlo y) {
     const hlo quotient = hlo_binary(b, "divide", x, y);
-    if (x.element != HLO_F32) {
+    if (!hlo_is_float(x)) {
         const hlo excess = overshoots(b, hlo_binary(b, "remainder", x, y), y);
         return zero_unless_divisor(
             b, hlo_binary(b, "subtract", quotient, hlo_convert(b, excess, x.element)), y);
     }
-    const hlo is_infinite = hlo_compare(b, "EQ", hlo_unary(b, "abs", y), hlo_float(b, INFINITY));
+    const hlo is_infinite =
+        hlo_compare(b, "EQ", hlo_unary(b, "abs", y), hlo_real(b, y.element, INFINITY));
     const hlo is_special = hlo_binary(b, "or", hlo_compare_with(b, "EQ", y, 0), is_infinite);
     const hlo whole = hlo_binary(b, "divide", hlo_binary(b, "subtract", x, mod(b, x, y)), y);
     const hlo rounded = hlo_unary(b, "round_nearest_even", whole);
@@ -56,7 +57,9 @@ static hlo compute(lowering *self, const node *n) {
         [OP_DIV] = "divide",      [OP_POW] = "power",
         [OP_MAXIMUM] = "maximum", [OP_MINIMUM] = "minimum",
         [OP_EQUAL] = "EQ",        [OP_LESS] = "LT",
-        [OP_LESS_EQUAL] = "LE"};
+        [OP_LESS_EQUAL] = "LE",   [OP_ATAN2] = "atan2",
+        [OP_BITWISE_AND] = "and", [OP_BITWISE_OR] = "or",
+        [OP_BITWISE_XOR] = "xor", [OP_SHIFT_LEFT] = "shift_left"};
     builder *b = self->b;
     const op_kind kind = node_kind(n);
     const hlo x = operand_of(self, n, 0), y = operand_of(self, n, n->input_count > 1);
@@ -65,6 +68,11 @@ static hlo compute(lowering *self, const node *n) {
         return x;
     case OP_CAST:
         return hlo_convert(b, x, (hlo_element)n->spec.dtype);
+    case OP_BITCAST:
+        return hlo_bitcast(b, x, (hlo_element)n->spec.dtype);
+    case OP_SHIFT_RIGHT:
+        return hlo_binary(b, x.element == HLO_U8 ? "shift_right_logical" : "shift_right_arithmetic",
+                          x, y);
     case OP_RELU:
         return hlo_with(b, "maximum", x, 0);
     case OP_FLOOR_DIV:

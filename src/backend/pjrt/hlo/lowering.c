@@ -42,8 +42,8 @@ void note_failure(lowering *self, const node *n, const coh_shape *shape, hlo bad
     const hlo places = hlo_iota(b, hlo_type(none.element, bad.shape), 0);
     const hlo first = hlo_reduce(b, "minimum", hlo_select(b, bad, places, none), none, 0, 1);
     shown = hlo_item(b, hlo_dynamic_slice(b, hlo_flatten(b, shown), 0, first, 1), 0);
-    if (shown.element == HLO_F32)
-        shown = hlo_bitcast(b, shown, HLO_I32);
+    if (hlo_is_float(shown))
+        shown = hlo_bitcast(b, shown, shown.element == HLO_F64 ? HLO_I64 : HLO_I32);
 
     const hlo parts[FAILURE_PARTS] = {[REPORT_NODE] =
                                           hlo_integer(b, HLO_I64, n - self->graph->nodes.items),
@@ -86,8 +86,8 @@ static hlo lower_constant(lowering *self, const node *n) {
     const hlo type = result_type(self, n);
     const void *data = n->constant->data;
     const hlo scalar =
-        type.element == HLO_F32
-            ? hlo_float(self->b, *(const float *)data)
+        hlo_is_float(type)
+            ? hlo_real(self->b, type.element, element_load(n->spec.dtype, data, 0))
             : hlo_integer(self->b, type.element,
                           type.element == HLO_I64 ? *(const int64_t *)data
                                                   : (int64_t)element_load(n->spec.dtype, data, 0));
@@ -113,6 +113,7 @@ static op_lowering lowering_for(op_kind kind) {
         [OP_REDUCE_MAX] = lower_reduce,
         [OP_REDUCE_MIN] = lower_reduce,
         [OP_ARGMAX] = lower_argmax,
+        [OP_ARGSORT] = lower_argsort,
         [OP_MATMUL] = lower_matmul,
         [OP_CONV] = lower_conv,
         [OP_CONV_INPUT_GRAD] = lower_conv_input_grad,

@@ -14,7 +14,7 @@ enum { FACT_REPLICA = ROWS_IN_ALL + 1, FACT_STEPS, FACT_COUNT };
 /* What it tells of a call, as int64. The first failure is the one at the lowest node. */
 enum {
     REPORT_NODE,   /* that failed on this replica, or NO_FAILURE */
-    REPORT_SHOWN,  /* the value for the message; of a float32, its bits */
+    REPORT_SHOWN,  /* the value for the message; of a float, its bits */
     REPORT_LENGTH, /* of the axis that an index missed */
     REPORT_FAILED, /* on any replica */
     REPORT_STEPS,  /* that succeeded */
@@ -91,6 +91,7 @@ hlo lower_lookup(lowering *self, const node *n);
 void lower_row_update(lowering *self, const node *n, hlo failed, hlo *arrays, hlo *changed);
 hlo lower_reduce(lowering *self, const node *n);
 hlo lower_argmax(lowering *self, const node *n);
+hlo lower_argsort(lowering *self, const node *n);
 hlo lower_matmul(lowering *self, const node *n);
 hlo lower_conv(lowering *self, const node *n);
 hlo lower_conv_input_grad(lowering *self, const node *n);

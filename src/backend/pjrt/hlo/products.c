@@ -6,8 +6,9 @@
 
 /* Rounds the operands if that is allowed, and gives the attribute that goes with them. Left to
  * itself, a TPU would multiply float32 in bfloat16 and a GPU in TF32. */
-static const char *apply_precision(lowering *self, hlo operands[2]) {
-    if (self->precision == COH_PRECISION_F32)
+static const char *apply_precision(lowering *self, const node *n, hlo operands[2]) {
+    if (n->spec.dtype == COH_FLOAT64 ||
+        (self->precision == COH_PRECISION_F32 && n->op.index != OPERANDS_IN_BF16))
         return ", precision_config = [#stablehlo<precision HIGHEST>, "
                "#stablehlo<precision HIGHEST>]";
     for (int i = 0; i < 2; i++)
@@ -21,7 +22,7 @@ hlo lower_matmul(lowering *self, const node *n) {
     hlo operands[2];
     for (int i = 0; i < 2; i++)
         operands[i] = operand_with_zero_padding(self, n, i, 1U << inner[i]);
-    const char *precision = apply_precision(self, operands);
+    const char *precision = apply_precision(self, n, operands);
     const hlo_list leading = hlo_run_of(0, last - 1);
     return hlo_op(self->b, "dot_general", result_type(self, n), operands, 2,
                   "dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [%s], "
@@ -38,7 +39,7 @@ static hlo convolve(lowering *self, const node *n, window_pass pass, hlo images,
         [WINDOW_FILTER_GRAD] = "[f, 0, 1, b]x[i, 0, 1, o]->[0, 1, b, f]"};
     const hlo_window slide = hlo_window_of(&n->op.window, pass);
     hlo operands[] = {images, filter}, type = result_type(self, n);
-    const char *precision = apply_precision(self, operands);
+    const char *precision = apply_precision(self, n, operands);
     type.element = self->narrow_convolutions ? operands[0].element : HLO_F32;
     const hlo result = hlo_op(
         self->b, "convolution", type, operands, 2,

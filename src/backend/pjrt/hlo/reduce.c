@@ -5,7 +5,7 @@
 static hlo extreme(builder *b, hlo_element element, bool highest) {
     const coh_dtype dtype = (coh_dtype)element;
     return dtype_is_float(dtype)
-               ? hlo_float(b, highest ? INFINITY : -INFINITY)
+               ? hlo_real(b, element, highest ? INFINITY : -INFINITY)
                : hlo_integer(b, element, (highest ? dtype_highest : dtype_lowest)(dtype));
 }
 
@@ -55,5 +55,22 @@ hlo lower_argmax(lowering *self, const node *n) {
     hlo_open(b, "reduce", &outer);
     winner_region(b, &outer, results, 2);
     hlo_close(b, &outer, "dimensions = array<i64: %d>", axis);
+    return results[1];
+}
+
+hlo lower_argsort(lowering *self, const node *n) {
+    builder *b = self->b;
+    const hlo operands[] = {operand_of(self, n, 0), hlo_iota(b, result_type(self, n), n->op.axis)};
+    hlo results[] = {operands[0], operands[1]}, pairs[4];
+    for (int i = 0; i < 4; i++)
+        pairs[i] = hlo_scalar_type(operands[i / 2].element);
+    hlo_compound sort = {operands, 2, results, 2, 0};
+    hlo_open(b, "sort", &sort);
+    hlo_enter(b, &sort, pairs, 4);
+    const hlo is_number = hlo_compare(b, "EQ", pairs[0], pairs[0]);
+    const hlo meets_nan = hlo_binary(b, "and", is_number, hlo_compare(b, "NE", pairs[1], pairs[1]));
+    const hlo is_first = hlo_binary(b, "or", meets_nan, hlo_compare(b, "LT", pairs[0], pairs[1]));
+    hlo_leave(b, &is_first, 1);
+    hlo_close(b, &sort, "dimension = %d : i64, is_stable = true", n->op.axis);
     return results[1];
 }

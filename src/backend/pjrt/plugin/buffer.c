@@ -5,11 +5,14 @@
 #include "tensor/shape.h"
 
 static PJRT_Buffer_Type element_type(coh_dtype dtype) {
-    static const PJRT_Buffer_Type types[DTYPE_COUNT] = {[COH_FLOAT32] = PJRT_Buffer_Type_F32,
-                                                        [COH_INT32] = PJRT_Buffer_Type_S32,
-                                                        [COH_INT64] = PJRT_Buffer_Type_S64,
-                                                        [COH_UINT8] = PJRT_Buffer_Type_U8,
-                                                        [COH_BOOL] = PJRT_Buffer_Type_PRED};
+    static const PJRT_Buffer_Type types[DTYPE_COUNT] = {
+        [COH_FLOAT32] = PJRT_Buffer_Type_F32, [COH_FLOAT64] = PJRT_Buffer_Type_F64,
+        [COH_FLOAT16] = PJRT_Buffer_Type_F16, [COH_BFLOAT16] = PJRT_Buffer_Type_BF16,
+        [COH_INT8] = PJRT_Buffer_Type_S8,     [COH_INT16] = PJRT_Buffer_Type_S16,
+        [COH_INT32] = PJRT_Buffer_Type_S32,   [COH_INT64] = PJRT_Buffer_Type_S64,
+        [COH_UINT8] = PJRT_Buffer_Type_U8,    [COH_UINT16] = PJRT_Buffer_Type_U16,
+        [COH_UINT32] = PJRT_Buffer_Type_U32,  [COH_BOOL] = PJRT_Buffer_Type_PRED,
+    };
     return (unsigned)dtype < DTYPE_COUNT ? types[dtype] : PJRT_Buffer_Type_INVALID;
 }
 
