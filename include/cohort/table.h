@@ -56,7 +56,7 @@ COH_API int coh_table_find_column(const coh_table *table, const char *name);
 /* What a column holds. */
 typedef struct coh_column_facts {
     coh_dtype dtype;      /* of a value. In a CSV file, one word among numbers makes it a string */
-    bool is_image;        /* the values are JPEG or PNG files */
+    bool is_image;        /* the values are image files */
     int64_t missing;      /* rows with no value: an empty cell, NA, NaN or an absent feature */
     int64_t fewest, most; /* values in each of the other rows */
     double least, greatest, mean, deviation; /* of the numbers; NaN if there are none */
@@ -94,8 +94,7 @@ typedef enum coh_missing {
 COH_API coh_dataset *coh_table_select_with(coh_table *table, const coh_feature *features, int count,
                                            size_t feature_size, coh_missing missing);
 
-/* A buffer for coh_shuffle that mixes the rows well, in memory that does not grow with the files.
- * It is larger once coh_table_for has found the rows sorted by label. */
+/* The buffer for coh_shuffle that suits a table, which is COH_SHUFFLE_AUTO. */
 COH_API int64_t coh_table_shuffle_buffer(const coh_table *table);
 
 COH_END_DECLS

@@ -23,6 +23,7 @@ coh_status parallel_try(int threads, int64_t count, coh_status (*run)(void *cont
 /* What coh_skip_damaged has left out. */
 typedef struct damage {
     int64_t rows;
+    bool ends_a_file;
     failure first;
 } damage;
 
@@ -34,6 +35,7 @@ typedef struct cursor_setup {
     damage *damage;
     bool skips_damage;
     int shard, shards; /* the files, and the share of a batch, of one replica among so many */
+    const int64_t *saved_buffer; /* the iterator's, or NULL */
 } cursor_setup;
 
 struct cursor {

@@ -28,11 +28,19 @@ typedef struct cursor cursor;
 typedef struct iterator_state iterator_state;
 typedef struct coh_strategy coh_strategy;
 
+/* How a stage that only leaves rows out chooses them, which says if all epochs have the same. */
+typedef enum selection_rule {
+    SELECTS_ALIKE = 1,
+    SELECTS_BY_VALUE,
+    SELECTS_BY_PLACE
+} selection_rule;
+
 /* What a kind of source or transformation does. A NULL entry leaves the job to the stage's input.
  */
 typedef struct stage {
     const char *name; /* NULL for one that changes no element */
     bool is_indexed;  /* its rows have the positions 0, 1 and so on, and hold nothing */
+    selection_rule selects;
 
     size_t work_size; /* of what its cursor keeps; zeroed at each start */
     /* Prepares the epoch that the cursor has been given, and starts the input. */
@@ -41,6 +49,8 @@ typedef struct stage {
     coh_status (*draw)(cursor *self, row_list *rows);
     void (*stop)(cursor *self);                                  /* frees what the work holds */
     coh_status (*keep)(cursor *self, iterator_state *positions); /* saves or restores the work */
+    /* In place of iterator_state_fact, for a stage that can take on other facts than its own. */
+    coh_status (*keep_facts)(const coh_dataset *self, iterator_state *positions);
 
     /* Gives each column's values for these rows, stacked along a new first axis. */
     coh_status (*read)(const coh_dataset *self, const row_ref *rows, int64_t count,
@@ -78,6 +88,7 @@ typedef struct schema {
 /* How a dataset is to be walked. The stages after the one that sets it inherit it. */
 typedef struct walk_settings {
     bool whole_batches; /* a row's values depend on the other rows of its batch */
+    bool is_random;     /* its values differ between epochs */
     bool by_files;      /* see coh_shard_by_files */
     bool streams;       /* the source's units are files, or rows that an interleave opens; */
     int64_t units;      /* how many can be dealt out: 0 once a stage has counted elements */

@@ -1,5 +1,6 @@
 /* Making tf.Example records, and looking into one whose features are not known. */
 #include "base/error.h"
+#include "base/text.h"
 #include "data/sources/records.h"
 #include "formats/example.h"
 
@@ -117,7 +118,7 @@ coh_tensor coh_encode_example(const coh_column *features, int count) {
 typedef LIST(example_feature) feature_list;
 
 static coh_status fail_invalid(void) {
-    return coh_fail(COH_ERROR_DATA, "the record is not a valid tf.Example");
+    return coh_fail(COH_ERROR_DATA, "the record is not a valid tf.Example or tf.SequenceExample");
 }
 
 static int compare_names(const example_feature *a, const example_feature *b) {
@@ -145,6 +146,8 @@ static coh_status decode_feature(const example_feature *feature, coh_column *dec
         scope_adopt_text(name ? memcpy(name, feature->name.data, feature->name.count) : NULL);
     if (!values || !decoded->name)
         return error_pending();
+    if (!text_is_utf8(decoded->name) || (int64_t)strlen(decoded->name) < feature->name.count)
+        return fail_invalid();
     decoded->values = values->handle;
     example_values(feature, values->storage->data, count, &count);
     for (int64_t i = 0; dtype == COH_STRING && i < count; i++)
@@ -152,11 +155,19 @@ static coh_status decode_feature(const example_feature *feature, coh_column *dec
     return COH_OK;
 }
 
+coh_status examples_check_twins(const example_feature *earlier, const example_feature *later) {
+    if (earlier->is_sequence == later->is_sequence || !earlier->kind)
+        return COH_OK;
+    return coh_fail(
+        COH_ERROR_DATA, "the record has both a feature and a feature list named \"%.*s\"",
+        (int)(later->name.count < 60 ? later->name.count : 60), (const char *)later->name.data);
+}
+
 static coh_status list_features(coh_span record, feature_list *found) {
-    example_reader reader = example_open(record);
+    example_reader features = example_open(record);
     example_feature next;
     coh_status status = COH_OK;
-    while ((status = example_next(&reader, &next)) == COH_OK)
+    while ((status = example_next(&features, &next)) == COH_OK)
         TRY(LIST_PUSH(*found, next));
     if (found->count)
         qsort(found->items, found->count, sizeof next, compare_features);
@@ -174,9 +185,10 @@ const coh_column *coh_decode_example(coh_span record, int *count) {
     if (list_features(record, &found) == COH_OK)
         decoded = (void *)scope_adopt_text(memory_new(found.count, sizeof *decoded));
     for (size_t i = 0; decoded && i < found.count; i++) {
-        if (i + 1 < found.count && compare_names(&found.items[i], &found.items[i + 1]) == 0)
-            continue;
-        if (decode_feature(&found.items[i], &decoded[(*count)++]) != COH_OK)
+        const example_feature *each = &found.items[i];
+        const bool is_replaced = i + 1 < found.count && compare_names(each, each + 1) == 0;
+        if ((is_replaced ? examples_check_twins(each, each + 1)
+                         : decode_feature(each, &decoded[(*count)++])) != COH_OK)
             decoded = NULL;
     }
     memory_free(found.items);

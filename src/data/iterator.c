@@ -73,7 +73,8 @@ static coh_iterator *iterator_new(coh_dataset *dataset, int shard, int shards) {
     if (dataset->strategy)
         return iterator_settle(self, add_parts(self)) == COH_OK ? self : NULL;
     if (check_room(dataset) == COH_OK)
-        self->cursor = cursor_new(dataset, &(cursor_setup){&self->damage, false, shard, shards});
+        self->cursor = cursor_new(
+            dataset, &(cursor_setup){&self->damage, false, shard, shards, &self->saved_buffer});
     return self->cursor ? self : NULL;
 }
 

@@ -38,6 +38,7 @@ struct coh_iterator {
     /* These belong to the thread that draws. */
     cursor *cursor;
     LIST(drawn_element) restored; /* they come before the cursor's, last first */
+    int64_t saved_buffer;         /* that COH_SHUFFLE_AUTO took from a restored position, or 0 */
     damage damage;
     failure broken; /* a draw that fails leaves the cursors in no state to go on */
 };

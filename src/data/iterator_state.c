@@ -77,7 +77,9 @@ static coh_status keep_stages(iterator_state *self, const coh_dataset *dataset, 
     if (dataset->input)
         TRY(keep_stages(self, dataset->input, order_only));
     const column_text facts = describe_stage(dataset);
-    if (*facts.text && (!order_only || dataset->stage->draw))
+    if (dataset->stage->keep_facts)
+        TRY(dataset->stage->keep_facts(dataset, self));
+    else if (*facts.text && (!order_only || dataset->stage->draw))
         TRY(iterator_state_fact(self, facts.text));
     for (int i = 0; i < dataset->part_count; i++)
         TRY((order_only ? iterator_state_order : iterator_state_dataset)(self, dataset->parts[i]));

@@ -23,6 +23,7 @@ struct iterator_state {
     const uint8_t *at, *end;       /* left to restore */
     LIST(void *) shared;           /* objects that several rows refer to by their index here */
     LIST(iterator_state_gap) gaps; /* they are filled together, in the order of their files */
+    int64_t *saved_buffer;         /* the iterator's, or NULL */
 };
 
 iterator_state iterator_state_over(const void *bytes, size_t size);
@@ -48,7 +49,7 @@ coh_status iterator_state_order(iterator_state *self, const coh_dataset *dataset
 coh_status iterator_state_row(iterator_state *self, const coh_dataset *dataset, row_ref *row);
 coh_status iterator_state_rows(iterator_state *self, const coh_dataset *dataset, row_list *rows);
 
-/* Reads the records that were restored so far. It is part of records.c. */
+/* Reads the records that were restored so far. It is part of record_fetch.c. */
 coh_status iterator_state_fill_gaps(iterator_state *self);
 
 #endif

@@ -20,6 +20,7 @@ static coh_status keep_part(iterator_state *positions, coh_iterator *self) {
     const int64_t ahead = self->ahead ? prefetcher_settle(self->ahead) : 0;
     if (self->broken.status != COH_END)
         TRY(failure_raise(&self->broken));
+    positions->saved_buffer = &self->saved_buffer;
     TRY(iterator_state_order(positions, self->dataset));
     int64_t skipped = iterator_skipped_in_turn(self), lent = 0;
     TRY(iterator_state_number(positions, self->lent.count ? &skipped : &self->skipped,
@@ -90,11 +91,14 @@ coh_tensor coh_iterator_save(coh_iterator *iterator) {
 
 static coh_status restore_part(coh_iterator *part, const void *bytes, size_t size) {
     iterator_state own = iterator_state_over(bytes, size);
+    part->saved_buffer = 0;
     coh_status status = keep_part(&own, part);
     if (status == COH_OK)
         status = own.at == own.end ? iterator_state_fill_gaps(&own) : iterator_state_fail();
     iterator_state_free(&own);
     part->told_of = part->damage.rows;
+    if (status != COH_OK)
+        part->saved_buffer = 0;
     return status;
 }
 

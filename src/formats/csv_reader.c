@@ -13,12 +13,31 @@
 
 enum { FIRST_SAMPLE = 1 << 16, SAMPLE_LINES = 20, NUMBER_ROOM = 8 };
 
-void csv_reader_close(csv_reader *self) {
-    if (!self)
-        return;
+void csv_reader_pause(csv_reader *self) {
     csv_scanner_free(&self->scanner);
     reader_close(self->file);
     memory_free(self->buffer);
+    self->scanner = (csv_scanner){0};
+    self->file = NULL;
+    self->buffer = NULL;
+}
+
+coh_status csv_reader_resume(csv_reader *self, const char *path) {
+    self->file = text_reader_open(path, self->hints.encoding);
+    self->buffer = self->file ? memory_new(TEXT_SMALL_READ, 1) : NULL;
+    if (!self->buffer)
+        return error_pending();
+    size_t size = 0;
+    TRY(reader_some(self->file, self->buffer, TEXT_SMALL_READ, &size));
+    csv_scanner_start(&self->scanner, self->file->name, self->layout.delimiter, self->buffer, size,
+                      self->file);
+    return COH_OK;
+}
+
+void csv_reader_close(csv_reader *self) {
+    if (!self)
+        return;
+    csv_reader_pause(self);
     memory_free((char *)self->header.text);
     memory_free(self->names);
     memory_free(self);

@@ -44,6 +44,9 @@ coh_status csv_reader_next(csv_reader *self, csv_cells *row, bool *can_go_on);
 /* Goes to a row that was read with this offset and line, if text_reader_can_seek. From then on,
  * `number` and `extras` mean nothing. */
 coh_status csv_reader_seek(csv_reader *self, int64_t offset, int64_t line);
+/* Closes the file and frees the buffers, but keeps the layout. After resuming, seek. */
+void csv_reader_pause(csv_reader *self);
+coh_status csv_reader_resume(csv_reader *self, const char *path);
 /* Accepts NULL. */
 void csv_reader_close(csv_reader *self);
 

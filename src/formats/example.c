@@ -6,7 +6,8 @@
 #include <string.h>
 
 /* The numbers of fields. Each of the other messages has only a field 1. */
-enum { ONLY = 1, KEY = 1, VALUE = 2, BYTES_LIST = 1, FLOAT_LIST = 2, INT64_LIST = 3 };
+enum { ONLY = 1, CONTEXT = 1, SEQUENCES = 2, KEY = 1, VALUE = 2 };
+enum { BYTES_LIST = 1, FLOAT_LIST = 2, INT64_LIST = 3 };
 
 /* Reading */
 
@@ -87,19 +88,61 @@ static coh_status find_lists(byte_range value, example_feature *feature) {
     return COH_OK;
 }
 
+/* All steps that have a list must have one of the same kind. */
+static coh_status find_steps(byte_range steps, example_feature *feature) {
+    feature->lists = steps;
+    byte_range step;
+    coh_status status = COH_OK;
+    while ((status = find_field(&steps, PROTOBUF_TAG(ONLY, WIRE_DELIMITED), &step)) == COH_OK) {
+        example_feature own = {0};
+        TRY(find_lists(step, &own));
+        if (own.kind && feature->kind && own.kind != feature->kind)
+            return COH_ERROR_DATA;
+        feature->kind = own.kind ? own.kind : feature->kind;
+    }
+    return status == COH_END ? COH_OK : status;
+}
+
 example_reader example_open(coh_span record) {
     const uint8_t *start = record.data;
-    return (example_reader){{start, start + record.count}, {start, start}};
+    return (example_reader){.example = {start, start + record.count}, .features = {start, start}};
+}
+
+/* A later version may add fields, but a record with no others is of another message. */
+static coh_status next_entry(example_reader *self, byte_range *entry) {
+    for (field next;
+         self->features.at < self->features.end || self->example.at < self->example.end;) {
+        const bool is_inside = self->features.at < self->features.end;
+        if (!next_field(is_inside ? &self->features : &self->example, &next))
+            return COH_ERROR_DATA;
+        if (is_inside && next.tag == PROTOBUF_TAG(ONLY, WIRE_DELIMITED)) {
+            self->has_known = true;
+            *entry = next.body;
+            return COH_OK;
+        }
+        if (!is_inside && (next.tag == PROTOBUF_TAG(CONTEXT, WIRE_DELIMITED) ||
+                           next.tag == PROTOBUF_TAG(SEQUENCES, WIRE_DELIMITED))) {
+            self->features = next.body;
+            self->in_sequences = next.tag == PROTOBUF_TAG(SEQUENCES, WIRE_DELIMITED);
+        } else {
+            self->has_unknown = true;
+        }
+    }
+    return self->has_unknown && !self->has_known ? COH_ERROR_DATA : COH_END;
+}
+
+static bool has_control_bytes(coh_span name) {
+    for (int64_t i = 0; i < name.count; i++)
+        if (((const uint8_t *)name.data)[i] < ' ')
+            return true;
+    return false;
 }
 
 coh_status example_next(example_reader *self, example_feature *feature) {
     byte_range entry, value = {0};
-    coh_status status = COH_OK;
-    while ((status = find_field(&self->features, PROTOBUF_TAG(ONLY, WIRE_DELIMITED), &entry)) ==
-           COH_END)
-        TRY(find_field(&self->example, PROTOBUF_TAG(ONLY, WIRE_DELIMITED), &self->features));
-    TRY(status);
-    *feature = (example_feature){.name = {"", 0}};
+    TRY(next_entry(self, &entry));
+    *feature = (example_feature){.name = {"", 0}, .is_sequence = self->in_sequences};
+    bool has_unknown = false;
     for (field next; entry.at < entry.end;) {
         if (!next_field(&entry, &next))
             return COH_ERROR_DATA;
@@ -107,8 +150,13 @@ coh_status example_next(example_reader *self, example_feature *feature) {
             feature->name = (coh_span){next.body.at, next.body.end - next.body.at};
         else if (next.tag == PROTOBUF_TAG(VALUE, WIRE_DELIMITED))
             value = next.body;
+        else
+            has_unknown = true;
     }
-    return find_lists(value, feature);
+    TRY((feature->is_sequence ? find_steps : find_lists)(value, feature));
+    /* Another message's fields can pass for an entry, but hardly for one with a list. */
+    return feature->kind || !(has_unknown || has_control_bytes(feature->name)) ? COH_OK
+                                                                               : COH_ERROR_DATA;
 }
 
 /* Where a number ends cannot be predicted, so this goes byte by byte and has no branch for it. */
@@ -159,9 +207,8 @@ static bool add_values(coh_dtype kind, const field *from, void *values, int64_t 
     return true;
 }
 
-coh_status example_values(const example_feature *feature, void *values, int64_t room,
-                          int64_t *count) {
-    *count = 0;
+static coh_status add_lists(const example_feature *feature, void *values, int64_t room,
+                            int64_t *count) {
     field list, item;
     for (byte_range lists = feature->lists; lists.at < lists.end;) {
         if (!next_field(&lists, &list))
@@ -170,6 +217,20 @@ coh_status example_values(const example_feature *feature, void *values, int64_t 
             if (!next_field(&list.body, &item) ||
                 !add_values(feature->kind, &item, values, room, count))
                 return COH_ERROR_DATA;
+    }
+    return COH_OK;
+}
+
+coh_status example_values(const example_feature *feature, void *values, int64_t room,
+                          int64_t *count) {
+    *count = 0;
+    if (!feature->is_sequence)
+        return add_lists(feature, values, room, count);
+    for (byte_range steps = feature->lists, step;
+         find_field(&steps, PROTOBUF_TAG(ONLY, WIRE_DELIMITED), &step) == COH_OK;) {
+        example_feature own = {0};
+        TRY(find_lists(step, &own));
+        TRY(add_lists(&own, values, room, count));
     }
     return COH_OK;
 }

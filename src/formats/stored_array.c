@@ -85,6 +85,18 @@ static inline bool store(number_type type, uint64_t bits, coh_dtype dtype, void 
     return type.kind != NUMBER_UNSIGNED || bits <= INT64_MAX;
 }
 
+bool numbers_convert(number_type type, const void *from, int64_t count, void *to) {
+    const coh_dtype dtype = type.kind >= NUMBER_FLOAT ? COH_FLOAT32 : COH_INT64;
+    bool fits = true;
+    for (int64_t i = 0; i < count; i++) {
+        const uint64_t bits = number_bits((const uint8_t *)from + i * type.size, type.size, false);
+        fits &= type.kind == NUMBER_BFLOAT
+                    ? store((number_type){NUMBER_FLOAT, 4}, bits << 16, dtype, to, i)
+                    : store(type, type.kind == NUMBER_BOOL ? bits != 0 : bits, dtype, to, i);
+    }
+    return fits;
+}
+
 static inline int64_t next_place(transposer *walk, const coh_shape *shape) {
     const int64_t place = walk->place;
     for (int axis = 0; axis < shape->rank; axis++) {

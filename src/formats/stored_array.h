@@ -10,6 +10,7 @@ typedef enum number_kind {
     NUMBER_UNSIGNED,
     NUMBER_SIGNED,
     NUMBER_FLOAT,
+    NUMBER_BFLOAT,
 } number_kind;
 
 typedef struct number_type {
@@ -26,6 +27,10 @@ typedef struct stored_array {
 #define HOST_IS_BIG_ENDIAN (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)
 
 uint64_t number_bits(const unsigned char *bytes, int size, bool big_endian);
+
+/* Turns little-endian floats into float32, and other numbers into int64. Gives false if one is too
+ * large for that. */
+bool numbers_convert(number_type type, const void *from, int64_t count, void *to);
 
 typedef coh_status (*stored_header_reader)(reader *from, stored_array *array);
 

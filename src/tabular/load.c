@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "base/shortage.h"
+#include "data/stages/image_stage.h"
+#include "formats/image.h"
 #include "formats/reader.h"
 #include "tabular/table/table.h"
 
@@ -9,8 +11,6 @@
 
 #include <string.h>
 #include <strings.h>
-
-enum { RECOGNISED_BYTES = 8 };
 
 static const data_format *const file_formats[] = {&idx_file_format, &npy_format, &npz_format};
 
@@ -174,6 +174,8 @@ static const data_format *recognise_folder(const char *path) {
         return &images_format;
     if (holds_records(path, &found) != COH_OK || found)
         return found ? &records_format : NULL;
+    if (image_check_folder(path) != COH_OK)
+        return NULL;
     coh_fail(COH_ERROR_DATA,
              "%s: the folder has no IDX files, such as train-images-idx3-ubyte.gz, and no images, "
              "CSV or TFRecord files",
@@ -189,7 +191,7 @@ static bool is_workbook(const char *path) {
 static const data_format *recognise_file(const char *path) {
     if (coh_is_tfrecord_file(path))
         return &records_format;
-    char start[RECOGNISED_BYTES];
+    char start[IMAGE_START_BYTES];
     size_t size = 0;
     reader *file = reader_open(path);
     const bool readable = file && reader_some(file, start, sizeof start, &size) == COH_OK;

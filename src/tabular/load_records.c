@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "data/sources/records.h"
+#include "data/stages/image_stage.h"
+#include "formats/image.h"
 #include "formats/reader.h"
 #include "formats/text_reader.h"
 #include "formats/tfrecord.h"
@@ -175,9 +177,10 @@ static coh_status find_kind(const file_names *paths, bool has_encoding, coh_tabl
         reader_close(file);
         TRY(status);
     }
-    if (coh_is_image((coh_span){start, (int64_t)size})) {
+    if (image_recognise(start, size) ||
+        (image_unread_format(start, size) && !text_recognise(start, size))) {
         *kind = COH_TABLE_IMAGES;
-        return COH_OK;
+        return image_check_start(path, start, size);
     }
     if (starts_with(start, size, "BZh9") ||
         starts_with(start, size,
@@ -200,7 +203,7 @@ static coh_status find_kind(const file_names *paths, bool has_encoding, coh_tabl
         return coh_fail(COH_ERROR_DATA, "%s: empty or cut short: it ends at byte %zu", path, size);
     return coh_fail(COH_ERROR_DATA,
                     "%s: not data that can be read: from byte 0 on, it is none of CSV, TFRecord, "
-                    "JPEG, PNG, IDX, .npy and .npz. Text in UTF-16 without a byte order mark needs "
+                    "an image, IDX, .npy and .npz. Text in UTF-16 without a byte order mark needs "
                     "--encoding UTF-16LE",
                     path);
 }

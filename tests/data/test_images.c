@@ -2,6 +2,7 @@
  * tests/base/remote/test_images.py. */
 #include "base/file.h"
 #include "base/random.h"
+#include "data/identity.h"
 #include "scratch.h"
 #include "tiny_images.h"
 
@@ -72,7 +73,7 @@ static void classes_are_sorted_and_strays_passed_over(void **state) {
     assert_int_equal(file_make_folder("pets/bird"), COH_OK);
     assert_false(coh_has_images("pets"));
     assert_null(coh_image_folder("pets"));
-    assert_error(COH_ERROR_DATA, "pets: has no JPEG or PNG images");
+    assert_error(COH_ERROR_DATA, "pets: has no JPEG, PNG");
     put("pets/dog", "b.JPG", make_jpeg(false));
     put("pets/dog", "._b.JPG", (file_bytes){0});
     put("pets/dog", "notes.txt", (file_bytes){0});
@@ -89,6 +90,45 @@ static void classes_are_sorted_and_strays_passed_over(void **state) {
     assert_int_equal(symlink("..", "pets/dog/up"), 0);
     assert_null(coh_list_images("pets"));
     assert_error(COH_ERROR_DATA, "circular");
+}
+
+static void files_count_by_content_and_other_formats_are_named(void **state) {
+    (void)state;
+    put("a/x", "scan.dat", (file_bytes){.data = "II*\0\x08\0\0\0 and so on", .size = 18});
+    assert_null(coh_load("a", NULL));
+    assert_error(COH_ERROR_DATA, "a/x/scan.dat, which is TIFF");
+    assert_null(coh_load("a/x/scan.dat", NULL));
+    assert_error(COH_ERROR_DATA, "is TIFF");
+    put("a/x", "no ending", make_png());
+    put("a/x", "1.png.bak", make_png());
+    put("a/y", "2.download", make_jpeg(false));
+    put("a/y", "Thumbs.db", (file_bytes){.data = "anything", .size = 8});
+    assert_int_equal(coh_dataset_count(coh_skip_damaged(coh_load("a", NULL))), 2);
+}
+
+static data_identity identity_of(const char *folder) {
+    data_identity identity;
+    assert_int_equal(dataset_identify(coh_image_folder(folder), &identity), COH_OK);
+    return identity;
+}
+
+static void a_folder_is_known_by_its_images_and_their_classes(void **state) {
+    (void)state;
+    put("a/x", "1.png", make_png());
+    put("a/x", "2.png", make_jpeg(false));
+    put("a/y", "3.png", make_png());
+    const data_identity first = identity_of("a");
+    assert_string_equal(first.classes, "x, y");
+    assert_int_equal(rename("a", "b"), 0);
+    assert_string_equal(identity_of("b").content, first.content);
+    assert_int_equal(rename("b/x/2.png", "b/y/2.png"), 0); /* the order stays */
+    assert_string_not_equal(identity_of("b").content, first.content);
+
+    coh_dataset *rows = coh_skip_damaged(coh_image_folder("b"));
+    assert_int_equal(coh_dataset_count(rows), 3);
+    put("b/y", "3.png", make_jpeg(false));
+    coh_dataset_count(rows);
+    assert_error(COH_ERROR_IO, "b/y/3.png: has changed");
 }
 
 static void a_damaged_file_is_named_or_skipped(void **state) {
@@ -201,6 +241,8 @@ int main(void) {
         scratch_test(any_changed_byte_gives_an_image_or_an_error),
         scratch_test(too_many_pixels_are_refused),
         scratch_test(classes_are_sorted_and_strays_passed_over),
+        scratch_test(files_count_by_content_and_other_formats_are_named),
+        scratch_test(a_folder_is_known_by_its_images_and_their_classes),
         scratch_test(a_damaged_file_is_named_or_skipped),
         scratch_test(crops_and_flips_move_each_pixel_where_it_belongs),
         scratch_test(floats_with_many_channels_are_resized),

@@ -6,6 +6,7 @@ static void write_parts(void) {
     for (int i = 0; i < 4; i++)
         write_numbered((char[]){'p', (char)('0' + i), 0}, 2 * i * i, 2 * (i + 1) * (i + 1),
                        (coh_compression)i);
+    write_numbered("r", 10, 30, COH_COMPRESSION_NONE);
     file_bytes bytes = read_file("p1");
     bytes.data[70] ^= 1;
     write_file("q", bytes.data, bytes.size);
@@ -31,7 +32,7 @@ static coh_status make_row(int64_t index, coh_tensor *row, void *user) {
 static coh_dataset *random_source(dice *d) {
     const coh_spec specs[] = {{COH_FLOAT32, {1, {3}}}, {COH_INT32, {0}}};
     const int first = roll(d, 1, 3), second = roll(d, 1, 2);
-    switch (roll(d, 0, 6)) {
+    switch (roll(d, 0, 8)) {
     case 0:
         return numbered(25);
     case 1:
@@ -44,6 +45,10 @@ static coh_dataset *random_source(dice *d) {
         return coh_skip_damaged(parse_numbered(coh_tfrecords("[pq]*", .cycle = first)));
     case 4:
         return coh_dataset_from_callback(make_row, specs, 2);
+    case 5:
+    case 6: /* these are not compressed */
+        return coh_skip_damaged(
+            parse_numbered(coh_tfrecords("[qr]", .cycle = first, .shuffle_files = second > 1)));
     default:
         return parse_numbered(coh_tfrecords("p?", .cycle = first, .shuffle_files = second > 1));
     }
@@ -52,7 +57,7 @@ static coh_dataset *random_source(dice *d) {
 static coh_dataset *random_stage(dice *d, coh_dataset *input) {
     const bool is_batched = coh_dataset_batch_size(input) > 0;
     const int number = roll(d, 2, 5);
-    switch (roll(d, 0, 10)) {
+    switch (roll(d, 0, 12)) {
     case 0:
         return coh_dataset_cardinality(input) ? coh_repeat(input, .count = 2) : input;
     case 1:
@@ -71,6 +76,9 @@ static coh_dataset *random_stage(dice *d, coh_dataset *input) {
         coh_dataset *other = coh_repeat(coh_shuffle(coh_tfrecords("p2"), 4));
         return is_batched ? input : coh_zip((coh_dataset *[]){input, other}, 2);
     }
+    case 8:
+    case 9:
+        return coh_shuffle(input, COH_SHUFFLE_AUTO, .same_each_epoch = number == 3);
     default:
         return coh_shuffle(input, (int64_t)number * number, .same_each_epoch = number == 3);
     }

@@ -308,6 +308,58 @@ TEST(features_take_the_type_and_shape_that_is_asked_for) {
     }
 }
 
+/* Wraps the bytes as field `number` of a message. No length here needs a second byte. */
+static const char *field(int number, const char *body, const char *after) {
+    return scope_adopt_text(
+        memory_format("%c%c%s%s", number << 3 | 2, (int)strlen(body), body, after));
+}
+
+static const char *integers(const char *bytes) {
+    return field(3, field(1, bytes, ""), "");
+}
+
+static const char *entry(const char *name, const char *value) {
+    return field(1, field(1, name, field(2, value, "")), "");
+}
+
+static coh_tensor parse_one(const char *record, coh_feature feature) {
+    coh_dataset *records = coh_dataset_from_inputs(coh_strings(COH_SHAPE(1), &record));
+    coh_tensor values = {0};
+    coh_next(coh_iterate(coh_parse_examples(records, &feature, 1)), &values);
+    return values;
+}
+
+TEST(feature_lists_are_features) {
+    const char *steps = field(1, integers("\1\2"), field(1, integers("\3\4"), ""));
+    const char *record = field(1, entry("id", integers("\7")), field(2, entry("s", steps), ""));
+    const coh_feature wanted = {.name = "s", .dtype = COH_INT32, .shape = {2, {2, 2}}};
+    assert_same_bits(parse_one(record, wanted), INTS(COH_SHAPE(2, 2), 1, 2, 3, 4));
+    int count = 0;
+    const coh_column *all = coh_decode_example((coh_span){record, (int64_t)strlen(record)}, &count);
+    assert_int_equal(count, 2);
+    assert_prints(all[1].values, "[1, 2, 3, 4] int64 (4)");
+
+    parse_one(field(1, entry("s", integers("\7")), field(2, entry("s", steps), "")), wanted);
+    assert_error(COH_ERROR_DATA, "row 0", "both a feature and a feature list named \"s\"");
+    const char *mixed = field(1, integers("\1"), field(1, field(1, field(1, "a", ""), ""), ""));
+    parse_one(field(2, entry("s", mixed), ""), wanted);
+    assert_error(COH_ERROR_DATA, "not a valid");
+}
+
+TEST(records_of_other_messages_are_refused) {
+    const char *example = field(1, entry("a", integers("\1")), "");
+    const coh_feature wanted = {.name = "a", .dtype = COH_INT32, .default_value = coh_scalar(0)};
+    const char *others[] = {field(1, example, field(1, example, "")), field(2, example, ""),
+                            field(3, "brain.Event:2", ""), "\x08\x05",
+                            field(1, field(2, "name", ""), "")};
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        parse_one(others[i], wanted);
+        assert_error(COH_ERROR_DATA, "not a valid tf.Example");
+    }
+    assert_int_equal(coh_item(parse_one(field(9, "added later", example), wanted)), 1);
+    assert_int_equal(coh_item(parse_one("", wanted)), 0);
+}
+
 static size_t heap_in_use(void) {
     const struct mallinfo2 now = mallinfo2();
     return now.uordblks + now.hblkhd;
@@ -355,6 +407,8 @@ int main(void) {
         scratch_test(lines_lose_their_endings),
         scratch_test(fixed_records_lie_between_header_and_footer),
         scratch_test(features_take_the_type_and_shape_that_is_asked_for),
+        scratch_test(feature_lists_are_features),
+        scratch_test(records_of_other_messages_are_refused),
         scratch_test(memory_is_flat_when_the_data_grows_tenfold)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -41,7 +41,8 @@ static coh_status read_table(const char *path, const char *split, int how) {
 }
 
 static void read_on(coh_dataset *rows, int how) {
-    rows = coh_batch(how & SKIPS ? coh_skip_damaged(rows) : rows, 3);
+    rows = how & SKIPS ? coh_skip_damaged(rows) : rows;
+    rows = coh_batch(how & MIXES ? coh_shuffle(rows, COH_SHUFFLE_AUTO) : rows, 3);
     drain(coh_iterate(rows), rows);
     coh_error_clear();
 }
@@ -185,6 +186,9 @@ static const char PNG[] = "\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01\0\0\0\x01\x08
                           "\0\0\0\nIDATx\x9c\x63\xf8\x0f\0\x01\x01\x01\0\xb1\x38\xf6\x14"
                           "\0\0\0\0IEND\xae\x42`\x82";
 
+/* The four bytes "abcd". */
+static const char ZLIB[] = "\x78\x9c\x4b\x4c\x4a\x4e\x01\x00\x03\xd8\x01\x8b";
+
 static coh_span example(int32_t number) {
     const coh_column features[] = {
         {.name = "f", .values = coh_floats(COH_SHAPE(2), (float[]){0.5F, (float)number})},
@@ -194,7 +198,10 @@ static coh_span example(int32_t number) {
              coh_tensor_from_spans(COH_STRING, COH_SCALAR_SHAPE, &(coh_span){PNG, sizeof PNG - 1})},
         {.name = "raw", .values = coh_ones(COH_UINT8, COH_SHAPE(2, 2))},
         {.name = "s", .values = coh_strings(COH_SHAPE(1), (const char *[]){"word"})},
-        {.name = "v", .values = coh_ints(COH_SHAPE(number + 1), (int32_t[]){300, -1})}};
+        {.name = "v", .values = coh_ints(COH_SHAPE(number + 1), (int32_t[]){300, -1})},
+        {.name = "z",
+         .values = coh_tensor_from_spans(COH_STRING, COH_SCALAR_SHAPE,
+                                         &(coh_span){ZLIB, sizeof ZLIB - 1})}};
     const coh_span *record = coh_data(coh_encode_example(features, COUNT_OF(features)));
     REQUIRE(record);
     return *record;
@@ -224,7 +231,7 @@ static void seed_tfds(const char *split, const char *features) {
 static void sow_records(void) {
     static const char *const names[] = {"./d+r", "./d+rg", "./d+rz"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        seed_how(i == 1 ? SKIPS : 0);
+        seed_how(i == 1 ? SKIPS : MIXES);
         seed_examples(names[i]);
         seed_end();
         /* The same with its framing open to change. */
@@ -246,6 +253,18 @@ static void sow_records(void) {
         "{`type`:`FeaturesDict`,`content`:{`s`:{`type`:`Text`,`content`:{}},"
         "`raw`:{`type`:`Tensor`,`content`:{`dtype`:`uint8`,`shape`:[2,2],`encoding`:`bytes`}},"
         "`p`:{`type`:`Image`,`content`:{`shape`:[null,null,3]}}}}");
+    seed_tfds(
+        "train",
+        "{`type`:`FeaturesDict`,`content`:{`a/b`:{`type`:`ClassLabel`,`content`:{}},"
+        "`raw`:{`type`:`Tensor`,`content`:{`dtype`:`float16`,`shape`:[null],`encoding`:`bytes`}},"
+        "`s`:{`type`:`Tensor`,`content`:{`dtype`:`int8`,`shape`:[null,null],`encoding`:`bytes`}},"
+        "`z`:{`type`:`Tensor`,`content`:{`dtype`:`uint16`,`shape`:[2],`encoding`:`zlib`}}}}");
+    /* A SequenceExample with the context n and two steps of v. */
+    static const char sequence[] = "\x0a\x0c\x0a\x0a\x0a\x01n\x12\x05\x1a\x03\x0a\x01\x07"
+                                   "\x12\x15\x0a\x13\x0a\x01v\x12\x0e\x0a\x05\x1a\x03\x0a\x01\x01"
+                                   "\x0a\x05\x1a\x03\x0a\x01\x02" RECORD_BREAK;
+    seed_part("./d+r", sequence, sizeof sequence - 1);
+    seed_end();
 }
 
 const fuzzer records_fuzzer = {"records", run_records, sow_records};

@@ -192,12 +192,13 @@ TEST(a_random_split_holds_each_row_once) {
     assert_true(hundredth[0] != hundredth[1]);
 }
 
-TEST(sorted_rows_get_a_buffer_that_holds_them) {
+TEST(sorted_rows_are_mixed_as_a_whole) {
     coh_table *table = sorted_table(150000);
-    coh_table_row_count(table);
-    assert_in_range(coh_table_shuffle_buffer(table), 10000, 140000);
-    coh_table_for(table, classifier(1, 2));
-    assert_int_equal(coh_table_shuffle_buffer(table), 150000);
+    coh_dataset *rows = coh_table_for(table, classifier(1, 2));
+    rows = coh_shuffle(rows, coh_table_shuffle_buffer(table));
+    coh_tensor batch[2];
+    assert_int_equal(coh_next(coh_iterate(coh_batch(rows, 1000)), batch), COH_OK);
+    assert_in_range(coh_item(coh_mean(batch[0], COH_AXES(0, 1))), 70000, 80000);
 }
 
 TEST(a_saved_position_goes_on_with_the_next_row) {
@@ -244,7 +245,7 @@ int main(void) {
         scratch_test(predictions_cannot_be_formulas),
         scratch_test(cells_fill_lists_and_strings_before_and_after_conversion),
         scratch_test(a_random_split_holds_each_row_once),
-        scratch_test(sorted_rows_get_a_buffer_that_holds_them),
+        scratch_test(sorted_rows_are_mixed_as_a_whole),
         scratch_test(a_saved_position_goes_on_with_the_next_row),
         scratch_test(facts_and_coh_load_give_each_column_its_type),
     };

@@ -14,6 +14,13 @@ static void assert_reads_clean(const char *path) {
     const char *got = dump_of(coh_table_open(path));
     if (strcmp(got, rows) != 0)
         fail_msg("%s\ngave\n%s%s", read_file(path).data, got, coh_error_message());
+    /* A shuffle reads the same rows by their positions. */
+    coh_tensor batch[3];
+    coh_next(coh_iterate(coh_batch(coh_shuffle(coh_load(path, NULL), COH_SHUFFLE_AUTO), 9)), batch);
+    assert_no_error();
+    const int plum = strcmp(coh_text(batch[0], 0), "plum") != 0;
+    assert_int_equal(coh_size(batch[1]), 2);
+    assert_true(element(batch[1], plum) == 0.5 && element(batch[1], !plum) == -1.25);
 }
 
 TEST(layouts_give_the_clean_result) {
@@ -179,12 +186,48 @@ TEST(any_bytes_give_rows_or_an_error_with_the_path) {
     }
 }
 
+/* Each row has its number twice, the second time after a line end in a quoted cell. */
+static void write_part(const char *path, int first, int end, const char *start, const char *eol) {
+    FILE *file = fopen(path, "w");
+    fprintf(file, "%sn,text%s", start, eol);
+    for (int i = first; i < end; i++)
+        fprintf(file, "%d,\"\u00e4%*s\n%d\"%s%s", i, i % 1000 ? i % 50 : 9000, "", i, eol,
+                i % 7 ? "" : eol);
+    fclose(file);
+}
+
+TEST(large_files_are_shuffled_and_resumed_by_position) {
+    enum { ROWS = 70000, BATCH = 5000 };
+    write_part("a.csv", 0, 100, "A title\n", "\n");
+    write_part("b.csv", 100, ROWS, "\ufeff", "\r\n");
+    coh_dataset *all = coh_shuffle(coh_load("?.csv", NULL), COH_SHUFFLE_AUTO);
+    coh_iterator *iterator = coh_iterate(coh_prefetch(coh_batch(all, BATCH), .elements = 1));
+    static bool seen[ROWS];
+    for (int done = 0; done < ROWS; done += BATCH) {
+        coh_tensor batch[2];
+        assert_int_equal(coh_next(iterator, batch), COH_OK);
+        for (int i = 0; i < BATCH; i++) {
+            const int number = (int)element(batch[0], i);
+            assert_int_equal(strtol(strchr(coh_text(batch[1], i), '\n'), NULL, 10), number);
+            assert_false(seen[number]);
+            seen[number] = true;
+        }
+        if (done == BATCH) {
+            const coh_tensor position = coh_iterator_save(iterator);
+            assert_in_range(coh_size(position), 1, 25 * BATCH);
+            assert_int_equal(coh_iterator_restore(iterator, position), COH_OK);
+        }
+    }
+    assert_int_equal(coh_next(iterator, (coh_tensor[2]){0}), COH_END);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(layouts_give_the_clean_result),
         scratch_test(encodings_are_told_or_asked_for),
         scratch_test(what_is_wrong_or_in_doubt_is_named),
         scratch_test(headers_are_told_from_data),
+        scratch_test(large_files_are_shuffled_and_resumed_by_position),
         scratch_test(a_row_past_the_limit_is_refused),
         scratch_test(numbers_round_as_strtod_rounds),
         scratch_test(any_bytes_give_rows_or_an_error_with_the_path),

@@ -21,8 +21,9 @@ struct coh_image_list {
     file_set *files;
     file_names classes;
     LIST(int) labels;
-    int64_t unreadable; /* images in other formats */
-    bool wants_any;     /* the search ends with COH_END at the first image */
+    int64_t unreadable;     /* images in other formats, */
+    char *first_unreadable; /* such as "cats/1.tif, which is TIFF" */
+    bool wants_any;         /* the search ends with COH_END at the first image */
 };
 
 static void destroy_list(void *pointer) {
@@ -31,6 +32,7 @@ static void destroy_list(void *pointer) {
     file_names_free(&self->classes);
     memory_free(self->labels.items);
     memory_free(self->root);
+    memory_free(self->first_unreadable);
     coh_object_release(self->files);
 }
 
@@ -42,19 +44,46 @@ static bool ends_in(const char *name, const char *const *endings) {
     return false;
 }
 
+/* Backups and unfinished downloads have an image's content, but are no further rows. */
+static bool is_copy(const char *name) {
+    static const char *const endings[] = {"bak", "orig", "old", "tmp", "part", "crdownload", NULL};
+    return ends_in(name, endings) || name[strlen(name) - 1] == '~';
+}
+
+/* A file that is named as an image counts unopened: that spares a read of each, and a damaged one
+ * is then an error and not a row that vanishes. Its content picks the decoder later. */
+static coh_status judge_file(coh_image_list *self, const char *path, bool *is_image) {
+    static const char *const images[] = {"jpg", "jpeg", "jpe", "jfif", "png", "bmp",
+                                         "gif", "webp", "pgm", "ppm",  NULL};
+    static const char *const others[] = {"csv", "tsv", "txt", "json", "xml", "gz", "zip", NULL};
+    const char *name = file_last_part(path);
+    *is_image = ends_in(name, images);
+    if (*is_image || ends_in(name, others) || strcasestr(name, ".tfrec") || is_copy(name))
+        return COH_OK;
+    char start[IMAGE_START_BYTES];
+    size_t size = 0;
+    const error_mark mark = error_mark_now();
+    /* A broken link or a locked file says nothing, but a bucket that fails must not lose rows. */
+    const coh_status status = file_read_start(path, start, sizeof start, &size);
+    if (status != COH_OK)
+        return file_is_remote(path) ? status : error_forgive(mark);
+    *is_image = image_recognise(start, size);
+    const char *format = *is_image ? NULL : image_unread_format(start, size);
+    if (!format || self->unreadable++)
+        return COH_OK;
+    self->first_unreadable = memory_format("%s, which is %s", path, format);
+    return self->first_unreadable ? COH_OK : COH_ERROR_MEMORY;
+}
+
 static coh_status add_files(coh_image_list *self, const char *folder, file_names *paths) {
-    static const char *const ours[] = {"jpg", "jpeg", "jpe", "jfif", "png", NULL};
-    static const char *const others[] = {"bmp", "gif", "webp", "tif", "tiff", "heic", "avif", NULL};
     file_names names;
     coh_status status = file_list(folder, &names);
     for (size_t i = 0; i < names.count && status == COH_OK; i++) {
-        self->unreadable += ends_in(names.items[i], others);
-        if (!ends_in(names.items[i], ours))
-            continue;
         char *path = file_join(folder, names.items[i]);
-        status = !path             ? COH_ERROR_MEMORY
-                 : self->wants_any ? COH_END
-                                   : file_names_add(paths, path, strlen(path));
+        bool is_image = false;
+        status = path ? judge_file(self, path, &is_image) : COH_ERROR_MEMORY;
+        if (status == COH_OK && is_image)
+            status = self->wants_any ? COH_END : file_names_add(paths, path, strlen(path));
         memory_free(path);
     }
     file_names_free(&names);
@@ -113,16 +142,40 @@ static coh_status add_folder(coh_image_list *self, const char *root) {
     return status;
 }
 
+coh_status image_check_start(const char *path, const void *start, size_t size) {
+    if (image_recognise(start, size))
+        return COH_OK;
+    const char *format = image_unread_format(start, size);
+    if (!size)
+        return coh_fail(COH_ERROR_DATA, "%s: is empty", path);
+    return coh_fail(COH_ERROR_DATA, "%s: is %s%snot a " IMAGE_FORMATS " image", path,
+                    format ? format : "", format ? ", " : "");
+}
+
 static coh_status find_images(coh_image_list *self, const char *path) {
     TRY(file_check_path(path));
     if (file_is_folder(path))
         return add_folder(self, path);
-    char start[8];
+    char start[IMAGE_START_BYTES];
     size_t size = 0;
     TRY(file_read_start(path, start, sizeof start, &size));
-    if (!image_recognise(start, size))
-        return coh_fail(COH_ERROR_DATA, "%s: not a JPEG or PNG image", path);
+    TRY(image_check_start(path, start, size));
     return self->wants_any ? COH_END : file_names_add(&self->paths, path, strlen(path));
+}
+
+static coh_status fail_no_images(const coh_image_list *self, const char *path) {
+    return coh_fail(COH_ERROR_DATA, "%s: has no " IMAGE_FORMATS " images%s%s", path,
+                    self->unreadable ? ", only others such as " : "",
+                    self->unreadable ? self->first_unreadable : "");
+}
+
+coh_status image_check_folder(const char *path) {
+    coh_image_list search = {.wants_any = true};
+    coh_status status = find_images(&search, path);
+    if (status == COH_OK && search.unreadable)
+        status = fail_no_images(&search, path);
+    destroy_list(&search);
+    return status == COH_END ? COH_OK : status;
 }
 
 bool coh_has_images(const char *path) {
@@ -138,8 +191,7 @@ coh_image_list *coh_list_images(const char *path) {
     coh_image_list *self = object_new(sizeof *self, destroy_list);
     coh_status status = self ? find_images(self, path) : COH_ERROR_MEMORY;
     if (status == COH_OK && !self->paths.count)
-        status = coh_fail(COH_ERROR_DATA, "%s: has no JPEG or PNG images%s", path,
-                          self->unreadable ? ", only some in other formats" : "");
+        status = fail_no_images(self, path);
     if (status != COH_OK || !(self->root = memory_copy_text(path)) ||
         !(self->files = file_set_new(&self->paths))) {
         coh_object_release(self);
@@ -147,8 +199,9 @@ coh_image_list *coh_list_images(const char *path) {
     }
     self->files->extra = checksum_add(0, self->labels.items, self->labels.count * sizeof(int));
     if (self->unreadable)
-        notice_send("%s: passing over the images that are neither JPEG nor PNG (%" PRId64 ")", path,
-                    self->unreadable);
+        notice_send("%s: passing over the images in formats that are not read (%" PRId64
+                    "), such as %s",
+                    path, self->unreadable, self->first_unreadable);
     return scope_adopt(self);
 }
 

@@ -5,12 +5,10 @@
 #include "base/integers.h"
 #include "base/options.h"
 #include "base/random.h"
-#include "data/cursor.h"
-#include "data/file_set.h"
 #include "data/iterator_state.h"
+#include "data/sources/record_source.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_CYCLE = 1024, OFFSET_BITS = 40 };
@@ -20,23 +18,6 @@ DEFINE_OPTIONS(records, COH_RECORDS_DEFAULTS);
 coh_records_options records_complete_options(const coh_records_options *given) {
     return records_options(given);
 }
-
-typedef struct record_source {
-    object base;
-    const record_format *format;
-    void *state;
-    coh_records_options options;
-    file_set *set; /* which owns the paths */
-    int64_t count;
-    record_file files[];
-} record_source;
-
-typedef struct record {
-    object base;
-    int64_t file, offset, line, size;
-    bool is_packed;
-    uint8_t bytes[];
-} record;
 
 /* One of the files that are read in turn. */
 typedef struct lane {
@@ -58,14 +39,19 @@ static void destroy_source(void *pointer) {
     coh_object_release(self->state);
 }
 
-static record *record_new(int64_t size) {
-    record *self = object_new(sizeof *self + size, NULL);
-    if (self)
-        self->size = size;
-    return self;
+row_ref record_row(const record_place *place, coh_span bytes, bool is_packed, uint64_t pass) {
+    record *held = object_new(sizeof *held + bytes.count, NULL);
+    if (held) {
+        held->place = *place;
+        held->size = bytes.count;
+        held->is_packed = is_packed;
+        memcpy(held->bytes, bytes.data, bytes.count);
+    }
+    const uint64_t position = ((uint64_t)place->file << OFFSET_BITS ^ place->offset) & INT64_MAX;
+    return (row_ref){(int64_t)position, pass, held};
 }
 
-static coh_status open_input(const record_source *source, int64_t file, record_input *input) {
+coh_status record_open(const record_source *source, int64_t file, record_input *input) {
     input->options = &source->options;
     input->state = source->state;
     const char *path = source->files[file].path;
@@ -78,9 +64,7 @@ static coh_status open_input(const record_source *source, int64_t file, record_i
     return input->stream ? COH_OK : error_pending();
 }
 
-/* A local file can be written to while it is open. That is then the cause of its early end, or of
- * the damage that was raised since the mark. */
-static coh_status check_unchanged(const record_source *source, int64_t file, error_mark mark) {
+coh_status record_check_file(const record_source *source, int64_t file, error_mark mark) {
     if (file_is_remote(source->files[file].path))
         return COH_OK;
     failure earlier;
@@ -124,25 +108,11 @@ static void stop_records(cursor *self) {
 }
 
 static coh_status open_lane(const record_source *source, lane *self) {
-    TRY(open_input(source, self->file - 1, &self->input));
+    TRY(record_open(source, self->file - 1, &self->input));
     if (self->offset)
         return byte_stream_seek(self->input.stream, self->offset);
     TRY(byte_stream_seek(self->input.stream, source->options.header_bytes));
     return source->format->start ? source->format->start(&self->input) : COH_OK;
-}
-
-static coh_status push_record(const cursor *self, const lane *from, int64_t offset, int64_t line,
-                              coh_span bytes, row_list *rows) {
-    record *held = record_new(bytes.count);
-    if (!held)
-        return COH_ERROR_MEMORY;
-    held->file = from->file - 1;
-    held->offset = offset;
-    held->line = line;
-    held->is_packed = from->input.stream->is_packed;
-    memcpy(held->bytes, bytes.data, bytes.count);
-    const uint64_t position = ((uint64_t)held->file << OFFSET_BITS ^ offset) & INT64_MAX;
-    return rows_push(rows, (row_ref){(int64_t)position, self->epoch, held});
 }
 
 static coh_status read_lane(const cursor *self, lane *from, row_list *rows) {
@@ -162,7 +132,7 @@ static coh_status read_lane(const cursor *self, lane *from, row_list *rows) {
         const error_mark mark = error_mark_now();
         const coh_status status = source->format->next(input, &bytes);
         if (status != COH_OK)
-            TRY(check_unchanged(source, from->file - 1, mark));
+            TRY(record_check_file(source, from->file - 1, mark));
         if (status == COH_END && file->rows > 0)
             return coh_fail(COH_ERROR_DATA,
                             "%s: cut short at byte %" PRId64 "%s: it has %" PRId64
@@ -171,8 +141,11 @@ static coh_status read_lane(const cursor *self, lane *from, row_list *rows) {
                             first + file->rows);
         from->passed++;
         TRY(status);
-        if (from->passed > first)
-            return push_record(self, from, offset, line, bytes, rows);
+        if (from->passed <= first)
+            continue;
+        const row_ref row = record_row(&(record_place){from->file - 1, offset, line, 0}, bytes,
+                                       input->stream->is_packed, self->epoch);
+        return row.held ? rows_push(rows, row) : COH_ERROR_MEMORY;
     }
 }
 
@@ -186,6 +159,7 @@ static coh_status draw_from_lane(const cursor *self, lane *from, row_list *rows)
         if (status != COH_ERROR_DATA)
             return status;
         damage_note(self->setup.damage, mark);
+        self->setup.damage->ends_a_file |= !from->input.goes_on;
         if (!from->input.goes_on)
             return COH_END;
     }
@@ -236,8 +210,8 @@ static row_text place_record(const coh_dataset *self, const row_ref *row) {
     const record *held = row->held;
     row_text result;
     snprintf(result.text, sizeof result.text, "%.1000s: the record at byte %" PRId64 "%s",
-             ((const record_source *)self->state)->files[held->file].path, held->offset,
-             held->is_packed ? " of the unpacked data" : "");
+             ((const record_source *)self->state)->files[held->place.file].path,
+             held->place.offset % RECORD_LOCATED, held->is_packed ? " of the unpacked data" : "");
     return result;
 }
 
@@ -247,8 +221,8 @@ const char *request_file(const row_request *request, int64_t index, int64_t *lin
         source = source->input;
     const record *held = request->rows[index].held;
     if (line)
-        *line = held->line;
-    return ((const record_source *)source->state)->files[held->file].path;
+        *line = held->place.line;
+    return ((const record_source *)source->state)->files[held->place.file].path;
 }
 
 /* Saved positions */
@@ -271,78 +245,13 @@ static coh_status keep_records(cursor *self, iterator_state *positions) {
     return COH_OK;
 }
 
-static coh_status keep_record(const coh_dataset *self, iterator_state *positions, row_ref *row) {
-    const record_source *source = self->state;
-    record *held = row->held;
-    int64_t size = held ? held->size : 0;
-    TRY(iterator_state_number(positions, &size, source->options.max_record_bytes));
-    if (!held) {
-        row->held = held = record_new(size);
-        if (!held)
-            return COH_ERROR_MEMORY;
-        TRY(LIST_PUSH(positions->gaps, (iterator_state_gap){self, held}));
-    }
-    TRY(iterator_state_number(positions, &held->file, source->count - 1));
-    TRY(iterator_state_number(positions, &held->offset, ITERATOR_STATE_MAX_COUNT));
-    return iterator_state_number(positions, &held->line, ITERATOR_STATE_MAX_COUNT);
-}
-
-static int compare_gaps(const void *first, const void *second) {
-    const iterator_state_gap *a = first, *b = second;
-    const record *x = a->record, *y = b->record;
-    if (a->source != b->source)
-        return (uintptr_t)a->source < (uintptr_t)b->source ? -1 : 1;
-    if (x->file != y->file)
-        return x->file < y->file ? -1 : 1;
-    return (x->offset > y->offset) - (x->offset < y->offset);
-}
-
-/* `input` is open on the file of the gap `before`, unless that is NULL. */
-static coh_status fill_gap(const iterator_state_gap *gap, const iterator_state_gap *before,
-                           record_input *input) {
-    const record_source *source = gap->source->state;
-    record *held = gap->record;
-    const record *last = before && before->source == gap->source ? before->record : NULL;
-    if (!last || last->file != held->file) {
-        byte_stream_close(input->stream);
-        TRY(open_input(source, held->file, input));
-    }
-    coh_span bytes = {0};
-    if (last && compare_gaps(before, gap) == 0) { /* a repeat has put it in a buffer twice */
-        bytes = (coh_span){last->bytes, last->size};
-    } else {
-        input->line = held->line;
-        TRY(byte_stream_seek(input->stream, held->offset));
-        const coh_status status = source->format->next(input, &bytes);
-        TRY(status == COH_END ? iterator_state_fail() : status);
-    }
-    if (bytes.count != held->size)
-        return iterator_state_fail();
-    held->is_packed = input->stream->is_packed;
-    memcpy(held->bytes, bytes.data, bytes.count);
-    return COH_OK;
-}
-
-coh_status iterator_state_fill_gaps(iterator_state *self) {
-    iterator_state_gap *gaps = self->gaps.items;
-    if (gaps)
-        qsort(gaps, self->gaps.count, sizeof *gaps, compare_gaps);
-    record_input input = {0};
-    coh_status status = COH_OK;
-    for (size_t i = 0; gaps && status == COH_OK && i < self->gaps.count; i++)
-        status = fill_gap(&gaps[i], i ? &gaps[i - 1] : NULL, &input);
-    byte_stream_close(input.stream);
-    self->gaps.count = 0;
-    return status;
-}
-
-static const stage records_stage = {.work_size = sizeof(records_work),
-                                    .draw = draw_record,
-                                    .stop = stop_records,
-                                    .keep = keep_records,
-                                    .read = read_records,
-                                    .keep_row = keep_record,
-                                    .place = place_record};
+const stage records_stage = {.work_size = sizeof(records_work),
+                             .draw = draw_record,
+                             .stop = stop_records,
+                             .keep = keep_records,
+                             .read = read_records,
+                             .keep_row = record_keep,
+                             .place = place_record};
 
 /* Making it */
 

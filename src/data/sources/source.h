@@ -62,6 +62,11 @@ typedef struct record_input {
     bool goes_on;      /* set with COH_ERROR_DATA if the stream stands after the damaged record */
 } record_input;
 
+/* Where a record is. The line and the number are its format's own counts. */
+typedef struct record_place {
+    int64_t file, offset, line, number;
+} record_place;
+
 typedef struct record_format {
     const char *name;
     bool is_text; /* a file that is marked as UTF-16 or UTF-32 comes as UTF-8 */
@@ -72,6 +77,13 @@ typedef struct record_format {
     /* Gives the next record, which lies in the stream's window, or COH_END. It must depend on the
      * stream's offset and on `line` alone, since a restored iterator comes back with just those. */
     coh_status (*next)(record_input *self, coh_span *record);
+
+    /* A format with `open` needs these to be shuffled by position. The first sets the offset in the
+     * file itself, the line and the number, or gives false if the file cannot be read so. */
+    bool (*locate)(coh_span record, record_place *place);
+    coh_status (*fetch)(record_input *self, const record_place *place, coh_span *record);
+    /* Closes the file until the next fetch, but keeps what was learnt about it. */
+    void (*pause)(record_input *self);
 } record_format;
 
 extern const record_format tfrecord_format;

@@ -44,8 +44,10 @@ static coh_status draw_judged(cursor *self, row_list *rows) {
     }
 }
 
-static const stage filter_stage = {.name = "filter", .draw = draw_judged};
-const stage skip_damaged_stage = {.name = "skip_damaged", .draw = draw_judged};
+static const stage filter_stage = {
+    .name = "filter", .selects = SELECTS_BY_VALUE, .draw = draw_judged};
+const stage skip_damaged_stage = {
+    .name = "skip_damaged", .selects = SELECTS_ALIKE, .draw = draw_judged};
 
 static coh_dataset *thinned(coh_dataset *dataset, const stage *kind) {
     coh_dataset *self = dataset_after(dataset, kind);

@@ -82,5 +82,8 @@ coh_dataset *image_stage_add(coh_dataset *input, const char *name, image_stage s
     schema *columns = self ? schema_copy(input->schema) : NULL;
     if (columns)
         columns->columns[settings.column].row = row;
-    return source_decoder(input, name, read_changed, self, columns);
+    coh_dataset *changed = source_decoder(input, name, read_changed, self, columns);
+    if (changed)
+        changed->walk.is_random |= settings.is_random || settings.options.random_area > 0;
+    return changed;
 }

@@ -37,6 +37,11 @@ image_stage *image_stage_new(const image_stage *settings);
 coh_dataset *image_stage_add(coh_dataset *input, const char *name, image_stage settings,
                              coh_spec row);
 
+/* Fails unless a file that starts so is an image that can be read, and names any other format. */
+coh_status image_check_start(const char *path, const void *start, size_t size);
+/* Fails, and names their format, if a folder's only images are of one that is not read. */
+coh_status image_check_folder(const char *path);
+
 /* The path that was listed. */
 const char *image_list_root(const coh_image_list *list);
 /* Its files, with their labels as the extra checksum. */

@@ -103,7 +103,9 @@ static void stop_interleave(cursor *self) {
 }
 
 static coh_status start_lane(const cursor *self, lane *opened) {
-    const cursor_setup setup = {self->setup.damage, self->setup.skips_damage, 0, 1};
+    cursor_setup setup = self->setup;
+    setup.shard = 0;
+    setup.shards = 1;
     opened->cursor = cursor_new(opened->branch->dataset, &setup);
     if (!opened->cursor)
         return COH_ERROR_MEMORY;
@@ -282,7 +284,7 @@ static const stage interleave = {.name = "interleave",
 
 static coh_status learn_columns(coh_dataset *self) {
     damage skipped = {0};
-    cursor *walk = cursor_new(self, &(cursor_setup){&skipped, false, 0, 1});
+    cursor *walk = cursor_new(self, &(cursor_setup){.damage = &skipped, .shards = 1});
     if (!walk)
         return COH_ERROR_MEMORY;
     cursor_start(walk, 0);

@@ -265,6 +265,7 @@ coh_dataset *coh_map_with(coh_dataset *dataset, coh_function_body body,
                                        schema_new(state->outputs));
     if (self && describe_outputs(self, &options) == COH_OK) {
         self->flag = options.parallel;
+        self->walk.is_random |= options.seeded;
         self->walk.whole_batches = dataset->batch_size > 0;
         return self;
     }

@@ -1,13 +1,10 @@
-/* The stages that choose, order and group rows. */
+/* The stages that repeat, group and choose rows. */
 #include "base/integers.h"
 #include "base/options.h"
-#include "base/random.h"
 #include "data/cursor.h"
-#include "data/iterator_state.h"
 
 #include <inttypes.h>
 
-DEFINE_OPTIONS(shuffle, .same_each_epoch = false);
 DEFINE_OPTIONS(repeat, .count = 0);
 DEFINE_OPTIONS(batch, .drop_remainder = false);
 
@@ -30,128 +27,6 @@ static coh_dataset *counted_stage(coh_dataset *input, const stage *kind, int64_t
 /* `count`, or all of a dataset's elements if they are fewer. */
 static int64_t at_most(const coh_dataset *dataset, int64_t count) {
     return dataset->cardinality < 0 ? count : min64(count, dataset->cardinality);
-}
-
-/* A waiting batch, which stands in a shuffle's buffer as one row does. */
-typedef struct bundle {
-    object base;
-    row_list rows;
-} bundle;
-
-static void destroy_bundle(void *self) {
-    rows_free(&((bundle *)self)->rows);
-}
-
-static bundle *add_bundle(row_list *buffer) {
-    bundle *added = object_new(sizeof *added, destroy_bundle);
-    return added && rows_push(buffer, (row_ref){.held = added}) == COH_OK ? added : NULL;
-}
-
-typedef struct shuffle_work {
-    row_list buffer;
-    uint64_t key; /* of this epoch, or 0 until the first draw */
-} shuffle_work;
-
-static coh_status add_to_buffer(cursor *self, row_list *buffer) {
-    if (!self->dataset->batch_size)
-        return cursor_draw(self->input, buffer);
-    bundle *added = add_bundle(buffer);
-    if (!added)
-        return COH_ERROR_MEMORY;
-    const coh_status status = cursor_draw(self->input, &added->rows);
-    if (status != COH_OK)
-        rows_cut(buffer, buffer->count - 1);
-    return status;
-}
-
-static void start_shuffle(cursor *self) {
-    cursor_start(self->input, self->dataset->flag ? 0 : self->epoch);
-}
-
-static void stop_shuffle(cursor *self) {
-    rows_free(&((shuffle_work *)self->work)->buffer);
-}
-
-static coh_status give_shuffled(const cursor *self, row_ref chosen, row_list *rows) {
-    const size_t first = rows->count;
-    coh_status status = COH_OK;
-    if (self->dataset->batch_size) {
-        const row_list *batch = &((bundle *)chosen.held)->rows;
-        for (size_t i = 0; status == COH_OK && i < batch->count; i++) {
-            coh_object_keep(batch->items[i].held);
-            status = rows_push(rows, batch->items[i]);
-        }
-        coh_object_release(chosen.held);
-    } else {
-        status = rows_push(rows, chosen);
-    }
-    /* Only the order is the same in each epoch, not the random choices about a row. */
-    for (size_t i = first; self->dataset->flag && self->epoch && i < rows->count; i++)
-        rows->items[i].pass = random_fold(rows->items[i].pass, self->epoch);
-    return status;
-}
-
-static coh_status draw_shuffled(cursor *self, row_list *rows) {
-    const coh_dataset *dataset = self->dataset;
-    shuffle_work *work = self->work;
-    row_list *buffer = &work->buffer;
-    if (!work->key) {
-        work->key = random_fold(dataset->key, dataset->flag ? 0 : self->epoch);
-        if (self->setup.shards > 1)
-            work->key = random_fold(work->key, ~(uint64_t)self->setup.shard);
-    }
-    coh_status status = COH_OK;
-    while (status == COH_OK && !self->drawn && (int64_t)buffer->count < dataset->count)
-        status = add_to_buffer(self, buffer);
-    const size_t waiting = buffer->count;
-    if (status == COH_OK)
-        status = add_to_buffer(self, buffer);
-    if (status != COH_OK && (status != COH_END || !waiting))
-        return status;
-    /* The newcomer takes the chosen one's place, or at the end the last in the buffer does. */
-    row_ref *slot = &buffer->items[random_below(work->key, self->drawn++, waiting)];
-    const row_ref chosen = *slot;
-    *slot = buffer->items[--buffer->count];
-    return give_shuffled(self, chosen, rows);
-}
-
-static coh_status keep_shuffle(cursor *self, iterator_state *positions) {
-    row_list *buffer = &((shuffle_work *)self->work)->buffer;
-    if (!self->dataset->batch_size)
-        return iterator_state_rows(positions, self->dataset, buffer);
-    int64_t count = (int64_t)buffer->count;
-    TRY(iterator_state_number(positions, &count, self->dataset->count));
-    for (int64_t i = 0; i < count; i++) {
-        bundle *batch = positions->restores ? add_bundle(buffer) : buffer->items[i].held;
-        TRY(batch ? iterator_state_rows(positions, self->dataset, &batch->rows) : COH_ERROR_MEMORY);
-    }
-    return COH_OK;
-}
-
-static const stage shuffle = {.name = "shuffle",
-                              .work_size = sizeof(shuffle_work),
-                              .start = start_shuffle,
-                              .draw = draw_shuffled,
-                              .stop = stop_shuffle,
-                              .keep = keep_shuffle};
-
-coh_dataset *coh_shuffle_with(coh_dataset *dataset, int64_t buffer,
-                              const coh_shuffle_options *options) {
-    coh_dataset *self = counted_stage(dataset, &shuffle, buffer, 1, "shuffle: the buffer");
-    if (!self)
-        return NULL;
-    if (buffer == COH_SHUFFLE_ALL && dataset->cardinality == COH_ENDLESS) {
-        coh_fail(COH_ERROR_ARGUMENT,
-                 "shuffle: no buffer holds all of an endless dataset; shuffle before you repeat");
-        return NULL;
-    }
-    self->count = at_most(dataset, buffer);
-    self->waiting = dataset->cardinality == COH_UNKNOWN_CARDINALITY ? 0 : self->count;
-    self->flag = shuffle_options(options).same_each_epoch;
-    dataset_set_key(self);
-    dataset_set_facts(self, "(%" PRId64 "%s) with the key %016" PRIx64 " from coh_seed",
-                      self->count, self->flag ? ", same_each_epoch" : "", self->key);
-    return self;
 }
 
 /* No two passes of a counted repeat get the same number, in any epoch. */
@@ -241,7 +116,7 @@ static coh_status draw_taken(cursor *self, row_list *rows) {
     return cursor_draw(self->input, rows);
 }
 
-static const stage take = {.name = "take", .draw = draw_taken};
+static const stage take = {.name = "take", .selects = SELECTS_BY_PLACE, .draw = draw_taken};
 
 coh_dataset *coh_take(coh_dataset *dataset, int64_t count) {
     coh_dataset *self = counted_stage(dataset, &take, count, 0, "take: the count");
@@ -268,7 +143,8 @@ static coh_status draw_after_skipping(cursor *self, row_list *rows) {
     return cursor_draw(self->input, rows);
 }
 
-static const stage skip = {.name = "skip", .draw = draw_after_skipping};
+static const stage skip = {
+    .name = "skip", .selects = SELECTS_BY_PLACE, .draw = draw_after_skipping};
 
 coh_dataset *coh_skip(coh_dataset *dataset, int64_t count) {
     coh_dataset *self = counted_stage(dataset, &skip, count, 0, "skip: the count");
@@ -287,7 +163,7 @@ static coh_status draw_from_shard(cursor *self, row_list *rows) {
     return cursor_draw(self->input, rows);
 }
 
-static const stage shard = {.name = "shard", .draw = draw_from_shard};
+static const stage shard = {.name = "shard", .selects = SELECTS_BY_PLACE, .draw = draw_from_shard};
 
 coh_dataset *coh_shard(coh_dataset *dataset, int64_t count, int64_t index) {
     coh_dataset *self = counted_stage(dataset, &shard, count, 1, "shard: the count");

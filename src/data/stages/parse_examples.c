@@ -3,16 +3,18 @@
 #include "data/identity.h"
 #include "data/sources/records.h"
 #include "data/stages/each_row.h"
-#include "formats/example.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 #include <string.h>
 
+enum { MAX_UNPACKED_BYTES = 256 << 20 };
+
 typedef struct wanted {
     int64_t name_length, width;
     uint64_t name_end; /* see last_bytes: it tells most names apart in one comparison */
     storage *fallback; /* a whole row, or NULL */
+    feature_encoding encoding;
 } wanted;
 
 typedef struct parser {
@@ -29,7 +31,10 @@ typedef struct cell {
     const wanted *wanted;
     const example_feature *found;
     tensor *batch;
-    LIST(int64_t) integers; /* room for those that change type; it serves all cells */
+    /* This room serves all cells. */
+    LIST(int64_t) integers; /* that change type */
+    LIST(coh_span) strings; /* of an encoded feature, */
+    LIST(uint8_t) bytes;    /* and what they unpack to, one after the other */
 } cell;
 
 static void destroy(void *pointer) {
@@ -39,7 +44,7 @@ static void destroy(void *pointer) {
 }
 
 static coh_status fail_record(const row_request *request, int64_t row) {
-    return coh_fail(COH_ERROR_DATA, "%s is not a valid tf.Example",
+    return coh_fail(COH_ERROR_DATA, "%s is not a valid tf.Example or tf.SequenceExample",
                     request_place(request, row).text);
 }
 
@@ -92,6 +97,57 @@ static coh_status get_raw(const cell *self, coh_dtype dtype, void *to, int64_t r
     return COH_OK;
 }
 
+static coh_status append_unpacked(cell *self, reader *from) {
+    for (size_t got = 1; got; self->bytes.count += got) {
+        if (self->bytes.count > MAX_UNPACKED_BYTES)
+            return coh_fail(COH_ERROR_DATA, "it unpacks to more than the limit of %s",
+                            describe_bytes(MAX_UNPACKED_BYTES).text);
+        TRY(memory_reserve(&self->bytes.items, &self->bytes.capacity, self->bytes.count + 1, 1));
+        const size_t room = self->bytes.capacity - self->bytes.count;
+        TRY(reader_some(from, self->bytes.items + self->bytes.count,
+                        room < 1 << 20 ? room : 1 << 20, &got));
+    }
+    return COH_OK;
+}
+
+static coh_status unpack(cell *self) {
+    int64_t count = 0;
+    self->bytes.count = 0;
+    if (self->found->kind != COH_STRING)
+        return COH_OK;
+    TRY(get_values(self, NULL, 0, &count));
+    TRY(memory_reserve(&self->strings.items, &self->strings.capacity, count, sizeof(coh_span)));
+    TRY(get_values(self, self->strings.items, count, &count));
+    for (int64_t i = 0; i < count; i++) {
+        const error_mark mark = error_mark_now();
+        const coh_span value = self->strings.items[i];
+        reader *from = reader_over(self->column->name, value.data, value.count);
+        if (self->wanted->encoding.is_zlib)
+            from = reader_unpacking(from, COH_COMPRESSION_ZLIB);
+        const coh_status status = from ? append_unpacked(self, from) : error_pending();
+        reader_close(from);
+        if (status == COH_ERROR_DATA)
+            error_add_context(mark, "%s", request_place(self->request, self->row).text);
+        TRY(status);
+        if (self->bytes.count % self->wanted->encoding.type.size)
+            return fail_cell(self, "has bytes that are no whole number of its declared values");
+    }
+    return COH_OK;
+}
+
+static coh_status get_encoded(cell *self, coh_dtype dtype, void *to, int64_t room, int64_t *count) {
+    const number_type type = self->wanted->encoding.type;
+    *count = (int64_t)self->bytes.count / type.size;
+    if (*count != room)
+        return COH_OK;
+    const bool is_direct = dtype == (type.kind >= NUMBER_FLOAT ? COH_FLOAT32 : COH_INT64);
+    if (!is_direct)
+        TRY(memory_reserve(&self->integers.items, &self->integers.capacity, room, sizeof(int64_t)));
+    if (!numbers_convert(type, self->bytes.items, room, is_direct ? to : self->integers.items))
+        return fail_cell(self, "has a value that int64 cannot hold");
+    return is_direct ? COH_OK : convert(self, dtype, to, room);
+}
+
 /* Counts the values, and stores them if there are just `room`. */
 static coh_status get_as(cell *self, coh_dtype dtype, void *to, int64_t room, int64_t *count) {
     const coh_dtype kind = self->found->kind;
@@ -100,6 +156,8 @@ static coh_status get_as(cell *self, coh_dtype dtype, void *to, int64_t room, in
         return COH_OK;
     if (kind == dtype)
         return get_values(self, to, room, count);
+    if (kind == COH_STRING && self->wanted->encoding.type.size)
+        return get_encoded(self, dtype, to, room, count);
     /* A lone number is never raw, or a word of the right length would pass for one. */
     if (kind == COH_STRING && (self->column->row.shape.rank || dtype != self->column->row.dtype))
         return get_raw(self, dtype, to, room, count);
@@ -120,17 +178,20 @@ static coh_status fill_list(cell *self) {
     void *items = spans_allocate(self->batch, count * coh_dtype_size(item));
     if (!items)
         return COH_ERROR_MEMORY;
-    ((coh_span *)self->batch->storage->data)[self->row] = (coh_span){items, count};
-    return get_as(self, item, items, count, &count);
+    TRY(get_as(self, item, items, count, &count));
+    if (!self->wanted->encoding.is_label || item != COH_INT64 || count > 1 ||
+        *(int64_t *)items != -1)
+        ((coh_span *)self->batch->storage->data)[self->row] = (coh_span){items, count};
+    return COH_OK;
 }
 
 static coh_status fail_absent(const cell *self) {
     if (self->found->kind)
         return fail_cell(self, "is empty, and has no default");
     const coh_span *records = coh_data(self->request->inputs[0]);
-    example_reader reader = example_open(records[self->row]);
+    example_reader features = example_open(records[self->row]);
     char names[300] = "";
-    for (example_feature next; example_next(&reader, &next) == COH_OK;) {
+    for (example_feature next; example_next(&features, &next) == COH_OK;) {
         const size_t used = strlen(names);
         if (next.kind)
             snprintf(names + used, sizeof names - used, "%s\"%.*s\"", used ? ", " : "",
@@ -166,6 +227,15 @@ static uint64_t last_bytes(coh_span name) {
     return bytes;
 }
 
+static coh_status check_twins(const row_request *request, int64_t row,
+                              const example_feature *earlier, const example_feature *later) {
+    const error_mark mark = error_mark_now();
+    const coh_status status = examples_check_twins(earlier, later);
+    if (status != COH_OK)
+        error_add_context(mark, "%s", request_place(request, row).text);
+    return status;
+}
+
 /* Records of one file mostly list their features alike, so the search starts where the feature at
  * this place was found in the record before. */
 static coh_status find_features(const row_request *request, int64_t row, coh_span record,
@@ -174,16 +244,18 @@ static coh_status find_features(const row_request *request, int64_t row, coh_spa
     const column *columns = request->dataset->schema->columns;
     for (int i = 0; i < self->count; i++)
         found[i].kind = COH_NO_DTYPE;
-    example_reader reader = example_open(record);
+    example_reader features = example_open(record);
     example_feature next;
     coh_status status = COH_OK;
-    for (uint8_t place = 0; (status = example_next(&reader, &next)) == COH_OK; place++) {
+    for (uint8_t place = 0; (status = example_next(&features, &next)) == COH_OK; place++) {
         const uint64_t name_end = last_bytes(next.name);
         for (int tried = 0, i = guesses[place]; tried < self->count; tried++) {
             if (self->features[i].name_length == next.name.count &&
                 self->features[i].name_end == name_end &&
                 (next.name.count <= (int64_t)sizeof name_end ||
                  memcmp(columns[i].name, next.name.data, next.name.count) == 0)) {
+                if (found[i].kind)
+                    TRY(check_twins(request, row, &found[i], &next));
                 found[i] = next;
                 guesses[place] = (uint8_t)i;
                 break;
@@ -206,6 +278,8 @@ static coh_status parse_rows(const row_request *request, tensor *const *batches,
             at->wanted = &self->features[i];
             at->found = &found[i];
             at->batch = batches[i];
+            if (at->wanted->encoding.type.size)
+                TRY(unpack(at));
             TRY(at->column->row.dtype > COH_STRING ? fill_list(at) : fill_row(at));
         }
     }
@@ -231,6 +305,8 @@ static coh_status parse(const row_request *request) {
     example_feature found[COH_MAX_COLUMNS];
     const coh_status status = parse_rows(request, batches, count, found, &at);
     memory_free(at.integers.items);
+    memory_free(at.strings.items);
+    memory_free(at.bytes.items);
     return status;
 }
 
@@ -302,4 +378,9 @@ coh_dataset *coh_parse_examples_with(coh_dataset *records, const coh_feature *fe
         error_add_context(mark, "parse_examples: feature %d", i);
     }
     return self;
+}
+
+void examples_set_encoding(coh_dataset *parsed, int index, feature_encoding encoding) {
+    if (parsed)
+        ((parser *)parsed->state)->features[index].encoding = encoding;
 }

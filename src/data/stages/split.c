@@ -7,7 +7,7 @@
 
 #define SPLIT_STREAM UINT64_C(0x73706c6974)
 
-/* A random order of 0 to `count` - 1: a Feistel network, applied until it lands in range. */
+/* A slower form of permutation.h. It stays, because a resumed run must hold out the same rows. */
 static uint64_t permute(uint64_t key, uint64_t index, uint64_t count) {
     enum { ROUNDS = 6 };
     const int half = (65 - __builtin_clzll(count)) / 2;
@@ -45,7 +45,8 @@ static coh_status draw_share(cursor *self, row_list *rows) {
     return COH_END;
 }
 
-static const stage share_stage = {.start = start_share, .draw = draw_share};
+static const stage share_stage = {
+    .selects = SELECTS_ALIKE, .start = start_share, .draw = draw_share};
 
 /* A key of 0 holds out the last rows. */
 static coh_dataset *share_of(coh_dataset *dataset, const char *name, uint64_t key, int64_t rows,

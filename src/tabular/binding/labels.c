@@ -248,13 +248,6 @@ static coh_status find_classes(const classing *self) {
     return names_add_all(&self->target->classes, labels);
 }
 
-/* Sorted rows need a larger buffer to be mixed. */
-static void note_order(coh_table *table, const table_column *source) {
-    enum { LONG_RUN = 100 };
-    table->is_sorted |=
-        source->stats.is_listed && source->stats.changes * LONG_RUN <= table->scanned;
-}
-
 static coh_status add_values(const binding *self, pick *target, label_use use, coh_shape shape) {
     int64_t given = 0;
     for (size_t i = 0; i < target->columns.count; i++)
@@ -293,7 +286,6 @@ static coh_status add_label(binding *self, int output) {
     const table_column *source = pick_column(self->table, target, 0);
     const column_stats *stats = &source->stats;
     const int64_t units = shape.rank ? shape.dims[0] : 1;
-    note_order(self->table, source);
 
     const bool is_list = units > 1 && use != LABEL_SPARSE && stats->most_items == units;
     const bool is_one = target->columns.count == 1 && stats->facts.most <= 1 && !is_list;

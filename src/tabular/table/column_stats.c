@@ -11,12 +11,10 @@
 /* These keep a scan's memory from growing with the files. */
 enum { MOST_LISTED = 1 << 16, LISTED_IN_ALL = 1 << 20, LONGEST_LISTED = 256 };
 /* What a shuffle's buffer needs for a record, beyond its bytes. */
-enum { RECORD_OVERHEAD = 64 };
 
 typedef struct scan {
     coh_table *table;
     int most_listed;
-    int64_t bytes;
     int64_t number; /* of the latest row */
 } scan;
 
@@ -39,9 +37,6 @@ static coh_status list_text(const scan *job, column_stats *self, coh_span text) 
         stop_listing(self);
         return COH_OK;
     }
-    const uint64_t hash = hash_bytes(0, text.data, text.count);
-    self->changes += hash != self->latest;
-    self->latest = hash;
     TRY(vocabulary_tally(&self->distinct, text, 1));
     if (vocabulary_count(&self->distinct) > job->most_listed)
         stop_listing(self);
@@ -112,21 +107,19 @@ static coh_status add_cell(const scan *job, column_stats *self, const table_row 
     return self->is_listed ? list_text(job, self, text) : COH_OK;
 }
 
-static coh_status add_strings(scan *job, column_stats *self, const table_value *value) {
+static coh_status add_strings(const scan *job, column_stats *self, const table_value *value) {
     self->has_text = true;
     for (int64_t i = 0; i < value->count; i++) {
         const coh_span bytes = value_bytes(value, i);
         self->facts.is_image |= coh_is_image(bytes);
         self->most_bytes = max64(self->most_bytes, bytes.count);
-        job->bytes += bytes.count;
         if (self->is_listed)
             TRY(list_text(job, self, bytes));
     }
     return COH_OK;
 }
 
-static coh_status add_numbers(scan *job, column_stats *self, const table_value *value) {
-    job->bytes += value->count * (value->dtype == COH_FLOAT32 ? 4 : 2);
+static coh_status add_numbers(const scan *job, column_stats *self, const table_value *value) {
     for (int64_t i = 0; i < value->count; i++) {
         const cell_value number = value_number(value, i);
         if (number.kind != CELL_MISSING)
@@ -150,7 +143,6 @@ static coh_status add_row(const table_row *row, void *context) {
         column_stats *stats = &table->columns.items[i].stats;
         const table_value *value = &row->values[i];
         if (value->dtype == COH_NO_DTYPE) {
-            job->bytes += value->count + 1;
             TRY(add_cell(job, stats, row, i));
         } else if (value_is_missing(value, true)) {
             stats->facts.missing++;
@@ -227,7 +219,7 @@ coh_status table_scan(coh_table *self, bool whole, const bool *listed) {
         stats->is_listed = stats->was_asked = is_wanted;
         asked += is_wanted;
     }
-    scan job = {self, (int)min64(MOST_LISTED, LISTED_IN_ALL / max64(asked, 1)), 0, 0};
+    scan job = {self, (int)min64(MOST_LISTED, LISTED_IN_ALL / max64(asked, 1)), 0};
     self->has_stats = self->stats_are_whole = false;
     self->scanned = 0;
     /* Damage is told of by the pass that uses the rows. */
@@ -238,8 +230,6 @@ coh_status table_scan(coh_table *self, bool whole, const bool *listed) {
     TRY(status);
     for (size_t i = 0; i < self->columns.count; i++)
         TRY(finish_column(self, &self->columns.items[i]));
-    if (self->kind == COH_TABLE_CSV || self->kind == COH_TABLE_EXAMPLES)
-        self->row_bytes = RECORD_OVERHEAD + job.bytes / max64(self->scanned, 1);
     self->has_stats = true;
     self->stats_are_whole = whole || self->scanned < TABLE_SAMPLE_ROWS;
     return COH_OK;

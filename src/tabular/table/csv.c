@@ -7,6 +7,7 @@
 #include "base/notice.h"
 #include "base/text.h"
 #include "formats/csv_reader.h"
+#include "formats/text_reader.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -17,8 +18,10 @@
 typedef struct frame {
     int64_t line, number; /* see csv_reader */
     uint32_t size, file;
-    uint8_t decimal, is_damaged, unused[6];
+    uint64_t offset : 48; /* of the row in its file */
+    uint64_t decimal : 8, is_damaged : 1, can_seek : 1;
 } frame;
+_Static_assert(sizeof(frame) == 32, "saved positions count the bytes of frames");
 
 typedef struct csv_files {
     object base;
@@ -133,12 +136,11 @@ static coh_status next_frame(frame_reader *self) {
     csv_cells row;
     bool is_damaged = false;
     const coh_status status = csv_reader_next(self->csv, &row, &is_damaged);
-    if (status == COH_END)
-        tell_extras(self);
     if (status != COH_OK && !is_damaged)
         return status;
     TRY(is_damaged ? put_fault(self, mark) : put_cells(self, &row));
     self->head.line = row.line;
+    self->head.offset = row.offset;
     self->head.number = self->csv->number;
     self->head.size = (uint32_t)self->bytes.count;
     self->head.is_damaged = is_damaged;
@@ -151,6 +153,8 @@ static coh_status read_frames(reader *base, void *to, size_t size, size_t *got) 
     *got = 0;
     if (self->at == self->bytes.count) {
         const coh_status status = next_frame(self);
+        if (status == COH_END)
+            tell_extras(self);
         if (status != COH_OK)
             return status == COH_END ? COH_OK : status;
     }
@@ -188,6 +192,7 @@ static coh_status start_frames(frame_reader *self) {
         return error_pending();
     self->head.file = vocabulary_find(&files->paths, text_token(path));
     self->head.decimal = self->csv->layout.decimal;
+    self->head.can_seek = text_reader_can_seek(self->csv->file);
     self->sources = memory_new(vocabulary_count(&files->names), sizeof *self->sources);
     self->cells = memory_new(self->csv->layout.columns + 1, sizeof *self->cells);
     if (!self->sources || !self->cells)
@@ -228,7 +233,36 @@ static coh_status next_record(record_input *self, coh_span *record) {
     return COH_OK;
 }
 
-static const record_format csv_format = {.name = "csv", .open = open_frames, .next = next_record};
+static bool locate_record(coh_span record, record_place *place) {
+    frame head;
+    memcpy(&head, record.data, sizeof head);
+    *place = (record_place){place->file, head.offset, head.line, head.number};
+    return head.can_seek;
+}
+
+static coh_status fetch_record(record_input *input, const record_place *place, coh_span *record) {
+    frame_reader *self = (frame_reader *)input->stream->source;
+    if (!self->csv->file)
+        TRY(csv_reader_resume(self->csv, self->base.name));
+    if (!self->head.can_seek)
+        return COH_END;
+    TRY(csv_reader_seek(self->csv, place->offset, place->line));
+    self->csv->number = place->number - 1;
+    TRY(next_frame(self));
+    *record = (coh_span){self->bytes.items, (int64_t)self->bytes.count};
+    return COH_OK;
+}
+
+static void pause_file(record_input *input) {
+    csv_reader_pause(((frame_reader *)input->stream->source)->csv);
+}
+
+static const record_format csv_format = {.name = "csv",
+                                         .open = open_frames,
+                                         .next = next_record,
+                                         .locate = locate_record,
+                                         .fetch = fetch_record,
+                                         .pause = pause_file};
 
 void table_set_unit(coh_table *self, int field, const char *unit) {
     if (self->kind != COH_TABLE_CSV || self->columns.items[field].unit == unit)

@@ -168,13 +168,14 @@ static coh_status put_value(slot *self, const table_value *value, double fill) {
     return COH_OK;
 }
 
-static coh_status put_image(slot *self, const table_row *row, const table_value *value) {
+static coh_status put_image(slot *self, const table_row *row, int64_t position,
+                            const table_value *value) {
     const int64_t *size = self->pick->image.dims;
     if (value_is_missing(value, true))
         return fail_cell((coh_span){"", 0}, CELL_MISSING);
     self->used = self->room;
     if (row->table->kind == COH_TABLE_IMAGES)
-        return table_read_image(row->file, size, (uint8_t *)self->items);
+        return table_read_image(row->table, position, size, (uint8_t *)self->items);
     return table_decode_image(value_bytes(value, 0), size, (uint8_t *)self->items);
 }
 
@@ -292,7 +293,7 @@ static coh_status fill(slot *self, const table_row *row, const row_request *requ
         if (each->kind == PICK_VALUES)
             status = put_value(self, value, list ? NAN : self->chosen->fills[field]);
         else if (each->kind == PICK_IMAGE)
-            status = put_image(self, row, value);
+            status = put_image(self, row, request->rows[index].position, value);
         else
             status = put_class(self, &row->table->columns.items[field], value);
     }

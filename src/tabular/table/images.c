@@ -2,17 +2,23 @@
 #include "tabular/table/table.h"
 
 #include "base/error.h"
+#include "data/file_set.h"
+#include "data/stages/image_stage.h"
 #include "formats/image.h"
 
 #include <string.h>
 
-char *table_image_file(const char *path, size_t *size) {
-    char *bytes = file_read(path, IMAGE_MAX_FILE_BYTES, size);
-    if (!bytes || image_recognise(bytes, *size))
+/* Takes over the bytes, which may be NULL after a failure. */
+static char *checked_image(const char *path, char *bytes, size_t size) {
+    if (!bytes || image_check_start(path, bytes, size) == COH_OK)
         return bytes;
     memory_free(bytes);
-    coh_fail(COH_ERROR_DATA, "%s: is %s", path, *size ? "neither a JPEG nor a PNG image" : "empty");
     return NULL;
+}
+
+char *table_image_file(const char *path, size_t *size) {
+    char *bytes = file_read(path, IMAGE_MAX_FILE_BYTES, size);
+    return checked_image(path, bytes, *size);
 }
 
 coh_status table_decode_image(coh_span bytes, const int64_t *size, uint8_t *pixels) {
@@ -23,9 +29,12 @@ coh_status table_decode_image(coh_span bytes, const int64_t *size, uint8_t *pixe
     return image_decode_into(bytes, &options, 0, pixels);
 }
 
-coh_status table_read_image(const char *path, const int64_t *size, uint8_t *pixels) {
+coh_status table_read_image(const coh_table *self, int64_t row, const int64_t *size,
+                            uint8_t *pixels) {
+    const char *path = self->images.items[row];
     size_t length = 0;
-    char *bytes = table_image_file(path, &length);
+    char *bytes = file_set_read(self->rows->files, row, IMAGE_MAX_FILE_BYTES, &length);
+    bytes = checked_image(path, bytes, length);
     if (!bytes)
         return error_pending();
     const error_mark mark = error_mark_now();
@@ -87,6 +96,8 @@ coh_status table_of_images(coh_table *self, const coh_image_list *list) {
     if (status == COH_OK)
         status = set_rows(self, has_labels ? labels : NULL);
     memory_free(labels);
+    if (status == COH_OK)
+        self->rows->files = coh_object_keep(image_list_files(list));
     /* A class without images keeps its place. */
     for (int i = 0; status == COH_OK && i < coh_image_list_class_count(list); i++) {
         const char *name = coh_image_list_class_name(list, i);
@@ -98,5 +109,11 @@ coh_status table_of_images(coh_table *self, const coh_image_list *list) {
 coh_status table_of_image_files(coh_table *self, const file_names *paths) {
     for (size_t i = 0; i < paths->count; i++)
         TRY(file_names_add(&self->images, paths->items[i], strlen(paths->items[i])));
-    return set_rows(self, NULL);
+    TRY(set_rows(self, NULL));
+    file_names copy = {0};
+    coh_status status = COH_OK;
+    for (size_t i = 0; status == COH_OK && i < paths->count; i++)
+        status = file_names_add(&copy, paths->items[i], strlen(paths->items[i]));
+    self->rows->files = file_set_new(&copy);
+    return self->rows->files ? status : COH_ERROR_MEMORY;
 }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/notice.h"
+#include "data/identity.h"
 #include "data/sources/load.h"
 
 #include <inttypes.h>
@@ -148,6 +149,16 @@ static schema *describe(const selection *self) {
     return columns;
 }
 
+static void name_identity(const selection *self, coh_dataset *rows) {
+    for (const pick *each = self->picks.items; each < self->picks.items + self->picks.count;
+         each++) {
+        for (size_t i = 0; i < each->columns.count; i++)
+            dataset_name_column(rows, pick_column(self->table, each, (int)i)->name);
+        for (int i = 0; i < vocabulary_count(&each->classes); i++)
+            dataset_name_class(rows, vocabulary_text(&each->classes, i));
+    }
+}
+
 /* Walks the rows once, so that the user learns at the start how many are left out. */
 static coh_status count_rows(coh_dataset *rows, int64_t *good, int64_t *damaged) {
     enum { ROWS_AT_ONCE = 64 };
@@ -178,6 +189,7 @@ coh_dataset *selection_dataset(selection *self, coh_missing missing) {
     coh_dataset *complete = without_gaps(self);
     coh_dataset *rows =
         source_decoder(complete, "select", selection_decode, coh_object_keep(self), describe(self));
+    name_identity(self, rows);
     if (!rows || (complete == table->rows && !table->options.skip_damaged))
         return table->stats_are_whole ? dataset_counted(rows, table->scanned) : rows;
 

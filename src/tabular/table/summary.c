@@ -69,7 +69,7 @@ static void print_contents(FILE *stream, const table_column *subject) {
     const bool has_classes = vocabulary_count(&subject->class_names) || !is_numeric ||
                              (facts->dtype != COH_FLOAT32 && facts->distinct <= VALUES_SHOWN);
     if (facts->is_image) {
-        fputs("JPEG or PNG", stream);
+        fputs("image", stream);
     } else if (has_classes && facts->distinct > 0 && is_printable(facts)) {
         fprintf(stream, "%s%" PRId64 " different", is_numeric ? "; " : "", facts->distinct);
         print_values(stream, subject);

@@ -179,15 +179,7 @@ const coh_column_facts *coh_table_facts(coh_table *table, int field) {
 }
 
 int64_t coh_table_shuffle_buffer(const coh_table *table) {
-    enum { USUAL_ROWS = 10000, USUAL_BYTES = 8 << 20, MOST_BYTES = 512 << 20 };
-    if (!is_given(table))
-        return 0;
-    if (!table->row_bytes)
-        return COH_SHUFFLE_ALL;
-    const int64_t most = max64(MOST_BYTES / table->row_bytes, 1);
-    if (table->is_sorted)
-        return table->stats_are_whole ? min64(most, max64(table->scanned, 1)) : most;
-    return min64(most, max64(USUAL_ROWS, USUAL_BYTES / table->row_bytes));
+    return is_given(table) ? COH_SHUFFLE_AUTO : 0;
 }
 
 coh_status table_row_start(table_row *self, const coh_table *table, const coh_tensor *batch) {

@@ -33,8 +33,6 @@ typedef struct column_stats {
     double squares;               /* the sum of squared distances from the mean */
     int64_t most_bytes;           /* in a string */
     int64_t most_items;           /* in a row, if cells are read as lists */
-    int64_t changes;              /* of the value from one row to the next, while it is listed */
-    uint64_t latest;              /* a hash of that value */
     char *first_gap, *first_text; /* of a CSV file: the error that each would be among numbers */
     char *first_doubt;            /* the same for a number such as 1,234 */
 } column_stats;
@@ -67,8 +65,6 @@ struct coh_table {
     LIST(table_column) columns;
     vocabulary names; /* of the columns, each once */
 
-    int64_t row_bytes;        /* about what a row takes in a shuffle's buffer; 0 for a position */
-    bool is_sorted;           /* by the label of a selection */
     int64_t scanned, skipped; /* good and damaged rows */
     bool skips_numbers;       /* a CSV file has empty rows between the others */
     bool has_stats, stats_are_whole;
@@ -151,9 +147,10 @@ coh_dataset *table_select_all(coh_table *table);
 coh_status table_decode_image(coh_span bytes, const int64_t *size, uint8_t *pixels);
 /* The height and width of the first row's. */
 coh_status table_first_image_size(const coh_table *self, int field, int64_t *size);
-/* The bytes of a JPEG or PNG file. Free them with memory_free. */
+/* The bytes of an image file. Free them with memory_free. */
 char *table_image_file(const char *path, size_t *size);
-coh_status table_read_image(const char *path, const int64_t *size, uint8_t *pixels);
+coh_status table_read_image(const coh_table *self, int64_t row, const int64_t *size,
+                            uint8_t *pixels);
 
 /* Values. */
 

@@ -82,6 +82,70 @@ BUILDER.download_and_prepare(
 )
 
 
+TYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+TYPES += ["bool", "float16", "float32", "float64"]
+
+
+class Packed(tfds.core.GeneratorBasedBuilder):
+    VERSION = tfds.core.Version("1.0.0")
+
+    def _info(self):
+        features = {
+            f"{name}-{how}": kinds.Tensor(shape=(3,), dtype=np.dtype(name).type, encoding=how)
+            for name in TYPES
+            for how in ("bytes", "zlib")
+        } | {
+            "open": kinds.Tensor(shape=(None, 2), dtype=np.int16, encoding="zlib"),
+            "any": kinds.Tensor(shape=(None, None), dtype=np.float32, encoding="bytes"),
+            "steps": kinds.Sequence(kinds.Tensor(shape=(2,), dtype=np.int32, encoding="zlib")),
+            "class/label": kinds.ClassLabel(names=["no", "yes"]),
+        }
+        return tfds.core.DatasetInfo(
+            builder=self,
+            features=kinds.FeaturesDict(features),
+            supervised_keys=("int32-bytes", "class/label"),
+        )
+
+    def _split_generators(self, _):
+        return {"train": self._generate_examples(True), "test": self._generate_examples(False)}
+
+    def _generate_examples(self, is_labelled):
+        for i in range(6):
+            values = {name: np.array([i, 0, 100 if "u" in name else -100], name) for name in TYPES}
+            example = {f"{n}-{how}": values[n] for n in TYPES for how in ("bytes", "zlib")} | {
+                "open": np.full((i, 2), -i, np.int16),
+                "any": np.full((2, i + 1), i / 2, np.float32),
+                "steps": np.arange(2 * i + 2, dtype=np.int32).reshape(-1, 2),
+                "class/label": i % 2 if is_labelled else -1,
+            }
+            yield i, example
+
+
+def test_encoded_tensors_nested_keys_and_withheld_labels(folder):
+    import keras
+
+    builder = Packed(data_dir=folder)
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+    cohort, path = loopback.BUILD / "cohort", builder.data_dir
+    dumped = map(json.loads, loopback.run(cohort, "data", "dump", path).stdout.splitlines())
+    wanted = list(tfds.as_numpy(builder.as_dataset("train")))
+    for loaded, line, row in zip(rows("tfds", path, "train"), dumped, wanted, strict=True):
+        want = row | {"any/shape": row["any"].shape, "any/value": row["any"]}
+        for name in want.keys() - {"any"}:
+            assert np.array_equal(np.ravel(loaded[name]), np.ravel(want[name])), name
+            assert np.array_equal(line.get(name, []), np.ravel(want[name])), name
+    assert b"yes (3)" in loopback.run(cohort, "data", "info", path).stdout
+
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, "softmax")])
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    model.save(folder / "a.keras")
+    flags = "--data", path, "--output", folder / "b.keras"
+    trained = loopback.run(cohort, "train", folder / "a.keras", *flags)
+    assert "unlabelled" in trained.stderr and b"val_loss" not in trained.stdout
+
+
 def theirs(split):
     in_order = tfds.ReadConfig(interleave_cycle_length=1, try_autocache=False)
     return list(tfds.as_numpy(BUILDER.as_dataset(split, read_config=in_order)))

@@ -41,7 +41,7 @@ tfds_split *tfds_add_split(tfds *self, const char *name, int64_t files) {
 }
 
 coh_tfds_feature *tfds_add_feature(tfds *self, const char *name) {
-    coh_tfds_feature *feature = tfds_own(self, memory_new(1, sizeof *feature));
+    coh_tfds_feature *feature = tfds_own(self, memory_new(1, sizeof(tfds_feature)));
     if (feature)
         feature->name = tfds_own(self, memory_copy_text(name));
     return feature && feature->name && LIST_PUSH(self->features, feature) == COH_OK ? feature

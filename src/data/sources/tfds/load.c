@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/notice.h"
 #include "base/options.h"
-#include "data/sources/source.h"
+#include "data/identity.h"
 
 #include <cohort/image.h>
 
@@ -132,6 +132,14 @@ static coh_dataset *parse(const tfds *self, coh_dataset *records, const coh_tfds
                                    .shape = feature->is_image ? (coh_shape){0} : feature->shape};
     }
     coh_dataset *rows = coh_parse_examples(records, columns, chosen.count);
+    for (int i = 0; i < chosen.count; i++) {
+        feature_encoding encoding = tfds_encoding(chosen.features[i]);
+        encoding.is_label = false; /* -1 stays, as in Python */
+        examples_set_encoding(rows, i, encoding);
+    }
+    const coh_tfds_feature *target = self->info.target;
+    for (int64_t i = 0; target && target->class_names && i < target->class_count; i++)
+        dataset_name_class(rows, target->class_names[i]);
     for (int i = 0; i < chosen.count; i++)
         if (chosen.features[i]->is_image)
             rows = decode_image(rows, chosen.features[i], options);

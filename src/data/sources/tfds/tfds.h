@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/json_text.h"
 #include "base/object.h"
+#include "data/sources/records.h"
 
 #include <cohort/tfds.h>
 
@@ -16,15 +17,24 @@ typedef struct tfds_split {
     const char *file_template;
 } tfds_split;
 
+typedef struct tfds_feature {
+    coh_tfds_feature about;
+    feature_encoding encoding;
+} tfds_feature;
+
+static inline feature_encoding tfds_encoding(const coh_tfds_feature *feature) {
+    return ((const tfds_feature *)feature)->encoding;
+}
+
 typedef struct download_set download_set;
 
 typedef struct tfds {
     object base;
     coh_tfds_info info;
-    LIST(coh_tfds_split *) splits; /* each is a tfds_split */
-    LIST(coh_tfds_feature *) features;
-    LIST(void *) blocks;          /* the memory that all of these point to */
-    const download_set *download; /* NULL for a prepared folder */
+    LIST(coh_tfds_split *) splits;     /* each is a tfds_split */
+    LIST(coh_tfds_feature *) features; /* each is a tfds_feature */
+    LIST(void *) blocks;               /* the memory that all of these point to */
+    const download_set *download;      /* NULL for a prepared folder */
 } tfds;
 
 /* The scope owns it. */
