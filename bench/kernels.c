@@ -23,6 +23,8 @@ static const struct dense_layer {
     {"mlp", 1, 32, 784, 128},
     {"mlp logits", 1, 32, 128, 10},
     {"square", 1, 1024, 1024, 1024},
+    {"gpt up", 1, 1024, 768, 3072},
+    {"gpt down", 1, 1024, 3072, 768},
     {"transformer", 1, 4096, 128, 512},
     {"few rows", 1, 32, 2048, 2048},
     {"attention", 128, 64, 32, 64},
@@ -50,12 +52,19 @@ static const struct conv_layer {
     {"stem 7x7", 4, 224, 3, 64, 1, 7, 2, 3},
     {"5x5", 32, 14, 32, 64, 1, 5, 1, 2},
     {"pointwise", 16, 28, 128, 256, 1, 1, 1, 0},
+    {"resnet-50 widening", 16, 40, 64, 256, 1, 1, 1, 0},
+    {"resnet-50 narrowing", 16, 10, 1024, 256, 1, 1, 1, 0},
+    {"resnet-50 first 3x3", 16, 40, 64, 64, 1, 3, 1, 1},
+    {"resnet-50 middle 3x3", 16, 10, 256, 256, 1, 3, 1, 1},
+    {"resnet-50 last 3x3", 16, 5, 512, 512, 1, 3, 1, 1},
+    {"resnet-50 strided", 16, 20, 256, 256, 1, 3, 2, 1},
+    {"resnet-50 shortcut", 16, 20, 512, 1024, 1, 1, 2, 0},
     {"depthwise", 16, 28, 128, 128, 128, 3, 1, 1},
     {"depthwise doubling", 16, 28, 32, 64, 32, 3, 1, 1},
     {"grouped", 16, 28, 128, 128, 8, 3, 1, 1},
 };
 
-enum { MIN_ROUNDS = 5, MAX_ROUNDS = 501 };
+enum { MIN_ROUNDS = 5, MAX_ROUNDS = 501, SCRATCH_FLOATS = 32 << 20 };
 
 static const char *const PASSES[] = {"forward", "input gradient", "weight gradient"};
 
@@ -98,15 +107,32 @@ static void store(void *context, int thread, const float *values, int64_t first,
 }
 
 static void run_ours(const contest *c) {
-    const epilogue result = {store, c->ours.values};
+    const epilogue result = {store, c->ours.values, 1, {{c->ours.values, sizeof(float)}}};
+    if ((c->product
+             ? matmul_scratch(&c->context, c->product)
+             : conv_scratch(&c->context, c->convolution, c->pass)) > SCRATCH_FLOATS * sizeof(float))
+        abort();
     if (c->product)
         matmul(&c->context, c->product, c->a.values, c->b.values, &result);
     else
         conv(&c->context, c->convolution, c->pass, c->a.values, c->b.values, &result);
 }
 
+/* The same with activations stored in bfloat16. Their bits are arbitrary, which costs no time. */
+static void run_ours_in_bf16(const contest *c) {
+    contest mixed = *c;
+    matmul_problem product = c->product ? *c->product : (matmul_problem){0};
+    conv_problem convolution = c->convolution ? *c->convolution : (conv_problem){0};
+    product.a_is_bf16 = convolution.a_is_bf16 = true;
+    product.b_is_bf16 = convolution.b_is_bf16 = c->pass == CONV_FILTER_GRAD;
+    mixed.product = c->product ? &product : NULL;
+    mixed.convolution = &convolution;
+    mixed.context.in_bf16 = true;
+    run_ours(&mixed);
+}
+
 static void run_theirs(const contest *c) {
-    const epilogue result = {store, c->theirs.values};
+    const epilogue result = {store, .context = c->theirs.values};
     if (c->product)
         onednn_matmul(c->product, c->a.values, c->b.values, &result);
     else
@@ -148,10 +174,6 @@ static double difference(const contest *c) {
 
 /* `sizes` are those of the layer's input, weights and output. */
 static void compete(const char *name, contest c, const int64_t sizes[3], int64_t multiplications) {
-    const size_t scratch_bytes = c.product ? matmul_scratch(&c.context, c.product)
-                                           : conv_scratch(&c.context, c.convolution, c.pass);
-    const buffer scratch = buffer_new((int64_t)(scratch_bytes / sizeof(float)) + 1);
-    c.context.scratch = scratch.values;
     c.a = buffer_new(sizes[c.pass == CONV_INPUT_GRAD ? 2 : 0]);
     c.b = buffer_new(sizes[c.pass == CONV_FILTER_GRAD ? 2 : 1]);
     c.ours = buffer_new(sizes[c.pass == CONV_FORWARD ? 2 : c.pass == CONV_INPUT_GRAD ? 0 : 1]);
@@ -159,21 +181,23 @@ static void compete(const char *name, contest c, const int64_t sizes[3], int64_t
     if (c.convolution)
         c.prepared = onednn_conv_new(c.convolution, c.pass, c.a.values, c.b.values);
     const int64_t runs = max64(10000000 / multiplications, 1);
-    double ours[MAX_ROUNDS], theirs[MAX_ROUNDS], ratios[MAX_ROUNDS];
+    double ours[MAX_ROUNDS], mixed[MAX_ROUNDS], theirs[MAX_ROUNDS], ratios[MAX_ROUNDS];
     int rounds = 0;
-    for (const double end = thread_seconds() + 0.2;
+    for (const double end = thread_seconds() + 0.1;
          rounds < MIN_ROUNDS || (rounds < MAX_ROUNDS && thread_seconds() < end); rounds++) {
+        mixed[rounds] = seconds_per_run(run_ours_in_bf16, &c, runs);
         ours[rounds] = seconds_per_run(run_ours, &c, runs);
         theirs[rounds] = seconds_per_run(run_theirs, &c, runs);
         ratios[rounds] = theirs[rounds] / ours[rounds];
     }
-    printf("| %-42s | %10.1f | %7.1f | %10.1f | %5.2f | %7.1e |\n", name,
+    printf("| %-42s | %10.1f | %7.1f | %7.1f | %10.1f | %5.2f | %7.1e |\n", name,
            median(ours, rounds) * 1e6, 2e-9 * (double)multiplications / median(ours, rounds),
-           median(theirs, rounds) * 1e6, median(ratios, rounds), difference(&c));
+           2e-9 * (double)multiplications / median(mixed, rounds), median(theirs, rounds) * 1e6,
+           median(ratios, rounds), difference(&c));
     fflush(stdout);
     if (c.prepared)
         onednn_conv_free(c.prepared);
-    const buffer buffers[] = {scratch, c.a, c.b, c.ours, c.theirs};
+    const buffer buffers[] = {c.a, c.b, c.ours, c.theirs};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)
         buffer_free(buffers[i]);
 }
@@ -193,8 +217,8 @@ static void time_dense(const char *name, contest c, const struct dense_layer *la
 static void time_conv(const char *name, contest c, const struct conv_layer *layer) {
     const int64_t side = (layer->side + 2 * layer->padding - layer->taps) / layer->stride + 1;
     const window_axis axis = {layer->side, side, layer->taps, layer->stride, 1, layer->padding};
-    const conv_problem problem = {
-        layer->images, layer->inputs, layer->outputs, layer->groups, {axis, axis}};
+    const conv_problem problem = {layer->images, layer->inputs, layer->outputs, layer->groups,
+                                  .window = {axis, axis}};
     const int64_t depth = layer->taps * layer->taps * layer->inputs / layer->groups;
     const int64_t sizes[] = {layer->images * layer->side * layer->side * layer->inputs,
                              depth * layer->outputs, layer->images * side * side * layer->outputs};
@@ -209,8 +233,10 @@ int main(int argc, char **argv) {
         fprintf(stderr, "%s\n", coh_error_message());
         return EXIT_FAILURE;
     }
-    printf("| Layer and pass | cohort, us | GFLOP/s | oneDNN, us | Ratio | Difference |\n"
-           "| --- | ---: | ---: | ---: | ---: | ---: |\n");
+    const buffer scratch = buffer_new(SCRATCH_FLOATS);
+    c.context.scratch = scratch.values;
+    printf("| Layer and pass | cohort, us | GFLOP/s | In bf16 | oneDNN, us | Ratio | Difference |\n"
+           "| --- | ---: | ---: | ---: | ---: | ---: | ---: |\n");
     const size_t dense_count = COUNT_OF(DENSE_LAYERS);
     for (size_t i = 0; i < dense_count + COUNT_OF(CONV_LAYERS); i++)
         for (c.pass = CONV_FORWARD; c.pass <= CONV_FILTER_GRAD; c.pass++) {
@@ -226,5 +252,6 @@ int main(int argc, char **argv) {
             else
                 time_conv(name, c, &CONV_LAYERS[i - dense_count]);
         }
+    buffer_free(scratch);
     return EXIT_SUCCESS;
 }

@@ -128,7 +128,17 @@ static void run_elements(void *context, int thread, const float *values, int64_t
 }
 
 epilogue fused_loop_epilogue(bound_fused_loop *self) {
-    return (epilogue){run_elements, self};
+    epilogue result = {run_elements, .context = self};
+    for (size_t i = 0; self->own.first == 0 && i < self->fused_loop->operands.count; i++) {
+        const operand *o = &self->fused_loop->operands.items[i];
+        bool is_new = o->kind == IN_MEMORY && result.array_count < EPILOGUE_ARRAYS;
+        for (int k = 0; k < result.array_count; k++)
+            is_new &= result.arrays[k].values != self->operands[i].data;
+        if (is_new)
+            result.arrays[result.array_count++] =
+                (struct epilogue_array){self->operands[i].data, (int64_t)o->item};
+    }
+    return result;
 }
 
 static int64_t block_elements(const bound_fused_loop *self) {

@@ -4,8 +4,8 @@ size_t matmul_scratch(const kernel_context *context, const matmul_problem *probl
     return ISA_PICK(context->set, matmul)(context, problem, NULL, NULL, NULL);
 }
 
-void matmul(const kernel_context *context, const matmul_problem *problem, const float *a,
-            const float *b, const epilogue *result) {
+void matmul(const kernel_context *context, const matmul_problem *problem, const void *a,
+            const void *b, const epilogue *result) {
     ISA_PICK(context->set, matmul)(context, problem, a, b, result);
 }
 
@@ -13,8 +13,8 @@ size_t conv_scratch(const kernel_context *context, const conv_problem *problem, 
     return ISA_PICK(context->set, conv)(context, problem, pass, NULL, NULL, NULL);
 }
 
-void conv(const kernel_context *context, const conv_problem *problem, conv_pass pass,
-          const float *a, const float *b, const epilogue *result) {
+void conv(const kernel_context *context, const conv_problem *problem, conv_pass pass, const void *a,
+          const void *b, const epilogue *result) {
     ISA_PICK(context->set, conv)(context, problem, pass, a, b, result);
 }
 

@@ -9,6 +9,7 @@
 typedef struct conv_problem {
     int64_t images, in_channels, out_channels, groups;
     window window;
+    bool a_is_bf16, b_is_bf16; /* as stored; a filter never is */
 } conv_problem;
 
 typedef enum conv_pass {
@@ -20,11 +21,11 @@ typedef enum conv_pass {
 /* In the first two passes an image's bits depend neither on `images` nor on its place, so the rows
  * of several replicas can go in one call. */
 size_t conv_scratch(const kernel_context *context, const conv_problem *problem, conv_pass pass);
-void conv(const kernel_context *context, const conv_problem *problem, conv_pass pass,
-          const float *a, const float *b, const epilogue *result);
+void conv(const kernel_context *context, const conv_problem *problem, conv_pass pass, const void *a,
+          const void *b, const epilogue *result);
 
-bool winograd_pays(const conv_problem *p);
+bool winograd_pays(const kernel_context *context, const conv_problem *p);
 /* Those of the method that runs, in any one pass, without its transforms. */
-double conv_multiply_adds(const conv_problem *problem);
+double conv_multiply_adds(const kernel_context *context, const conv_problem *problem);
 
 #endif

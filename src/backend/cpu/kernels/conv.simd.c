@@ -18,7 +18,7 @@ static matmul_problem as_product(const conv_problem *p, conv_pass pass) {
 }
 
 size_t SIMD_NAME(conv)(const kernel_context *context, const conv_problem *problem, conv_pass pass,
-                       const float *a, const float *b, const epilogue *result) {
+                       const void *a, const void *b, const epilogue *result) {
     static conv_method *const direct[] = {[CONV_FORWARD] = conv_direct_forward,
                                           [CONV_INPUT_GRAD] = conv_direct_input_grad,
                                           [CONV_FILTER_GRAD] = conv_direct_filter_grad};
@@ -34,8 +34,11 @@ size_t SIMD_NAME(conv)(const kernel_context *context, const conv_problem *proble
     }
     if (problem->groups == 1 && is_identity(&problem->window.height) &&
         is_identity(&problem->window.width)) {
-        const matmul_problem pointwise = as_product(problem, pass);
+        matmul_problem pointwise = as_product(problem, pass);
+        pointwise.a_is_bf16 = problem->a_is_bf16;
+        pointwise.b_is_bf16 = problem->b_is_bf16;
         return SIMD_NAME(matmul)(context, &pointwise, a, b, result);
     }
-    return (winograd_pays(problem) ? winograd : direct)[pass](context, problem, a, b, result);
+    return (winograd_pays(context, problem) ? winograd : direct)[pass](
+        context, problem, (reals){a, problem->a_is_bf16}, (reals){b, problem->b_is_bf16}, result);
 }

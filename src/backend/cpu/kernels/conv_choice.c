@@ -1,4 +1,4 @@
-/* What is the same about a convolution's method on every instruction set. */
+/* When a convolution goes by Winograd's method. */
 #include "backend/cpu/kernels/blocking.h"
 #include "backend/cpu/kernels/conv.h"
 
@@ -8,20 +8,24 @@ static bool suits_winograd(const window_axis *axis) {
 }
 
 /* Few channels do not repay the transforms, and very many make the transformed filter too large.
- * Tiles that hang over the edge of a small image waste part of the fourfold saving. */
-bool winograd_pays(const conv_problem *p) {
+ * Tiles that hang over the edge of a small image waste part of the fourfold saving. What is left
+ * must beat the direct method, which is twice as fast in bfloat16. */
+bool winograd_pays(const kernel_context *context, const conv_problem *p) {
     const window_axis *down = &p->window.height, *across = &p->window.width;
     const int64_t tiled_pixels = round_up(down->output, 4) * round_up(across->output, 4);
+    const int64_t pairs = p->in_channels * p->out_channels;
+    const double least_saving = context->in_bf16 && isa_has_bf16(context->set) ? 3
+                                : pairs > 1 << 16                              ? 2
+                                                                               : 4.0 / 3;
     return p->groups == 1 && suits_winograd(down) && suits_winograd(across) &&
-           min64(p->in_channels, p->out_channels) >= 16 &&
-           p->in_channels * p->out_channels <= 1 << 19 &&
-           tiled_pixels < 3 * down->output * across->output;
+           min64(p->in_channels, p->out_channels) >= 16 && pairs <= 1 << 19 &&
+           (double)(4 * down->output * across->output) > least_saving * (double)tiled_pixels;
 }
 
-double conv_multiply_adds(const conv_problem *problem) {
+double conv_multiply_adds(const kernel_context *context, const conv_problem *problem) {
     const window_axis *down = &problem->window.height, *across = &problem->window.width;
     const int64_t channels = problem->in_channels / problem->groups * problem->out_channels;
-    const int64_t each = winograd_pays(problem)
+    const int64_t each = winograd_pays(context, problem)
                              ? 36 * ceil_div(down->output, 4) * ceil_div(across->output, 4)
                              : down->taps * across->taps * down->output * across->output;
     return (double)problem->images * (double)channels * (double)each;

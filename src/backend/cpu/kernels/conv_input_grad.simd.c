@@ -4,7 +4,7 @@
  *
  * Without strides the gradient is also a forward pass with the flipped filter. */
 #include "backend/cpu/kernels/conv_methods.h"
-#include "backend/cpu/kernels/gemm.h"
+#include "backend/cpu/kernels/pack.h"
 #include "base/threads.h"
 
 #include <string.h>
@@ -13,7 +13,9 @@ enum { BATCH_PIXELS = 12 * MR };
 
 typedef struct job {
     const conv_problem *problem;
-    const float *gradient, *filter;
+    reals gradient;
+    const float *filter;
+    word_kind kind;
     const epilogue *result;
     patch_grid grid;
     /* A depthwise task sums for each output channel, and folds those of a group at the end. */
@@ -21,7 +23,7 @@ typedef struct job {
     int64_t group_floats;
     float *packed; /* each group's filter, transposed */
     int64_t *channel_at;
-    per_thread sums, terms, bf16;
+    per_thread sums, terms, copy; /* the last of gradients that are not words as they lie */
 } job;
 
 /* Output pixels that wait to be multiplied together. */
@@ -33,13 +35,32 @@ typedef struct batch {
     } corners[BATCH_PIXELS];
 } batch;
 
-static void pack_filter(void *context, int64_t group, int thread) {
+static void pack_filter(void *context, int64_t index, int thread) {
     (void)thread;
     const job *j = context;
     const conv_problem *p = j->problem;
-    const int64_t depth = p->out_channels / p->groups;
-    panels_pack(j->packed + group * j->group_floats, j->filter + group * depth, p->out_channels,
-                true, depth, conv_depth(p));
+    const int64_t group = index % p->groups, depth = p->out_channels / p->groups;
+    const span columns = span_of_block(index / p->groups, NR, conv_depth(p));
+    const panels all = panels_packed(NULL, words_for(j->kind, depth), conv_depth(p));
+    panels_pack_part(j->packed + group * j->group_floats + panels_offset(&all, 0, columns.first),
+                     all, j->kind,
+                     (reals){j->filter + columns.first * p->out_channels + group * depth, false},
+                     p->out_channels, true, depth, columns.count);
+}
+
+/* Gives the words of some channels of the pixels' gradients, each at its place in `row_at`. */
+static const float *gradient_words(const job *j, const batch *pixels, span channels,
+                                   int64_t *row_at, int thread) {
+    const reals from = reals_from(j->gradient, channels.first);
+    const bool is_in_place = lies_as_words(j->kind, from, channels.count);
+    float *copy = of_thread(j->copy, thread);
+    for (int64_t i = 0; i < pixels->count; i++) {
+        row_at[i] = is_in_place ? words_for(j->kind, pixels->gradient_at[i]) : i * channels.count;
+        if (!is_in_place)
+            pack_along(copy + row_at[i], j->kind, reals_from(from, pixels->gradient_at[i]),
+                       channels.count);
+    }
+    return is_in_place ? from.values : copy;
 }
 
 SPECIALIZED void add_products(float *to, const float *a, const float *b, int64_t count) {
@@ -91,24 +112,29 @@ SPECIALIZED void scatter(const job *j, const patch *box, struct corner corner, f
 static void add_batch(const job *j, const patch *box, const batch *pixels, int thread) {
     const conv_problem *p = j->problem;
     float *sums = of_thread(j->sums, thread);
+    int64_t row_at[BATCH_PIXELS];
     if (conv_is_depthwise(p)) {
+        const float *factors =
+            gradient_words(j, pixels, (span){0, p->out_channels}, row_at, thread);
         for (int64_t i = 0; i < pixels->count; i++)
-            scatter(j, box, pixels->corners[i], sums, j->filter,
-                    j->gradient + pixels->gradient_at[i], p->out_channels);
+            scatter(j, box, pixels->corners[i], sums, j->filter, factors + row_at[i],
+                    p->out_channels);
         return;
     }
     const int64_t channels = p->in_channels / p->groups;
     gemm_block part = {.rows = pixels->count,
                        .columns = round_up(conv_depth(p), LANES),
-                       .depth = p->out_channels / p->groups,
-                       .row_at = pixels->gradient_at,
+                       .depth = words_for(j->kind, p->out_channels / p->groups),
+                       .row_at = row_at,
                        .depth_at = j->channel_at,
                        .b_is_far = outgrows_l2(p->groups * j->group_floats),
                        .c = of_thread(j->terms, thread),
-                       .in_bf16 = bf16_of_thread(j->bf16, thread)};
+                       .is_paired = j->kind == WORD_PAIR};
     part.c_stride = part.columns;
     for (int64_t group = 0; group < p->groups; group++) {
-        part.a = j->gradient + group * part.depth;
+        part.a = gradient_words(j, pixels,
+                                span_of_block(group, p->out_channels / p->groups, p->out_channels),
+                                row_at, thread);
         part.b = panels_packed(j->packed + group * j->group_floats, part.depth, part.columns);
         macrokernel(&part);
         for (int64_t i = 0; i < pixels->count; i++)
@@ -157,19 +183,21 @@ static void run_patch(void *context, int64_t index, int thread) {
                   count);
 }
 
-static size_t by_scattering(const kernel_context *context, const conv_problem *problem,
-                            const float *a, const float *b, const epilogue *result) {
+static size_t by_scattering(const kernel_context *context, const conv_problem *problem, reals a,
+                            reals b, const epilogue *result) {
     const window_axis *down = &problem->window.height, *across = &problem->window.width;
     const int threads = threads_worth(context->threads, conv_work(problem));
     const bool depthwise = conv_is_depthwise(problem);
     const int64_t depth = problem->out_channels / problem->groups;
     const int64_t packed_groups = depthwise ? 0 : problem->groups;
+    const word_kind kind = depthwise ? WORD_FLOAT : word_kind_for(context);
     job j = {.problem = problem,
              .gradient = a,
-             .filter = b,
+             .filter = b.values,
+             .kind = kind,
              .result = result,
              .sum_channels = depthwise ? problem->out_channels : problem->in_channels,
-             .group_floats = panels_packed_floats(depth, conv_depth(problem))};
+             .group_floats = panels_packed_floats(words_for(kind, depth), conv_depth(problem))};
     /* Windows that straddle two patches are multiplied twice, so patches are tall beside that. */
     const int64_t overlap = depthwise ? 0 : window_reach(down, 1) - down->stride;
     const int64_t filling = depthwise ? 0 : 2 * down->stride * across->stride * BATCH_PIXELS;
@@ -183,10 +211,11 @@ static size_t by_scattering(const kernel_context *context, const conv_problem *p
                               sizeof(float));
     j.terms = arena_per_thread(&memory, threads,
                                BATCH_PIXELS * round_up(conv_depth(problem), LANES), sizeof(float));
-    j.bf16 = bf16_memory_for(context, threads, &memory);
+    j.copy =
+        arena_per_thread(&memory, threads, BATCH_PIXELS * problem->out_channels, sizeof(float));
     if (result) {
         fill_offsets(j.channel_at, depth, 1);
-        parallel_for(threads, packed_groups, pack_filter, &j);
+        parallel_for(threads, packed_groups * ceil_div(conv_depth(problem), NR), pack_filter, &j);
         parallel_for(threads, j.grid.count, run_patch, &j);
     }
     return memory.used;
@@ -208,33 +237,31 @@ static void flip_filter(float *to, const float *filter, const conv_problem *p) {
                     *to++ = filter[(tap * ins + in) * p->out_channels + group * outs + out];
 }
 
-static size_t by_flipping(const kernel_context *context, const conv_problem *problem,
-                          const float *a, const float *b, const epilogue *result) {
+static size_t by_flipping(const kernel_context *context, const conv_problem *problem, reals a,
+                          reals b, const epilogue *result) {
     const conv_problem forward = {
-        problem->images,
-        problem->out_channels,
-        problem->in_channels,
-        problem->groups,
-        {reversed(&problem->window.height), reversed(&problem->window.width)}};
+        problem->images, problem->out_channels, problem->in_channels, problem->groups,
+        .window = {reversed(&problem->window.height), reversed(&problem->window.width)}};
     arena memory = arena_of(context, result);
     float *flipped =
         arena_take(&memory, conv_depth(problem) * problem->out_channels, sizeof(float));
     kernel_context rest = *context;
     rest.scratch = arena_take(&memory, 0, 1);
     if (result)
-        flip_filter(flipped, b, problem);
-    return memory.used + conv_direct_forward(&rest, &forward, a, flipped, result);
+        flip_filter(flipped, b.values, problem);
+    return memory.used + conv_direct_forward(&rest, &forward, a, (reals){flipped, false}, result);
 }
 
 /* Flipping saves the scattering, but multiplies padding where the output is the smaller, and its
- * vectors run along the input's channels. */
-size_t conv_direct_input_grad(const kernel_context *context, const conv_problem *problem,
-                              const float *a, const float *b, const epilogue *result) {
+ * vectors run along the input's channels. Beside many output channels, scattering costs little. */
+size_t conv_direct_input_grad(const kernel_context *context, const conv_problem *problem, reals a,
+                              reals b, const epilogue *result) {
     const window_axis *down = &problem->window.height, *across = &problem->window.width;
     const bool fills_vectors = conv_is_depthwise(problem)
                                    ? problem->out_channels == problem->groups
                                    : problem->in_channels / problem->groups >= LANES;
     const bool flip = down->stride == 1 && across->stride == 1 && fills_vectors &&
+                      problem->out_channels / problem->groups < 256 &&
                       5 * down->input * across->input <= 6 * down->output * across->output;
     return (flip ? by_flipping : by_scattering)(context, problem, a, b, result);
 }

@@ -5,8 +5,8 @@
 #include "backend/cpu/kernels/builds.h"
 #include "backend/cpu/kernels/simd.h"
 
-typedef size_t conv_method(const kernel_context *context, const conv_problem *problem,
-                           const float *a, const float *b, const epilogue *result);
+typedef size_t conv_method(const kernel_context *context, const conv_problem *problem, reals a,
+                           reals b, const epilogue *result);
 
 /* Any geometry. */
 #define conv_direct_forward SIMD_NAME(conv_direct_forward)

@@ -11,8 +11,7 @@ enum {
     MR = 6,
     NR_VECTORS = VECTOR_REGISTERS / 8,
     NR = NR_VECTORS * LANES,
-    /* The terms that it adds up at a time, few enough for a panel of b to stay in the L1 cache. */
-    KC = NR > 16 ? 128 : 256,
+    KC = 256, /* the words that it adds up at a time */
 };
 
 /* A matrix read in panels of NR columns: (k, j) is at
@@ -27,10 +26,10 @@ static inline panels panels_in_place(const float *values, int64_t stride) {
     return (panels){values, stride, NR};
 }
 
-/* The layout in which each panel is contiguous. */
+/* The layout in which each panel is contiguous. A spare line keeps them from sharing cache sets. */
 static inline panels panels_packed(const float *values, int64_t depth, int64_t columns) {
     const int64_t stride = min64(round_up(columns, LANES), NR);
-    return (panels){values, stride, depth * stride};
+    return (panels){values, stride, depth * stride + LINE_FLOATS};
 }
 
 static inline int64_t panels_packed_floats(int64_t depth, int64_t columns) {
@@ -40,13 +39,6 @@ static inline int64_t panels_packed_floats(int64_t depth, int64_t columns) {
 static inline int64_t panels_offset(const panels *matrix, int64_t k, int64_t column) {
     return column / NR * matrix->panel_stride + k * matrix->stride + column % NR;
 }
-
-/* Packs a matrix whose (k, j) is from[k * stride + j], or from[j * stride + k] if transposed. */
-#define panels_pack SIMD_NAME(panels_pack)
-panels panels_pack(float *to, const float *from, int64_t stride, bool transposed, int64_t depth,
-                   int64_t columns);
-
-typedef struct bf16_memory bf16_memory;
 
 /* c(i, j) is the sum over k of a[row_at[i] + depth_at[k]] * b(k, j). The two tables let `a` be a
  * matrix, its transpose or the windows of an image, without a copy.
@@ -67,32 +59,11 @@ typedef struct gemm_block {
     int joins;
     int64_t stack_stride;
     lookahead *ahead; /* or NULL */
-    /* If set, the operands are rounded to bfloat16. It is this thread's of bf16_memory_for. */
-    bf16_memory *in_bf16;
-    bool is_paired; /* a term is two of bfloat16, as gemm_bf16.simd.c packs them */
+    bool is_paired;   /* a and b hold pairs of bfloat16, and `depth` counts those: see pack.h */
 } gemm_block;
 
 #define macrokernel SIMD_NAME(macrokernel)
 void macrokernel(const gemm_block *p);
-
-#define macrokernel_in_bf16 SIMD_NAME(macrokernel_in_bf16)
-void macrokernel_in_bf16(const gemm_block *p);
-
-/* It takes no memory unless the context allows bfloat16, and then bf16_of_thread gives NULL. */
-#define bf16_memory_for SIMD_NAME(bf16_memory_for)
-per_thread bf16_memory_for(const kernel_context *context, int threads, arena *from);
-
-static inline bf16_memory *bf16_of_thread(per_thread memory, int thread) {
-    return memory.stride ? of_thread(memory, thread) : NULL;
-}
-
-static inline bool can_multiply_pairs(void) {
-#ifdef SIMD_EMULATE_AVX512
-    return true;
-#else
-    return LANES == 16 && isa_has_bf16(ISA_AVX512);
-#endif
-}
 
 static inline void fill_offsets(int64_t *table, int64_t count, int64_t step) {
     for (int64_t i = 0; i < count; i++)

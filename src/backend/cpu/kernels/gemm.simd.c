@@ -146,8 +146,9 @@ static void multiply_strip(const strip *s, int64_t rows, int64_t width, lookahea
     microkernel *const *of_height = MICROKERNELS[vectors];
     if (s->is_paired)
         of_height = PAIRED_MICROKERNELS[vectors];
+    const int64_t least = tiles ? rows / tiles : 0, taller = rows - least * tiles;
     for (int64_t i = 0, row = 0; i < tiles; i++) {
-        const int64_t height = rows / tiles + (i < rows % tiles);
+        const int64_t height = least + (i < taller);
         if (ahead)
             lookahead_advance(ahead, height * width * s->depth);
         if (s->next_b)
@@ -158,10 +159,6 @@ static void multiply_strip(const strip *s, int64_t rows, int64_t width, lookahea
 }
 
 void macrokernel(const gemm_block *p) {
-    if (p->in_bf16) {
-        macrokernel_in_bf16(p);
-        return;
-    }
     int64_t k = 0;
     do {
         const int joins = k + KC >= p->depth ? p->joins : 0;
@@ -184,67 +181,4 @@ void macrokernel(const gemm_block *p) {
         }
         k += KC;
     } while (k < p->depth);
-}
-
-#if LANES == 4
-#define ZIP_LOW 0, 4, 1, 5
-#define ZIP_HIGH 2, 6, 3, 7
-#elif LANES == 8
-#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
-#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
-#else
-#define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
-#define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
-#endif
-
-/* Reads up to LANES rows of up to LANES floats, and writes each column as a whole vector. */
-SPECIALIZED void transpose_square(float *to, int64_t to_stride, const float *from, int64_t stride,
-                                  int64_t rows, int64_t columns) {
-    vec square[LANES];
-    UNROLLED
-    for (int i = 0; i < LANES; i++)
-        square[i] = i < rows ? vec_load_some(from + i * stride, columns) : (vec){0};
-    UNROLLED
-    for (int round = 0; round < __builtin_ctz(LANES); round++) {
-        vec zipped[LANES];
-        UNROLLED
-        for (int64_t i = 0; i < LANES / 2; i++) {
-            zipped[2 * i] = __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP_LOW);
-            zipped[2 * i + 1] = __builtin_shufflevector(square[i], square[i + LANES / 2], ZIP_HIGH);
-        }
-        UNROLLED
-        for (int i = 0; i < LANES; i++)
-            square[i] = zipped[i];
-    }
-    UNROLLED
-    for (int i = 0; i < LANES; i++) {
-        if (i < columns)
-            vec_store(to + i * to_stride, square[i]);
-    }
-}
-
-panels panels_pack(float *to, const float *from, int64_t stride, bool transposed, int64_t depth,
-                   int64_t columns) {
-    const panels packed = panels_packed(to, depth, columns);
-    if (transposed) {
-        for (int64_t j = 0; j < columns; j += LANES)
-            for (int64_t k = 0; k < depth; k += LANES) {
-                float *target = to + panels_offset(&packed, k, j);
-                const float *source = from + j * stride + k;
-                if (j + LANES <= columns && k + LANES <= depth)
-                    transpose_square(target, packed.stride, source, stride, LANES, LANES);
-                else
-                    transpose_square(target, packed.stride, source, stride, columns - j, depth - k);
-            }
-        return packed;
-    }
-    /* A few rows at a time: reads stay sequential, and writes do not crowd one cache set. */
-    for (int64_t first = 0; first < depth; first += 8)
-        for (int64_t j = 0; j < columns; j += LANES) {
-            float *target = to + panels_offset(&packed, 0, j);
-            for (int64_t k = first; k < min64(first + 8, depth); k++)
-                vec_store(target + k * packed.stride,
-                          vec_load_some(from + k * stride + j, columns - j));
-        }
-    return packed;
 }

@@ -1,7 +1,7 @@
 #include "backend/cpu/kernels/kept_product.h"
 
 #include "backend/cpu/kernels/blocking.h"
-#include "backend/cpu/kernels/gemm.h"
+#include "backend/cpu/kernels/pack.h"
 #include "base/threads.h"
 
 /* The memory holds the macro-kernel's `depth_at`, and then the panels. */

@@ -14,6 +14,22 @@ typedef struct kernel_context {
     bool in_bf16; /* products may round their operands to bfloat16 */
 } kernel_context;
 
+/* An operand, which may be stored in bfloat16. */
+typedef struct reals {
+    const void *values;
+    bool is_bf16;
+} reals;
+
+static inline int64_t reals_bytes(reals array, int64_t count) {
+    return count * (array.is_bf16 ? 2 : 4);
+}
+
+static inline reals reals_from(reals array, int64_t first) {
+    return (reals){(const char *)array.values + reals_bytes(array, first), array.is_bf16};
+}
+
+enum { EPILOGUE_ARRAYS = 5 };
+
 /* Where a float32 result goes. A kernel hands each element over exactly once, as runs of
  * consecutive elements that are still in cache, from any thread and in any order. The back end
  * applies the elementwise ops that follow (bias, activation, optimizer) and stores what is needed,
@@ -22,6 +38,12 @@ typedef struct kernel_context {
 typedef struct epilogue {
     void (*take)(void *context, int thread, const float *values, int64_t first, int64_t count);
     void *context;
+    /* Some of the arrays that it reads or writes element by element, for a kernel to prefetch. */
+    int array_count;
+    struct epilogue_array {
+        const void *values;
+        int64_t item;
+    } arrays[EPILOGUE_ARRAYS];
 } epilogue;
 
 static inline void epilogue_emit(const epilogue *to, int thread, const float *values, int64_t first,

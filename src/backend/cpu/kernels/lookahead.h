@@ -5,14 +5,18 @@
 
 #include "backend/cpu/kernels/blocking.h"
 
-/* `rows` runs of `length` floats, `stride` apart. */
+/* `rows` runs of `length` bytes, `stride` apart. */
 typedef struct region {
-    const float *first;
+    const char *first;
     int64_t rows, length, stride;
 } region;
 
-static inline region region_of_run(const float *first, int64_t length) {
-    return (region){first, 1, length, 0};
+static inline region region_of_rows(reals first, int64_t rows, int64_t length, int64_t stride) {
+    return (region){first.values, rows, reals_bytes(first, length), reals_bytes(first, stride)};
+}
+
+static inline region region_of_run(reals first, int64_t length) {
+    return region_of_rows(first, 1, length, 0);
 }
 
 /* One of `parts` like pieces. */
@@ -24,8 +28,8 @@ static inline region region_part(region whole, int64_t part, int64_t parts) {
         return (region){whole.first + first * whole.stride, whole.rows * (part + 1) / parts - first,
                         whole.length, whole.stride};
     }
-    const int64_t floats = whole.rows * whole.length, first = floats * part / parts;
-    return region_of_run(whole.first + first, floats * (part + 1) / parts - first);
+    const int64_t bytes = whole.rows * whole.length, first = bytes * part / parts;
+    return (region){whole.first + first, 1, bytes * (part + 1) / parts - first, 0};
 }
 
 enum { MAX_REGIONS = 8, BURST_LINES = 8 };
@@ -33,7 +37,7 @@ enum { MAX_REGIONS = 8, BURST_LINES = 8 };
 typedef struct lookahead {
     region regions[MAX_REGIONS]; /* fetched from the last to the first */
     int count;
-    int64_t done; /* floats of the row being fetched */
+    int64_t done; /* bytes of the row being fetched */
     int64_t lines, work;
     int64_t credit; /* a line is due for each `work` of it */
 } lookahead;
@@ -49,25 +53,35 @@ static inline void lookahead_add(lookahead *ahead, region wanted) {
     if (wanted.rows <= 0 || wanted.length <= 0 || ahead->count == MAX_REGIONS)
         return;
     if (wanted.length == wanted.stride)
-        wanted = region_of_run(wanted.first, wanted.rows * wanted.length);
+        wanted = (region){wanted.first, 1, wanted.rows * wanted.length, 0};
     ahead->regions[ahead->count++] = wanted;
-    ahead->lines += wanted.rows * ceil_div(wanted.length, LINE_FLOATS);
+    ahead->lines += wanted.rows * ceil_div(wanted.length, CACHE_LINE);
+}
+
+/* What an epilogue will touch for a block of the result that starts at element `first`. */
+static inline void lookahead_add_epilogue(lookahead *ahead, const epilogue *result, int64_t first,
+                                          int64_t rows, int64_t length, int64_t stride) {
+    for (int i = 0; i < result->array_count; i++) {
+        const int64_t item = result->arrays[i].item;
+        lookahead_add(ahead, (region){(const char *)result->arrays[i].values + first * item, rows,
+                                      length * item, stride * item});
+    }
 }
 
 static inline void lookahead_advance(lookahead *ahead, int64_t work) {
     ahead->credit += work * ahead->lines;
     while (ahead->credit > 0 && ahead->count > 0) {
         region *now = &ahead->regions[ahead->count - 1];
-        const float *from = now->first + ahead->done;
+        const char *from = now->first + ahead->done;
         const int64_t left = now->length - ahead->done;
-        if (left > BURST_LINES * LINE_FLOATS) {
+        if (left > BURST_LINES * CACHE_LINE) {
             for (int64_t line = 0; line < BURST_LINES; line++)
-                __builtin_prefetch(from + line * LINE_FLOATS, 0, 2);
+                __builtin_prefetch(from + line * CACHE_LINE, 0, 2);
             ahead->credit -= BURST_LINES * ahead->work;
-            ahead->done += BURST_LINES * LINE_FLOATS;
+            ahead->done += BURST_LINES * CACHE_LINE;
             continue;
         }
-        for (int64_t at = 0; at < left; at += LINE_FLOATS, ahead->credit -= ahead->work)
+        for (int64_t at = 0; at < left; at += CACHE_LINE, ahead->credit -= ahead->work)
             __builtin_prefetch(from + at, 0, 2);
         ahead->done = 0;
         if (--now->rows > 0)
@@ -78,16 +92,16 @@ static inline void lookahead_advance(lookahead *ahead, int64_t work) {
 }
 
 /* The rows of images that the windows of a patch of their output read. */
-static inline region region_under(const float *images, int64_t channels, const window *shape,
+static inline region region_under(reals images, int64_t channels, const window *shape,
                                   const patch *box) {
     const span rows = inputs_under(&shape->height, box->rows),
                columns = inputs_under(&shape->width, box->columns);
     const int64_t row = shape->width.input * channels, image = shape->height.input * row;
     if (box->images.count > 1)
-        return region_of_run(images + box->images.first * image, box->images.count * image);
-    return (region){images + box->images.first * image + rows.first * row +
-                        columns.first * channels,
-                    rows.count, columns.count * channels, row};
+        return region_of_run(reals_from(images, box->images.first * image),
+                             box->images.count * image);
+    const int64_t first = box->images.first * image + rows.first * row + columns.first * channels;
+    return region_of_rows(reals_from(images, first), rows.count, columns.count * channels, row);
 }
 
 #endif

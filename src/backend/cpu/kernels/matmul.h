@@ -13,12 +13,13 @@ typedef struct matmul_problem {
      * replica_tree.h says. A share may be empty. */
     const int64_t *shares;
     int share_count;
+    bool a_is_bf16, b_is_bf16; /* as stored */
 } matmul_problem;
 
 /* Unless a is transposed, a row's bits depend neither on m nor on its place, so the rows of several
  * replicas can go in one call. The same holds for a product's place in the batch. */
 size_t matmul_scratch(const kernel_context *context, const matmul_problem *problem);
-void matmul(const kernel_context *context, const matmul_problem *problem, const float *a,
-            const float *b, const epilogue *result);
+void matmul(const kernel_context *context, const matmul_problem *problem, const void *a,
+            const void *b, const epilogue *result);
 
 #endif

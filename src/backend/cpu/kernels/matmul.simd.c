@@ -1,18 +1,19 @@
 /* A task is one block of one result, summed over all of k or over one slice of it. */
 #include "backend/cpu/kernels/builds.h"
-#include "backend/cpu/kernels/gemm.h"
 #include "backend/cpu/kernels/matvec.h"
+#include "backend/cpu/kernels/pack.h"
 #include "backend/cpu/kernels/partial_sums.h"
 #include "backend/cpu/kernels/replica_tree.h"
 #include "base/threads.h"
 
 enum {
-    MAX_ROWS = 40 * MR,
+    MAX_ROWS = 64 * MR,
     FEW_ROWS = 64,
-    STREAM_FLOATS = 512 * 1024, /* operands beyond this are worth prefetching */
-    STEP_DEPTH = 256,           /* the terms of a and b that are copied at a time */
-    KEPT_FLOATS = 128 * 1024,   /* the most of b that stays packed from task to task */
-    HOT_FLOATS = 12 * 1024,     /* a block of results that reaches the epilogue from a near cache */
+    STREAM_FLOATS = 256 * 1024, /* operands and results beyond this are worth prefetching */
+    /* The most of b that stays packed from task to task. CPUs with AVX-512 have larger L2 caches.
+     */
+    KEPT_WORDS = (LANES == 16 ? 192 : 96) * 1024,
+    HOT_FLOATS = 12 * 1024, /* a block of results that reaches the epilogue from a near cache */
 };
 
 typedef enum method { BY_TILES, BY_DOTS, BY_ONE_ROW } method;
@@ -20,123 +21,177 @@ typedef enum b_access { B_IN_PLACE, B_PACKED_BY_STEP, B_KEPT_PACKED } b_access;
 
 typedef struct job {
     matmul_problem problem; /* always with shares */
-    const float *a, *b;
+    reals a, b;
+    word_kind kind;
     const epilogue *result;
     int threads;
     method method;
-    int64_t step_depth;
+    int64_t step_depth;          /* the terms that are packed and multiplied at a time */
     int64_t slice_depth, slices; /* no slices unless some share is deeper than one */
     int64_t rows, columns;       /* of a block */
+    int64_t hot_rows;            /* that go to the epilogue at a time */
     int64_t row_blocks, column_blocks, tasks;
     bool shallow; /* all of k fits in one packed block of b */
     bool streams; /* the operands are too large to be in a near cache */
     bool copy_a;
     b_access b_access;
-    int64_t row_at[MAX_ROWS], depth_at[STEP_DEPTH];
+    int64_t row_at[MAX_ROWS], depth_at[KC];
     int64_t a_copy_stride;
-    per_thread a_copy, b_packed, b_kept, stack, bf16;
+    per_thread a_copy, b_packed, b_kept, stack;
     float *partials; /* [slices, batch, m, n] */
 } job;
 
 typedef struct task {
     int thread;
-    const float *a, *b; /* this product's */
+    reals a, b; /* this product's */
     span rows, columns, depth;
-    int64_t strip;    /* names the columns of b */
-    int64_t first;    /* the block's place in the result, or among the partial sums */
-    panels whole_b;   /* unless it is packed by step */
-    lookahead *ahead; /* or NULL */
+    int64_t strip;        /* names the columns of b */
+    int64_t first;        /* the block's place in the result, or among the partial sums */
+    panels whole_b;       /* unless it is packed by step */
+    region afterwards[2]; /* what the thread's next tasks will read first */
 } task;
 
-static region region_of_matrix(const float *values, int64_t stride, span rows, span columns) {
-    return (region){values + rows.first * stride + columns.first, rows.count, columns.count,
-                    stride};
+static reals a_at(const job *j, const task *t, int64_t k) {
+    const matmul_problem *p = &j->problem;
+    return reals_from(t->a, p->transpose_a ? k * p->m + t->rows.first : t->rows.first * p->k + k);
+}
+
+static reals b_at(const job *j, const task *t, int64_t k) {
+    const matmul_problem *p = &j->problem;
+    return reals_from(t->b,
+                      p->transpose_b ? t->columns.first * p->k + k : k * p->n + t->columns.first);
 }
 
 static region region_of_a(const job *j, const task *t, span depth) {
-    return j->problem.transpose_a ? region_of_matrix(t->a, j->problem.m, depth, t->rows)
-                                  : region_of_matrix(t->a, j->problem.k, t->rows, depth);
+    const reals first = a_at(j, t, depth.first);
+    return j->problem.transpose_a ? region_of_rows(first, depth.count, t->rows.count, j->problem.m)
+                                  : region_of_rows(first, t->rows.count, depth.count, j->problem.k);
 }
 
 static region region_of_b(const job *j, const task *t, span depth) {
-    return j->problem.transpose_b ? region_of_matrix(t->b, j->problem.k, t->columns, depth)
-                                  : region_of_matrix(t->b, j->problem.n, depth, t->columns);
+    const reals first = b_at(j, t, depth.first);
+    return j->problem.transpose_b
+               ? region_of_rows(first, t->columns.count, depth.count, j->problem.k)
+               : region_of_rows(first, depth.count, t->columns.count, j->problem.n);
 }
 
 static const float *a_of_step(const job *j, const task *t, span depth) {
-    const region from = region_of_a(j, t, depth);
+    const matmul_problem *p = &j->problem;
+    const reals from = a_at(j, t, depth.first);
     if (!j->copy_a)
-        return from.first;
-    float *copy = of_thread(j->a_copy, t->thread);
-    const int64_t stride = j->a_copy_stride;
-    for (int64_t i = 0; i < from.rows; i++)
-        floats_copy(copy + i * stride, from.first + i * from.stride, from.length);
+        return from.values;
+    float *copy = of_thread(j->a_copy, t->thread), *to = copy;
+    for (int64_t i = 0; !p->transpose_a && i < t->rows.count; i++, to += j->a_copy_stride)
+        pack_along(to, j->kind, reals_from(from, i * p->k), depth.count);
+    for (int64_t k = 0; p->transpose_a && k < depth.count;
+         k += terms_in_word(j->kind), to += j->a_copy_stride)
+        pack_across(to, j->kind, reals_from(from, k * p->m),
+                    k + 1 < depth.count ? reals_from(from, (k + 1) * p->m) : (reals){0},
+                    t->rows.count);
     return copy;
 }
 
 static panels pack_b(const job *j, const task *t, span depth) {
-    const region from = region_of_b(j, t, depth);
-    return panels_pack(of_thread(j->b_packed, t->thread), from.first, from.stride,
-                       j->problem.transpose_b, depth.count, t->columns.count);
+    const matmul_problem *p = &j->problem;
+    return panels_pack_as(of_thread(j->b_packed, t->thread), j->kind, b_at(j, t, depth.first),
+                          p->transpose_b ? p->k : p->n, p->transpose_b, depth.count,
+                          t->columns.count);
 }
 
 /* A thread's consecutive tasks mostly share their columns of b. */
 static panels whole_b(const job *j, const task *t) {
     if (j->b_access != B_KEPT_PACKED)
-        return panels_in_place(t->b + t->columns.first, j->problem.n);
+        return panels_in_place(b_at(j, t, 0).values, j->problem.n);
     int64_t *kept = of_thread(j->b_kept, t->thread);
     if (*kept == t->strip)
-        return panels_packed(of_thread(j->b_packed, t->thread), j->problem.k, t->columns.count);
+        return panels_packed(of_thread(j->b_packed, t->thread), words_for(j->kind, j->problem.k),
+                             t->columns.count);
     *kept = t->strip;
     return pack_b(j, t, t->depth);
 }
 
-static void sum_by_tiles(const job *j, const task *t, span depth, float *c, int64_t c_stride,
-                         int joins) {
-    gemm_block p = {.rows = t->rows.count,
-                    .columns = t->columns.count,
-                    .row_at = j->row_at,
-                    .depth_at = j->depth_at,
-                    .c = c,
-                    .c_stride = c_stride,
-                    .stack_stride = j->rows * j->columns,
-                    .ahead = t->ahead,
-                    .in_bf16 = bf16_of_thread(j->bf16, t->thread)};
+static void emit_rows(const job *j, const task *t, span rows) {
+    const float *block = of_thread(j->stack, t->thread);
+    const int64_t width = t->columns.count, n = j->problem.n;
+    const int64_t run_rows = width == n ? rows.count : 1;
+    for (int64_t row = rows.first; row < span_end(rows); row += run_rows)
+        epilogue_emit(j->result, t->thread, block + row * width, t->first + row * n,
+                      run_rows * width);
+}
+
+/* The step that finishes a block goes a few rows at a time, and hands those over while they are in
+ * cache. Meanwhile it fetches the `next` operands, and what the epilogue will touch. */
+static void multiply_step(const job *j, const task *t, gemm_block p, const region next[2],
+                          bool emits) {
+    const int64_t height = emits ? j->hot_rows : t->rows.count,
+                  parts = ceil_div(t->rows.count, height);
+    lookahead ahead;
+    p.ahead = j->streams ? &ahead : NULL;
+    for (int64_t part = 0; part < parts; part++) {
+        const span rows = span_of_block(part, height, t->rows.count);
+        p.rows = rows.count;
+        p.row_at = j->row_at + rows.first;
+        if (j->streams) {
+            lookahead_begin(&ahead, p.rows * p.columns * p.depth);
+            for (int i = 0; i < 2; i++)
+                lookahead_add(&ahead, region_part(next[i], part, parts));
+            if (emits)
+                lookahead_add_epilogue(&ahead, j->result, t->first + rows.first * j->problem.n,
+                                       p.rows, p.columns, j->problem.n);
+        }
+        macrokernel(&p);
+        if (emits)
+            emit_rows(j, t, rows);
+        p.c += p.rows * p.c_stride;
+    }
+}
+
+static void sum_by_tiles(const job *j, const task *t, span depth, gemm_block p, bool emits) {
+    const int joins = p.joins;
+    p.columns = t->columns.count;
+    p.depth_at = j->depth_at;
+    p.stack_stride = j->rows * j->columns;
+    p.is_paired = j->kind == WORD_PAIR;
     int64_t k = depth.first;
     do {
         const span step = span_clip(k, k + j->step_depth, depth);
-        p.depth = step.count;
+        const span later = span_clip(span_end(step), span_end(step) + j->step_depth, t->depth);
+        region next[2] = {t->afterwards[0], t->afterwards[1]};
+        if (j->streams && later.count)
+            next[0] = region_of_a(j, t, later);
+        if (j->streams && j->shallow)
+            next[1] = region_part(next[1], k / j->step_depth,
+                                  max64(ceil_div(t->depth.count, j->step_depth), 1));
+        else if (j->streams && later.count)
+            next[1] = region_of_b(j, t, later);
+        p.depth = words_for(j->kind, step.count);
         p.a = a_of_step(j, t, step);
         p.b = t->whole_b;
         if (j->b_access == B_PACKED_BY_STEP)
             p.b = pack_b(j, t, step);
         else
-            p.b.values += k * p.b.stride;
-        if (t->ahead && !j->shallow) {
-            const span next = span_clip(span_end(step), span_end(step) + step.count, t->depth);
-            lookahead_begin(t->ahead, p.rows * p.columns * p.depth);
-            lookahead_add(t->ahead, region_of_a(j, t, next));
-            lookahead_add(t->ahead, region_of_b(j, t, next));
-        }
+            p.b.values += words_for(j->kind, k) * p.b.stride;
         p.accumulate = k > depth.first;
         k += j->step_depth;
         p.joins = k >= span_end(depth) ? joins : 0;
-        macrokernel(&p);
+        multiply_step(j, t, p, next, emits && k >= span_end(depth));
     } while (k < span_end(depth));
 }
 
-static void sum_over(const job *j, const task *t, span depth, float *c, int64_t c_stride,
-                     int joins) {
+/* `to` says where the sum goes. With `emits` it finishes the block. */
+static void sum_over(const job *j, const task *t, span depth, gemm_block to, bool emits) {
     const matmul_problem *p = &j->problem;
-    const float *a = region_of_a(j, t, depth).first, *b = region_of_b(j, t, depth).first;
-    if (j->method == BY_DOTS) {
-        for (int64_t i = 0; i < t->rows.count; i++)
-            c[i] = dot(a + i * p->k, b, depth.count);
-    } else if (j->method == BY_ONE_ROW) {
-        row_times_matrix(a, b, p->n, depth.count, min64(j->step_depth, KC), t->columns.count, c);
-    } else {
-        sum_by_tiles(j, t, depth, c, c_stride, joins);
+    if (j->method == BY_TILES) {
+        sum_by_tiles(j, t, depth, to, emits);
+        return;
     }
+    const float *a = a_at(j, t, depth.first).values, *b = b_at(j, t, depth.first).values;
+    if (j->method == BY_ONE_ROW)
+        row_times_matrix(a, b, p->n, depth.count, j->step_depth, t->columns.count, to.c);
+    for (int64_t i = 0; j->method == BY_DOTS && i < t->rows.count; i++)
+        to.c[i] = dot(a + i * p->k, b, depth.count);
+    if (emits)
+        emit_rows(j, t, (span){0, t->rows.count});
 }
 
 static span slice_at(const job *j, int64_t slice) {
@@ -156,8 +211,8 @@ static task task_at(const job *j, int64_t index) {
     const matmul_problem *p = &j->problem;
     const int64_t strip = index / j->row_blocks, matrix = strip / j->column_blocks;
     const int64_t item = matrix % p->batch;
-    task t = {.a = j->a + item * p->m * p->k,
-              .b = j->b + item * p->k * p->n,
+    task t = {.a = reals_from(j->a, item * p->m * p->k),
+              .b = reals_from(j->b, item * p->k * p->n),
               .rows = span_of_block(index % j->row_blocks, j->rows, p->m),
               .columns = span_of_block(strip % j->column_blocks, j->columns, p->n),
               .depth = j->slices ? slice_at(j, matrix / p->batch) : (span){0, p->k},
@@ -166,17 +221,19 @@ static task task_at(const job *j, int64_t index) {
     return t;
 }
 
-/* A shallow task fetches the next one's rows of a, and its share of the next columns of b. */
-static void look_past_task(const job *j, const task *t, int64_t index) {
-    lookahead_begin(t->ahead, t->rows.count * t->columns.count * t->depth.count);
+/* A task fetches the next one's first step. If b is kept, it takes a share of b's next columns. */
+static void look_past_task(const job *j, task *t, int64_t index) {
     if (index + 1 < j->tasks) {
         const task next = task_at(j, index + 1);
-        lookahead_add(t->ahead, region_of_a(j, &next, next.depth));
+        const span step = {next.depth.first, min64(next.depth.count, j->step_depth)};
+        t->afterwards[0] = region_of_a(j, &next, step);
+        if (!j->shallow)
+            t->afterwards[1] = region_of_b(j, &next, step);
     }
-    if (index + j->row_blocks < j->tasks) {
+    if (j->shallow && index + j->row_blocks < j->tasks) {
         const task later = task_at(j, index + j->row_blocks);
-        const region b = region_of_b(j, &later, later.depth);
-        lookahead_add(t->ahead, region_part(b, index % j->row_blocks, j->row_blocks));
+        t->afterwards[1] =
+            region_part(region_of_b(j, &later, later.depth), index % j->row_blocks, j->row_blocks);
     }
 }
 
@@ -186,37 +243,29 @@ static void run_task(void *context, int64_t index, int thread) {
     task t = task_at(j, index);
     t.thread = thread;
     t.whole_b = whole_b(j, &t);
-    lookahead ahead;
-    t.ahead = j->streams ? &ahead : NULL;
-    if (j->streams && j->shallow)
+    if (j->streams)
         look_past_task(j, &t, index);
     if (j->slices) {
-        sum_over(j, &t, t.depth, j->partials + t.first, p->n, 0);
+        sum_over(j, &t, t.depth, (gemm_block){.c = j->partials + t.first, .c_stride = p->n}, false);
         return;
     }
-    float *stack = of_thread(j->stack, thread);
-    const int64_t width = t.columns.count;
+    gemm_block to = {.c = of_thread(j->stack, thread), .c_stride = t.columns.count};
     span share = {0, 0};
-    for (int i = 0, level = 0; i < p->share_count; i++) {
-        const int joins = replica_tree_joins(i, p->share_count);
+    for (int i = 0; i < p->share_count; i++) {
+        to.joins = replica_tree_joins(i, p->share_count);
         share = (span){span_end(share), p->shares[i]};
-        sum_over(j, &t, share, stack + level * j->rows * j->columns, width, joins);
-        level += 1 - joins;
+        sum_over(j, &t, share, to, i + 1 == p->share_count);
+        to.c += (1 - to.joins) * j->rows * j->columns;
     }
-    const int64_t run_rows = width == p->n ? t.rows.count : 1;
-    for (int64_t row = 0; row < t.rows.count; row += run_rows)
-        epilogue_emit(j->result, thread, stack + row * width, t.first + row * p->n,
-                      run_rows * width);
 }
 
-static method choose_method(const kernel_context *context, const matmul_problem *p) {
-    if (!p->transpose_a && p->n == 1)
-        return BY_DOTS;
-    if (context->in_bf16)
+static method choose_method(const job *j) {
+    const matmul_problem *p = &j->problem;
+    if (p->transpose_a || j->kind != WORD_FLOAT || p->a_is_bf16 || p->b_is_bf16)
         return BY_TILES;
-    if (!p->transpose_a && !p->transpose_b && p->m == 1 && p->n > NR)
-        return BY_ONE_ROW;
-    return BY_TILES;
+    if (p->n == 1)
+        return BY_DOTS;
+    return !p->transpose_b && p->m == 1 && p->n > NR ? BY_ONE_ROW : BY_TILES;
 }
 
 /* Slices decide bits, so they must not depend on threads, nor on m unless a is transposed.
@@ -224,7 +273,7 @@ static method choose_method(const kernel_context *context, const matmul_problem 
 static void choose_slices(job *j) {
     const matmul_problem *p = &j->problem;
     const int64_t side = p->transpose_a ? min64(p->m, p->n) : p->n;
-    j->slice_depth = round_up(max64(16 * side, 2048), STEP_DEPTH);
+    j->slice_depth = round_up(max64(16 * side, 2048), 2 * (int64_t)KC);
     j->slices = 0;
     for (int i = 0; i < p->share_count; i++)
         j->slices += slices_of_share(p->shares[i], j->slice_depth);
@@ -237,10 +286,10 @@ static void choose_slices(job *j) {
  * also updates, and they stay in its own cache. */
 static void choose_steps(job *j) {
     const matmul_problem *p = &j->problem;
-    j->step_depth = STEP_DEPTH;
-    if (j->method == BY_DOTS || j->slices || p->transpose_a || p->transpose_b || p->k <= KC)
+    const int64_t most = j->step_depth = KC * terms_in_word(j->kind);
+    if (j->method == BY_DOTS || j->slices || p->transpose_a || p->transpose_b || p->k <= most)
         return;
-    j->step_depth = round_up(ceil_div(p->k, round_up(ceil_div(p->k, KC), 2)), 4);
+    j->step_depth = round_up(ceil_div(p->k, round_up(ceil_div(p->k, most), 2)), 4);
     if (j->threads > 1 && p->batch == 1 && p->m <= FEW_ROWS && p->k >= p->n) {
         j->slice_depth = j->step_depth;
         j->slices = ceil_div(p->k, j->step_depth);
@@ -263,52 +312,71 @@ static void share_among_threads(job *j, int64_t matrices) {
     }
 }
 
+/* If all of k fits, a strip of b stays packed in the L2 cache while the rows of a stream past it. A
+ * narrow strip does not repay the copying of a. Otherwise a large block of the result stays there,
+ * and both operands are packed a step at a time. */
 static void choose_blocks(job *j) {
     const matmul_problem *p = &j->problem;
     const int64_t matrices = p->batch * max64(j->slices, 1);
-    const int64_t wide = even_block(p->n, j->method == BY_ONE_ROW ? MATVEC_COLUMNS : 512, NR);
-    j->shallow = j->method == BY_TILES && !j->slices && p->k * wide <= KEPT_FLOATS;
-    j->columns = j->shallow || j->method == BY_ONE_ROW ? wide : even_block(p->n, 256, NR);
-    const int64_t hot_rows = max64(HOT_FLOATS / j->columns, p->k < 128 ? 48 : 96);
-    j->rows = even_block(p->m, j->shallow ? min64(hot_rows, MAX_ROWS) : MAX_ROWS, MR);
+    const int64_t fitting = min64(KEPT_WORDS / max64(words_for(j->kind, p->k), 1) / NR * NR, 512);
+    const bool reads_a_in_place = !p->transpose_a && lies_as_words(j->kind, j->a, p->k);
+    j->shallow = j->method == BY_TILES && !j->slices &&
+                 (j->kind != WORD_PAIR || p->share_count == 1) &&
+                 fitting >= min64(p->n, reads_a_in_place ? 64 : 384);
+    j->columns = even_block(p->n,
+                            j->method == BY_ONE_ROW ? MATVEC_COLUMNS
+                            : j->shallow            ? fitting
+                                                    : 256,
+                            NR);
+    j->hot_rows = min64(max64(HOT_FLOATS / j->columns / MR * MR, 8 * (int64_t)MR), MAX_ROWS);
+    const int64_t most_rows = !j->shallow            ? MAX_ROWS
+                              : p->transpose_a       ? max64(j->hot_rows, 96)
+                              : p->k > j->step_depth ? 8 * (int64_t)MR
+                                                     : j->hot_rows;
+    j->rows = even_block(p->m, most_rows, MR);
     share_among_threads(j, matrices);
+    j->hot_rows = even_block(j->rows, j->hot_rows, MR);
     j->row_blocks = ceil_div(p->m, j->rows);
     j->column_blocks = ceil_div(p->n, j->columns);
     j->tasks = matrices * j->row_blocks * j->column_blocks;
-    j->streams = p->batch * (p->m + p->n) * p->k > STREAM_FLOATS;
+    j->streams = p->batch * ((p->m + p->n) * p->k + p->m * p->n) > STREAM_FLOATS * j->threads;
 }
 
 /* Packing b pays unless its rows are short or few tiles read it. */
-static b_access choose_b_access(const job *j, bool is_copied_anyway) {
+static b_access choose_b_access(const job *j) {
     const matmul_problem *p = &j->problem;
-    const bool readable = !p->transpose_b && p->n % LANES == 0;
+    const bool readable =
+        j->kind == WORD_FLOAT && !p->b_is_bf16 && !p->transpose_b && p->n % LANES == 0;
     const int64_t few_rows = (p->n <= 256 ? 8 : 2) * (int64_t)MR;
-    if (j->method == BY_ONE_ROW ||
-        (readable && (is_copied_anyway || p->n <= 2 * NR || p->m <= few_rows)))
+    if (j->method == BY_ONE_ROW || (readable && (p->n <= 2 * NR || p->m <= few_rows)))
         return B_IN_PLACE;
     return j->shallow && j->row_blocks > 1 ? B_KEPT_PACKED : B_PACKED_BY_STEP;
 }
 
 /* Lines of a that are far apart, or a multiple of a large power of two apart, evict each other
  * from the caches. A copy pays if several panels then read it. */
-static void choose_a_layout(job *j, bool is_copied_anyway) {
+static void choose_a_layout(job *j) {
     const matmul_problem *p = &j->problem;
-    int64_t stride = p->transpose_a ? p->m : p->k;
-    j->copy_a = !is_copied_anyway && j->columns > 2 * NR &&
-                (p->transpose_a ? stride > 1024 || stride % 128 == 0 : stride % 512 == 0);
-    j->a_copy_stride = round_up(p->transpose_a ? j->rows : STEP_DEPTH, LINE_FLOATS) | LINE_FLOATS;
+    int64_t stride = p->transpose_a ? p->m : words_for(j->kind, p->k);
+    const bool is_crowded =
+        p->transpose_a ? stride > 1024 || stride % 128 == 0 : !j->shallow && stride % 512 == 0;
+    j->copy_a = !lies_as_words(j->kind, j->a, p->transpose_a ? 1 : p->k) ||
+                (is_crowded && j->columns > 2 * NR);
+    j->a_copy_stride =
+        round_up(p->transpose_a ? j->rows : min64(stride, KC), LINE_FLOATS) | LINE_FLOATS;
     if (j->copy_a)
         stride = j->a_copy_stride;
     fill_offsets(j->row_at, j->rows, p->transpose_a ? 1 : stride);
-    fill_offsets(j->depth_at, min64(p->k, STEP_DEPTH), p->transpose_a ? stride : 1);
+    fill_offsets(j->depth_at, min64(p->k, KC), p->transpose_a ? stride : 1);
 }
 
 static void lay_out(job *j, arena *memory) {
     const matmul_problem *p = &j->problem;
-    const int64_t a_lines = p->transpose_a ? min64(p->k, STEP_DEPTH) : j->rows;
+    const int64_t words = words_for(j->kind, p->k);
+    const int64_t a_lines = p->transpose_a ? min64(words, KC) : j->rows;
     const int64_t b_depth = j->b_access == B_IN_PLACE      ? 0
-                            : j->b_access == B_KEPT_PACKED ? p->k
-                                                           : min64(p->k, STEP_DEPTH);
+                            : j->b_access == B_KEPT_PACKED ? words
+                                                           : min64(words, KC);
     const int64_t levels = j->slices ? 0 : 32 - __builtin_clz((unsigned)p->share_count);
     j->a_copy = arena_per_thread(memory, j->threads, j->copy_a ? a_lines * j->a_copy_stride : 0,
                                  sizeof(float));
@@ -320,14 +388,15 @@ static void lay_out(job *j, arena *memory) {
 }
 
 size_t SIMD_NAME(matmul)(const kernel_context *context, const matmul_problem *problem,
-                         const float *a, const float *b, const epilogue *result) {
+                         const void *a, const void *b, const epilogue *result) {
     const int64_t size = problem->batch * problem->m * problem->n;
     if (size == 0)
         return 0;
     job j; /* not zeroed: its tables are large beside a small product */
     j.problem = *problem;
-    j.a = a;
-    j.b = b;
+    j.a = (reals){a, problem->a_is_bf16};
+    j.b = (reals){b, problem->b_is_bf16};
+    j.kind = word_kind_for(context);
     j.result = result;
     if (!problem->shares || problem->share_count == 0) {
         j.problem.shares = &problem->k;
@@ -335,15 +404,14 @@ size_t SIMD_NAME(matmul)(const kernel_context *context, const matmul_problem *pr
     }
     /* The epilogue's work on an element counts as a few terms more. */
     j.threads = threads_worth(context->threads, size * (problem->k + 8));
-    j.method = choose_method(context, &j.problem);
+    j.method = choose_method(&j);
     choose_slices(&j);
     choose_steps(&j);
     choose_blocks(&j);
-    j.b_access = choose_b_access(&j, context->in_bf16);
-    choose_a_layout(&j, context->in_bf16);
+    j.b_access = choose_b_access(&j);
+    choose_a_layout(&j);
     arena memory = arena_of(context, result);
     lay_out(&j, &memory);
-    j.bf16 = bf16_memory_for(context, j.threads, &memory);
     if (!result)
         return memory.used;
 

@@ -37,12 +37,12 @@ SPECIALIZED void add_scaled_rows(float *sums, const float *a, const float *b, in
 
 /* A row times at most MATVEC_COLUMNS columns of b, with the bits that macrokernel() gives. */
 static inline void row_times_matrix(const float *a, const float *b, int64_t stride, int64_t depth,
-                                    int64_t fused_loop_depth, int64_t columns, float *c) {
+                                    int64_t chain_depth, int64_t columns, float *c) {
     _Alignas(CACHE_LINE) float sums[MATVEC_COLUMNS];
     int64_t k = 0;
     do {
         const bool first = k == 0;
-        const int64_t end = min64(k + fused_loop_depth, depth);
+        const int64_t end = min64(k + chain_depth, depth);
         for (int64_t j = 0; j < columns; j += LANES)
             vec_store(sums + j, (vec){0});
         for (; k + MATVEC_STREAMS <= end; k += MATVEC_STREAMS)

@@ -2,7 +2,7 @@
  * each point, with a row for each tile and a column for each channel. Each pass is then 36 matrix
  * products and a transform back. */
 #include "backend/cpu/kernels/conv_methods.h"
-#include "backend/cpu/kernels/gemm.h"
+#include "backend/cpu/kernels/pack.h"
 #include "backend/cpu/kernels/winograd_transforms.h"
 #include "base/threads.h"
 
@@ -10,17 +10,17 @@
 
 /* Images on which tile (y, x) starts at pixel (STEP * y - top, STEP * x - left). */
 typedef struct tiled {
-    const float *values;
+    reals values;
     int64_t height, width, channels, top, left;
 } tiled;
 
-static tiled tiled_input(const conv_problem *p, const float *values) {
+static tiled tiled_input(const conv_problem *p, reals values) {
     const window_axis *down = &p->window.height, *across = &p->window.width;
     return (tiled){values,         down->input,   across->input,
                    p->in_channels, down->padding, across->padding};
 }
 
-static tiled tiled_output(const conv_problem *p, const float *values) {
+static tiled tiled_output(const conv_problem *p, reals values) {
     return (tiled){values, p->window.height.output, p->window.width.output, p->out_channels, 0, 0};
 }
 
@@ -62,15 +62,15 @@ static panels matrix_of_point(const points *all, int64_t point) {
     return matrix;
 }
 
-SPECIALIZED void row_to_points(transform kind, const float *const *pixels, int64_t channels,
-                               const points *to, int64_t row) {
+SPECIALIZED void row_to_points(transform kind, const void *const *pixels, bool is_bf16,
+                               int64_t channels, const points *to, int64_t row) {
     const points all = *to;
     int64_t c = 0;
     for (; c + LANES <= channels; c += LANES)
-        tile_to_points(kind, pixels, c, LANES, all.values + panels_offset(&all.layout, row, c),
-                       all.stride);
+        tile_to_points(kind, pixels, is_bf16, c, LANES,
+                       all.values + panels_offset(&all.layout, row, c), all.stride);
     if (c < channels)
-        tile_to_points(kind, pixels, c, channels - c,
+        tile_to_points(kind, pixels, is_bf16, c, channels - c,
                        all.values + panels_offset(&all.layout, row, c), all.stride);
 }
 
@@ -84,8 +84,9 @@ SPECIALIZED void row_from_points(transform kind, const float *row, int64_t strid
         tile_from_points(kind, row + c, stride, pixels, c, channels - c);
 }
 
-SPECIALIZED void tiles_to_points_as(transform kind, const tiled *from, const float *zeros,
-                                    const patch *box, span tiles, const points *to) {
+SPECIALIZED void tiles_to_points_as(transform kind, bool is_bf16, const tiled *from,
+                                    const float *zeros, const patch *box, span tiles,
+                                    const points *to) {
     const int side = side_of(kind);
     const int64_t channels = from->channels, height = from->height, width = from->width;
     int64_t column = tiles.first % box->columns.count, line = tiles.first / box->columns.count;
@@ -93,7 +94,7 @@ SPECIALIZED void tiles_to_points_as(transform kind, const tiled *from, const flo
     for (int64_t tile = tiles.first; tile < span_end(tiles); tile++) {
         const int64_t top = (box->rows.first + row) * STEP - from->top;
         const int64_t left = (box->columns.first + column) * STEP - from->left;
-        const float *pixels[POINTS];
+        const void *pixels[POINTS];
         for (int64_t i = 0; i < side; i++) {
             const int64_t y = top + i;
             const uint64_t inside = y >= 0 && y < height ? (uint64_t)width : 0;
@@ -101,9 +102,12 @@ SPECIALIZED void tiles_to_points_as(transform kind, const tiled *from, const flo
             UNROLLED
             for (int x = 0; x < side; x++)
                 pixels[i * side + x] =
-                    (uint64_t)(left + x) < inside ? from->values + (start + x * channels) : zeros;
+                    (uint64_t)(left + x) < inside
+                        ? reals_from((reals){from->values.values, is_bf16}, start + x * channels)
+                              .values
+                        : zeros;
         }
-        row_to_points(kind, pixels, channels, to, tile);
+        row_to_points(kind, pixels, is_bf16, channels, to, tile);
         if (++column == box->columns.count) {
             column = 0;
             if (++row == box->rows.count) {
@@ -117,10 +121,14 @@ SPECIALIZED void tiles_to_points_as(transform kind, const tiled *from, const flo
 /* Transforms some of a block's tiles. `zeros` stands for every pixel of padding. */
 static void tiles_to_points(transform kind, const tiled *from, const float *zeros, const patch *box,
                             span tiles, const points *to) {
-    if (kind == FROM_INPUT)
-        tiles_to_points_as(FROM_INPUT, from, zeros, box, tiles, to);
+    if (kind == FROM_INPUT && from->values.is_bf16)
+        tiles_to_points_as(FROM_INPUT, true, from, zeros, box, tiles, to);
+    else if (kind == FROM_INPUT)
+        tiles_to_points_as(FROM_INPUT, false, from, zeros, box, tiles, to);
+    else if (from->values.is_bf16)
+        tiles_to_points_as(FROM_OUTPUT, true, from, zeros, box, tiles, to);
     else
-        tiles_to_points_as(FROM_OUTPUT, from, zeros, box, tiles, to);
+        tiles_to_points_as(FROM_OUTPUT, false, from, zeros, box, tiles, to);
 }
 
 /* The forward pass and the input's gradient: images in, images out, a block of tiles to a task. */
@@ -151,12 +159,13 @@ static void filter_panel_to_points(void *context, int64_t panel, int thread) {
     const int64_t depth = j->from.channels, all_columns = j->to.channels;
     const span columns = span_of_block(panel, NR, all_columns);
     const bool transposed = j->direction != FORWARD;
-    const float *pixels[TAPS * TAPS];
+    const void *pixels[TAPS * TAPS];
     panels packed = {0};
     for (int64_t tap = 0; tap < TAPS * TAPS; tap++) {
         const float *from =
             j->filter + tap * depth * all_columns + columns.first * (transposed ? depth : 1);
-        float *to = (float *)of_thread(j->taps, thread) + tap * point_stride_for(depth * NR);
+        float *to = (float *)of_thread(j->taps, thread) +
+                    tap * point_stride_for(panels_packed_floats(depth, NR));
         packed = panels_pack(to, from, transposed ? depth : all_columns, transposed, depth,
                              columns.count);
         pixels[j->direction == FLIPPED ? TAPS * TAPS - 1 - tap : tap] = to;
@@ -164,7 +173,7 @@ static void filter_panel_to_points(void *context, int64_t panel, int thread) {
     const points *all = &j->filter_points;
     for (int64_t k = 0; k < depth; k++)
         for (int64_t c = 0; c < packed.stride; c += LANES)
-            tile_to_points(FROM_FILTER, pixels, k * packed.stride + c, LANES,
+            tile_to_points(FROM_FILTER, pixels, false, k * packed.stride + c, LANES,
                            all->values + panels_offset(&all->layout, k, columns.first + c),
                            all->stride);
 }
@@ -289,7 +298,8 @@ static size_t run_image_job(const kernel_context *context, const conv_problem *p
     j->row_at = arena_take(&memory, tiles, sizeof(int64_t));
     j->channel_at = arena_take(&memory, depth, sizeof(int64_t));
     j->zeros = arena_take(&memory, depth, sizeof(float));
-    j->taps = arena_per_thread(&memory, threads, point_stride_for(depth * NR) * TAPS * TAPS,
+    j->taps = arena_per_thread(&memory, threads,
+                               point_stride_for(panels_packed_floats(depth, NR)) * TAPS * TAPS,
                                sizeof(float));
     j->matrices = arena_per_thread(&memory, threads, (POINTS + 1) * j->point_stride, sizeof(float));
     j->band = arena_per_thread(&memory, threads, SIDE * band_width * columns, sizeof(float));
@@ -304,18 +314,18 @@ static size_t run_image_job(const kernel_context *context, const conv_problem *p
     return memory.used;
 }
 
-size_t conv_winograd_forward(const kernel_context *context, const conv_problem *problem,
-                             const float *a, const float *b, const epilogue *result) {
-    image_job j = {FORWARD, tiled_input(problem, a), tiled_output(problem, NULL), .filter = b,
-                   .result = result};
+size_t conv_winograd_forward(const kernel_context *context, const conv_problem *problem, reals a,
+                             reals b, const epilogue *result) {
+    image_job j = {FORWARD, tiled_input(problem, a), tiled_output(problem, (reals){0}),
+                   .filter = b.values, .result = result};
     return run_image_job(context, problem, &j);
 }
 
-size_t conv_winograd_input_grad(const kernel_context *context, const conv_problem *problem,
-                                const float *a, const float *b, const epilogue *result) {
+size_t conv_winograd_input_grad(const kernel_context *context, const conv_problem *problem, reals a,
+                                reals b, const epilogue *result) {
     enum { MOST_TILES = 144 };
-    image_job j = {TRANSPOSED, tiled_output(problem, a), tiled_input(problem, NULL), .filter = b,
-                   .result = result};
+    image_job j = {TRANSPOSED, tiled_output(problem, a), tiled_input(problem, (reals){0}),
+                   .filter = b.values, .result = result};
     if (tiles_to_cover(&j.from) > MOST_TILES || tiles_to_cover(&j.from) >= tiles_to_cover(&j.to)) {
         j.direction = FLIPPED;
         j.from.top = TAPS - 1 - j.to.top;
@@ -435,7 +445,7 @@ static points packed_points(int64_t tiles, int64_t channels) {
 }
 
 size_t conv_winograd_filter_grad(const kernel_context *context, const conv_problem *problem,
-                                 const float *a, const float *b, const epilogue *result) {
+                                 reals a, reals b, const epilogue *result) {
     const int threads = threads_worth(context->threads, conv_work(problem) / 2);
     const int64_t rows = problem->in_channels, columns = problem->out_channels;
     filter_job j = {

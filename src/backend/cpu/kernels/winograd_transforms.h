@@ -4,7 +4,7 @@
 #ifndef COHORT_CPU_WINOGRAD_TRANSFORMS_H
 #define COHORT_CPU_WINOGRAD_TRANSFORMS_H
 
-#include "backend/cpu/kernels/vector.h"
+#include "backend/cpu/kernels/bf16.h"
 
 enum { TAPS = 3, STEP = 4, SIDE = 6, POINTS = SIDE * SIDE };
 
@@ -93,15 +93,15 @@ SPECIALIZED int side_of(transform kind) {
 
 /* Transforms `lanes` channels, from `channel` on, of a tile whose pixels are listed row by row. The
  * 36 points are written as whole vectors, `stride` floats apart. */
-SPECIALIZED void tile_to_points(transform kind, const float *const *pixels, int64_t channel,
-                                int64_t lanes, float *points, int64_t stride) {
+SPECIALIZED void tile_to_points(transform kind, const void *const *pixels, bool is_bf16,
+                                int64_t channel, int64_t lanes, float *points, int64_t stride) {
     const int side = side_of(kind);
     vec half[SIDE][SIDE], in[SIDE], out[SIDE];
     UNROLLED
     for (int x = 0; x < side; x++) {
         UNROLLED
         for (int y = 0; y < side; y++)
-            in[y] = vec_load_some(pixels[y * side + x] + channel, lanes);
+            in[y] = reals_load((reals){pixels[y * side + x], is_bf16}, channel, lanes);
         line_to_points(kind, in, out);
         UNROLLED
         for (int y = 0; y < SIDE; y++)

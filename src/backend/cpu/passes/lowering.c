@@ -177,9 +177,8 @@ static coh_status run_matmul(const call *c) {
     const matmul_problem problem = matmul_problem_of(c);
     if (c->result.dtype == COH_FLOAT64)
         ISA_PICK(c->context.set, matmul_f64)
-        (&c->context, &problem, c->inputs[0].data, c->inputs[1].data, c->epilogue);
-    else
-        matmul(&c->context, &problem, c->inputs[0].data, c->inputs[1].data, c->epilogue);
+    (&c->context, &problem, c->inputs[0].data, c->inputs[1].data, c->epilogue);
+    else matmul(&c->context, &problem, c->inputs[0].data, c->inputs[1].data, c->epilogue);
     return COH_OK;
 }
 
@@ -219,7 +218,7 @@ double call_multiply_adds(const call *c) {
     if (kind < OP_CONV || kind > OP_CONV_FILTER_GRAD)
         return 0;
     const conv_problem problem = conv_problem_of(c);
-    return conv_multiply_adds(&problem);
+    return conv_multiply_adds(&c->context, &problem);
 }
 
 static pool_pass pool_pass_of(const call *c) {

@@ -73,7 +73,7 @@ static float *run_once(const kernel_call *call, isa set, int threads, int dirt) 
                    .emitted = calloc((size_t)call->size + 1, 1),
                    .size = call->size,
                    .threads = threads};
-    call->run(call, &context, &(epilogue){collect, &c});
+    call->run(call, &context, &(epilogue){collect, .context = &c});
     if (c.strayed)
         fail_msg("%s on %s: a run lies outside the result", call->description, isa_name(set));
     for (int64_t i = 0; i < call->size; i++)
@@ -85,6 +85,28 @@ static float *run_once(const kernel_call *call, isa set, int threads, int dirt) 
     return c.values;
 }
 
+static float *narrowed(const float *values, int64_t count) {
+    uint16_t *halves = malloc(count ? (size_t)count * sizeof *halves : 1);
+    for (int64_t i = 0; i < count; i++)
+        memcpy(&halves[i], (const char *)&values[i] + sizeof *halves, sizeof *halves);
+    return (float *)(void *)halves;
+}
+
+static void check_narrow_operands(const kernel_call *call, isa set, const float *expected) {
+    float *a = narrowed(call->a, call->a_count), *b = narrowed(call->b, call->b_count);
+    const int64_t which = draw(1, 3);
+    kernel_call narrow = *call;
+    narrow.a_is_bf16 = which & 1 && call->a_count;
+    narrow.b_is_bf16 = which & 2 && call->b_count;
+    narrow.a = narrow.a_is_bf16 ? a : call->a;
+    narrow.b = narrow.b_is_bf16 ? b : call->b;
+    float *result = run_once(&narrow, set, 2, 0xFF);
+    expect_same_bits(call, set, result, expected);
+    free(result);
+    free(a);
+    free(b);
+}
+
 float *run_kernel(const kernel_call *call, isa set) {
     /* The dirty bytes make NaNs, zeros and huge numbers. */
     float *first = run_once(call, set, 1, 0xFF);
@@ -94,6 +116,8 @@ float *run_kernel(const kernel_call *call, isa set) {
         expect_same_bits(call, set, again, first);
         free(again);
     }
+    if (is_in_bf16() && call->a_count + call->b_count)
+        check_narrow_operands(call, set, first);
     return first;
 }
 

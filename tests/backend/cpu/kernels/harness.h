@@ -31,12 +31,16 @@ typedef struct kernel_call {
     const void *problem;
     int pass;
     const float *a, *b;
+    /* The elements of an operand that may also be stored in bfloat16, or 0. */
+    int64_t a_count, b_count;
+    bool a_is_bf16, b_is_bf16;
     int64_t size; /* of the result */
     char description[200];
 } kernel_call;
 
 /* The result, to be freed. Fails unless each element is emitted once, and with the same bits on 1,
- * 2, 3 and 13 threads and whatever the scratch memory held. */
+ * 2, 3 and 13 threads and whatever the scratch memory held. In mixed precision, operands that are
+ * stored in bfloat16 must give those bits too. */
 float *run_kernel(const kernel_call *call, isa set);
 
 /* Fails unless every error is within `tolerance` times the largest expected magnitude, or one. */

@@ -20,9 +20,12 @@ static sizes sizes_of(const conv_problem *p) {
 }
 
 static size_t run(const kernel_call *call, const kernel_context *context, const epilogue *result) {
+    conv_problem p = *(const conv_problem *)call->problem;
+    p.a_is_bf16 = call->a_is_bf16;
+    p.b_is_bf16 = call->b_is_bf16;
     if (result)
-        conv(context, call->problem, call->pass, call->a, call->b, result);
-    return conv_scratch(context, call->problem, call->pass);
+        conv(context, &p, call->pass, call->a, call->b, result);
+    return conv_scratch(context, &p, call->pass);
 }
 
 typedef struct operands {
@@ -36,6 +39,8 @@ static kernel_call call_of(const conv_problem *p, conv_pass pass, operands o) {
                         .pass = (int)pass,
                         .a = pass == CONV_INPUT_GRAD ? o.gradient : o.input,
                         .b = pass == CONV_FILTER_GRAD ? o.gradient : o.filter,
+                        .a_count = pass == CONV_INPUT_GRAD ? size.output : size.input,
+                        .b_count = pass == CONV_FILTER_GRAD ? size.output : 0,
                         .size = pass == CONV_FORWARD      ? size.output
                                 : pass == CONV_INPUT_GRAD ? size.input
                                                           : size.filter};
@@ -137,7 +142,7 @@ static void any_geometry_matches_the_reference(void **state) {
     for (int i = 0; i < 60; i++) {
         const int64_t groups = draw(0, 2) ? 1 : draw(2, 3);
         check((conv_problem){draw(1, 4), groups * draw(1, 12), groups * draw(1, 36), groups,
-                             draw_window()});
+                             .window = draw_window()});
     }
 }
 
@@ -145,35 +150,38 @@ static void depthwise_matches_the_reference(void **state) {
     (void)state;
     for (int i = 0; i < 30; i++) {
         const int64_t groups = draw(2, 40);
-        check((conv_problem){draw(1, 4), groups, groups * draw(1, 3), groups, draw_window()});
+        check((conv_problem){draw(1, 4), groups, groups * draw(1, 3), groups,
+                             .window = draw_window()});
     }
-    check((conv_problem){3, 48, 48, 48, square(30, 3, 1, 1)});
-    check((conv_problem){2, 300, 600, 300, square(9, 5, 2, 2)});
+    check((conv_problem){3, 48, 48, 48, .window = square(30, 3, 1, 1)});
+    check((conv_problem){2, 300, 600, 300, .window = square(9, 5, 2, 2)});
 }
 
 static void large_extents_are_cut_into_blocks(void **state) {
     (void)state;
-    check((conv_problem){5, 1, 32, 1, square(28, 3, 1, 0)});
-    check((conv_problem){2, 3, 20, 1, square(70, 5, 2, 2)});
-    check((conv_problem){1, 12, 4, 1, square(60, 2, 1, 1)});
-    check((conv_problem){3, 40, 300, 1, square(7, 3, 2, 1)});
-    check((conv_problem){2, 5, 7, 1, {axis_of(1, 1, 1, 1, 0, 0), axis_of(3000, 5, 1, 3, 12, 0)}});
+    check((conv_problem){5, 1, 32, 1, .window = square(28, 3, 1, 0)});
+    check((conv_problem){2, 3, 20, 1, .window = square(70, 5, 2, 2)});
+    check((conv_problem){1, 12, 4, 1, .window = square(60, 2, 1, 1)});
+    check((conv_problem){7, 131, 20, 1, .window = square(13, 3, 2, 1)});
+    check((conv_problem){3, 40, 300, 1, .window = square(7, 3, 2, 1)});
+    check((conv_problem){2, 5, 7, 1,
+                         .window = {axis_of(1, 1, 1, 1, 0, 0), axis_of(3000, 5, 1, 3, 12, 0)}});
 }
 
 static void unit_strides_match_the_reference(void **state) {
     (void)state;
     const window uneven = {axis_of(9, 4, 1, 1, 1, 2), axis_of(11, 3, 1, 2, 4, 0)};
-    check((conv_problem){2, 20, 9, 1, square(10, 5, 1, 2)});
-    check((conv_problem){2, 34, 10, 2, uneven});
-    check((conv_problem){2, 19, 19, 19, uneven});
-    check((conv_problem){2, 16, 5, 1, square(5, 2, 1, 3)});
+    check((conv_problem){2, 20, 9, 1, .window = square(10, 5, 1, 2)});
+    check((conv_problem){2, 34, 10, 2, .window = uneven});
+    check((conv_problem){2, 19, 19, 19, .window = uneven});
+    check((conv_problem){2, 16, 5, 1, .window = square(5, 2, 1, 3)});
 }
 
 static void pointwise_matches_the_reference(void **state) {
     (void)state;
-    check((conv_problem){3, 24, 50, 1, square(9, 1, 1, 0)});
-    check((conv_problem){3, 24, 50, 1, square(9, 1, 2, 0)});
-    check((conv_problem){3, 24, 50, 2, square(9, 1, 1, 0)});
+    check((conv_problem){3, 24, 50, 1, .window = square(9, 1, 1, 0)});
+    check((conv_problem){3, 24, 50, 1, .window = square(9, 1, 2, 0)});
+    check((conv_problem){3, 24, 50, 2, .window = square(9, 1, 1, 0)});
 }
 
 static void wide_3x3_matches_the_reference(void **state) {
@@ -181,20 +189,21 @@ static void wide_3x3_matches_the_reference(void **state) {
     for (int i = 0; i < 16; i++) {
         const window_axis height = axis_of(draw(6, 14), 3, 1, 1, draw(0, 3), draw(0, 3));
         const window_axis width = axis_of(draw(6, 14), 3, 1, 1, draw(0, 3), draw(0, 3));
-        check((conv_problem){draw(1, 3), draw(16, 40), draw(16, 40), 1, {height, width}});
+        check((conv_problem){draw(1, 3), draw(16, 40), draw(16, 40), 1, .window = {height, width}});
     }
-    check((conv_problem){20, 32, 16, 1, square(13, 3, 1, 0)});
-    check((conv_problem){2, 16, 16, 1, square(70, 3, 1, 1)});
-    check((conv_problem){1, 16, 17, 1, square(74, 3, 1, 0)});
-    check((conv_problem){2, 270, 130, 1, square(6, 3, 1, 0)});
-    check((conv_problem){1, 16, 16, 1, {axis_of(4, 3, 1, 1, 1, 1), axis_of(1200, 3, 1, 1, 1, 1)}});
+    check((conv_problem){20, 32, 16, 1, .window = square(13, 3, 1, 0)});
+    check((conv_problem){2, 16, 16, 1, .window = square(70, 3, 1, 1)});
+    check((conv_problem){1, 16, 17, 1, .window = square(74, 3, 1, 0)});
+    check((conv_problem){2, 270, 130, 1, .window = square(6, 3, 1, 0)});
+    check((conv_problem){1, 16, 16, 1,
+                         .window = {axis_of(4, 3, 1, 1, 1, 1), axis_of(1200, 3, 1, 1, 1, 1)}});
 }
 
 static void no_images_give_a_zero_filter_gradient(void **state) {
     (void)state;
-    check((conv_problem){0, 3, 5, 1, square(6, 2, 1, 0)});
-    check((conv_problem){0, 32, 32, 1, square(8, 3, 1, 1)});
-    check((conv_problem){0, 4, 8, 4, square(8, 3, 1, 1)});
+    check((conv_problem){0, 3, 5, 1, .window = square(6, 2, 1, 0)});
+    check((conv_problem){0, 32, 32, 1, .window = square(8, 3, 1, 1)});
+    check((conv_problem){0, 4, 8, 4, .window = square(8, 3, 1, 1)});
 }
 
 int main(void) {

@@ -8,9 +8,12 @@
 #include <string.h>
 
 static size_t run(const kernel_call *call, const kernel_context *context, const epilogue *result) {
+    matmul_problem p = *(const matmul_problem *)call->problem;
+    p.a_is_bf16 = call->a_is_bf16;
+    p.b_is_bf16 = call->b_is_bf16;
     if (result)
-        matmul(context, call->problem, call->a, call->b, result);
-    return matmul_scratch(context, call->problem);
+        matmul(context, &p, call->a, call->b, result);
+    return matmul_scratch(context, &p);
 }
 
 static kernel_call call_of(const matmul_problem *p, const float *a, const float *b) {
@@ -48,7 +51,9 @@ static void check_tail_alone(const kernel_call *whole, isa set, const float *res
 static void check(matmul_problem p) {
     float *a = draw_floats(p.batch * p.m * p.k), *b = draw_floats(p.batch * p.k * p.n);
     double *expected = reference(&p, a, b);
-    const kernel_call call = call_of(&p, a, b);
+    kernel_call call = call_of(&p, a, b);
+    call.a_count = p.batch * p.m * p.k;
+    call.b_count = p.batch * p.k * p.n;
     for (isa set = 0; next_isa(&set); set++) {
         float *result = run_kernel(&call, set);
         expect_close(&call, set, result, expected, 2e-6);
@@ -76,11 +81,11 @@ static void random_shapes_match_the_reference(void **state) {
 static void every_kind_of_blocking_matches_the_reference(void **state) {
     (void)state;
     static const int64_t shapes[][4] = {
-        {1, 1, 1, 1},      {1, 1, 320, 300},   {1, 500, 1, 260},  {1, 32, 128, 400},
-        {1, 250, 70, 512}, {1, 55, 1100, 9},   {1, 14, 530, 600}, {1, 1152, 144, 20},
-        {2, 7, 10, 5000},  {1, 20, 48, 4100},  {40, 16, 16, 8},   {2, 100, 96, 33},
-        {1, 2700, 8, 200}, {3, 30, 8, 4700},   {1, 2, 2100, 301}, {1, 2, 75, 2500},
-        {1, 300, 1, 3100}, {2, 100, 40, 1100},
+        {1, 1, 1, 1},      {1, 1, 320, 300},   {1, 500, 1, 260},   {1, 32, 128, 400},
+        {1, 250, 70, 512}, {1, 55, 1100, 9},   {1, 14, 530, 600},  {1, 1152, 144, 20},
+        {2, 7, 10, 5000},  {1, 20, 48, 4100},  {40, 16, 16, 8},    {2, 100, 96, 33},
+        {1, 2700, 8, 200}, {3, 30, 8, 4700},   {1, 2, 2100, 301},  {1, 2, 75, 2500},
+        {1, 300, 1, 3100}, {2, 100, 40, 1100}, {1, 400, 70, 1300},
     };
     for (size_t i = 0; i < COUNT_OF(shapes); i++)
         check_each_layout(shapes[i][0], shapes[i][1], shapes[i][2], shapes[i][3]);
