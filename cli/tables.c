@@ -187,6 +187,8 @@ const flag flags[] = {
      "multi-worker-mirrored (the default), mirrored, one-device or tpu", .choices = strategy_at},
     {"--servers", FLAG_INTEGER, ALL, FIELD(servers), "N",
      "under srun, make N tasks parameter servers; 0 trains in step without MPI", .most = INT16_MAX},
+    {"--first-port", FLAG_INTEGER, ALL, FIELD(first_port), "PORT",
+     "with --servers, each node's first port (default: by the job's number)", COUNT_UP_TO(65535)},
     {"--staleness", FLAG_INTEGER, TRAIN, FIELD(staleness), "N",
      "with servers, the most updates that a gradient may have missed", .most = INT32_MAX},
     {"--timeout", FLAG_NUMBER, ALL, FIELD(timeout), "SECONDS",

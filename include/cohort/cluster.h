@@ -41,7 +41,9 @@ COH_API bool coh_has_tf_config(void);
 typedef struct coh_slurm_options {
     size_t size;
     int servers;    /* if not 0, the first task is the chief and the next so many are servers */
-    int first_port; /* of each node, whose other tasks take the following ones; 0 means 8888 */
+    /* Of each node, whose other tasks take the following ones. With 0, the numbers of the job and
+     * its step pick one from 20000 to 26336. */
+    int first_port;
     bool evaluator; /* the last task is one */
 } coh_slurm_options;
 COH_API void coh_slurm_defaults(coh_slurm_options *options, size_t size);
@@ -58,8 +60,9 @@ COH_API int coh_cluster_task_count(const coh_cluster *cluster, coh_task_role rol
 /* HOST:PORT, valid while the cluster lives. NULL for a task that there is not. */
 COH_API const char *coh_cluster_address(const coh_cluster *cluster, coh_task_role role, int index);
 
-/* A task listens on its own address and no other. If any address of the cluster is beyond
- * loopback, it needs a key or the opt-out. What is not set here comes from the environment. */
+/* A task listens on its own address. If any address of the cluster is beyond loopback, it needs a
+ * key or the opt-out. On loopback, the default key is in a file that only its user can read. What
+ * is not set here comes from the environment. */
 typedef struct coh_access_options {
     size_t size;
     const char *key;    /* 64 hex digits that all tasks share; COHORT_CLUSTER_KEY */

@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/notice.h"
+#include "comm/key.h"
 
 #include <arpa/inet.h>
 #include <math.h>
@@ -16,19 +18,6 @@ static const double LONGEST_WAIT_FOR_NAME = 120;
 static const char *setting(const char *given, const char *variable) {
     const char *text = given ? given : getenv(variable);
     return text && *text ? text : NULL;
-}
-
-static coh_status read_key(const char *text, uint8_t *key) {
-    const size_t digits = strspn(text, "0123456789abcdefABCDEF");
-    /* A secret that comes from a file often ends with a newline. */
-    if (digits != (size_t)2 * KEY_BYTES || text[digits + strspn(text + digits, " \r\n")])
-        return coh_fail(COH_ERROR_ARGUMENT,
-                        "the cluster's key (COHORT_CLUSTER_KEY) must be %d hexadecimal digits, as "
-                        "`openssl rand -hex %d` gives",
-                        2 * KEY_BYTES, KEY_BYTES);
-    for (size_t i = 0; i < KEY_BYTES; i++)
-        key[i] = (uint8_t)strtoul((char[]){text[2 * i], text[2 * i + 1], 0}, NULL, 16);
-    return COH_OK;
 }
 
 typedef struct resolved {
@@ -81,7 +70,17 @@ static coh_status check_all_loopback(const coh_cluster *cluster, const char *bou
     return is_loopback(bound) ? COH_OK : refuse_open_access(bound);
 }
 
-static coh_status find_address(const task_address *bound, double timeout, access_plan *plan) {
+static bool has_other_hosts(const coh_cluster *cluster, const char *own) {
+    task_address other;
+    for (size_t i = 0; i < cluster->tasks.count; i++)
+        if (address_parse(cluster->tasks.items[i].address, &other) == COH_OK &&
+            strcasecmp(other.host, own) != 0 && !is_loopback(other.host))
+            return true;
+    return false;
+}
+
+static coh_status find_address(const task_address *bound, bool is_for_other_hosts, double timeout,
+                               access_plan *plan) {
     const double deadline = machine_seconds() + fmin(timeout, LONGEST_WAIT_FOR_NAME);
     resolved found = {0};
     for (int code = 0; (code = resolve(bound->host, 0, &found)) != 0;) {
@@ -90,6 +89,14 @@ static coh_status find_address(const task_address *bound, double timeout, access
                             "cannot listen on '%s': %s; COHORT_LISTEN names another address",
                             bound->host, gai_strerror(code));
         nanosleep(&(struct timespec){.tv_nsec = 500000000}, NULL);
+    }
+    /* Debian's /etc/hosts gives the machine's own name as 127.0.1.1. Which address the other hosts
+     * have for that name cannot be told from here. */
+    if (is_for_other_hosts && found.is_loopback && !is_loopback(bound->host)) {
+        notice_send("'%s' is %s here, which other hosts cannot reach, so this task listens on every "
+                    "interface; COHORT_LISTEN names one",
+                    bound->host, found.host);
+        snprintf(found.host, sizeof found.host, found.ipv6 ? "::" : "0.0.0.0");
     }
     plan->ipv6 = found.ipv6;
     snprintf(plan->address, sizeof plan->address, found.ipv6 ? "[%s]:%d" : "%s:%d", found.host,
@@ -103,7 +110,7 @@ coh_status access_decide(const coh_cluster *cluster, double timeout, access_plan
     const char *opt_out = setting(NULL, "COHORT_CLUSTER_INSECURE");
     *plan = (access_plan){.has_key = key != NULL};
     if (key)
-        TRY(read_key(key, plan->key));
+        TRY(key_parse(key, "COHORT_CLUSTER_KEY", plan->key));
 
     task_address own, bound;
     TRY(address_parse(cluster->tasks.items[cluster->own].address, &own));
@@ -114,8 +121,12 @@ coh_status access_decide(const coh_cluster *cluster, double timeout, access_plan
     TRY(error_since(mark));
     bound.port = bound.port ? bound.port : own.port;
 
-    if (!key && !cluster->insecure && !(opt_out && strcmp(opt_out, "1") == 0))
+    if (!key && !cluster->insecure && !(opt_out && strcmp(opt_out, "1") == 0)) {
         TRY(check_all_loopback(cluster, bound.host));
-    return coh_cluster_role(cluster) == COH_TASK_EVALUATOR ? COH_OK
-                                                           : find_address(&bound, timeout, plan);
+        TRY(key_of_user(plan->key));
+        plan->has_key = true;
+    }
+    if (coh_cluster_role(cluster) == COH_TASK_EVALUATOR)
+        return COH_OK;
+    return find_address(&bound, !listen && has_other_hosts(cluster, own.host), timeout, plan);
 }

@@ -11,8 +11,8 @@ typedef struct access_plan {
     uint8_t key[KEY_BYTES];
 } access_plan;
 
-/* Fails if the cluster reaches beyond loopback with neither a key nor the opt-out. It waits up to
- * `timeout` seconds for the task's own name, which a new pod gets a little late. */
+/* With neither a key nor the opt-out, a loopback cluster gets the user's key file, and any other is
+ * refused. It waits up to `timeout` seconds for the task's own name, which a new pod gets a little late. */
 coh_status access_decide(const coh_cluster *cluster, double timeout, access_plan *plan);
 
 #endif

@@ -89,6 +89,8 @@ static void set_step(const char *nodes, const char *counts, const char *task) {
     setenv("SLURM_STEP_NODELIST", nodes, 1);
     setenv("SLURM_STEP_TASKS_PER_NODE", counts, 1);
     setenv("SLURM_PROCID", task, 1);
+    unsetenv("SLURM_JOB_ID");
+    unsetenv("SLURM_STEP_ID");
     unsetenv("SLURM_NODEID");
     unsetenv("SLURM_LOCALID");
 }
@@ -104,20 +106,30 @@ static void assert_tasks(const coh_cluster *cluster, coh_task_role role, const c
 
 TEST(slurm_node_lists_keep_their_zeros) {
     set_step("nodes[006,011]", "1(x2)", "1");
-    assert_tasks(coh_slurm_cluster(), COH_TASK_WORKER, "nodes006:8888 nodes011:8888");
+    assert_tasks(coh_slurm_cluster(), COH_TASK_WORKER, "nodes006:20000 nodes011:20000");
     assert_int_equal(coh_cluster_index(coh_slurm_cluster()), 1);
     set_step("a,r[1-2]n[09-10]-ib,b[9-10]", "1(x6),2", "0");
     assert_tasks(coh_slurm_cluster(.first_port = 7), COH_TASK_WORKER,
                  "a:7 r1n09-ib:7 r1n10-ib:7 r2n09-ib:7 r2n10-ib:7 b9:7 b10:7 b10:8");
 }
 
+TEST(slurm_jobs_and_steps_get_their_own_ports) {
+    set_step("a", "2", "0");
+    setenv("SLURM_JOB_ID", "4321", 1);
+    assert_tasks(coh_slurm_cluster(), COH_TASK_WORKER, "a:21344 a:21345");
+    setenv("SLURM_STEP_ID", "1", 1);
+    assert_tasks(coh_slurm_cluster(), COH_TASK_WORKER, "a:23712 a:23713");
+    assert_null(coh_slurm_cluster(.first_port = 65535));
+    assert_error(COH_ERROR_ARGUMENT, "a:65536");
+}
+
 TEST(slurm_tasks_get_their_roles_in_order) {
     set_step("n[1-3]", "2(x3)", "2");
     const coh_cluster *cluster = coh_slurm_cluster(.servers = 2, .evaluator = true);
-    assert_tasks(cluster, COH_TASK_CHIEF, "n1:8888");
-    assert_tasks(cluster, COH_TASK_SERVER, "n1:8889 n2:8888");
-    assert_tasks(cluster, COH_TASK_WORKER, "n2:8889 n3:8888");
-    assert_tasks(cluster, COH_TASK_EVALUATOR, "n3:8889");
+    assert_tasks(cluster, COH_TASK_CHIEF, "n1:20000");
+    assert_tasks(cluster, COH_TASK_SERVER, "n1:20001 n2:20000");
+    assert_tasks(cluster, COH_TASK_WORKER, "n2:20001 n3:20000");
+    assert_tasks(cluster, COH_TASK_EVALUATOR, "n3:20001");
     assert_int_equal(coh_cluster_role(cluster), COH_TASK_SERVER);
     assert_int_equal(coh_cluster_index(cluster), 1);
     /* With a cyclic distribution, task 2 is the first of the third node. */
@@ -126,7 +138,7 @@ TEST(slurm_tasks_get_their_roles_in_order) {
     cluster = coh_slurm_cluster(.servers = 2);
     assert_string_equal(
         coh_cluster_address(cluster, coh_cluster_role(cluster), coh_cluster_index(cluster)),
-        "n3:8888");
+        "n3:20000");
     assert_null(coh_slurm_cluster(.servers = 5));
     assert_error(COH_ERROR_ARGUMENT, "none of the 6 tasks");
 }
@@ -158,6 +170,7 @@ int main(void) {
         SCOPED(tf_config_gives_roles_and_addresses),   SCOPED(what_launchers_write_is_accepted),
         SCOPED(a_malformed_tf_config_names_the_field), SCOPED(an_explicit_cluster_is_checked_too),
         SCOPED(slurm_node_lists_keep_their_zeros),     SCOPED(slurm_tasks_get_their_roles_in_order),
+        SCOPED(slurm_jobs_and_steps_get_their_own_ports),
         SCOPED(a_malformed_slurm_variable_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -319,7 +319,10 @@ static forwarder train_through_forwarders(int servers, const char *key, int budg
 }
 
 TEST(the_advertised_address_may_differ_and_a_key_hides_the_traffic) {
+    setenv("COHORT_CLUSTER_INSECURE", "1", 1);
     assert_true(train_through_forwarders(0, NULL, 0).has_seen_plain_text);
+    unsetenv("COHORT_CLUSTER_INSECURE");
+    assert_false(train_through_forwarders(0, NULL, 0).has_seen_plain_text);
     assert_false(train_through_forwarders(1, KEY, 0).has_seen_plain_text);
 }
 

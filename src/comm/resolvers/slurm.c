@@ -9,7 +9,7 @@
 
 DEFINE_OPTIONS(slurm, .servers = 0);
 
-enum { DEFAULT_PORT = 8888, MAX_DIGITS = 9 };
+enum { MAX_DIGITS = 9 };
 
 /* Moves past a number, and gives it or else -1. */
 static long take_number(const char **at) {
@@ -120,6 +120,16 @@ static coh_status find_own(const int *counts, size_t nodes, long total, long *ow
     return COH_OK;
 }
 
+/* Each step gets one of a hundred blocks, so that two jobs on one node seldom want the same ports.
+ * They lie below those that Linux picks for outgoing connections. */
+static int default_first_port(void) {
+    enum { LOWEST_PORT = 20000, BLOCKS = 100, BLOCK_PORTS = 64, BLOCKS_PER_STEP = 37 };
+    const char *job = getenv("SLURM_JOB_ID"), *step = getenv("SLURM_STEP_ID");
+    const unsigned long block =
+        strtoul(job ? job : "", NULL, 10) + BLOCKS_PER_STEP * strtoul(step ? step : "", NULL, 10);
+    return LOWEST_PORT + BLOCK_PORTS * (int)(block % BLOCKS);
+}
+
 static coh_task_role role_of(long task, long total, const coh_slurm_options *options) {
     if (options->servers && task <= options->servers)
         return task ? COH_TASK_SERVER : COH_TASK_CHIEF;
@@ -149,7 +159,7 @@ static coh_status add_tasks(coh_cluster *cluster, const file_names *hosts, const
                 own_index = task == own ? coh_cluster_task_count(cluster, role) : own_index;
                 char address[MAX_HOST + 24];
                 snprintf(address, sizeof address, "%s:%ld", hosts->items[node],
-                         (long)(options->first_port ? options->first_port : DEFAULT_PORT) + local);
+                         (long)options->first_port + local);
                 TRY(cluster_add(cluster, role, address, strlen(address)));
             }
         }
@@ -158,7 +168,8 @@ static coh_status add_tasks(coh_cluster *cluster, const file_names *hosts, const
 }
 
 coh_cluster *coh_slurm_cluster_with(const coh_slurm_options *given) {
-    const coh_slurm_options options = slurm_options(given);
+    coh_slurm_options options = slurm_options(given);
+    options.first_port = options.first_port ? options.first_port : default_first_port();
     const char *nodes = getenv("SLURM_STEP_NODELIST");
     const char *per_node = getenv("SLURM_STEP_TASKS_PER_NODE");
     if (!nodes || !per_node) {
