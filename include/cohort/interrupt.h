@@ -11,7 +11,8 @@ COH_BEGIN_DECLS
 COH_API void coh_interrupt(void);
 /* Takes that back, so that training can go on in the same process. */
 COH_API void coh_interrupt_clear(void);
-/* Installs handlers that interrupt on SIGTERM, SIGUSR1 and SIGINT. A second SIGINT kills. */
+/* Installs handlers that interrupt on SIGTERM, SIGHUP, SIGUSR1 and SIGINT. A second SIGINT kills.
+ * A SIGHUP that is ignored, as under nohup, stays so. */
 COH_API coh_status coh_interrupt_on_signals(void);
 
 COH_END_DECLS

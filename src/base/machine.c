@@ -13,7 +13,12 @@
 
 enum { TEXT_SIZE = 4096 };
 
-static bool read_text(const char *path, char text[TEXT_SIZE]) {
+const char *machine_root = "";
+
+static bool read_text(const char *folder, const char *name, char text[TEXT_SIZE]) {
+    char path[2 * TEXT_SIZE];
+    snprintf(path, sizeof path, "%s%s/%s", machine_root, folder, name);
+    *text = '\0';
     FILE *file = fopen(path, "re");
     if (!file)
         return false;
@@ -27,34 +32,81 @@ static double number_after(const char *text, const char *label, double otherwise
     return found ? (double)strtoull(found + strlen(label), NULL, 10) : otherwise;
 }
 
-/* A limit file holds "max", an amount, or an amount and the period that it is for. */
-static double read_limit(const char *path) {
-    char text[TEXT_SIZE];
-    if (!read_text(path, text))
-        return INFINITY;
-    char *end = NULL;
-    const long long amount = strtoll(text, &end, 10);
-    const long long period = strtoll(end, NULL, 10);
-    return amount > 0 ? (double)amount / (double)(period > 0 ? period : 1) : INFINITY;
+/* The file holds "max", -1, an amount, or an amount and the period that it is for. */
+static double read_amount(const char *group, const char *name, double otherwise) {
+    char text[TEXT_SIZE], *end = NULL;
+    read_text(group, name, text);
+    const long long amount = strtoll(text, &end, 10), period = strtoll(end, NULL, 10);
+    return amount > 0 && amount < INT64_MAX / 2 ? (double)amount / (double)(period > 0 ? period : 1)
+                                                : otherwise;
 }
 
-/* The tightest limit from the process's control group up to the root. `entry` finds the group's
- * line in /proc/self/cgroup. */
-static double group_limit(const char *entry, const char *mount, const char *name) {
-    char groups[TEXT_SIZE];
-    char *group = read_text("/proc/self/cgroup", groups) ? strstr(groups, entry) : NULL;
-    if (!group)
-        return INFINITY;
-    group += strlen(entry);
-    group[strcspn(group, "\n")] = '\0';
-    double limit = INFINITY;
-    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
-        *end = '\0';
-        char path[TEXT_SIZE + 128];
-        snprintf(path, sizeof path, "%s%s/%s", mount, group, name);
-        limit = fmin(limit, read_limit(path));
+/* The path of the process's group, from its line "ID:CONTROLLER,CONTROLLER:PATH" in `lines`. */
+static const char *find_group(char *lines, const char *controller) {
+    for (char *line = NULL; (line = strsep(&lines, "\n"));) {
+        strsep(&line, ":");
+        char *controllers = strsep(&line, ":");
+        while (line && controllers)
+            if (strcmp(strsep(&controllers, ","), controller) == 0)
+                return line;
     }
-    return limit;
+    return NULL;
+}
+
+/* The least of `measure` from the process's control group up to the root. Version 2 has one tree,
+ * whose controller is "". */
+static double least_in_groups(const char *controller, double (*measure)(const char *group)) {
+    char lines[TEXT_SIZE], group[TEXT_SIZE], text[TEXT_SIZE];
+    read_text("/proc/self", "cgroup", lines);
+    const char *path = find_group(lines, controller);
+    if (!path)
+        return INFINITY;
+    const int root = snprintf(group, sizeof group, "/sys/fs/cgroup/%s", controller);
+    /* A container may be told the host's path, and have only the end of it mounted. */
+    for (; *path; path = strchrnul(path + 1, '/')) {
+        snprintf(group + root, sizeof group - root, "%s", path);
+        if (read_text(group, "cgroup.procs", text))
+            break;
+        group[root] = '\0';
+    }
+    double least = measure(group);
+    for (char *end = NULL; (end = strrchr(group + root, '/'));) {
+        *end = '\0';
+        least = fmin(least, measure(group));
+    }
+    return least;
+}
+
+static double memory_limit(const char *group) {
+    return fmin(read_amount(group, "memory.max", INFINITY),
+                read_amount(group, "memory.limit_in_bytes", INFINITY));
+}
+
+/* The kernel's caches count as use, but it gives them up when memory is wanted. */
+static double memory_left(const char *group) {
+    const double limit = memory_limit(group);
+    char stat[TEXT_SIZE];
+    if (!isfinite(limit) || !read_text(group, "memory.stat", stat))
+        return limit;
+    const double version_2 = read_amount(group, "memory.current", 0) -
+                             number_after(stat, "\nactive_file ", 0) -
+                             number_after(stat, "\ninactive_file ", 0) -
+                             number_after(stat, "\nslab_reclaimable ", 0);
+    const double version_1 = read_amount(group, "memory.usage_in_bytes", 0) -
+                             number_after(stat, "\ntotal_active_file ", 0) -
+                             number_after(stat, "\ntotal_inactive_file ", 0) -
+                             read_amount(group, "memory.kmem.usage_in_bytes", 0);
+    return fmax(limit - fmax(fmax(version_1, version_2), 0), 0);
+}
+
+static double core_quota(const char *group) {
+    return fmin(read_amount(group, "cpu.max", INFINITY),
+                read_amount(group, "cpu.cfs_quota_us", INFINITY) /
+                    read_amount(group, "cpu.cfs_period_us", 1));
+}
+
+static double least_in_both_versions(const char *controller, double (*measure)(const char *group)) {
+    return fmin(least_in_groups("", measure), least_in_groups(controller, measure));
 }
 
 static size_t to_size(double bytes) {
@@ -66,7 +118,7 @@ static double address_room(void) {
     struct rlimit limit;
     char text[TEXT_SIZE];
     if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ||
-        !read_text("/proc/self/statm", text))
+        !read_text("/proc/self", "statm", text))
         return INFINITY;
     const double used = (double)strtoull(text, NULL, 10) * (double)sysconf(_SC_PAGESIZE);
     return fmax((double)limit.rlim_cur - used, 0);
@@ -74,29 +126,26 @@ static double address_room(void) {
 
 machine_memory machine_memory_now(void) {
     char text[TEXT_SIZE] = "";
-    read_text("/proc/meminfo", text);
+    read_text("/proc", "meminfo", text);
     const double total =
         1024 * (number_after(text, "MemTotal:", INFINITY) + number_after(text, "SwapTotal:", 0));
     const double available =
         1024 * (number_after(text, "MemAvailable:", INFINITY) + number_after(text, "SwapFree:", 0));
-    const double limit =
-        fmin(group_limit("0::", "/sys/fs/cgroup", "memory.max"),
-             group_limit(":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes"));
-    return (machine_memory){to_size(fmin(total, limit)), to_size(fmin(available, address_room()))};
+    const double limit = least_in_both_versions("memory", memory_limit);
+    const double left = isfinite(limit) ? least_in_both_versions("memory", memory_left) : limit;
+    return (machine_memory){to_size(fmin(total, limit)),
+                            to_size(fmin(fmin(available, left), address_room()))};
 }
 
 int machine_core_quota(void) {
-    double cores = group_limit("0::", "/sys/fs/cgroup", "cpu.max");
-    const double period = read_limit("/sys/fs/cgroup/cpu/cpu.cfs_period_us");
-    if (isfinite(period))
-        cores = fmin(cores, read_limit("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") / period);
+    const double cores = least_in_both_versions("cpu", core_quota);
     return cores < INT_MAX ? (int)ceil(cores) : INT_MAX;
 }
 
 machine_identity machine_identify(void) {
     machine_identity identity = {""};
     char text[TEXT_SIZE];
-    if (read_text("/proc/sys/kernel/random/boot_id", text))
+    if (read_text("/proc/sys/kernel/random", "boot_id", text))
         snprintf(identity.text, sizeof identity.text, "%.64s", text);
     else
         gethostname(identity.text, sizeof identity.text - 1);

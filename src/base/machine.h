@@ -8,6 +8,7 @@ typedef struct machine_memory {
     size_t total, available; /* bytes, with swap; SIZE_MAX where unknown */
 } machine_memory;
 
+/* Both figures heed the limits of the process's control groups, and what those have in use. */
 machine_memory machine_memory_now(void);
 
 /* The CPU quota of the process's control group in whole cores, or INT_MAX. */
@@ -18,6 +19,9 @@ typedef struct machine_identity {
     char text[72];
 } machine_identity;
 machine_identity machine_identify(void);
+
+/* What stands before /proc and /sys: empty, except in tests. */
+extern const char *machine_root;
 
 /* Seconds on a clock that never goes back. */
 double machine_seconds(void);
