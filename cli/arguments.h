@@ -25,7 +25,7 @@ typedef struct arguments {
     double checkpoint_seconds; /* NaN */
     int64_t epochs, batch_size, steps, steps_per_epoch, steps_per_execution, validation_steps;
     int64_t seed, replicas, threads;
-    int64_t servers, staleness;    /* -1 */
+    int64_t servers, staleness; /* -1 */
     int64_t first_port;
     double learning_rate, rescale; /* NaN */
     double timeout;

@@ -14,13 +14,14 @@ static bool asks_for(const arguments *args, const char *strategy) {
 }
 
 bool tasks_are_wanted(const arguments *args) {
-    return args->servers >= 0 || args->first_port || args->staleness >= 0 || asks_for(args, "parameter-server") ||
-           (coh_has_tf_config() && launcher_processes() == 1);
+    return args->servers >= 0 || args->first_port || args->staleness >= 0 ||
+           asks_for(args, "parameter-server") || (coh_has_tf_config() && launcher_processes() == 1);
 }
 
 static const coh_cluster *resolve(const arguments *args) {
     if (args->servers >= 0)
-        return coh_slurm_cluster(.servers = (int)args->servers, .first_port = (int)args->first_port);
+        return coh_slurm_cluster(.servers = (int)args->servers,
+                                 .first_port = (int)args->first_port);
     if (args->first_port)
         exit_usage("--first-port is for srun, together with --servers N");
     if (!coh_has_tf_config())

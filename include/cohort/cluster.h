@@ -40,7 +40,7 @@ COH_API bool coh_has_tf_config(void);
 
 typedef struct coh_slurm_options {
     size_t size;
-    int servers;    /* if not 0, the first task is the chief and the next so many are servers */
+    int servers; /* if not 0, the first task is the chief and the next so many are servers */
     /* Of each node, whose other tasks take the following ones. With 0, the numbers of the job and
      * its step pick one from 20000 to 26336. */
     int first_port;

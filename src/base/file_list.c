@@ -93,6 +93,13 @@ char *file_quote_pattern(const char *text) {
 
 static coh_status add_matches(const char *folder, const char *pattern, file_names *paths);
 
+/* After a failure to look into a folder. One that is closed to us may hold matches, which must not
+ * be left out in silence, unless it is the file system's own. */
+static bool has_nothing(const char *folder) {
+    return errno == ENOENT || errno == ENOTDIR || errno == ENAMETOOLONG ||
+           strstr(folder, "lost+found/");
+}
+
 /* `rest` is what the pattern has after the part that gave this name. */
 static coh_status add_named(const char *folder, const char *name, const char *rest,
                             file_names *paths) {
@@ -103,19 +110,20 @@ static coh_status add_named(const char *folder, const char *name, const char *re
     coh_status status = COH_OK;
     if (*rest)
         status = add_matches(path, rest + 1, paths);
-    else if (stat(path, &facts) == 0 ? !S_ISDIR(facts.st_mode) : lstat(path, &facts) == 0)
+    else if (lstat(path, &facts) != 0)
+        status = has_nothing(folder) ? COH_OK : file_fail(path, "open it");
+    else if (stat(path, &facts) != 0 || !S_ISDIR(facts.st_mode))
         status = file_names_add(paths, path, strlen(path));
     memory_free(path);
     return status;
 }
 
-/* A folder that cannot be listed has no matches, unless it is for lack of memory. */
 static coh_status add_listed(const char *folder, const char *part, const char *rest,
                              file_names *paths) {
     const char *listed = *folder ? folder : ".";
     DIR *entries = opendir(listed);
     if (!entries)
-        return errno == ENOMEM ? file_fail(listed, "list it") : COH_OK;
+        return has_nothing(folder) ? COH_OK : file_fail(listed, "list it");
     coh_status status = COH_OK;
     for (const struct dirent *entry; status == COH_OK && (entry = readdir(entries));) {
         const int outcome = fnmatch(part, entry->d_name, FNM_PERIOD);

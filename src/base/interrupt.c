@@ -14,7 +14,10 @@ enum { BY_CALL = -1 };
 static const struct {
     int number;
     const char *text;
-} signals[] = {{SIGTERM, " by SIGTERM"}, {SIGHUP, " by SIGHUP"}, {SIGUSR1, " by SIGUSR1"}, {SIGINT, " by SIGINT"}};
+} signals[] = {{SIGTERM, " by SIGTERM"},
+               {SIGHUP, " by SIGHUP"},
+               {SIGUSR1, " by SIGUSR1"},
+               {SIGINT, " by SIGINT"}};
 
 static atomic_int pending;
 _Static_assert(ATOMIC_INT_LOCK_FREE == 2, "signal handlers set it");
@@ -42,7 +45,8 @@ coh_status coh_interrupt_on_signals(void) {
         if (signals[i].number == SIGHUP && sigaction(SIGHUP, NULL, &before) == 0 &&
             before.sa_handler == SIG_IGN)
             continue;
-        /* A launcher and a scheduler may both pass on one SIGTERM, so only a second SIGINT kills. */
+        /* A launcher and a scheduler may both pass on one SIGTERM, so only a second SIGINT kills.
+         */
         struct sigaction action = {.sa_handler = on_signal};
         action.sa_flags = (int)(SA_RESTART | (signals[i].number == SIGINT ? SA_RESETHAND : 0));
         if (sigaction(signals[i].number, &action, NULL) != 0)

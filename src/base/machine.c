@@ -88,10 +88,9 @@ static double memory_left(const char *group) {
     char stat[TEXT_SIZE];
     if (!isfinite(limit) || !read_text(group, "memory.stat", stat))
         return limit;
-    const double version_2 = read_amount(group, "memory.current", 0) -
-                             number_after(stat, "\nactive_file ", 0) -
-                             number_after(stat, "\ninactive_file ", 0) -
-                             number_after(stat, "\nslab_reclaimable ", 0);
+    const double version_2 =
+        read_amount(group, "memory.current", 0) - number_after(stat, "\nactive_file ", 0) -
+        number_after(stat, "\ninactive_file ", 0) - number_after(stat, "\nslab_reclaimable ", 0);
     const double version_1 = read_amount(group, "memory.usage_in_bytes", 0) -
                              number_after(stat, "\ntotal_active_file ", 0) -
                              number_after(stat, "\ntotal_inactive_file ", 0) -

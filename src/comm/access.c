@@ -93,9 +93,10 @@ static coh_status find_address(const task_address *bound, bool is_for_other_host
     /* Debian's /etc/hosts gives the machine's own name as 127.0.1.1. Which address the other hosts
      * have for that name cannot be told from here. */
     if (is_for_other_hosts && found.is_loopback && !is_loopback(bound->host)) {
-        notice_send("'%s' is %s here, which other hosts cannot reach, so this task listens on every "
-                    "interface; COHORT_LISTEN names one",
-                    bound->host, found.host);
+        notice_send(
+            "'%s' is %s here, which other hosts cannot reach, so this task listens on every "
+            "interface; COHORT_LISTEN names one",
+            bound->host, found.host);
         snprintf(found.host, sizeof found.host, found.ipv6 ? "::" : "0.0.0.0");
     }
     plan->ipv6 = found.ipv6;

@@ -12,7 +12,8 @@ typedef struct access_plan {
 } access_plan;
 
 /* With neither a key nor the opt-out, a loopback cluster gets the user's key file, and any other is
- * refused. It waits up to `timeout` seconds for the task's own name, which a new pod gets a little late. */
+ * refused. It waits up to `timeout` seconds for the task's own name, which a new pod gets a little
+ * late. */
 coh_status access_decide(const coh_cluster *cluster, double timeout, access_plan *plan);
 
 #endif

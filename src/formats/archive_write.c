@@ -106,9 +106,9 @@ static coh_status write_seeking(archive_job *job, FILE *stream) {
 }
 
 static coh_status write_through_scratch(archive_job *job, FILE *stream) {
-    FILE *scratch = tmpfile();
+    FILE *scratch = file_open_scratch(job->path);
     if (!scratch)
-        return file_fail(job->path, "create a temporary file for it");
+        return error_pending();
     coh_status status = write_seeking(job, scratch);
     const bool rewound = fseeko(scratch, 0, SEEK_SET) == 0;
     while (status == COH_OK && rewound && !feof(scratch) && !ferror(scratch)) {

@@ -182,6 +182,19 @@ static void protected_files_and_folders_are_refused(void **state) {
     assert_error(COH_ERROR_IO, "closed/new", "Permission denied");
 }
 
+static void a_pattern_does_not_pass_over_a_closed_folder(void **state) {
+    (void)state;
+    assert_int_equal(chmod(".", 0777) | mkdir("closed", 0), 0);
+    const bool is_root = geteuid() == 0;
+    if (is_root && seteuid(65534) != 0)
+        skip();
+    file_names paths;
+    const coh_status listed = file_glob("*/*", &paths), named = file_glob("*/x", &paths);
+    assert_true(!is_root || seteuid(0) == 0);
+    assert_true(listed == COH_ERROR_IO && named == COH_ERROR_IO && rmdir("closed") == 0);
+    assert_error(COH_ERROR_IO, "closed/", "Permission denied");
+}
+
 static void patterns_match_the_files_that_glob_finds(void **state) {
     (void)state;
     assert_int_equal(mkdir("a", 0700) | mkdir("a/b", 0700) | mkdir("c[1]", 0700), 0);
@@ -219,6 +232,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(reads_whole_files_up_to_a_limit),
         scratch_test(patterns_match_the_files_that_glob_finds),
+        scratch_test(a_pattern_does_not_pass_over_a_closed_folder),
         scratch_test(says_why_a_path_cannot_be_read),
         scratch_test(replacing_keeps_permissions_and_leaves_nothing_behind),
         scratch_test(the_old_file_survives_a_failed_writer),

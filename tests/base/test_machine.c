@@ -60,9 +60,8 @@ static void version_1_counts_nested_groups(void **state) {
     put("sys/fs/cgroup/cpu/job", "cpu.cfs_quota_us", "100000\n");
     put("sys/fs/cgroup/cpu/job", "cpu.cfs_period_us", "50000\n");
     /* On the host, and in a container that is told the host's paths. */
-    const char *const lines[] = {
-        "5:cpuset:/\n4:memory:/job/step\n3:cpu,cpuacct:/job/step\n0::/\n",
-        "4:memory:/docker/1/job/step\n3:cpuacct,cpu:/docker/1/job/step\n"};
+    const char *const lines[] = {"5:cpuset:/\n4:memory:/job/step\n3:cpu,cpuacct:/job/step\n0::/\n",
+                                 "4:memory:/docker/1/job/step\n3:cpuacct,cpu:/docker/1/job/step\n"};
     for (size_t i = 0; i < COUNT_OF(lines); i++) {
         put("proc/self", "cgroup", lines[i]);
         assert_memory(9000, 2000);

@@ -12,7 +12,8 @@ int getaddrinfo(const char *name, const char *service, const struct addrinfo *re
                 struct addrinfo **pai) {
     (void)service;
     static _Thread_local struct sockaddr_in address = {.sin_family = AF_INET};
-    static _Thread_local struct addrinfo found = {.ai_family = AF_INET, .ai_addrlen = sizeof address};
+    static _Thread_local struct addrinfo found = {.ai_family = AF_INET,
+                                                  .ai_addrlen = sizeof address};
     if (!(req->ai_flags & AI_NUMERICHOST) && strcmp(name, "own") == 0)
         name = "127.0.1.1";
     found.ai_addr = (struct sockaddr *)&address;

@@ -167,9 +167,12 @@ TEST(a_malformed_slurm_variable_is_named) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        SCOPED(tf_config_gives_roles_and_addresses),   SCOPED(what_launchers_write_is_accepted),
-        SCOPED(a_malformed_tf_config_names_the_field), SCOPED(an_explicit_cluster_is_checked_too),
-        SCOPED(slurm_node_lists_keep_their_zeros),     SCOPED(slurm_tasks_get_their_roles_in_order),
+        SCOPED(tf_config_gives_roles_and_addresses),
+        SCOPED(what_launchers_write_is_accepted),
+        SCOPED(a_malformed_tf_config_names_the_field),
+        SCOPED(an_explicit_cluster_is_checked_too),
+        SCOPED(slurm_node_lists_keep_their_zeros),
+        SCOPED(slurm_tasks_get_their_roles_in_order),
         SCOPED(slurm_jobs_and_steps_get_their_own_ports),
         SCOPED(a_malformed_slurm_variable_is_named),
     };

@@ -23,7 +23,7 @@ enum { TOKEN_MARGIN = 120, ABSENCE_LASTS = 300, MAX_FILE = 1 << 20 };
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static credentials held;
 static time_t held_until;
-static bool had_token;
+static bool had_token, waits_for_server, has_waited;
 
 static const char *setting(const char *name) {
     const char *value = getenv(name);
@@ -178,10 +178,12 @@ static coh_status use_machine_account(void) {
     http_reply reply = {0};
     int failures = 0;
     coh_status status = COH_OK;
-    /* Most machines have no such server, so it is waited for only if it is known to be there. */
-    do
+    /* Most machines have no such server, so it is waited for only if it is known or needed. */
+    do {
         status = http_send(&request, &reply);
-    while (status == COH_OK && (reply.status || had_token) && http_should_retry(&reply, &failures));
+        reply.is_unreached = false;
+    } while (status == COH_OK && (reply.status || had_token || waits_for_server) &&
+             http_should_retry(&reply, &failures));
     if (status == COH_OK)
         status = reply.status ? accept_token(&reply) : coh_fail(COH_ERROR_IO, "%s", advice);
     http_reply_free(&reply);
@@ -228,9 +230,17 @@ coh_status credentials_get(credentials *current) {
     return status;
 }
 
-void credentials_refused(const credentials *used) {
+coh_status credentials_refused(const credentials *used, bool *may_differ) {
     pthread_mutex_lock(&lock);
-    if (strcmp(used->authorization, held.authorization) == 0)
-        held_until = 0;
+    /* The metadata server of a new Kubernetes pod may start some seconds after the pod. */
+    waits_for_server = !*used->authorization && !has_waited &&
+                       (setting("KUBERNETES_SERVICE_HOST") || setting("GCE_METADATA_HOST"));
+    const bool is_held = strcmp(used->authorization, held.authorization) == 0;
+    const coh_status status =
+        is_held && (*used->authorization || waits_for_server) ? renew() : COH_OK;
+    has_waited |= waits_for_server;
+    waits_for_server = false;
+    *may_differ = *used->authorization || *held.authorization;
     pthread_mutex_unlock(&lock);
+    return status;
 }

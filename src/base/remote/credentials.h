@@ -13,7 +13,8 @@ typedef struct credentials {
 
 /* Having none is no error, since a bucket may be public. */
 coh_status credentials_get(credentials *current);
-/* Drops a token that the server has refused, unless it has been replaced already. */
-void credentials_refused(const credentials *used);
+/* The server has turned these down, so this looks for new ones, and tells whether a second try may
+ * go differently. */
+coh_status credentials_refused(const credentials *used, bool *may_differ);
 
 #endif

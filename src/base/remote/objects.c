@@ -13,7 +13,7 @@ typedef struct listing {
     const char *path;   /* for the bucket, and for messages */
     const char *prefix; /* of the names */
     bool is_deep;       /* gives the objects within subfolders, and not the subfolders */
-    bool wants_any;     /* one name is enough, and a bucket that cannot be listed has none */
+    bool wants_any;     /* one name is enough, and a missing bucket has none */
     file_names objects, folders;
 } listing;
 
@@ -58,7 +58,7 @@ static coh_status request_page(listing *self, const char *start, char **token) {
     coh_status status = service_insist(self->path, (http_request){.url = url}, &reply);
     if (status == COH_OK && http_succeeded(&reply))
         status = add_page(self, &reply, token);
-    else if (status == COH_OK && self->wants_any && (reply.status == 404 || reply.status == 403))
+    else if (status == COH_OK && self->wants_any && reply.status == 404)
         status = COH_END;
     else if (status == COH_OK)
         status = service_fail(self->path, "list it", &reply);

@@ -95,10 +95,10 @@ coh_status service_send(const char *path, http_request request, http_reply *repl
         return http_send(&request, reply);
     credentials used;
     TRY(send_signed(request, reply, &used));
-    if (reply->status != 401 || !*used.authorization)
-        return COH_OK;
-    credentials_refused(&used);
-    return send_signed(request, reply, &used);
+    bool may_differ = false;
+    if (reply->status == 401 || (reply->status == 403 && !*used.authorization))
+        TRY(credentials_refused(&used, &may_differ));
+    return may_differ ? send_signed(request, reply, &used) : COH_OK;
 }
 
 coh_status service_insist(const char *path, http_request request, http_reply *reply) {

@@ -153,8 +153,9 @@ coh_status image_check_start(const char *path, const void *start, size_t size) {
 }
 
 static coh_status find_images(coh_image_list *self, const char *path) {
-    TRY(file_check_path(path));
-    if (file_is_folder(path))
+    file_facts facts;
+    TRY(file_inspect(path, &facts));
+    if (facts.type == FILE_FOLDER)
         return add_folder(self, path);
     char start[IMAGE_START_BYTES];
     size_t size = 0;

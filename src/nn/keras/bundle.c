@@ -71,7 +71,10 @@ bundle *bundle_open(const char *path) {
 
 bool bundle_has(const bundle *self, const char *name) {
     char *full = memory_format("%s%s", self->prefix, name);
-    const bool found = full && (self->zip ? archive_has(self->zip, full) : file_exists(full));
+    file_facts facts;
+    const bool found =
+        full && (self->zip ? archive_has(self->zip, full)
+                           : file_inspect(full, &facts) == COH_OK && facts.type != FILE_MISSING);
     memory_free(full);
     return found;
 }

@@ -84,8 +84,10 @@ static coh_status cut_file(const char *path, uint64_t size) {
 
 static coh_status take_back(const tensorboard *self, int side) {
     const char *place = inside(self->folder, side_names[side]);
-    if (!place || !file_is_folder(place))
-        return place ? COH_OK : COH_ERROR_MEMORY;
+    file_facts facts;
+    TRY(place ? file_inspect(place, &facts) : COH_ERROR_MEMORY);
+    if (facts.type != FILE_FOLDER)
+        return COH_OK;
     file_names names = {0};
     coh_status status = file_list(place, &names);
     for (size_t i = 0; status == COH_OK && i < names.count; i++) {

@@ -25,7 +25,7 @@ class Server(ThreadingHTTPServer):
         self.faults = iter(faults)
         self.generation = 1
         self.gives_ranges = self.gives_length = True
-        self.is_private = False
+        self.is_private = self.denies_listing = False
         self.tokens, self.grants, self.token_life = [], [], 3600
         self.uploads = {}
         self.requests = []
@@ -97,6 +97,8 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(401)
         elif path.startswith("/upload/"):
             self.begin_upload(query, body)
+        elif path.endswith("/o") and server.denies_listing:
+            self.answer(403)
         elif path.endswith("/o"):
             self.list_page(query)
         else:

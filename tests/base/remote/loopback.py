@@ -19,7 +19,9 @@ CLOSED = f"127.0.0.1:{_closed.getsockname()[1]}"
 _home = tempfile.TemporaryDirectory()
 
 for _name in list(os.environ):
-    if _name.lower().endswith("_proxy") or _name.startswith(("GOOGLE_", "STORAGE_", "NO_GCE")):
+    if _name.lower().endswith("_proxy") or _name.startswith(
+        ("GOOGLE_", "STORAGE_", "NO_GCE", "KUBERNETES_")
+    ):
         del os.environ[_name]
 os.environ.update(
     CLOUDSDK_CONFIG=_home.name,
@@ -61,7 +63,9 @@ def names(*words):
 
 def refusal(*words, **environment):
     """The message with which files.c fails."""
-    return run(BUILD / "tests/base/remote/remote_files", *words, status=FAILED, **environment).stderr
+    return run(
+        BUILD / "tests/base/remote/remote_files", *words, status=FAILED, **environment
+    ).stderr
 
 
 @contextlib.contextmanager

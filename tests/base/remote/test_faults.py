@@ -5,9 +5,10 @@ import itertools
 import json
 import random
 import ssl
+import threading
 
 from faulty_server import Server
-from loopback import CLOSED, files, main, names, refusal, run
+from loopback import BUILD, CLOSED, files, main, names, refusal, run
 
 DATA = random.Random(1).randbytes(18_000_001)
 SMALL = DATA[:1_500_000]
@@ -119,6 +120,43 @@ def test_an_upload_that_does_not_finish_changes_nothing(folder):
         assert server.objects == {"x": b"old"}
 
 
+def test_an_upload_that_the_server_loses_starts_again(folder):
+    for data, position in (SMALL, 0), (DATA, 0), (DATA, 1), (DATA, 2), (DATA, 3):
+        (folder / "x").write_bytes(data)
+        for faults in [404], [410, None, 410]:
+            with Server(faults=[None] * position + faults) as server:
+                files("copy", folder / "x", "gs://b/x")
+                assert server.objects == {"x": data}, (position, faults)
+    with Server(faults=itertools.cycle([None, None, 410])) as server:
+        assert "lost the upload (410)" in refusal("copy", folder / "x", "gs://b/x")
+        assert len(server.requests) == 12 and not server.objects
+    with Server() as server:
+        files("copy", folder / "x", "gs://b/x", TMPDIR=folder / "none")
+        server.faults = iter([None, None, 404])
+        assert "lost the" in refusal("copy", folder / "x", "gs://b/y", TMPDIR=folder / "none")
+        assert server.objects == {"x": DATA}
+
+
+def test_a_model_that_cannot_be_uploaded_stays_here(folder):
+    (folder / "a.csv").write_text("a,label\n" + "1.5,0\n2.5,1\n" * 20)
+    train = ["env", "-C", folder, BUILD / "cohort", "train", "auto", "--data", "a.csv"]
+    # The first two requests check that the object can be written.
+    with Server(faults=itertools.chain([None, None], itertools.repeat(410))):
+        assert "410" in run(*train, "--output", "gs://b/m.keras", status=1).stderr
+    run(BUILD / "cohort", "summary", folder / "m-trained.keras")
+
+
+def test_a_denied_listing_is_no_empty_folder(_):
+    with Server({"d/a.csv": b"a,label\n1,0\n"}) as server:
+        server.denies_listing = True
+        for job, path in ("inspect", "d"), ("list", "d"), ("folders", "d"), ("glob", "d/*"):
+            assert "access is denied" in refusal(job, f"gs://b/{path}")
+        for words in (["data", "info"],):
+            message = run(BUILD / "cohort", *words, "gs://b/d", status=1).stderr
+            assert "access is denied" in message, message
+        run(BUILD / "cohort", "data", "info", "gs://b/d/a.csv")
+
+
 def user_file(folder, server):
     path = folder / "application_default_credentials.json"
     fields = {"type": "authorized_user", "client_id": "id", "client_secret": "SECRET&="}
@@ -179,6 +217,18 @@ def test_the_machines_token_is_renewed_when_it_ends_or_is_refused(_):
             server.is_private, server.token_life = True, life
             assert files("read", "gs://b/x", 0, len(SMALL), GCE_METADATA_HOST=server.host) == SMALL
             assert len(server.tokens) == 2
+
+
+def test_a_late_metadata_server_is_waited_for_once_a_token_is_needed(_):
+    with Server({"x": b"abc"}) as bucket:
+        late = Server(faults=["drop"] * 6)
+        threading.Thread(target=late.serve_forever, args=(0.01,), daemon=True).start()
+        assert files("read", "gs://b/x", 0, 3, GCE_METADATA_HOST=late.host) == b"abc"
+        assert len(late.requests) == 1
+        bucket.is_private, bucket.tokens = True, late.tokens
+        assert files("read", "gs://b/x", 0, 3, GCE_METADATA_HOST=late.host) == b"abc"
+        assert len(late.requests) == 7
+        late.shutdown()
 
 
 def test_tokens_go_to_the_bucket_alone(folder):
