@@ -7,6 +7,7 @@
 #include <cohort/checkpoint.h>
 #include <cohort/cluster.h>
 #include <cohort/cluster_strategy.h>
+#include <cohort/control.h>
 #include <cohort/coordinator.h>
 #include <cohort/core.h>
 #include <cohort/dataset.h>

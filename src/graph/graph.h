@@ -21,7 +21,7 @@ typedef struct node {
     storage *constant;     /* of OP_CONSTANT */
     tensor *variable;      /* of OP_VARIABLE, */
     int assigned;          /* and the node that holds its latest value, at first itself */
-    int recompute_group;   /* if not 0, the backward pass computes it again: see coh_recompute */
+    bool is_recomputed;    /* by the backward pass: see coh_recompute */
     origin origin;
 } node;
 

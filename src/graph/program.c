@@ -4,6 +4,7 @@
 #include "base/integers.h"
 #include "graph/backend.h"
 #include "graph/mirror.h"
+#include "graph/while_loop.h"
 #include "tensor/resident.h"
 
 #include <inttypes.h>
@@ -47,8 +48,9 @@ program *program_new(graph *source, const char *name) {
         self->fingerprint = graph_fingerprint(source);
         describe(self, name);
     }
-    self->backend =
-        source->replica_group.devices ? source->replica_group.devices->backend : backend_native();
+    self->backend = graph_has_loops(source)         ? &while_loop_backend
+                    : source->replica_group.devices ? source->replica_group.devices->backend
+                                                    : backend_native();
     self->results = memory_new(source->outputs.count, sizeof(storage *));
     self->compiled = self->results ? self->backend->compile(source) : NULL;
     if (self->compiled)

@@ -25,7 +25,7 @@ struct coh_tape {
     object base;
     uint64_t trace;
     LIST(entry) entries;
-    bool is_recording;
+    bool is_recording, is_log;
     bool has_gap;      /* something ran that it could not record */
     uint64_t ended_at; /* as a tensor's birth */
     coh_tape *next;    /* among the thread's recording tapes */
@@ -78,6 +78,17 @@ coh_tape *coh_tape_begin(void) {
     return tape;
 }
 
+coh_tape *tape_begin_log(void) {
+    coh_tape *tape = coh_tape_begin();
+    if (tape)
+        tape->is_log = true;
+    return tape;
+}
+
+const op_record *tape_record_at(const coh_tape *tape, size_t index) {
+    return index < tape->entries.count ? &tape->entries.items[index].record : NULL;
+}
+
 bool tapes_are_recording(void) {
     const coh_tape *tape = recording;
     while (tape && tape->trace != current_trace_id())
@@ -91,13 +102,13 @@ void tapes_note_gap(void) {
 }
 
 /* The entry's inputs are the caller's list, or NULL to take them from `operands`. */
-static coh_status add_entry(entry model, const tensor *const *operands) {
+static coh_status add_entry(entry model, const tensor *const *operands, bool has_gradient) {
     const trace *open = trace_current();
     model.guard = open ? open->guard : INVALID_TENSOR;
     model.guarded_since = open ? open->guarded_since : 0;
     model.record.origin = op_origin();
     for (coh_tape *tape = recording; tape; tape = tape->next) {
-        if (tape->trace != current_trace_id())
+        if (tape->trace != current_trace_id() || !(has_gradient || tape->is_log))
             continue;
         entry added = model;
         added.record.inputs = memory_new(model.record.input_count, sizeof(coh_tensor));
@@ -117,10 +128,10 @@ static coh_status add_entry(entry model, const tensor *const *operands) {
 
 coh_status tapes_record(const op *what, const tensor *const *inputs, int count,
                         const tensor *result) {
-    if (!recording || !what->type->gradient || !dtype_is_float(result->spec.dtype))
+    if (!recording)
         return COH_OK;
     return add_entry((entry){.record = {*what, .input_count = count, .result = result->handle}},
-                     inputs);
+                     inputs, what->type->gradient && dtype_is_float(result->spec.dtype));
 }
 
 static void destroy_custom(void *pointer) {
@@ -145,8 +156,8 @@ static coh_status add_custom(custom_gradient *custom, const coh_tensor *inputs, 
         TRY(outputs[i].id ? LIST_PUSH(custom->outputs, outputs[i]) : error_pending());
         coh_keep(outputs[i]);
     }
-    return add_entry((entry){.record = {.inputs = (coh_tensor *)inputs, input_count}, custom},
-                     NULL);
+    return add_entry((entry){.record = {.inputs = (coh_tensor *)inputs, input_count}, custom}, NULL,
+                     true);
 }
 
 coh_status coh_custom_gradient(const coh_tensor *inputs, int input_count, coh_tensor *outputs,

@@ -2,8 +2,6 @@
 
 #include "graph/program.h"
 
-#include <cohort/function.h>
-
 static _Thread_local trace *innermost;
 
 static _Atomic uint64_t last_id;
@@ -79,10 +77,54 @@ tensor *trace_tensor(const trace *self, int index) {
     return result;
 }
 
+coh_status body_run(coh_function_body body, const coh_tensor *inputs, coh_tensor *outputs,
+                    int count, void *user) {
+    for (int i = 0; i < count; i++)
+        outputs[i] = INVALID_TENSOR;
+    const error_mark mark = error_mark_now();
+    const trace *open = trace_current();
+    body(inputs, outputs, user);
+    if (open != trace_current())
+        coh_fail(COH_ERROR_ARGUMENT, "the callback left out a coh_eager_%s",
+                 open ? "end" : "begin");
+    for (int i = 0; i < count && error_since(mark) == COH_OK; i++) {
+        if (!outputs[i].id)
+            coh_fail(COH_ERROR_ARGUMENT, "the function's callback did not set output %d", i);
+        outputs[i] = coh_read(outputs[i]);
+    }
+    return error_since(mark);
+}
+
+coh_status nested_body_run(coh_function_body body, const coh_tensor *inputs, coh_tensor *outputs,
+                           int count, void *user) {
+    trace *open = trace_current();
+    if (open)
+        open->open_bodies++;
+    const coh_status status = body_run(body, inputs, outputs, count, user);
+    if (open)
+        open->open_bodies--;
+    return status;
+}
+
+coh_status op_require_alike(const char *what, const coh_tensor *first, const coh_tensor *second,
+                            int count) {
+    for (int i = 0; i < count; i++) {
+        const coh_spec a = spec_of(first[i]), b = spec_of(second[i]);
+        if (!spec_equal(&a, &b))
+            return coh_fail(COH_ERROR_SHAPE, "as value %d, %s %s and %s, which must be the same", i,
+                            what, describe_spec(&a).text, describe_spec(&b).text);
+    }
+    return COH_OK;
+}
+
+coh_tensor *scoped_list(size_t count) {
+    return (coh_tensor *)scope_adopt_text(memory_new(count, sizeof(coh_tensor)));
+}
+
 static bool needs_a_run(const node *n) {
-    return n->varies || node_kind(n) == OP_INPUT || node_kind(n) == OP_ROWS ||
-           node_kind(n) == OP_ALL_REDUCE || (n->variable && n->variable->shards) ||
-           shape_batch_axes(&n->spec.shape);
+    return n->varies || node_kind(n) == OP_CARRY || node_kind(n) == OP_INPUT ||
+           node_kind(n) == OP_ROWS || node_kind(n) == OP_ALL_REDUCE ||
+           (n->variable && n->variable->shards) || shape_batch_axes(&n->spec.shape);
 }
 
 static coh_tensor evaluate(trace *self, coh_tensor value, bool reads_variables) {
@@ -115,6 +157,8 @@ coh_tensor coh_constant_value(coh_tensor x) {
         return INVALID_TENSOR;
     }
     const tensor *value = op_operand(x);
+    if (value && value->kind == TENSOR_TRACED)
+        trace_current()->side_effects++;
     return value && value->kind == TENSOR_TRACED ? evaluate(trace_current(), x, false)
                                                  : op_unchanged(value);
 }

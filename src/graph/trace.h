@@ -4,6 +4,8 @@
 
 #include "graph/graph.h"
 
+#include <cohort/function.h>
+
 typedef struct trace {
     uint64_t id; /* never 0 and never reused */
     graph *graph;
@@ -34,6 +36,18 @@ coh_tensor trace_input(trace *self, int index, const coh_spec *spec, bool per_re
 coh_status trace_restart(trace *self, const coh_tensor *inputs, int count);
 /* A new tensor for a node. -1 gives NULL. */
 tensor *trace_tensor(const trace *self, int index);
+
+/* Calls a user's callback, and checks that it set its outputs, which are then read. */
+coh_status body_run(coh_function_body body, const coh_tensor *inputs, coh_tensor *outputs,
+                    int count, void *user);
+/* The same for a branch or a loop's body, in which the trace cannot be cut into several graphs. */
+coh_status nested_body_run(coh_function_body body, const coh_tensor *inputs, coh_tensor *outputs,
+                           int count, void *user);
+/* Fails unless the lists have the same types and shapes. The message starts with `what`. */
+coh_status op_require_alike(const char *what, const coh_tensor *first, const coh_tensor *second,
+                            int count);
+/* A list of zero handles, which the scope owns. */
+coh_tensor *scoped_list(size_t count);
 
 /* Computes a traced value now. It must not depend on an input or on the replica. */
 coh_tensor trace_evaluate(trace *self, coh_tensor value);

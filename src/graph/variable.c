@@ -39,7 +39,11 @@ coh_tensor coh_read(coh_tensor variable) {
     return op_unchanged(op_operand(variable));
 }
 
-static coh_status assign_in_trace(graph *target, tensor *variable, const tensor *value) {
+static coh_status assign_in_trace(trace *open, tensor *variable, const tensor *value) {
+    graph *target = open->graph;
+    open->side_effects++;
+    if (open->guard.id)
+        value = op_operand(coh_where(open->guard, value->handle, variable->handle));
     const int start = graph_add_variable(target, variable);
     const int assigned = start < 0 ? -1 : graph_add_value(target, value);
     if (assigned < 0)
@@ -64,7 +68,7 @@ static coh_status assign(tensor *variable, const tensor *value) {
         return coh_fail(COH_ERROR_SHAPE, "assign: '%s' is %s, but the value is %s", variable->name,
                         describe_spec(&variable->spec).text, describe_spec(&value->spec).text);
     if (trace_current())
-        return assign_in_trace(trace_current()->graph, variable, value);
+        return assign_in_trace(trace_current(), variable, value);
     storage *stored = variable_storage_for(variable, value->storage);
     if (!stored)
         return COH_ERROR_MEMORY;

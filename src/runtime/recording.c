@@ -2,21 +2,12 @@
 
 #include "base/error.h"
 #include "graph/embedding.h"
+#include "graph/passes/passes.h"
 #include "graph/trace.h"
 
 coh_status callback_run(const callback *self, const coh_tensor *inputs, coh_tensor *outputs) {
-    for (int i = 0; i < self->options.outputs; i++)
-        outputs[i] = INVALID_TENSOR;
     const error_mark mark = error_mark_now();
-    const trace *open = trace_current();
-    self->body(inputs, outputs, self->options.user);
-    if (open && open != trace_current())
-        coh_fail(COH_ERROR_ARGUMENT, "the function's callback left out a coh_eager_end");
-    for (int i = 0; i < self->options.outputs && error_since(mark) == COH_OK; i++) {
-        if (!outputs[i].id)
-            coh_fail(COH_ERROR_ARGUMENT, "the function's callback did not set output %d", i);
-        outputs[i] = coh_read(outputs[i]);
-    }
+    body_run(self->body, inputs, outputs, self->options.outputs, self->options.user);
     if (self->options.name)
         error_add_context(mark, "in '%s'", self->options.name);
     return error_since(mark);
@@ -48,7 +39,7 @@ static coh_status record(recorder *self, const signature *given) {
     embedding_take_offers(&self->trace);
     self->result->needs_global_rows = self->trace.used_global_rows;
     self->result->last = graph_prune(self->trace.graph, self->output_nodes, options->outputs, true);
-    return self->result->last ? COH_OK : error_pending();
+    return self->result->last ? graph_recompute_marked_values(self->result->last) : error_pending();
 }
 
 coh_status recording_make(recording *result, const callback *function, const signature *given,
@@ -128,5 +119,7 @@ coh_status host_stage_run(host_stage run, void *context, coh_tensor count) {
         return host_stage_call(run, context, *(const int64_t *)value->storage->data);
     if (!open->recorder || open->has_batch || open->graph->replica_group.range.replicas > 1)
         return coh_fail(COH_ERROR_UNSUPPORTED, "a loop over data cannot run inside a replica");
+    if (open->open_bodies)
+        return coh_fail(COH_ERROR_UNSUPPORTED, "a loop over data cannot run in a branch or loop");
     return add_stage(open->recorder, run, context, value);
 }

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "graph/tape.h"
+#include "graph/trace.h"
 
 #include <math.h>
 #include <string.h>
@@ -176,13 +177,15 @@ coh_tensor coh_cast(coh_tensor x, coh_dtype dtype) {
 /* Tapes know a tensor by its handle, so a second handle to the same value has no history. */
 coh_tensor coh_stop_gradient(coh_tensor x) {
     const tensor *operand = op_operand(x);
+    static const op_type stop_op = {OP_CAST, "stop_gradient", NULL}; /* only a log sees it */
     tensor *alias = operand ? tensor_over(operand->kind, &operand->spec, operand->storage) : NULL;
-    if (alias) {
-        alias->device = operand->device;
-        alias->trace = operand->trace;
-        alias->node = operand->node;
-    }
-    return tensor_handle(alias);
+    if (!alias)
+        return INVALID_TENSOR;
+    alias->device = operand->device;
+    alias->trace = operand->trace;
+    alias->node = operand->node;
+    return tapes_record(&(op){.type = &stop_op}, &operand, 1, alias) == COH_OK ? alias->handle
+                                                                               : INVALID_TENSOR;
 }
 
 static const op_type check_op = {OP_CHECK, "check", NULL};
@@ -193,8 +196,11 @@ coh_status coh_check(coh_tensor condition, coh_tensor shown, coh_status status,
     if (!truth || !message)
         return error_invalid("the message");
     TRY(check_type("check", BOOLS_ONLY, truth));
+    const trace *open = trace_current();
     const coh_tensor inputs[] = {
-        truth->handle, coh_broadcast_to(shown, truth->spec.shape),
+        open && open->guard.id ? coh_logical_or(truth->handle, coh_logical_not(open->guard))
+                               : truth->handle,
+        coh_broadcast_to(shown, truth->spec.shape),
         coh_tensor_from(COH_UINT8, COH_SHAPE((int64_t)strlen(message) + 1), message)};
     const coh_tensor done =
         op_apply_to(&(op){&check_op, .index = status}, &(coh_spec){COH_BOOL, {0}}, inputs, 3);

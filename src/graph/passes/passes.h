@@ -8,6 +8,10 @@
  * backward pass reads it, so that it need not be stored too. That changes no bit. */
 coh_status graph_recompute_cheap_values(graph *self);
 
+/* Computes the values that coh_recompute has marked again where the backward pass first reads them,
+ * so that they are not stored until then. That changes no bit. */
+coh_status graph_recompute_marked_values(graph *self);
+
 /* Turns a sum over the rows and further axes, as of a bias's gradient or a batch's statistics, into
  * a sum within each row and a small one over the rows. The first can run a few rows at a time. */
 coh_status graph_split_sums(graph *self);

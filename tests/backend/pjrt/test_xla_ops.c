@@ -1,5 +1,6 @@
 /* Each primitive on devices, with padded batches and at the edges of its domain. */
 #include "backend/pjrt/devices.h"
+#include "graph/control_cases.h"
 #include "graph/scan.h"
 
 #define S COH_SHAPE
@@ -220,10 +221,18 @@ TEST(the_first_failure_is_reported_and_changes_nothing) {
     }
 }
 
+TEST(loops_of_any_length_agree) {
+    coh_tensor trips = coh_variable(coh_scalar(0));
+    const coh_tensor inputs[] = {FLOATS(S(5, 1), 1, -2, 3, 0, 1), coh_scalar(1000)};
+    compare_runs(coh_trace(grow_until_limit, .inputs = 2, .outputs = 3, .user = &trips), 3, inputs,
+                 1, 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {SCOPED(elementwise_ops_agree_at_the_edges),
                                        SCOPED(windows_and_their_gradients_agree),
                                        SCOPED(random_numbers_are_the_same_bits),
+                                       SCOPED(loops_of_any_length_agree),
                                        SCOPED(collectives_agree_when_some_replicas_have_no_rows),
                                        SCOPED(scans_and_their_gradients_agree),
                                        SCOPED(the_first_failure_is_reported_and_changes_nothing)};
