@@ -7,8 +7,6 @@
 #include "base/options.h"
 #include "checkpoint/snapshot.h"
 
-#include <cohort/workers.h>
-
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -75,6 +73,7 @@ void *checkpoints_add(coh_checkpoints *self, const char *name, const state_part_
     if (!part)
         return NULL;
     part->kind = kind;
+    part->owner = self;
     part->subject = coh_object_keep(subject);
     part->name = memory_copy_text(name);
     if (part->name && LIST_PUSH(self->parts, part) == COH_OK)

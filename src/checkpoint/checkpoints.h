@@ -6,6 +6,8 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/watch.h"
 
+#include <cohort/workers.h>
+
 typedef struct state_part state_part;
 
 typedef struct state_part_class {
@@ -14,12 +16,15 @@ typedef struct state_part_class {
     /* Takes on the restored values and state, before any variable is restored. May be NULL. */
     coh_status (*accept)(state_part *self, const contents *all);
     void (*destroy)(state_part *self); /* may be NULL */
+    /* The run starts, from a checkpoint or from an empty folder. May be NULL. */
+    coh_status (*start)(state_part *self);
 } state_part_class;
 
 /* The first member of each kind's own struct. */
 struct state_part {
     object base;
     const state_part_class *kind;
+    const coh_checkpoints *owner;
     char *name;
     void *subject;          /* an object that it retains, or NULL */
     coh_strategy *strategy; /* the subject's, if that has one */
@@ -32,7 +37,8 @@ struct coh_checkpoints {
     folder folder; /* while a write is under way, it is that thread's */
     struct snapshot *being_written;
     char *latest;
-    bool may_save; /* the folder holds nothing that this run has not seen */
+    bool may_save;    /* the folder holds nothing that this run has not seen */
+    int64_t restores; /* how many have begun */
 
     int64_t saved_step; /* of the last save or restore, */
     double saved_at;    /* and its time */

@@ -110,7 +110,7 @@ json_object *contents_saved_state(const contents *self, const char *name) {
 
 typedef struct difference {
     char place[512];
-    char saved[200], own[200];
+    char saved[320], own[320];
 } difference;
 
 static void describe(char *text, size_t size, json_object *value) {
@@ -224,7 +224,8 @@ coh_status contents_add_setting(contents *self, const char *what, json_object *v
     if (same)
         return COH_OK;
     if (binds)
-        return coh_fail(COH_ERROR_ARGUMENT, "it differs in %s: it has %s, but this run has %s",
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "it differs in %s: it has %s, but this run has %s" NEW_FOLDER_HINT,
                         found.place, found.saved, found.own);
     notice_send("%s was %s in %s, and is %s from here on", found.place, found.saved, self->path,
                 found.own);

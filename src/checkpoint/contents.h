@@ -10,6 +10,9 @@
 /* Workers pass tensors to one another in pieces of this size. */
 enum { PIECE_BYTES = 4 << 20 };
 
+/* Ends the message that refuses another run's checkpoint. */
+#define NEW_FOLDER_HINT "; to start a new run, choose another folder for its checkpoints"
+
 typedef enum entry_kind {
     ENTRY_VALUE, /* a small plain tensor, which a restore makes in the shape that the file has */
     ENTRY_VARIABLE,

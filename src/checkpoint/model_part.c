@@ -1,7 +1,10 @@
-/* A model as part of a run's state: its weights, its random state, and what it is made of. */
+/* A model as part of a run's state: its weights, its random state, what it is made of, and the
+ * weights that it started from. */
 #include "base/error.h"
 #include "base/shortage.h"
 #include "checkpoint/checkpoints.h"
+#include "checkpoint/lineage.h"
+#include "checkpoint/writer.h"
 #include "nn/keras/layer_json.h"
 #include "nn/keras/values.h"
 #include "nn/model/topology.h"
@@ -10,11 +13,19 @@
 
 #include <inttypes.h>
 #include <isa-l/crc.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct model_part {
     state_part part;
     json_object *description;
+
+    weights_digest given; /* of the weights before the restore changed any */
+    int64_t measured_in;  /* which restore that was */
+    bool has_joined;
+    bool has_start; /* unlike a run that version 0.1 began */
+    weights_digest start;
+    json_object *first_writer; /* the machine of that start: see writer.h */
 } model_part;
 
 static coh_status describe_layers(const coh_model *model, json_object *into);
@@ -126,9 +137,101 @@ static coh_status describe_model(const coh_model *model, json_object *into) {
     return value_put_text(into, "seed", seed);
 }
 
+/* The starting weights */
+
+static bool ignores_start(const model_part *self) {
+    return self->part.owner->options.read_only || self->part.owner->options.any_starting_weights;
+}
+
+/* Once in a restore, since a damaged file may leave some of its values behind. */
+static coh_status measure(model_part *self) {
+    if (self->measured_in == self->part.owner->restores)
+        return COH_OK;
+    self->measured_in = self->part.owner->restores;
+    return ignores_start(self) ? COH_OK : weights_digest_of(self->part.subject, &self->given);
+}
+
+static coh_status write_start(const model_part *self, json_object *state) {
+    char checksum[24];
+    snprintf(checksum, sizeof checksum, "%016" PRIx64, self->start.checksum);
+    TRY(json_put_text(state, "first_checksum", checksum));
+    TRY(json_put(state, "first_projection",
+                 json_made(json_object_new_int64(self->start.projection))));
+    return json_put(state, "first_writer", json_object_get(self->first_writer));
+}
+
+/* Another kind of machine draws and adapts the same weights to other last digits. */
+static coh_status was_drawn_elsewhere(const model_part *self, bool *was) {
+    json_object *own = json_made(json_object_new_object());
+    TRY(json_hand_to_scope(own));
+    TRY(writer_describe(own, self->part.strategy));
+    bool is_same = true;
+    TRY(setting_is_same(self->first_writer, own, &is_same));
+    *was = !is_same && weights_differ_by_rounding(&self->start, &self->given);
+    return COH_OK;
+}
+
+static coh_status check_start(const model_part *self) {
+    const weights_digest *remembered = lineage_start(self->part.subject, &self->given);
+    bool belongs = self->given.checksum == self->start.checksum ||
+                   (remembered && remembered->checksum == self->start.checksum);
+    if (!belongs)
+        TRY(was_drawn_elsewhere(self, &belongs));
+    if (!belongs)
+        TRY(lineage_has_output(self->part.owner->folder.path, &self->start, &self->given,
+                               &belongs));
+    return belongs
+               ? COH_OK
+               : coh_fail(COH_ERROR_ARGUMENT,
+                          "its run started from other weights than this %s has, and has not put "
+                          "these out either" NEW_FOLDER_HINT,
+                          self->part.name);
+}
+
+static coh_status accept_model(state_part *part, const contents *all) {
+    model_part *self = (model_part *)part;
+    json_object *state = json_member(all->saved->sections[SECTION_STATE], part->name);
+    const char *checksum = json_member_text(state, "first_checksum");
+    json_object_put(self->first_writer);
+    self->first_writer = json_object_get(json_member(state, "first_writer"));
+    self->has_start = checksum && self->first_writer;
+    if (!checksum || !self->has_start)
+        return COH_OK;
+    self->start = (weights_digest){
+        strtoull(checksum, NULL, 16),
+        .projection = json_object_get_int64(json_member(state, "first_projection"))};
+    if (ignores_start(self) || !coh_is_chief(part->strategy))
+        return COH_OK;
+    return check_start(self);
+}
+
+static coh_status start_model(state_part *part) {
+    model_part *self = (model_part *)part;
+    if (!coh_checkpoints_latest(part->owner) && !self->has_start && !ignores_start(self)) {
+        TRY(measure(self));
+        json_object_put(self->first_writer);
+        self->first_writer = json_made(json_object_new_object());
+        TRY(self->first_writer ? writer_describe(self->first_writer, part->strategy)
+                               : COH_ERROR_MEMORY);
+        const weights_digest *running = lineage_running(part->subject);
+        self->start = running ? *running : self->given;
+        self->has_start = true;
+    }
+    self->has_joined = self->has_start && !part->owner->options.read_only;
+    return self->has_joined ? lineage_join(part->subject, part->owner->folder.path, &self->start)
+                            : COH_OK;
+}
+
+/* The part */
+
 static coh_status list_model(state_part *part, contents *all) {
+    model_part *self = (model_part *)part;
     coh_model *model = part->subject;
-    TRY(contents_add_setting(all, part->name, ((model_part *)part)->description, true));
+    TRY(contents_add_setting(all, part->name, self->description, true));
+    if (all->saved)
+        TRY(measure(self));
+    else if (self->has_start)
+        TRY(write_start(self, contents_new_state(all, part->name)));
     size_t count = 0;
     const named_weight *weights = weights_by_path(&model->layer, &count);
     if (!weights)
@@ -140,11 +243,16 @@ static coh_status list_model(state_part *part, contents *all) {
 }
 
 static void destroy_model_part(state_part *part) {
-    json_object_put(((model_part *)part)->description);
+    model_part *self = (model_part *)part;
+    if (self->has_joined)
+        lineage_leave(part->subject);
+    json_object_put(self->description);
+    json_object_put(self->first_writer);
 }
 
 coh_status coh_checkpoints_add_model(coh_checkpoints *self, const char *name, coh_model *model) {
-    static const state_part_class kind = {list_model, .destroy = destroy_model_part};
+    static const state_part_class kind = {list_model, accept_model, destroy_model_part,
+                                          start_model};
     if (!model)
         return error_invalid("the model");
     weights_mark_in_use(&model->layer);

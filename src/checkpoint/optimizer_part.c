@@ -90,7 +90,8 @@ static void destroy_optimizer_part(state_part *part) {
 
 coh_status coh_checkpoints_add_optimizer(coh_checkpoints *self, const char *name,
                                          coh_optimizer *optimizer, coh_weights variables) {
-    static const state_part_class kind = {list_optimizer, accept_optimizer, destroy_optimizer_part};
+    static const state_part_class kind = {list_optimizer, accept_optimizer,
+                                          .destroy = destroy_optimizer_part};
     TRY(coh_optimizer_build(optimizer, variables.items, variables.count));
     const int64_t *steps = coh_data(optimizer->steps);
     json_object *settings = steps ? optimizer_to_json(optimizer) : NULL;

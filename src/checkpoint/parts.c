@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/options.h"
 #include "data/iterator.h"
+#include "distribute/datasets.h"
 #include "nn/keras/values.h"
 #include "nn/metrics/metric.h"
 
@@ -175,9 +176,50 @@ coh_status coh_checkpoints_add_metric(coh_checkpoints *self, const char *name, c
                                                                           : error_pending();
 }
 
-/* An iterator */
+/* Data, and an iterator over it */
+
+typedef struct data_part {
+    state_part part;
+    const coh_dataset *dataset;
+    json_object *identity; /* once it is known */
+} data_part;
+
+static coh_status identify_data(state_part *part) {
+    data_part *self = (data_part *)part;
+    data_identity found;
+    if (self->identity)
+        return COH_OK;
+    TRY(dataset_identify_all(self->dataset, &found));
+    json_object *identity = json_made(json_object_new_object());
+    const error_mark mark = error_mark_now();
+    json_put_text(identity, "columns", found.columns);
+    json_put_text(identity, "classes", found.classes);
+    json_put_text(identity, "content", found.content);
+    self->identity = json_unless_failed(identity, error_since(mark));
+    return error_since(mark);
+}
+
+static coh_status list_data(state_part *part, contents *all) {
+    TRY(identify_data(part));
+    return coh_is_chief(checkpoints_strategy(part->owner))
+               ? contents_add_setting(all, part->name, ((data_part *)part)->identity, true)
+               : COH_OK;
+}
+
+static void destroy_data(state_part *part) {
+    json_object_put(((data_part *)part)->identity);
+}
+
+coh_status checkpoints_add_data(coh_checkpoints *self, const char *name, coh_dataset *dataset) {
+    static const state_part_class kind = {list_data, NULL, destroy_data, identify_data};
+    data_part *made = checkpoints_add(self, name, &kind, sizeof *made, dataset);
+    if (made)
+        made->dataset = dataset;
+    return made ? COH_OK : error_pending();
+}
 
 static coh_status list_iterator(state_part *part, contents *all) {
+    TRY(list_data(part, all));
     return contents_add_value(all, contents_name(part->name, "position"),
                               all->saved ? INVALID_TENSOR : coh_iterator_save(part->subject));
 }
@@ -191,12 +233,14 @@ static coh_status accept_iterator(state_part *part, const contents *all) {
 
 coh_status coh_checkpoints_add_iterator(coh_checkpoints *self, const char *name,
                                         coh_iterator *iterator) {
-    static const state_part_class kind = {list_iterator, .accept = accept_iterator};
+    static const state_part_class kind = {list_iterator, accept_iterator, destroy_data,
+                                          identify_data};
     if (!iterator)
         return error_invalid("the iterator");
-    state_part *made = checkpoints_add(self, name, &kind, sizeof *made, iterator);
+    data_part *made = checkpoints_add(self, name, &kind, sizeof *made, iterator);
     if (!made)
         return error_pending();
-    made->strategy = iterator->dataset->strategy;
+    made->dataset = iterator->dataset;
+    made->part.strategy = iterator->dataset->strategy;
     return COH_OK;
 }

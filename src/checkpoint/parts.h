@@ -14,6 +14,9 @@ coh_status checkpoints_add_bytes(coh_checkpoints *self, const char *name, void *
 coh_status checkpoints_add_setting(coh_checkpoints *self, const char *name, json_object *value,
                                    bool binds);
 
+/* Its identity alone, without a position. */
+coh_status checkpoints_add_data(coh_checkpoints *self, const char *name, coh_dataset *dataset);
+
 coh_status contents_add_tally(contents *all, const char *name, const tally *sums);
 coh_status contents_restore_tally(const contents *all, const char *name, tally *sums);
 

@@ -289,10 +289,14 @@ coh_status coh_checkpoints_restore(coh_checkpoints *self, int64_t *step) {
     coh_strategy *strategy = checkpoints_strategy(self);
     const coh_scope scope = coh_scope_begin();
     file_names names = {0};
+    self->restores++;
     self->may_save = self->folder.is_listed = false;
     coh_status status = coh_is_chief(strategy) ? folder_list(self->folder.path, &names) : COH_OK;
     if (status == COH_OK)
         status = restore_newest(self, &names);
+    for (size_t i = 0; status == COH_OK && i < self->parts.count; i++)
+        if (self->parts.items[i]->kind->start)
+            status = self->parts.items[i]->kind->start(self->parts.items[i]);
     file_names_free(&names);
     coh_scope_end(scope);
     TRY(coh_workers_settle(strategy, status));

@@ -9,7 +9,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-enum { TEXT_SIZE = 256, SAMPLE_PIECES = 64, PIECE_BYTES = 256 };
+enum { TEXT_SIZE = 320, SAMPLE_PIECES = 64, PIECE_BYTES = 256 };
 
 struct agreement {
     coh_strategy *strategy;

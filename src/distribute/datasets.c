@@ -6,6 +6,8 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "base/notice.h"
+#include "base/random.h"
+#include "data/file_set.h"
 #include "data/iterator.h"
 #include "data/iterator_state.h"
 #include "distribute/agreement.h"
@@ -148,6 +150,10 @@ static const stage per_replica_stage = {.name = "replicas with files or datasets
 
 /* What the workers must have in common */
 
+static bool is_same_everywhere(const coh_dataset *self) {
+    return !self->strategy || self->stage == &global_stage || self->deals_files;
+}
+
 static void describe_columns(agreement *facts, const void *subject) {
     const schema *columns = ((const coh_dataset *)subject)->schema;
     for (int i = 0; i <= columns->count; i++) {
@@ -158,6 +164,21 @@ static void describe_columns(agreement *facts, const void *subject) {
         else
             agreement_fact(facts, "none");
     }
+}
+
+/* Other names would give the same column or class number another meaning. */
+static void describe_names(agreement *facts, const data_identity *identity) {
+    agreement_about(facts, "the names of the data's columns (give all the same files)");
+    agreement_fact(facts, "%s", identity->columns);
+    agreement_about(facts, "the names of the data's classes (give all the same files)");
+    agreement_fact(facts, "%s", identity->classes);
+}
+
+static void describe_own_batches(agreement *facts, const void *subject) {
+    data_identity identity;
+    describe_columns(facts, subject);
+    if (dataset_identify(subject, &identity) == COH_OK)
+        describe_names(facts, &identity);
 }
 
 #define OWN_ROWS_HINT "(rows of a worker's own need coh_distribute_local_dataset)"
@@ -183,19 +204,40 @@ static void describe_global_batches(agreement *facts, const void *subject) {
     agreement_fact(facts, "%" PRId64, batches->cardinality);
 
     describe_columns(facts, source);
-    for (int i = 0; i < source->schema->count; i++) {
-        const column *stored = &source->schema->columns[i];
-        agreement_about(facts, "the values of %s " OWN_ROWS_HINT, describe_column(stored).text);
-        if (stored->values && !dtype_is_span(stored->row.dtype))
-            agreement_sample(facts, stored->values->data, stored->values->bytes);
-    }
+    data_identity identity;
+    if (dataset_identify(batches, &identity) != COH_OK)
+        return;
+    describe_names(facts, &identity);
+    agreement_about(facts, "the content of the data " OWN_ROWS_HINT);
+    agreement_fact(facts, "%s", identity.content);
 }
 
 uint64_t dataset_checksum(const coh_dataset *distributed) {
     /* What a function makes for a replica depends on their number, which tasks need not share. */
-    const bool is_global = distributed->stage == &global_stage || distributed->deals_files;
-    return agreement_checksum(is_global ? describe_global_batches : describe_columns,
+    return agreement_checksum(is_same_everywhere(distributed) ? describe_global_batches
+                                                              : describe_columns,
                               distributed->parts[0]);
+}
+
+coh_status dataset_identify_all(const coh_dataset *dataset, data_identity *identity) {
+    if (is_same_everywhere(dataset))
+        return dataset_identify(dataset, identity);
+    uint64_t sum = 0;
+    for (int i = dataset->part_count; i-- > 0;) {
+        TRY(dataset_identify(dataset->parts[i], identity));
+        sum += random_fold(checksum_add(0, identity->content, strlen(identity->content)),
+                           (uint64_t)dataset->first_part + i);
+    }
+    const int64_t *sums = workers_exchange(dataset->strategy, "the checksum of the data",
+                                           &(int64_t){(int64_t)sum}, 1);
+    if (!sums)
+        return error_pending();
+    sum = 0;
+    for (int i = 0; i < coh_worker_count(dataset->strategy); i++)
+        sum += (uint64_t)sums[i];
+    snprintf(identity->content, sizeof identity->content, "%d %s, with the checksum %016" PRIx64,
+             dataset->all_parts, dataset->stage->name, sum);
+    return COH_OK;
 }
 
 /* Making them */
@@ -241,7 +283,7 @@ static coh_status add_part(coh_dataset *self, coh_dataset *batches) {
 
 /* Takes in the sizes of the other workers' parts. */
 static coh_status join_workers(coh_dataset *self) {
-    TRY(agreement_reach(self->strategy, "the distribution of its own data", describe_columns,
+    TRY(agreement_reach(self->strategy, "the distribution of its own data", describe_own_batches,
                         self));
     const int64_t *sizes = workers_exchange(self->strategy, "the sharing of the data's size",
                                             (int64_t[]){self->cardinality, self->batch_size}, 2);

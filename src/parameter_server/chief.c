@@ -49,13 +49,17 @@ static const char *first_difference(const job *work, const hello *greeting) {
     static const char *const subjects[FACT_COUNT] = {
         [FACT_VARIABLES] = "its model, metrics or optimizer have other variables",
         [FACT_SEED] = "it has another seed",
+        [FACT_COLUMNS] = "its data has other columns, or another order of them",
+        [FACT_CLASSES] = "its data has other class names",
         [FACT_DATA] = "its data has another size, batch size, order or values",
+        [FACT_WEIGHTS] = "it has loaded other starting weights; give all the same model file",
         [FACT_OPTIMIZERS] = "its optimizer has other settings",
         [FACT_STEPS] = "its model or loss computes something else",
         [FACT_AGREED] = "it has other settings, such as --rescale",
     };
     for (int i = 0; i < FACT_COUNT; i++)
-        if (greeting->facts[i] != work->facts[i])
+        if (greeting->facts[i] != work->facts[i] &&
+            (i != FACT_WEIGHTS || (greeting->facts[i] && work->facts[i])))
             return subjects[i];
     return NULL;
 }

@@ -2,6 +2,7 @@
 #include "parameter_server/job.h"
 
 #include "base/error.h"
+#include "base/index_map.h"
 #include "data/dataset.h"
 #include "distribute/datasets.h"
 #include "distribute/strategy.h"
@@ -227,6 +228,18 @@ static coh_status describe_first_batch(routine *self) {
     return status == COH_END ? coh_fail(COH_ERROR_DATA, "it is empty: it gives no batch") : status;
 }
 
+static coh_status note_data(uint64_t *facts, const routine_plan *plan) {
+    data_identity identity;
+    TRY(dataset_identify(plan->data, &identity));
+    facts[FACT_COLUMNS] =
+        hash_bytes(facts[FACT_COLUMNS], identity.columns, strlen(identity.columns));
+    facts[FACT_CLASSES] =
+        hash_bytes(facts[FACT_CLASSES], identity.classes, strlen(identity.classes));
+    if (!plan->has_own_data)
+        facts[FACT_DATA] = 31 * facts[FACT_DATA] + dataset_checksum(plan->data);
+    return COH_OK;
+}
+
 static coh_status describe_inputs(routine *self, const routine_plan *plan) {
     const int columns = plan->data ? coh_dataset_column_count(plan->data) : 0;
     if (plan->argument_count < 0 || self->column_count < 0 ||
@@ -234,7 +247,6 @@ static coh_status describe_inputs(routine *self, const routine_plan *plan) {
         return coh_fail(COH_ERROR_ARGUMENT,
                         "the step takes %d inputs, but gets %d columns of data and %d arguments",
                         self->input_count, columns, plan->argument_count);
-    uint64_t *fact = &self->job->facts[FACT_DATA];
     for (int i = 0; i < self->column_count; i++) {
         self->columns[i] = plan->columns ? plan->columns[i] : i;
         if (self->columns[i] < 0 || self->columns[i] >= columns)
@@ -244,8 +256,8 @@ static coh_status describe_inputs(routine *self, const routine_plan *plan) {
     }
     if (plan->data && schema_varies(plan->data->schema))
         TRY(describe_first_batch(self));
-    if (plan->data && !plan->has_own_data)
-        *fact = 31 * *fact + dataset_checksum(plan->data);
+    if (plan->data)
+        TRY(note_data(self->job->facts, plan));
     for (int i = 0; i < plan->argument_count; i++) {
         TRY(dtype_check(plan->arguments[i].dtype));
         TRY(shape_check(&plan->arguments[i].shape, false));

@@ -7,7 +7,18 @@
 #include <stdint.h>
 
 /* What the tasks of a job must have in common. */
-enum { FACT_VARIABLES, FACT_SEED, FACT_DATA, FACT_OPTIMIZERS, FACT_STEPS, FACT_AGREED, FACT_COUNT };
+enum {
+    FACT_VARIABLES,
+    FACT_SEED,
+    FACT_COLUMNS,
+    FACT_CLASSES,
+    FACT_DATA,
+    FACT_OPTIMIZERS,
+    FACT_STEPS,
+    FACT_AGREED,
+    FACT_WEIGHTS, /* 0, which goes with any, unless they come from a file */
+    FACT_COUNT
+};
 
 /* An era starts whenever the chief loads the servers, and its steps count from 0. */
 

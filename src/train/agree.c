@@ -172,15 +172,24 @@ static void describe_model(agreement *facts, const void *subject) {
 }
 
 coh_status agree_on_model(coh_model *model, step_mode mode) {
+    enum { SEED, LOADED, FIELDS };
     if (coh_worker_count(model->strategy) == 1)
         return COH_OK;
     TRY(agreement_reach(model->strategy, "the start of fit, evaluate or predict", describe_model,
                         &(model_in_mode){model, mode}));
-    const int64_t *seeds = workers_exchange(model->strategy, "the sharing of the model's seed",
-                                            &(int64_t){(int64_t)model->seed}, 1);
-    if (!seeds)
+    const training_state *state = model_compiled(model);
+    const int64_t *all = workers_exchange(
+        model->strategy, "the sharing of the model's seed",
+        (int64_t[]){(int64_t)model->seed, state ? (int64_t)state->loaded : 0}, FIELDS);
+    if (!all)
         return error_pending();
-    model->seed = (uint64_t)seeds[0];
+    for (int worker = 1; all[LOADED] && worker < coh_worker_count(model->strategy); worker++)
+        if (all[worker * FIELDS + LOADED] && all[worker * FIELDS + LOADED] != all[LOADED])
+            return coh_fail(COH_ERROR_CLUSTER,
+                            "the workers disagree on the starting weights: worker %d has loaded "
+                            "others than worker 0; give all the same model file",
+                            worker);
+    model->seed = (uint64_t)all[SEED];
     return COH_OK;
 }
 

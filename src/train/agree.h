@@ -6,8 +6,8 @@
 
 #include <cohort/strategy.h>
 
-/* The layers, weights and the compile settings that the mode uses. The model takes on the chief's
- * seed, as it will its weights. */
+/* The layers, weights and the compile settings that the mode uses, and the values in the model's
+ * file. The model takes on the chief's seed, as it will its weights. */
 coh_status agree_on_model(coh_model *model, step_mode mode);
 
 typedef struct named_number {

@@ -32,6 +32,8 @@ static job *describe_job(coh_run *run) {
     const routine_plan plan = {step_function(run->worker), source->data, source->arguments,
                                .has_own_data = has_own_data};
     const error_mark mark = error_mark_now();
+    if (work)
+        work->facts[FACT_WEIGHTS] = training_of(run->model)->loaded;
     if (work && job_add(work, &plan) == COH_OK)
         return work;
     if (data_may_cause(error_since(mark)))

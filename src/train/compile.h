@@ -45,6 +45,7 @@ typedef struct training_state {
     struct step *steps[STEP_MODES];
     LIST(coh_logs *) history;
     bool fitting;
+    uint64_t loaded; /* among several tasks, the checksum of the weights in its file; or 0 */
 } training_state;
 
 /* Made on first use. NULL on failure. */

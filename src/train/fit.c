@@ -118,7 +118,7 @@ static coh_status run_epoch(fit *self) {
 
 static coh_status run_epochs(fit *self) {
     coh_run *run = &self->training;
-    TRY(resume_open(run, self->options.class_weight));
+    TRY(resume_open(run, self->validation.source, self->options.class_weight));
     training_clear_history(training_of(run->model));
     TRY(run_rewind(run));
     TRY(run_notify(run, RUN_BEGIN));

@@ -1,14 +1,25 @@
 /* Loading and saving a model together with its training state. */
 #include "nn/keras/model_file.h"
 
+#include "checkpoint/lineage.h"
+#include "distribute/strategy.h"
 #include "nn/layer.h"
 #include "nn/model/model.h"
 #include "nn/model/weights.h"
 #include "train/saving.h"
 
-#include <cohort/workers.h>
+/* The tasks compare this before they start. An architecture alone has no weights to compare. */
+static coh_status note_loaded_weights(coh_model *model) {
+    const coh_strategy *strategy = model_strategy(model);
+    if (coh_as_layer(model)->state != WEIGHTS_IN_USE ||
+        (!strategy->replica_group.comm && !strategy->endpoint))
+        return COH_OK;
+    training_state *state = training_of(model);
+    return state ? weights_unsharded_checksum(model, &state->loaded) : error_pending();
+}
 
 static coh_status restore_training(coh_model *model, const stored_training *stored) {
+    TRY(note_loaded_weights(model));
     TRY(training_from_json(model, stored->compile_config));
     if (stored->optimizer.count == 0)
         return COH_OK;
@@ -57,17 +68,31 @@ static coh_status gather_training(const coh_model *model, stored_training *store
     return COH_OK;
 }
 
-coh_status coh_model_save(coh_model *model, const char *path) {
+/* All workers take part, and the chief writes. */
+static coh_status save(coh_model *model, const char *path, bool weights_only) {
     if (!model)
         return error_invalid("the model");
+    const coh_strategy *strategy = model_strategy(model);
     const coh_scope scope = coh_scope_begin();
     stored_training stored = {0};
-    coh_status status = gather_training(model, &stored);
+    coh_status status = lineage_note_output(model);
+    if (status == COH_OK && !weights_only)
+        status = gather_training(model, &stored);
     if (status == COH_OK)
         status = weights_lend_whole(coh_as_layer(model));
-    if (status == COH_OK && coh_is_chief(model_strategy(model)))
-        status = model_file_write(model, path, &stored);
+    if (status == COH_OK && coh_is_chief(strategy))
+        status = weights_only ? model_file_write_weights(model, path)
+                              : model_file_write(model, path, &stored);
     json_object_put(stored.compile_config);
     coh_scope_end(scope);
-    return model_file_settle(model, status);
+    barrier end = {"the saving of a model, which all workers must call", .status = status};
+    return communicator_barrier(strategy->replica_group.comm, &end);
+}
+
+coh_status coh_model_save(coh_model *model, const char *path) {
+    return save(model, path, false);
+}
+
+coh_status coh_model_save_weights(coh_model *model, const char *path) {
+    return save(model, path, true);
 }

@@ -161,7 +161,7 @@ coh_status coh_run_add_variable(coh_run *run, const char *name, coh_tensor varia
                                     variable, true);
 }
 
-coh_status resume_open(coh_run *run, coh_numbers class_weight) {
+coh_status resume_open(coh_run *run, const feed *validation, coh_numbers class_weight) {
     static const state_part_class kind = {list_fit, .accept = accept_fit, .destroy = destroy_fit};
     coh_checkpoints *all = run->checkpoints;
     if (!all)
@@ -175,6 +175,9 @@ coh_status resume_open(coh_run *run, coh_numbers class_weight) {
     TRY(add_compile_settings(run, class_weight));
     TRY(add_number(run, "steps_per_epoch", run->limit));
     TRY(coh_checkpoints_add_iterator(all, "data", run->source->iterator));
+    /* The history and the best epoch would mix results on different rows. */
+    if (validation)
+        TRY(checkpoints_add_data(all, "validation data", validation->data));
     fit_part *own = checkpoints_add(all, "fit", &kind, sizeof *own, NULL);
     if (!own)
         return error_pending();

@@ -4,8 +4,9 @@
 
 #include "train/run.h"
 
-/* Locks the folder and adds the parts of the training run's state, before its first hook. */
-coh_status resume_open(coh_run *run, coh_numbers class_weight);
+/* Locks the folder and adds the parts of the training run's state, before its first hook.
+ * `validation` may be NULL. */
+coh_status resume_open(coh_run *run, const feed *validation, coh_numbers class_weight);
 /* Puts the run where the newest checkpoint left off, and calls the hooks for that. */
 coh_status resume_restore(coh_run *run);
 

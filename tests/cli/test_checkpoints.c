@@ -78,13 +78,7 @@ TEST(the_callbacks_flags_take_effect) {
                      coh_model_weights(coh_model_load("end.keras")).items[0]);
 }
 
-/* The command's own choices, such as the size of the shuffle's buffer, are part of a position. */
-TEST(checkpoints_of_format_version_1_resume) {
-    static const char *const runs[][2] = {
-        {"version-1-command-csv", "--data t.csv --label y --validation-split 0.2"},
-        {"version-1-command-arrays", "--data t.npz"},
-        {"version-1-command-shards", "--data 't-?.tfrecord' --label y"},
-        {"version-1-command-dealt", "--data 't-?.tfrecord' --label y --shard-by-files"}};
+static void write_fixture_data(void) {
     enum { COUNT = 40, WIDTH = 5 };
     FILE *table = fopen("t.csv", "w");
     assert_non_null(table);
@@ -106,21 +100,80 @@ TEST(checkpoints_of_format_version_1_resume) {
         assert_ok(coh_save_tfrecords(
             scope_adopt_text(memory_format("t-%d.tfrecord", i)),
             coh_encode_examples(coh_shard(coh_dataset_from(arrays[0], arrays[1]), 4, i))));
+    const coh_tensor parts[] = {coh_slice(arrays[0], 0, 0, 32), coh_slice(arrays[1], 0, 0, 32),
+                                coh_slice(arrays[0], 0, 32, 40), coh_slice(arrays[1], 0, 32, 40)};
+    const char *const part_names[] = {"x_train", "y_train", "x_test", "y_test"};
+    assert_ok(coh_save_npz("parts.npz", part_names, parts, 4));
+}
 
-    const char *train = "cohort train net.keras --batch-size 4 --quiet --replicas 2 --epochs 2";
+#define FIXTURE_JOB "train net.keras --batch-size 4 --quiet --replicas 2 --epochs 2 "
+
+/* Only the release itself can write these: COHORT_RELEASED names its command. */
+static void make_fixtures(const char *name, const char *last, const char *data) {
+    shell_run(0,
+              "rm -rf new; \"$COHORT_RELEASED\" " FIXTURE_JOB "%s --checkpoint-dir new "
+              "--checkpoint-every 5 --checkpoint-keep 9 && mv $(ls new/* | tail -n 1) last",
+              data);
+    if (fixture_is_to_be_made(name))
+        fixture_keep(name, "new/*-step-5.safetensors");
+    fixture_keep(last, "last");
+}
+
+/* Each run has two checkpoints of version 0.1: that of step 5, and its last. The first must lead to
+ * the second, which takes that version's order of rows and its held-out rows. */
+TEST(runs_of_version_0_1_resume_as_they_would_have) {
+    static const char *const runs[][2] = {
+        {"version-1-command-csv", "--data t.csv --label y --validation-split 0.2"},
+        {"version-1-command-ordered", "--data t.csv --label y --validation-split 0.2 --no-shuffle"},
+        {"version-1-command-arrays", "--data t.npz"},
+        {"version-1-command-parts", "--data parts.npz --early-stopping 5"},
+        {"version-1-command-shards", "--data 't-?.tfrecord' --label y"},
+        {"version-1-command-dealt", "--data 't-?.tfrecord' --label y --shard-by-files"}};
+    write_fixture_data();
     for (size_t i = 0; i < COUNT_OF(runs); i++) {
         const char *name = runs[i][0], *data = runs[i][1];
+        const char *last = scope_adopt_text(memory_format("%s-last", name));
+        if (fixture_is_to_be_made(last))
+            make_fixtures(name, last, data);
+        fixture_lay_out(last);
         shell_run(0,
-                  "rm -rf new; %s %s --checkpoint-dir new --checkpoint-every 5 --checkpoint-keep 9 "
-                  "--output whole.keras",
-                  train, data);
-        if (fixture_is_to_be_made(name))
-            fixture_keep(name, "new/*-step-5.safetensors");
+                  "cohort " FIXTURE_JOB
+                  "%s --checkpoint-dir %s --output whole.keras --history whole.jsonl",
+                  data, last);
+        assert_contains(shell_err, "nothing to train");
         fixture_lay_out(name);
-        shell_run(0, "%s %s --checkpoint-dir %s --output resumed.keras", train, data, name);
+        /* The second start finds a checkpoint of this version, which must still be of an old run.
+         */
+        shell_run(0, "cohort " FIXTURE_JOB "%s --checkpoint-dir %s --epochs 1 --no-output", data,
+                  name);
         assert_contains(shell_err, "after step 5");
+        shell_run(0,
+                  "cohort " FIXTURE_JOB "%s --checkpoint-dir %s --output resumed.keras --history "
+                                        "resumed.jsonl && cat whole.jsonl resumed.jsonl >both",
+                  data, name);
         assert_near_run(coh_model_load("resumed.keras"), coh_model_load("whole.keras"), 1e-5);
+        char *both = read_whole("both");
+        const char *result = strstr(both, "val_loss") ? "val_loss" : "loss";
+        assert_true(fabs(json_number(both, 1, result) - json_number(both, 3, result)) < 1e-5);
+        free(both);
     }
+}
+
+TEST(a_run_knows_its_data_and_its_model_wherever_they_are) {
+    write_fixture_data();
+    shell_run(0, "cp net.keras own.keras; cp t.csv own.csv; sed 's/,2$/,1/' t.csv >labels.csv; "
+                 "sed 1s/a,b/b,a/ t.csv >swapped.csv");
+#define OWN(model, data) \
+    "cohort train " model " --data " data " --label y --quiet --checkpoint-dir own "
+    shell_run(0, OWN("own.keras", "own.csv") "--epochs 2 --output own.keras");
+    shell_run(
+        0, "mv own.csv moved.csv; " OWN("own.keras", "moved.csv") "--epochs 3 --output own.keras");
+    assert_contains(shell_err, "after step 4");
+    shell_run(0, OWN("net.keras", "t.csv") "--epochs 4 --no-output");
+    assert_refused(1, OWN("net.keras", "labels.csv"), "differs in data");
+    assert_refused(1, OWN("net.keras", "swapped.csv"), "a, b, c, d, e, y, but this run has b, a");
+    shell_run(0, TRAIN "--output other.keras");
+    assert_refused(1, OWN("other.keras", "t.csv"), "started from other weights");
 }
 
 int main(void) {
@@ -128,7 +181,8 @@ int main(void) {
         cmocka_unit_test(more_epochs_end_with_the_files_of_an_unbroken_run),
         cmocka_unit_test(each_signal_saves_and_exits_with_75),
         cmocka_unit_test(a_second_run_is_kept_out_of_the_folder_and_the_history),
-        cmocka_unit_test(checkpoints_of_format_version_1_resume),
+        cmocka_unit_test(runs_of_version_0_1_resume_as_they_would_have),
+        cmocka_unit_test(a_run_knows_its_data_and_its_model_wherever_they_are),
         cmocka_unit_test(bad_checkpoints_are_told_of),
         cmocka_unit_test(flags_that_need_another_say_so),
         cmocka_unit_test(the_callbacks_flags_take_effect),

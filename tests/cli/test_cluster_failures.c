@@ -34,6 +34,23 @@ static void a_disagreement_is_named_before_the_first_step(void **state) {
         assert_all_end(1, cases[i][0], cases[i][1]);
 }
 
+static void other_data_or_starting_weights_are_named(void **state) {
+    (void)state;
+    shell_run(
+        0, "cohort train net.keras --data rows.npz --output other.keras --quiet && "
+           "printf 'a,b,c,d,e,label\\n1,2,3,4,5,ant\\n2,3,4,5,6,bee\\n3,4,5,6,7,cat\\n' >t.csv && "
+           "sed s/ant/fly/ t.csv >fly.csv && sed s/a,b/b,a/ t.csv >ba.csv && "
+           "sed s/,7/,8/ t.csv >8.csv");
+#define WITH_TABLE(name) "-n 1 " TRAIN " --data t.csv : -n 1 " TRAIN " --data " name
+    assert_all_end(1, WITH_TABLE("fly.csv"), "ant, bee, cat, but worker 1 has bee, cat, fly");
+    assert_all_end(1, WITH_TABLE("ba.csv"), "a, b, c, d, e, label, but worker 1 has b, a, c");
+    assert_all_end(1, WITH_TABLE("8.csv"), "the content of the data");
+    assert_all_end(1,
+                   "-n 1 " TRAIN " --optimizer adam : -n 1 cohort train other.keras --data "
+                                 "rows.npz --optimizer adam --output never.keras",
+                   "the starting weights: worker 1 has loaded others");
+}
+
 static void other_instructions_draw_a_notice(void **state) {
     (void)state;
     if (!worker_has_bf16())
@@ -118,6 +135,7 @@ static void a_worker_that_dies_ends_the_job(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_disagreement_is_named_before_the_first_step),
+        cmocka_unit_test(other_data_or_starting_weights_are_named),
         cmocka_unit_test(other_instructions_draw_a_notice),
         cmocka_unit_test(another_version_is_named),
         cmocka_unit_test(more_processes_than_replicas_is_an_error),

@@ -73,6 +73,27 @@ static void an_evaluator_prints_what_the_chief_finds(void **state) {
     assert_true(json_number(shell_out, 0, "val_loss") == json_number(shell_out, 1, "val_loss"));
 }
 
+static void a_worker_with_another_model_or_other_data_is_turned_away(void **state) {
+    (void)state;
+    shell_run(
+        0, TRAIN
+        " --output other.keras && "
+        "printf 'a,b,c,d,e,label\\n1,2,3,4,5,ant\\n2,3,4,5,6,bee\\n3,4,5,6,7,cat\\n' >t.csv && "
+        "sed s/ant/fly/ t.csv >fly.csv && sed s/a,b/b,a/ t.csv >ba.csv && "
+        "sed s/,7/,8/ t.csv >8.csv");
+    shell_run(0,
+              TASKS "c=\"\\\"chief\\\":[$(at 0)],\\\"worker\\\":[$(at 1)],\\\"ps\\\":[$(at 2)]\"; "
+                    "job() { on \"$c\" $1 0 cohort train $2.keras --data $3.csv --no-output; }; "
+                    "job chief net t; job ps net t; good=$pids; "
+                    "for odd in 'other t' 'net fly' 'net ba' 'net 8'; do "
+                    "job worker $odd; wait $! && exit 9; done; "
+                    "pids=$good; job worker net t; all_end");
+    assert_contains(shell_err, "other starting weights");
+    assert_contains(shell_err, "other class names");
+    assert_contains(shell_err, "other columns");
+    assert_contains(shell_err, "order or values");
+}
+
 static void what_is_wrong_with_the_cluster_is_named(void **state) {
     (void)state;
     assert_refused(1, "TF_CONFIG='{\"cluster\": {}}' " TRAIN, "TF_CONFIG: \"task\" is missing");
@@ -96,6 +117,7 @@ int main(void) {
         cmocka_unit_test(the_custom_loop_takes_exactly_its_steps),
         cmocka_unit_test(synchronous_tasks_write_the_file_of_one_process),
         cmocka_unit_test(an_evaluator_prints_what_the_chief_finds),
+        cmocka_unit_test(a_worker_with_another_model_or_other_data_is_turned_away),
         cmocka_unit_test(what_is_wrong_with_the_cluster_is_named),
     };
     return cmocka_run_group_tests(tests, enter, scratch_leave);

@@ -259,12 +259,7 @@ coh_status model_file_write(coh_model *model, const char *path, const stored_tra
     return status;
 }
 
-coh_status model_file_settle(const coh_model *model, coh_status status) {
-    barrier end = {"the saving of a model, which all workers must call", .status = status};
-    return communicator_barrier(model->strategy->replica_group.comm, &end);
-}
-
-static coh_status write_weights(coh_model *model, const char *path) {
+coh_status model_file_write_weights(coh_model *model, const char *path) {
     if (!path)
         return error_invalid("the path");
     size_t size = 0;
@@ -272,17 +267,6 @@ static coh_status write_weights(coh_model *model, const char *path) {
     const coh_status status = bytes ? file_replace(path, bytes, size) : error_pending();
     memory_free(bytes);
     return status;
-}
-
-coh_status coh_model_save_weights(coh_model *model, const char *path) {
-    if (!model)
-        return error_invalid("the model");
-    const coh_scope scope = coh_scope_begin();
-    coh_status status = weights_lend_whole(&model->layer);
-    if (status == COH_OK && coh_is_chief(model->strategy))
-        status = write_weights(model, path);
-    coh_scope_end(scope);
-    return model_file_settle(model, status);
 }
 
 coh_status coh_model_load_weights(coh_model *model, const char *path) {

@@ -17,7 +17,6 @@ typedef struct stored_training {
 coh_model *model_file_read(const char *path, stored_training *training);
 /* Borrows `training`. */
 coh_status model_file_write(coh_model *model, const char *path, const stored_training *training);
-/* Collective. Ends a save, so that the chief's failure reaches all workers. */
-coh_status model_file_settle(const coh_model *model, coh_status status);
+coh_status model_file_write_weights(coh_model *model, const char *path);
 
 #endif

@@ -23,6 +23,7 @@ static void free_ports(model_ports *ports) {
 static void model_destroy(void *model) {
     coh_model *self = model;
     coh_object_release(self->compiled);
+    coh_object_release(self->lineage);
     json_object_put(self->data_notes);
     coh_object_release(self->strategy);
     if (self->counter.id)

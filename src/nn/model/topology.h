@@ -64,6 +64,7 @@ struct coh_model {
 
     coh_strategy *strategy;
     void *compiled;
+    void *lineage; /* an object, or NULL: see checkpoint/lineage.h */
     json_object *data_notes;
     uint64_t seed;
     coh_tensor counter;

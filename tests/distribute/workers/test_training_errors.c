@@ -103,7 +103,7 @@ TEST(a_difference_in_the_data_is_named) {
     coh_fit(model, coh_batch(towards_zero(numbers(0, 40 + odd)), 8));
     assert_stopped(model, "the size of the data", "40 rows", "41 rows");
     coh_fit(model, coh_batch(towards_zero(numbers(odd, 40)), 8));
-    assert_stopped(model, "the values of the input", "checksum", "coh_distribute_local_dataset");
+    assert_stopped(model, "the content of the data", "checksum", "coh_distribute_local_dataset");
     coh_set_seed(odd);
     coh_fit(model, coh_batch(coh_shuffle(rows, 40), 8));
     coh_set_seed(0);
