@@ -119,9 +119,9 @@ const flag flags[] = {
      "steps in one call; it changes no result", COUNT},
     {"--no-shuffle", FLAG_SWITCH, TRAIN, FIELD(no_shuffle), .help = "keep the rows in their order"},
     {"--shuffle-buffer", FLAG_INTEGER, TRAIN, FIELD(shuffle_buffer), "N",
-     "rows to draw each next one from (default: by the size of a row)", COUNT},
+     "rows to draw each next one from (default: all, or 512 MiB of them)", COUNT},
     {"--shard-by-files", FLAG_SWITCH, TRAIN, FIELD(shard_by_files),
-     .help = "give each replica files of its own, so that each is read once"},
+     .help = "give each replica files of its own, which no other reads"},
 
     {"--optimizer", FLAG_TEXT, UPDATES, FIELD(optimizer), "NAME",
      .help = "replace the optimizer and its state, such as adam or sgd"},

@@ -245,10 +245,38 @@ static coh_status keep_records(cursor *self, iterator_state *positions) {
     return COH_OK;
 }
 
+/* The facts without the size, which is known of local files only. */
+static column_text without_size(const char *facts, size_t length) {
+    column_text result;
+    snprintf(result.text, sizeof result.text, "%.*s",
+             (int)(length < sizeof result.text ? length : sizeof result.text), facts);
+    char *start = strstr(result.text, " of "), *end = strstr(result.text, " bytes");
+    if (start && end > start)
+        memmove(start, end + strlen(" bytes"), strlen(end + strlen(" bytes")) + 1);
+    return result;
+}
+
+/* Files may have moved into a bucket, or out of one. */
+static coh_status keep_facts(const coh_dataset *self, iterator_state *positions) {
+    iterator_state ahead = *positions;
+    const void *saved = "";
+    size_t length = 0;
+    if (positions->restores)
+        TRY(iterator_state_block(&ahead, &saved, &length));
+    const column_text old = without_size(saved, length),
+                      own = without_size(self->facts, strlen(self->facts));
+    const bool one_is_remote = strlen(old.text) == length || strcmp(own.text, self->facts) == 0;
+    if (!one_is_remote || strcmp(old.text, own.text) != 0)
+        return iterator_state_fact(positions, self->facts);
+    positions->at = ahead.at;
+    return COH_OK;
+}
+
 const stage records_stage = {.work_size = sizeof(records_work),
                              .draw = draw_record,
                              .stop = stop_records,
                              .keep = keep_records,
+                             .keep_facts = keep_facts,
                              .read = read_records,
                              .keep_row = record_keep,
                              .place = place_record};

@@ -31,6 +31,7 @@ typedef struct shuffle_work {
     uint64_t key;  /* of this epoch, or 0 until the first draw */
     record_index *index;
     record_shuffler *by_position;
+    int64_t left; /* by position, one more than the rows to come; otherwise 0 */
 } shuffle_work;
 
 /* A waiting batch, which stands in a shuffle's buffer as one row does. */
@@ -150,7 +151,7 @@ static coh_status prepare_records(cursor *self) {
     shuffle_work *work = self->work;
     for (size_t i = 0; i < work->buffer.count; i++) /* which were restored */
         work->bytes += bytes_of(work->buffer.items[i]);
-    if (!((const automatic *)self->dataset->state)->can_index || work->buffer.count)
+    if (!((const automatic *)self->dataset->state)->can_index || (self->drawn && work->left < 2))
         return COH_OK;
     work->index = find_index(self);
     if (!work->index || !work->index->is_usable)
@@ -161,6 +162,7 @@ static coh_status prepare_records(cursor *self) {
         if (total->first.status == COH_OK)
             total->first = work->index->damage.first;
     }
+    work->left = max64(work->index->count - self->drawn, 0) + 1;
     work->by_position = record_shuffler_new(work->index, work->key, self->drawn, self->epoch);
     return work->by_position ? COH_OK : COH_ERROR_MEMORY;
 }
@@ -181,16 +183,25 @@ static coh_status draw_shuffled(cursor *self, row_list *rows) {
         if (size == BY_RECORDS)
             TRY(prepare_records(self));
     }
+    if (work->left == 1)
+        return COH_END;
     if (!work->by_position)
         return size == BY_RECORDS ? draw_from_bytes(self, rows)
                                   : draw_from_elements(self, size, rows);
     TRY(record_shuffler_draw(work->by_position, rows));
     self->drawn++;
+    work->left--;
     return COH_OK;
 }
 
 static coh_status keep_shuffle(cursor *self, iterator_state *positions) {
-    row_list *buffer = &((shuffle_work *)self->work)->buffer;
+    shuffle_work *work = self->work;
+    row_list *buffer = &work->buffer;
+    if (buffer_size(self->dataset, self->setup.saved_buffer) == BY_RECORDS)
+        TRY(iterator_state_number(positions, &work->left, ITERATOR_STATE_MAX_COUNT));
+    if (work->left > 1 && !((const automatic *)self->dataset->state)->can_index)
+        return coh_fail(COH_ERROR_DATA, "the position lies within a pass over local files, which "
+                                        "only a local copy of them can finish");
     if (!self->dataset->batch_size)
         return iterator_state_rows(positions, self->dataset, buffer);
     int64_t count = (int64_t)buffer->count;

@@ -40,6 +40,18 @@ def test_a_run_resumes_from_a_bucket(folder):
         ]
 
 
+def test_a_run_follows_its_data_into_a_bucket_and_back(folder):
+    command = training(folder)[:-3]
+    run(command[0], "data", "convert", folder, "--output", folder / "rows")
+    shard = folder / "rows-00000.tfrecord"
+    train = *command, "--no-output", "--checkpoint-dir", folder / "run", "--data"
+    run(*train, shard, "--epochs", 1)
+    with emulator("b") as store:
+        store("b", "moved", shard.read_bytes())
+        assert "after step 2" in run(*train, "gs://b/moved", "--epochs", 2).stderr
+    assert "after step 4" in run(*train, shard, "--epochs", 3).stderr
+
+
 def test_a_later_run_takes_the_folder_over(folder):
     train = *training(folder), "--checkpoint-dir", "gs://b/run", "--checkpoint-keep", 9999
     with emulator("b") as store:

@@ -86,6 +86,16 @@ TYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 TYPES += ["bool", "float16", "float32", "float64"]
 
 
+def packed_row(i):
+    values = {name: np.array([i, 0, 100 if "u" in name else -100], name) for name in TYPES}
+    return {f"{name}-{how}": values[name] for name in TYPES for how in ("bytes", "zlib")} | {
+        "open": np.full((i, 2), -i, np.int16),
+        "any": np.full((2, i + 1), i / 2, np.float32),
+        "steps": np.arange(2 * i + 2, dtype=np.int32).reshape(-1, 2),
+        "class/label": i % 2,
+    }
+
+
 class Packed(tfds.core.GeneratorBasedBuilder):
     VERSION = tfds.core.Version("1.0.0")
 
@@ -111,14 +121,7 @@ class Packed(tfds.core.GeneratorBasedBuilder):
 
     def _generate_examples(self, is_labelled):
         for i in range(6):
-            values = {name: np.array([i, 0, 100 if "u" in name else -100], name) for name in TYPES}
-            example = {f"{n}-{how}": values[n] for n in TYPES for how in ("bytes", "zlib")} | {
-                "open": np.full((i, 2), -i, np.int16),
-                "any": np.full((2, i + 1), i / 2, np.float32),
-                "steps": np.arange(2 * i + 2, dtype=np.int32).reshape(-1, 2),
-                "class/label": i % 2 if is_labelled else -1,
-            }
-            yield i, example
+            yield i, packed_row(i) | ({} if is_labelled else {"class/label": -1})
 
 
 def test_encoded_tensors_nested_keys_and_withheld_labels(folder):
@@ -130,8 +133,8 @@ def test_encoded_tensors_nested_keys_and_withheld_labels(folder):
     )
     cohort, path = loopback.BUILD / "cohort", builder.data_dir
     dumped = map(json.loads, loopback.run(cohort, "data", "dump", path).stdout.splitlines())
-    wanted = list(tfds.as_numpy(builder.as_dataset("train")))
-    for loaded, line, row in zip(rows("tfds", path, "train"), dumped, wanted, strict=True):
+    for loaded, line in zip(rows("tfds", path, "train"), dumped, strict=True):
+        row = packed_row(line["int64-zlib"][0])  # TensorFlow cannot decode all these types.
         want = row | {"any/shape": row["any"].shape, "any/value": row["any"]}
         for name in want.keys() - {"any"}:
             assert np.array_equal(np.ravel(loaded[name]), np.ravel(want[name])), name
