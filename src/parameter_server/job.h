@@ -7,6 +7,7 @@
 #include "comm/endpoint.h"
 #include "nn/optimizers/optimizer.h"
 #include "parameter_server/protocol.h"
+#include "tensor/tensor.h"
 
 #include <cohort/dataset.h>
 #include <cohort/strategy.h>
@@ -139,6 +140,9 @@ size_t wanted_bytes(const job *self, int server, int64_t what);
  * lengths have been checked. */
 coh_status job_take_pieces(const job *self, comm_message *const *from_servers, int64_t what);
 
-bool floats_are_finite(const float *values, size_t count);
+static inline bool tensor_is_finite(const tensor *value) {
+    return elements_are_finite(value->spec.dtype, value->storage->data,
+                               value->storage->bytes / coh_dtype_size(value->spec.dtype));
+}
 
 #endif

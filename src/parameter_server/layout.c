@@ -192,14 +192,3 @@ coh_status job_take_pieces(const job *self, comm_message *const *from_servers, i
     }
     return COH_OK;
 }
-
-bool floats_are_finite(const float *values, size_t count) {
-    enum { EXPONENT = 0x7f800000, ITS_LOWEST_BIT = 0x00800000 };
-    uint32_t carries = 0; /* into the sign bit, from an exponent of all ones */
-    for (size_t i = 0; i < count; i++) {
-        uint32_t bits = 0;
-        memcpy(&bits, &values[i], sizeof bits);
-        carries |= (bits & EXPONENT) + ITS_LOWEST_BIT;
-    }
-    return carries >> 31 == 0;
-}

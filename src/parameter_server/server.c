@@ -231,32 +231,32 @@ static coh_status give_state(server *self, comm_message *item) {
 
 /* The workers' messages */
 
-static float merge_float(merge_rule rule, float present, float old, float fresh) {
-    const float sum = present + (fresh - old);
+static double merge_float(merge_rule rule, double present, double old, double fresh) {
+    const double sum = present + (fresh - old);
     return present == old || (rule == MERGE_VARIANCE && sum < 0) ? fresh : sum;
 }
 
 /* Turns the value that a step has assigned into the one that the piece is to have. */
 static void merge(merge_rule rule, const void *present, const tensor *old, const tensor *fresh) {
-    const int64_t count = shape_count(&fresh->spec.shape);
-    const void *before = old->storage->data;
-    void *after = fresh->storage->data;
-    for (int64_t i = 0; i < count; i++) {
-        if (fresh->spec.dtype == COH_FLOAT32)
-            ((float *)after)[i] = merge_float(rule, ((const float *)present)[i],
-                                              ((const float *)before)[i], ((float *)after)[i]);
-        else if (fresh->spec.dtype == COH_INT64)
-            ((uint64_t *)after)[i] +=
-                ((const uint64_t *)present)[i] - ((const uint64_t *)before)[i];
-        else if (fresh->spec.dtype == COH_INT32)
-            ((uint32_t *)after)[i] +=
-                ((const uint32_t *)present)[i] - ((const uint32_t *)before)[i];
+    const coh_dtype dtype = fresh->spec.dtype;
+    const size_t size = coh_dtype_size(dtype);
+    const char *before = old->storage->data;
+    char *after = fresh->storage->data;
+    for (int64_t i = 0, count = shape_count(&fresh->spec.shape); i < count; i++) {
+        if (dtype_is_float(dtype)) {
+            element_store(dtype, after, i,
+                          merge_float(rule, element_load(dtype, present, i),
+                                      element_load(dtype, before, i),
+                                      element_load(dtype, after, i)));
+        } else if (dtype_is_integer(dtype)) {
+            uint64_t now = 0, was = 0, sum = 0;
+            memcpy(&now, (const char *)present + i * size, size);
+            memcpy(&was, before + i * size, size);
+            memcpy(&sum, after + i * size, size);
+            sum += now - was;
+            memcpy(after + i * size, &sum, size);
+        }
     }
-}
-
-static bool is_finite(const tensor *value) {
-    return value->spec.dtype != COH_FLOAT32 ||
-           floats_are_finite(value->storage->data, value->storage->bytes / sizeof(float));
 }
 
 /* A push, once its length has been found right. */
@@ -294,7 +294,7 @@ static coh_status read_push(server *self, const applier *how, push *opened, bool
             const tensor *gradient = is_list ? tensor_get(*next) : read_piece(self, part, item);
             if (!gradient)
                 return error_pending();
-            *is_sound &= is_finite(gradient);
+            *is_sound &= tensor_is_finite(gradient);
             *next++ = gradient->handle;
         }
     }
@@ -304,7 +304,7 @@ static coh_status read_push(server *self, const applier *how, push *opened, bool
             if (!old || !fresh)
                 return error_pending();
             *is_sound &= work->shared.items[part->shared].merge == MERGE_TALLY ||
-                         (is_finite(old) && is_finite(fresh));
+                         (tensor_is_finite(old) && tensor_is_finite(fresh));
             *next++ = old->handle;
             *next++ = fresh->handle;
         }
@@ -354,9 +354,17 @@ static coh_status take_push(server *self, const request *asked, comm_message *it
         *result = OUTCOME_NOT_FINITE;
         return COH_OK;
     }
+    /* An update that overflows fails its step, so that the chief hears of it and ends the job. */
+    const error_mark mark = error_mark_now();
+    const coh_status status = apply_push(self, how);
+    if (status == COH_ERROR_NUMERIC) {
+        error_rewind(mark);
+        *result = OUTCOME_NOT_FINITE;
+        return COH_OK;
+    }
     *word |= bit;
     self->applied++;
-    return apply_push(self, how);
+    return status;
 }
 
 static coh_status look_up(server *self, const request *asked, comm_message *item, int64_t *result) {

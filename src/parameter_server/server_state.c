@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/notice.h"
+#include "graph/trace.h"
 #include "parameter_server/chief.h"
 
 #include <inttypes.h>
@@ -158,18 +159,29 @@ coh_status server_state_start_gathering(chief *self) {
     return COH_OK;
 }
 
-static void warn_of_lost_assignment(const chief *self) {
-    for (size_t i = 0; i < self->job->shared.count; i++) {
-        const shared *whole = &self->job->shared.items[i];
+/* What the chief has assigned since the steps were scheduled comes after them, so it is set aside
+ * while the servers' values come in. The next step then loads the servers with it. */
+static coh_status take_states(chief *self) {
+    const job *work = self->job;
+    coh_tensor *assigned = scoped_list(work->shared.count);
+    if (!assigned)
+        return COH_ERROR_MEMORY;
+    const error_mark mark = error_mark_now();
+    for (size_t i = 0; i < work->shared.count; i++) {
+        const shared *whole = &work->shared.items[i];
         const void *present = coh_data(whole->variable), *loaded = coh_data(self->values[i]);
         if (present && loaded && present != loaded &&
-            memcmp(present, loaded, spec_bytes(&whole->spec)) != 0) {
-            notice_send("warning: the chief assigned '%s' while steps were scheduled, which has "
-                        "had no effect; call coh_coordinator_join first",
-                        coh_variable_name(whole->variable));
-            return;
-        }
+            memcmp(present, loaded, spec_bytes(&whole->spec)) != 0)
+            assigned[i] = coh_read(whole->variable);
     }
+    TRY(error_since(mark));
+    release_values(self);
+    TRY(job_take_pieces(work, self->states, WANTED_STATE));
+    TRY(hold_values(self));
+    for (size_t i = 0; i < work->shared.count; i++)
+        if (assigned[i].id)
+            TRY(coh_assign(work->shared.items[i].variable, assigned[i]));
+    return COH_OK;
 }
 
 coh_status server_state_collect(chief *self, bool *is_collected) {
@@ -178,9 +190,9 @@ coh_status server_state_collect(chief *self, bool *is_collected) {
         *is_collected &= self->states[server] != NULL;
     if (!*is_collected)
         return COH_OK;
-    warn_of_lost_assignment(self);
-    release_values(self);
-    const coh_status status = job_take_pieces(self->job, self->states, WANTED_STATE);
+    const coh_scope scope = coh_scope_begin();
+    const coh_status status = take_states(self);
+    coh_scope_end(scope);
     stop_gathering(self);
-    return status == COH_OK ? hold_values(self) : status;
+    return status;
 }

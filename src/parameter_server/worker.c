@@ -246,12 +246,6 @@ static coh_status note_old_values(worker *self) {
     return COH_OK;
 }
 
-static bool is_finite(coh_tensor x) {
-    const tensor *value = tensor_get(x);
-    return value->spec.dtype != COH_FLOAT32 ||
-           floats_are_finite(value->storage->data, value->storage->bytes / sizeof(float));
-}
-
 static coh_status check_results(worker *self) {
     const job *work = self->base.job;
     const routine *source = self->routine;
@@ -266,9 +260,9 @@ static coh_status check_results(worker *self) {
     const coh_tensor *terms = terms_of(self);
     for (size_t i = 0; i < source->trained.count; i++) {
         const shared *whole = &work->shared.items[source->trained.items[i]];
-        bool is_sound = is_finite(gradients_of(self)[i]);
+        bool is_sound = tensor_is_finite(tensor_get(gradients_of(self)[i]));
         for (int k = 0; k < source->term_counts.items[i] * TERM_INPUTS; k++)
-            is_sound &= is_finite(*terms++);
+            is_sound &= tensor_is_finite(tensor_get(*terms++));
         if (!is_sound)
             return coh_fail(COH_ERROR_NUMERIC,
                             "the gradient of '%s' is not finite; look for values in the data that "
@@ -314,7 +308,8 @@ static coh_status compute(worker *self) {
 static coh_status send_report(worker *self, error_mark mark) {
     const bool has_failed = self->result >= OUTCOME_FAILED;
     if (self->result == OUTCOME_NOT_FINITE)
-        coh_fail(COH_ERROR_NUMERIC, "the step has assigned a value that is not finite");
+        coh_fail(COH_ERROR_NUMERIC, "the step has left a weight or moving statistic not finite; "
+                                    "lower the learning rate or clip the gradients");
     else if (self->result == OUTCOME_MALFORMED)
         coh_fail(COH_ERROR_CLUSTER, "a server and this worker do not understand each other");
     const report head = {self->task.era, self->task.step,

@@ -112,6 +112,7 @@ static void double_scale(const coh_tensor *inputs, coh_tensor *outputs, void *us
 
 /* Worker 0 has the rows 1 and 3, and worker 1 has 10 and 30. */
 static coh_status use_every_call(task *self, coh_strategy *strategy) {
+    (void)self;
     tallies state = {coh_variable(coh_scalar(0)), coh_variable(coh_scalar(1)), coh_mean_metric()};
     coh_function *add = coh_trace(add_rows, .inputs = 1, .outputs = 1, .user = &state);
     coh_function *rescale = coh_trace(double_scale, .user = &state);
@@ -143,11 +144,13 @@ static coh_status use_every_call(task *self, coh_strategy *strategy) {
     TRY(coh_coordinator_join(coordinator));
     REQUIRE(coh_item(state.scale) == 10 && coh_item(state.total) == sum);
 
-    REQUIRE(!strstr(self->notices, "no effect"));
     coh_coordinator_schedule(coordinator, rescale, NULL);
     coh_assign(state.scale, coh_scalar(7));
     TRY(coh_coordinator_join(coordinator));
-    REQUIRE(coh_item(state.scale) == 20 && strstr(self->notices, "no effect"));
+    REQUIRE(coh_item(state.scale) == 7);
+    coh_coordinator_schedule(coordinator, rescale, NULL);
+    TRY(coh_coordinator_join(coordinator));
+    REQUIRE(coh_item(state.scale) == 14);
     return COH_OK;
 }
 

@@ -240,6 +240,27 @@ TEST(a_failed_step_ends_every_task_with_its_message) {
     assert_non_null(strstr(tasks[0].message, "batch 3: worker 0"));
 }
 
+static coh_status overflow(task *self, coh_strategy *strategy) {
+    (void)self, (void)strategy;
+    coh_model *model = coh_sequential(coh_input(1), coh_dense(1));
+    coh_compile(model, .optimizer = coh_sgd(.learning_rate = 1e38),
+                .loss = coh_mean_squared_error());
+    return coh_fit(
+        model,
+        coh_batch(coh_dataset_from(FLOATS(COH_SHAPE(1, 1), 9), FLOATS(COH_SHAPE(1, 1), 99)), 1));
+}
+
+TEST(an_update_that_overflows_on_a_server_ends_every_task) {
+    task tasks[3];
+    const roster cluster = roster_of(1, 1, 1, 0);
+    for (int i = 0; i < 3; i++) {
+        tasks[i] = (task){overflow, .user = NULL};
+        task_start(&tasks[i], &cluster, i);
+    }
+    for (int i = 0; i < 3; i++)
+        task_expect(&tasks[i], COH_ERROR_NUMERIC, "left a weight or moving statistic not finite");
+}
+
 static void lose_disk(void) {
     coh_fail(COH_ERROR_IO, "the disk is gone");
 }
@@ -283,6 +304,7 @@ int main(void) {
         SCOPED(strings_are_looked_up_on_the_workers),
         SCOPED(a_broken_machine_ends_the_job_only_if_it_is_the_last),
         SCOPED(a_failed_step_ends_every_task_with_its_message),
+        SCOPED(an_update_that_overflows_on_a_server_ends_every_task),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
