@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "data/spares.h"
+#include "data/buffer_pool.h"
 #include "tensor/spans.h"
 
 #include <stdarg.h>
@@ -13,7 +13,7 @@
 
 static void destroy_schema(void *pointer) {
     schema *self = pointer;
-    coh_object_release(self->spares);
+    coh_object_release(self->pool);
     for (int i = 0; i < self->count; i++) {
         memory_free(self->columns[i].name);
         coh_object_release(self->columns[i].values);
@@ -28,13 +28,13 @@ schema *schema_new(int count) {
     }
     schema *self = object_new(sizeof *self + count * sizeof(column), destroy_schema);
     if (self)
-        self->spares = spares_new();
-    if (!self || !self->spares) {
+        self->pool = buffer_pool_new();
+    if (!self || !self->pool) {
         coh_object_release(self);
         return NULL;
     }
     for (; self->count < count; self->count++)
-        self->columns[self->count].spares = self->spares;
+        self->columns[self->count].pool = self->pool;
     return self;
 }
 
@@ -80,7 +80,7 @@ schema *schema_copy(const schema *original) {
         self->columns[i] = *from;
         self->columns[i].name = memory_copy_text(from->name);
         self->columns[i].values = NULL;
-        self->columns[i].spares = self->spares;
+        self->columns[i].pool = self->pool;
         if (!self->columns[i].name) {
             coh_object_release(self);
             return NULL;
@@ -174,10 +174,10 @@ row_text dataset_place(const coh_dataset *self, const row_ref *row) {
 
 tensor *column_new_rows(const column *self, int64_t rows) {
     const coh_shape shape = shape_insert(&self->row.shape, 0, rows);
-    if (dtype_is_span(self->row.dtype) || !self->spares)
+    if (dtype_is_span(self->row.dtype) || !self->pool)
         return tensor_new_any(self->row.dtype, &shape);
     storage *values = shape_check(&shape, false) == COH_OK
-                          ? spares_take(self->spares, rows * column_row_bytes(self))
+                          ? buffer_pool_take(self->pool, rows * column_row_bytes(self))
                           : NULL;
     tensor *batch =
         values ? tensor_over(TENSOR_PLAIN, &(coh_spec){self->row.dtype, shape}, values) : NULL;

@@ -60,9 +60,9 @@ typedef struct stage {
     coh_status (*keep_row)(const coh_dataset *self, iterator_state *positions, row_ref *row);
     row_text (*place)(const coh_dataset *self, const row_ref *row);
 
-    /* In place of all those, a distributed dataset makes elements from those of its parts, */
+    /* A distributed dataset has only these. The first makes an element from those of its parts. */
     coh_status (*next)(coh_iterator *self, coh_tensor *element);
-    /* and turns the saved positions of this worker's parts into those of all workers'. */
+    /* Turns the saved positions of this worker's parts into those of all workers'. */
     coh_status (*gather)(const coh_dataset *self, iterator_state *positions);
     /* Gives all of its workers the failure of any. */
     coh_status (*settle)(coh_strategy *strategy, coh_status status);
@@ -71,16 +71,16 @@ typedef struct stage {
 typedef struct column {
     coh_role role;
     char *name;
-    coh_spec row;          /* without a batch axis */
-    storage *values;       /* of a source */
-    unsigned varying;      /* bit i is set if extent i differs between batches; it is 0 in `row` */
-    struct spares *spares; /* its schema's */
+    coh_spec row;     /* without a batch axis */
+    storage *values;  /* of a source */
+    unsigned varying; /* bit i is set if extent i differs between batches; it is 0 in `row` */
+    struct buffer_pool *pool; /* its schema's */
 } column;
 
 /* The columns of a source or a map, which the stages after it share. */
 typedef struct schema {
     object base;
-    struct spares *spares;
+    struct buffer_pool *pool;
     int count;
     column columns[];
 } schema;

@@ -22,7 +22,7 @@ static void destroy(void *pointer) {
     coh_iterator *self = pointer;
     peeked_forget(self);
     memory_free(self->peeked.items);
-    memory_free(self->lent.items);
+    memory_free(self->peeked_draws.items);
     forget_elements(self);
     memory_free(self->restored.items);
     cursor_free(self->cursor);
@@ -150,8 +150,8 @@ coh_status iterator_read(const coh_iterator *self, const row_list *rows, coh_ten
     return schema_no_rows(self->dataset->schema, element);
 }
 
-/* `first` is set once, before the count that shows it, so a thread that draws ahead does no harm.
- */
+/* The first error is stored once, before it is counted, so reading it here cannot race with a
+ * thread that draws ahead. */
 static void tell_of_damage(coh_iterator *self, coh_status status) {
     if (self->skipped > self->told_of && !self->told_first) {
         self->told_first = true;
@@ -175,14 +175,14 @@ coh_status iterator_next(coh_iterator *self, coh_tensor *element, int64_t *total
         if (!self->ahead)
             return error_pending();
     }
-    if (self->lends)
-        TRY(LIST_PUSH(self->lent, (loan){.skipped_before = self->skipped}));
+    if (self->is_peeking)
+        TRY(LIST_PUSH(self->peeked_draws, (peeked_draw){.skipped_before = self->skipped}));
     const coh_status status = self->ahead ? prefetcher_next(self->ahead, element, &self->current)
                                           : next_in_place(self, element);
     self->skipped = self->current.skipped;
     *total = (int64_t)self->current.rows.count;
-    if (self->lends && status != COH_END) {
-        self->lent.items[self->lent.count - 1].drawn = self->current;
+    if (self->is_peeking && status != COH_END) {
+        self->peeked_draws.items[self->peeked_draws.count - 1].drawn = self->current;
         self->current.rows = (row_list){0};
     }
     rows_cut(&self->current.rows, 0);

@@ -10,11 +10,11 @@ typedef struct drawn_element {
     int64_t skipped; /* damaged rows up to here */
 } drawn_element;
 
-/* One that a part has given to a peek, and which a saved position must therefore still hold. */
-typedef struct loan {
+/* An element that a part has drawn for a peek. A saved position must still hold it. */
+typedef struct peeked_draw {
     drawn_element drawn; /* without rows, if the part had ended */
     int64_t skipped_before;
-} loan;
+} peeked_draw;
 
 typedef struct prefetcher prefetcher;
 
@@ -32,8 +32,8 @@ struct coh_iterator {
     bool told_first, told_all; /* notices about those */
     drawn_element current;     /* unless it prefetches */
     prefetcher *ahead;         /* from the first element until the next restart */
-    bool lends;
-    LIST(loan) lent;
+    bool is_peeking;
+    LIST(peeked_draw) peeked_draws;
 
     /* These belong to the thread that draws. */
     cursor *cursor;
@@ -52,7 +52,7 @@ coh_status iterator_draw(coh_iterator *self, drawn_element *drawn);
 coh_status iterator_read(const coh_iterator *self, const row_list *rows, coh_tensor *element);
 /* Damaged rows up to the latest element that has had its turn. */
 static inline int64_t iterator_skipped_in_turn(const coh_iterator *self) {
-    return self->lent.count ? self->lent.items[0].skipped_before : self->skipped;
+    return self->peeked_draws.count ? self->peeked_draws.items[0].skipped_before : self->skipped;
 }
 /* Goes back to the start of an epoch. */
 void iterator_start(coh_iterator *self, uint64_t epoch);
@@ -68,7 +68,7 @@ void prefetcher_free(prefetcher *self);
 coh_status prefetcher_next(prefetcher *self, coh_tensor *element, drawn_element *drawn);
 /* Waits until no more can be drawn, so that the cursors stand still up to the next element, and at
  * a place that does not depend on timing. Gives how many elements are waiting. */
-int64_t prefetcher_settle(prefetcher *self);
+int64_t prefetcher_fill(prefetcher *self);
 drawn_element *prefetcher_waiting(prefetcher *self, int64_t index);
 
 #endif

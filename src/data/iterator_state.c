@@ -14,7 +14,7 @@ void iterator_state_free(iterator_state *self) {
         coh_object_release(self->shared.items[i]);
     memory_free(self->bytes.items);
     memory_free(self->shared.items);
-    memory_free(self->gaps.items);
+    memory_free(self->unread.items);
     *self = (iterator_state){0};
 }
 

@@ -12,18 +12,18 @@
 #define ITERATOR_STATE_MAX_COUNT (INT64_C(1) << 56)
 
 /* A restored record whose bytes are yet to be read. */
-typedef struct iterator_state_gap {
+typedef struct unread_record {
     const coh_dataset *source;
     void *record;
-} iterator_state_gap;
+} unread_record;
 
 struct iterator_state {
     bool restores;
-    LIST(uint8_t) bytes;           /* saved so far */
-    const uint8_t *at, *end;       /* left to restore */
-    LIST(void *) shared;           /* objects that several rows refer to by their index here */
-    LIST(iterator_state_gap) gaps; /* they are filled together, in the order of their files */
-    int64_t *saved_buffer;         /* the iterator's, or NULL */
+    LIST(uint8_t) bytes;        /* saved so far */
+    const uint8_t *at, *end;    /* left to restore */
+    LIST(void *) shared;        /* objects that several rows refer to by their index here */
+    LIST(unread_record) unread; /* they are read together, in the order of their files */
+    int64_t *saved_buffer;      /* the iterator's, or NULL */
 };
 
 iterator_state iterator_state_over(const void *bytes, size_t size);
@@ -50,6 +50,6 @@ coh_status iterator_state_row(iterator_state *self, const coh_dataset *dataset, 
 coh_status iterator_state_rows(iterator_state *self, const coh_dataset *dataset, row_list *rows);
 
 /* Reads the records that were restored so far. It is part of record_fetch.c. */
-coh_status iterator_state_fill_gaps(iterator_state *self);
+coh_status iterator_state_read_records(iterator_state *self);
 
 #endif

@@ -6,20 +6,20 @@ static size_t columns_of(const coh_iterator *self) {
     return self->dataset->schema->count;
 }
 
-static void set_lending(coh_iterator *self, bool lends) {
+static void set_peeking(coh_iterator *self, bool is_peeking) {
     for (int i = 0; i < self->dataset->part_count; i++)
-        self->parts[i]->lends = lends;
+        self->parts[i]->is_peeking = is_peeking;
 }
 
-/* Workers confer after each element, so that all put a failure aside at the same place. */
+/* Workers share their status after each element, so that all defer a failure at the same place. */
 static coh_status read_one_more(coh_iterator *self) {
     const size_t count = self->peeked.count, columns = columns_of(self);
     coh_status status = memory_reserve(&self->peeked.items, &self->peeked.capacity, count + columns,
                                        sizeof(coh_tensor));
-    set_lending(self, true);
+    set_peeking(self, true);
     if (status == COH_OK)
         status = iterator_read_next(self, self->peeked.items + count);
-    set_lending(self, false);
+    set_peeking(self, false);
     TRY(self->dataset->stage->settle(self->dataset->strategy, status == COH_END ? COH_OK : status));
     for (size_t i = 0; status == COH_OK && i < columns; i++)
         coh_keep(self->peeked.items[self->peeked.count++]);
@@ -38,17 +38,18 @@ const coh_tensor *iterator_peek(coh_iterator *self, int64_t ahead) {
     return self->peeked.count > first ? self->peeked.items + first : NULL;
 }
 
-static void drop_loans(coh_iterator *part, size_t count) {
-    count = count < part->lent.count ? count : part->lent.count;
+static void drop_draws(coh_iterator *part, size_t count) {
+    count = count < part->peeked_draws.count ? count : part->peeked_draws.count;
     if (count == 0)
         return;
     for (size_t i = 0; i < count; i++)
-        rows_free(&part->lent.items[i].drawn.rows);
-    part->lent.count -= count;
-    memmove(part->lent.items, part->lent.items + count, part->lent.count * sizeof(loan));
+        rows_free(&part->peeked_draws.items[i].drawn.rows);
+    part->peeked_draws.count -= count;
+    memmove(part->peeked_draws.items, part->peeked_draws.items + count,
+            part->peeked_draws.count * sizeof(peeked_draw));
 }
 
-static void drop(coh_iterator *self, size_t tensors, size_t loans) {
+static void drop(coh_iterator *self, size_t tensors, size_t draws) {
     for (size_t i = 0; i < tensors; i++)
         coh_release(self->peeked.items[i]);
     self->peeked.count -= tensors;
@@ -57,7 +58,7 @@ static void drop(coh_iterator *self, size_t tensors, size_t loans) {
                 self->peeked.count * sizeof(coh_tensor));
     for (int i = 0; self->parts && i < self->dataset->part_count; i++)
         if (self->parts[i])
-            drop_loans(self->parts[i], loans);
+            drop_draws(self->parts[i], draws);
 }
 
 void iterator_drop_peeked(coh_iterator *self, int64_t count) {

@@ -17,30 +17,30 @@ static coh_status keep_element(iterator_state *positions, const coh_iterator *se
 
 /* The elements that were drawn ahead follow the cursors, last first. */
 static coh_status keep_part(iterator_state *positions, coh_iterator *self) {
-    const int64_t ahead = self->ahead ? prefetcher_settle(self->ahead) : 0;
+    const int64_t ahead = self->ahead ? prefetcher_fill(self->ahead) : 0;
     if (self->broken.status != COH_END)
         TRY(failure_raise(&self->broken));
     positions->saved_buffer = &self->saved_buffer;
     TRY(iterator_state_order(positions, self->dataset));
-    int64_t skipped = iterator_skipped_in_turn(self), lent = 0;
-    TRY(iterator_state_number(positions, self->lent.count ? &skipped : &self->skipped,
+    int64_t skipped = iterator_skipped_in_turn(self), peeked_draws = 0;
+    TRY(iterator_state_number(positions, self->peeked_draws.count ? &skipped : &self->skipped,
                               ITERATOR_STATE_MAX_COUNT));
-    for (size_t i = 0; i < self->lent.count; i++)
-        lent += self->lent.items[i].drawn.rows.count > 0;
+    for (size_t i = 0; i < self->peeked_draws.count; i++)
+        peeked_draws += self->peeked_draws.items[i].drawn.rows.count > 0;
     TRY(iterator_state_number(positions, &self->damage.rows, ITERATOR_STATE_MAX_COUNT));
     TRY(cursor_keep(self->cursor, positions));
-    int64_t count = (int64_t)self->restored.count + ahead + lent;
+    int64_t count = (int64_t)self->restored.count + ahead + peeked_draws;
     TRY(iterator_state_number(positions, &count, ITERATOR_STATE_MAX_COUNT));
-    for (int64_t i = 0; i < count - ahead - lent; i++) {
+    for (int64_t i = 0; i < count - ahead - peeked_draws; i++) {
         if (positions->restores)
             TRY(LIST_PUSH(self->restored, (drawn_element){0}));
         TRY(keep_element(positions, self, &self->restored.items[i]));
     }
     for (int64_t i = ahead; i-- > 0;)
         TRY(keep_element(positions, self, prefetcher_waiting(self->ahead, i)));
-    for (size_t i = self->lent.count; i-- > 0;)
-        if (self->lent.items[i].drawn.rows.count)
-            TRY(keep_element(positions, self, &self->lent.items[i].drawn));
+    for (size_t i = self->peeked_draws.count; i-- > 0;)
+        if (self->peeked_draws.items[i].drawn.rows.count)
+            TRY(keep_element(positions, self, &self->peeked_draws.items[i].drawn));
     return COH_OK;
 }
 
@@ -94,7 +94,7 @@ static coh_status restore_part(coh_iterator *part, const void *bytes, size_t siz
     part->saved_buffer = 0;
     coh_status status = keep_part(&own, part);
     if (status == COH_OK)
-        status = own.at == own.end ? iterator_state_fill_gaps(&own) : iterator_state_fail();
+        status = own.at == own.end ? iterator_state_read_records(&own) : iterator_state_fail();
     iterator_state_free(&own);
     part->told_of = part->damage.rows;
     if (status != COH_OK)

@@ -71,7 +71,7 @@ coh_status record_keep(const coh_dataset *self, iterator_state *positions, row_r
         if (!held)
             return COH_ERROR_MEMORY;
         held->size = size;
-        TRY(LIST_PUSH(positions->gaps, (iterator_state_gap){self, held}));
+        TRY(LIST_PUSH(positions->unread, (unread_record){self, held}));
     }
     record_place *place = &held->place;
     TRY(iterator_state_number(positions, &place->file, source->count - 1));
@@ -81,8 +81,8 @@ coh_status record_keep(const coh_dataset *self, iterator_state *positions, row_r
     return iterator_state_number(positions, &place->line, ITERATOR_STATE_MAX_COUNT);
 }
 
-static int compare_gaps(const void *first, const void *second) {
-    const iterator_state_gap *a = first, *b = second;
+static int compare_unread(const void *first, const void *second) {
+    const unread_record *a = first, *b = second;
     const record_place *x = &((record *)a->record)->place, *y = &((record *)b->record)->place;
     if (a->source != b->source)
         return (uintptr_t)a->source < (uintptr_t)b->source ? -1 : 1;
@@ -91,16 +91,16 @@ static int compare_gaps(const void *first, const void *second) {
     return (x->offset > y->offset) - (x->offset < y->offset);
 }
 
-/* `before` is the gap that was filled last, or NULL. */
-static coh_status fill_gap(const iterator_state_gap *gap, const iterator_state_gap *before,
-                           record_fetcher *fetcher) {
-    record *held = gap->record;
-    if (!before || before->source != gap->source) {
+/* `before` is the record that was read last, or NULL. */
+static coh_status read_again(const unread_record *wanted, const unread_record *before,
+                             record_fetcher *fetcher) {
+    record *held = wanted->record;
+    if (!before || before->source != wanted->source) {
         record_fetcher_free(fetcher);
-        fetcher->source = gap->source->state;
+        fetcher->source = wanted->source->state;
     }
     coh_span bytes = {0};
-    if (before && compare_gaps(before, gap) == 0) { /* a repeat has put it in a buffer twice */
+    if (before && compare_unread(before, wanted) == 0) { /* a repeat has put it in a buffer twice */
         const record *twin = before->record;
         bytes = (coh_span){twin->bytes, twin->size};
     } else {
@@ -108,20 +108,21 @@ static coh_status fill_gap(const iterator_state_gap *gap, const iterator_state_g
     }
     if (bytes.count != held->size)
         return iterator_state_fail();
-    held->is_packed = fetcher->current->stream->is_packed && held->place.offset < RECORD_LOCATED;
+    const record_input *input = fetcher->current;
+    held->is_packed = input && input->stream->is_packed && held->place.offset < RECORD_LOCATED;
     memcpy(held->bytes, bytes.data, bytes.count);
     return COH_OK;
 }
 
-coh_status iterator_state_fill_gaps(iterator_state *self) {
-    iterator_state_gap *gaps = self->gaps.items;
-    if (gaps)
-        qsort(gaps, self->gaps.count, sizeof *gaps, compare_gaps);
+coh_status iterator_state_read_records(iterator_state *self) {
+    unread_record *all = self->unread.items;
+    if (all)
+        qsort(all, self->unread.count, sizeof *all, compare_unread);
     record_fetcher fetcher = {0};
     coh_status status = COH_OK;
-    for (size_t i = 0; gaps && status == COH_OK && i < self->gaps.count; i++)
-        status = fill_gap(&gaps[i], i ? &gaps[i - 1] : NULL, &fetcher);
+    for (size_t i = 0; all && status == COH_OK && i < self->unread.count; i++)
+        status = read_again(&all[i], i ? &all[i - 1] : NULL, &fetcher);
     record_fetcher_free(&fetcher);
-    self->gaps.count = 0;
+    self->unread.count = 0;
     return status;
 }

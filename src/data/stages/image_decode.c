@@ -15,8 +15,8 @@ static coh_status complete_options(const coh_image_options *given, coh_image_opt
     return COH_OK;
 }
 
-static coh_status decode_string(const image_stage *self, const row_request *request, int64_t index,
-                                const void *from, void *to) {
+static coh_status decode_string(const image_transform *self, const row_request *request,
+                                int64_t index, const void *from, void *to) {
     const error_mark mark = error_mark_now();
     const coh_status status =
         image_decode_into(*(const coh_span *)from, &self->options, request_key(request, index), to);
@@ -30,21 +30,22 @@ static bool is_string(const coh_spec *row) {
 }
 
 coh_dataset *coh_decode_images_with(coh_dataset *dataset, const coh_image_options *options) {
-    image_stage settings = {.make = decode_string};
+    image_transform settings = {.make = decode_string};
     if (complete_options(options, &settings.options) != COH_OK)
         return NULL;
-    settings.column = image_stage_column(dataset, settings.options.column, is_string, "a string");
+    settings.column =
+        image_transform_column(dataset, settings.options.column, is_string, "a string");
     if (settings.column < 0)
         return NULL;
     if (!settings.options.height) {
         coh_fail(COH_ERROR_ARGUMENT, "decoding a dataset's images needs a height and a width");
         return NULL;
     }
-    return image_stage_add(dataset, "decode_images", settings, decoded_spec(&settings.options));
+    return image_transform_add(dataset, "decode_images", settings, decoded_spec(&settings.options));
 }
 
-static coh_status decode_file(const image_stage *self, const row_request *request, int64_t index,
-                              const void *from, void *to) {
+static coh_status decode_file(const image_transform *self, const row_request *request,
+                              int64_t index, const void *from, void *to) {
     (void)from;
     const char *path = coh_image_list_path(self->list, request->rows[index].position);
     size_t size = 0;
@@ -61,7 +62,7 @@ static coh_status decode_file(const image_stage *self, const row_request *reques
 }
 
 static coh_status read_files(const row_request *request) {
-    const image_stage *self = request->dataset->state;
+    const image_transform *self = request->dataset->state;
     const schema *columns = request->dataset->schema;
     if (columns->count > 1) {
         const tensor *labels = column_new_rows(&columns->columns[1], request->count);
@@ -72,7 +73,7 @@ static coh_status read_files(const row_request *request) {
             values[i] = coh_image_list_label(self->list, request->rows[i].position);
         request->values[1] = labels->handle;
     }
-    return image_stage_fill(request, true);
+    return image_transform_fill(request, true);
 }
 
 static coh_status take_first_size(const coh_image_list *list, coh_image_options *options) {
@@ -86,7 +87,7 @@ static coh_status take_first_size(const coh_image_list *list, coh_image_options 
     return options->height ? COH_OK : error_pending();
 }
 
-static schema *folder_columns(const image_stage *self) {
+static schema *folder_columns(const image_transform *self) {
     const bool has_labels = coh_image_list_class_count(self->list) > 0;
     schema *columns = schema_new(1 + has_labels);
     if (!columns || schema_label(columns, 0, COH_ROLE_INPUT, "image") != COH_OK ||
@@ -105,11 +106,11 @@ coh_dataset *coh_image_dataset_with(coh_image_list *list, const coh_image_option
         error_invalid("the list of images");
         return NULL;
     }
-    image_stage settings = {.make = decode_file, .list = list};
+    image_transform settings = {.make = decode_file, .list = list};
     if (complete_options(options, &settings.options) != COH_OK ||
         (!settings.options.height && take_first_size(list, &settings.options) != COH_OK))
         return NULL;
-    image_stage *self = image_stage_new(&settings);
+    image_transform *self = image_transform_new(&settings);
     coh_dataset *rows = source_indexed(read_files, self, self ? folder_columns(self) : NULL,
                                        coh_image_list_count(list), image_list_root(list));
     if (rows)

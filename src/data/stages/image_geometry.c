@@ -31,16 +31,16 @@ static size_t pixel_bytes(const coh_spec *row) {
     return channels_of(row) * coh_dtype_size(row->dtype);
 }
 
-static coh_dataset *add_sized(coh_dataset *dataset, const char *name, image_stage settings) {
+static coh_dataset *add_sized(coh_dataset *dataset, const char *name, image_transform settings) {
     if (image_check_new_size(settings.options.height, settings.options.width) != COH_OK)
         return NULL;
     coh_spec row = dataset->schema->columns[settings.column].row;
     row.shape.dims[0] = settings.options.height;
     row.shape.dims[1] = settings.options.width;
-    return image_stage_add(dataset, name, settings, row);
+    return image_transform_add(dataset, name, settings, row);
 }
 
-static coh_status resize(const image_stage *self, const row_request *request, int64_t index,
+static coh_status resize(const image_transform *self, const row_request *request, int64_t index,
                          const void *from, void *to) {
     (void)request, (void)index;
     const coh_image_options *options = &self->options;
@@ -54,24 +54,25 @@ static coh_status resize(const image_stage *self, const row_request *request, in
 coh_dataset *coh_resize_images_with(coh_dataset *dataset, int64_t height, int64_t width,
                                     const coh_resize_images_options *options) {
     const coh_resize_images_options full = resize_images_options(options);
-    const image_stage settings = {.make = resize,
-                                  .column = image_stage_column(dataset, full.column, is_resizable,
-                                                               "uint8 or float32 " IMAGES),
-                                  .options = {.height = height,
-                                              .width = width,
-                                              .antialias = full.antialias,
-                                              .keep_aspect = full.keep_aspect}};
+    const image_transform settings = {
+        .make = resize,
+        .column =
+            image_transform_column(dataset, full.column, is_resizable, "uint8 or float32 " IMAGES),
+        .options = {.height = height,
+                    .width = width,
+                    .antialias = full.antialias,
+                    .keep_aspect = full.keep_aspect}};
     return settings.column < 0 ? NULL : add_sized(dataset, "resize_images", settings);
 }
 
 /* Where the part starts along an axis; within the padding, that is negative. */
-static int64_t crop_start(const image_stage *self, uint64_t key, int axis, int64_t length) {
+static int64_t crop_start(const image_transform *self, uint64_t key, int axis, int64_t length) {
     const int64_t slack = self->from.shape.dims[axis] + 2 * self->padding - length;
     return (self->is_random ? (int64_t)random_below(key, axis, slack + 1) : slack / 2) -
            self->padding;
 }
 
-static coh_status crop(const image_stage *self, const row_request *request, int64_t index,
+static coh_status crop(const image_transform *self, const row_request *request, int64_t index,
                        const void *from, void *to) {
     const int64_t *dims = self->from.shape.dims, height = self->options.height,
                   width = self->options.width;
@@ -91,12 +92,12 @@ static coh_status crop(const image_stage *self, const row_request *request, int6
 coh_dataset *coh_crop_images_with(coh_dataset *dataset, int64_t height, int64_t width,
                                   const coh_crop_images_options *options) {
     const coh_crop_images_options full = crop_images_options(options);
-    const image_stage settings = {.make = crop,
-                                  .column =
-                                      image_stage_column(dataset, full.column, is_image, IMAGES),
-                                  .options = {.height = height, .width = width},
-                                  .padding = full.padding,
-                                  .is_random = full.random};
+    const image_transform settings = {
+        .make = crop,
+        .column = image_transform_column(dataset, full.column, is_image, IMAGES),
+        .options = {.height = height, .width = width},
+        .padding = full.padding,
+        .is_random = full.random};
     if (settings.column < 0)
         return NULL;
     const int64_t *dims = dataset->schema->columns[settings.column].row.shape.dims;
@@ -116,7 +117,7 @@ static inline void reverse(const char *from, char *to, int64_t count, size_t siz
         memcpy(to + i * size, from + (count - 1 - i) * size, size);
 }
 
-static coh_status flip(const image_stage *self, const row_request *request, int64_t index,
+static coh_status flip(const image_transform *self, const row_request *request, int64_t index,
                        const void *from, void *to) {
     const int64_t *dims = self->from.shape.dims;
     const size_t pixel = pixel_bytes(&self->from), row = dims[1] * pixel;
@@ -137,12 +138,12 @@ static coh_status flip(const image_stage *self, const row_request *request, int6
 
 coh_dataset *coh_flip_images_with(coh_dataset *dataset, const coh_flip_images_options *options) {
     const coh_flip_images_options full = flip_images_options(options);
-    const image_stage settings = {.make = flip,
-                                  .column =
-                                      image_stage_column(dataset, full.column, is_image, IMAGES),
-                                  .is_random = !full.always,
-                                  .is_vertical = full.vertical};
+    const image_transform settings = {
+        .make = flip,
+        .column = image_transform_column(dataset, full.column, is_image, IMAGES),
+        .is_random = !full.always,
+        .is_vertical = full.vertical};
     return settings.column < 0 ? NULL
-                               : image_stage_add(dataset, "flip_images", settings,
-                                                 dataset->schema->columns[settings.column].row);
+                               : image_transform_add(dataset, "flip_images", settings,
+                                                     dataset->schema->columns[settings.column].row);
 }

@@ -14,14 +14,14 @@ typedef struct batch_job {
 
 static coh_status make_row(void *context, int64_t index) {
     const batch_job *job = context;
-    const image_stage *self = job->request->dataset->state;
+    const image_transform *self = job->request->dataset->state;
     return self->make(self, job->request, index,
                       job->from ? job->from + index * job->from_bytes : NULL,
                       job->to + index * job->to_bytes);
 }
 
-coh_status image_stage_fill(const row_request *request, bool is_costly) {
-    const image_stage *self = request->dataset->state;
+coh_status image_transform_fill(const row_request *request, bool is_costly) {
+    const image_transform *self = request->dataset->state;
     const column *made = &request->dataset->schema->columns[self->column];
     const tensor *values = column_new_rows(made, request->count);
     if (!values)
@@ -38,8 +38,8 @@ coh_status image_stage_fill(const row_request *request, bool is_costly) {
     return parallel_try(is_costly ? coh_threads() : 1, request->count, make_row, &job);
 }
 
-int image_stage_column(const coh_dataset *dataset, const char *name, bool (*fits)(const coh_spec *),
-                       const char *wanted) {
+int image_transform_column(const coh_dataset *dataset, const char *name,
+                           bool (*fits)(const coh_spec *), const char *wanted) {
     if (!dataset) {
         error_invalid("the dataset");
         return -1;
@@ -55,14 +55,14 @@ int image_stage_column(const coh_dataset *dataset, const char *name, bool (*fits
 }
 
 static void destroy_stage(void *self) {
-    coh_object_release(((image_stage *)self)->list);
+    coh_object_release(((image_transform *)self)->list);
 }
 
-image_stage *image_stage_new(const image_stage *settings) {
-    image_stage *self = object_new(sizeof *self, destroy_stage);
+image_transform *image_transform_new(const image_transform *settings) {
+    image_transform *self = object_new(sizeof *self, destroy_stage);
     if (!self)
         return NULL;
-    const size_t start = offsetof(image_stage, make);
+    const size_t start = offsetof(image_transform, make);
     memcpy((char *)self + start, (const char *)settings + start, sizeof *self - start);
     self->options.column = NULL;
     coh_object_keep(self->list);
@@ -70,15 +70,15 @@ image_stage *image_stage_new(const image_stage *settings) {
 }
 
 static coh_status read_changed(const row_request *request) {
-    const image_stage *self = request->dataset->state;
+    const image_transform *self = request->dataset->state;
     memcpy(request->values, request->inputs, request->dataset->schema->count * sizeof(coh_tensor));
-    return image_stage_fill(request, self->from.dtype == COH_STRING);
+    return image_transform_fill(request, self->from.dtype == COH_STRING);
 }
 
-coh_dataset *image_stage_add(coh_dataset *input, const char *name, image_stage settings,
-                             coh_spec row) {
+coh_dataset *image_transform_add(coh_dataset *input, const char *name, image_transform settings,
+                                 coh_spec row) {
     settings.from = input->schema->columns[settings.column].row;
-    image_stage *self = image_stage_new(&settings);
+    image_transform *self = image_transform_new(&settings);
     schema *columns = self ? schema_copy(input->schema) : NULL;
     if (columns)
         columns->columns[settings.column].row = row;

@@ -6,13 +6,13 @@
 
 #include <cohort/image.h>
 
-typedef struct image_stage image_stage;
+typedef struct image_transform image_transform;
 
 /* Fills in `to`, the row `index` of the request. Any thread may run it. */
-typedef coh_status (*image_maker)(const image_stage *self, const row_request *request,
+typedef coh_status (*image_maker)(const image_transform *self, const row_request *request,
                                   int64_t index, const void *from, void *to);
 
-struct image_stage {
+struct image_transform {
     object base;
     image_maker make;
     int column;
@@ -24,18 +24,18 @@ struct image_stage {
 };
 
 /* Makes the stage's column for all rows of a request. Threads share them if `is_costly`. */
-coh_status image_stage_fill(const row_request *request, bool is_costly);
+coh_status image_transform_fill(const row_request *request, bool is_costly);
 
 /* The index of the column of this name, or else of the first that `fits`; or -1 with an error,
  * which says that `wanted` is needed. */
-int image_stage_column(const coh_dataset *dataset, const char *name, bool (*fits)(const coh_spec *),
-                       const char *wanted);
+int image_transform_column(const coh_dataset *dataset, const char *name,
+                           bool (*fits)(const coh_spec *), const char *wanted);
 
 /* A copy of `settings`. The caller owns the reference. */
-image_stage *image_stage_new(const image_stage *settings);
+image_transform *image_transform_new(const image_transform *settings);
 /* Adds a stage, after which the rows of its column are as `row` says. */
-coh_dataset *image_stage_add(coh_dataset *input, const char *name, image_stage settings,
-                             coh_spec row);
+coh_dataset *image_transform_add(coh_dataset *input, const char *name, image_transform settings,
+                                 coh_spec row);
 
 /* Fails unless a file that starts so is an image that can be read, and names any other format. */
 coh_status image_check_start(const char *path, const void *start, size_t size);

@@ -241,7 +241,7 @@ static coh_status keep_branch(const coh_dataset *self, iterator_state *positions
     coh_object_keep(*kept);
     TRY(iterator_state_row(positions, self->input, &(*kept)->origin));
     if (positions->restores && (*kept)->origin.held)
-        TRY(iterator_state_fill_gaps(positions));
+        TRY(iterator_state_read_records(positions));
     if (positions->restores)
         TRY(open_branch(self, *kept));
     return iterator_state_order(positions, (*kept)->dataset);

@@ -1,4 +1,4 @@
-/* The stage that passes values through a callback, once their rows are settled. */
+/* The stage that passes values through a callback, once their rows have been drawn. */
 #include "base/options.h"
 #include "data/stages/each_row.h"
 #include "data/user_code.h"

@@ -31,7 +31,7 @@ struct prefetcher {
     pthread_mutex_t lock; /* over what follows, and the slots' flags */
     pthread_cond_t has_work, has_result;
     int64_t given, claimed, drawn; /* elements so far, in rising order */
-    bool is_drawing, has_ended, settles, stops;
+    bool is_drawing, has_ended, is_filling, stops;
 };
 
 static slot *slot_of(const prefetcher *self, int64_t element) {
@@ -54,7 +54,7 @@ static void draw_one(prefetcher *self) {
     self->has_ended = next->is_last = next->outcome.status != COH_OK;
     self->drawn++;
     pthread_cond_signal(&self->has_work);
-    if (self->settles)
+    if (self->is_filling)
         pthread_cond_signal(&self->has_result);
 }
 
@@ -183,16 +183,16 @@ coh_status prefetcher_next(prefetcher *self, coh_tensor *element, drawn_element 
 }
 
 /* The caller draws what is missing, rather than wait for the reads that come between. */
-int64_t prefetcher_settle(prefetcher *self) {
+int64_t prefetcher_fill(prefetcher *self) {
     pthread_mutex_lock(&self->lock);
-    self->settles = true;
+    self->is_filling = true;
     while (can_draw(self)) {
         if (self->is_drawing)
             pthread_cond_wait(&self->has_result, &self->lock);
         else
             draw_one(self);
     }
-    self->settles = false;
+    self->is_filling = false;
     const int64_t waiting = self->drawn - self->given - self->has_ended;
     pthread_mutex_unlock(&self->lock);
     return waiting;

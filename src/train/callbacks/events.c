@@ -1,5 +1,6 @@
 #include "train/callbacks/events.h"
 
+#include "formats/protobuf.h"
 #include "formats/tfrecord.h"
 #include "tensor/dtype.h"
 
@@ -15,50 +16,13 @@ enum { SUMMARY_VALUE = 1, VALUE_TAG = 1, VALUE_TENSOR = 8, VALUE_METADATA = 9 };
 enum { METADATA_PLUGIN = 1, PLUGIN_NAME = 1 };
 enum { TENSOR_TYPE = 1, TENSOR_SHAPE = 2, TENSOR_CONTENT = 4, SHAPE_AXIS = 2, AXIS_SIZE = 1 };
 enum { TYPE_FLOAT = 1, TYPE_DOUBLE = 2 };
-enum { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2 };
 
-/* It has room for the largest event: a histogram with the longest tag. */
-typedef struct message {
-    unsigned char bytes[MAX_TAG + BUCKETS * 3 * sizeof(double) + 256];
-    size_t size;
-} message;
-
-static void put_raw(message *out, const void *data, size_t size) {
-    memcpy(out->bytes + out->size, data, size);
-    out->size += size;
-}
-
-static void put_varint(message *out, uint64_t value) {
-    for (; value >= 0x80; value >>= 7)
-        out->bytes[out->size++] = (unsigned char)(value | 0x80);
-    out->bytes[out->size++] = (unsigned char)value;
-}
-
-static void put_integer(message *out, unsigned field, int64_t value) {
-    put_varint(out, field << 3 | WIRE_VARINT);
-    put_varint(out, (uint64_t)value);
-}
-
-static void put_bytes(message *out, unsigned field, const void *data, size_t size) {
-    put_varint(out, field << 3 | WIRE_BYTES);
-    put_varint(out, size);
-    put_raw(out, data, size);
-}
-
-/* Makes what was put since `start` the content of a field. */
-static void wrap(message *out, unsigned field, size_t start) {
-    const message inner = *out;
-    out->size = start;
-    put_bytes(out, field, inner.bytes + start, inner.size - start);
-}
-
-static message event_now(void) {
+static protobuf event_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     const double seconds = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-    message event = {0};
-    put_varint(&event, EVENT_TIME << 3 | WIRE_FIXED64);
-    put_raw(&event, &seconds, sizeof seconds);
+    protobuf event = {0};
+    protobuf_double(&event, EVENT_TIME, seconds);
     return event;
 }
 
@@ -67,15 +31,20 @@ static coh_status add_checked(byte_list *out, const void *data, size_t size) {
     return bytes_append(out, &(uint32_t){masked_crc(data, size)}, sizeof(uint32_t));
 }
 
-static coh_status add_record(byte_list *out, const message *event) {
-    TRY(add_checked(out, &(uint64_t){event->size}, sizeof(uint64_t)));
-    return add_checked(out, event->bytes, event->size);
+/* Frees the event. */
+static coh_status add_record(byte_list *out, protobuf *event) {
+    coh_status status = event->status;
+    if (status == COH_OK)
+        status = add_checked(out, &(uint64_t){event->size}, sizeof(uint64_t));
+    if (status == COH_OK)
+        status = add_checked(out, event->bytes, event->size);
+    memory_free(event->bytes);
+    return status;
 }
 
 coh_status event_add_version(byte_list *out) {
-    static const char version[] = "brain.Event:2";
-    message event = event_now();
-    put_bytes(&event, EVENT_VERSION, version, strlen(version));
+    protobuf event = event_now();
+    protobuf_text(&event, EVENT_VERSION, "brain.Event:2");
     return add_record(out, &event);
 }
 
@@ -87,34 +56,34 @@ typedef struct summary {
     size_t bytes;
 } summary;
 
-static void put_tensor(message *out, const summary *what) {
+static void put_tensor(protobuf *out, const summary *what) {
     const size_t start = out->size;
-    put_integer(out, TENSOR_TYPE, what->type);
+    protobuf_integer(out, TENSOR_TYPE, what->type);
     const size_t shape = out->size;
     for (int i = 0; i < what->shape.rank; i++) {
         const size_t axis = out->size;
-        put_integer(out, AXIS_SIZE, what->shape.dims[i]);
-        wrap(out, SHAPE_AXIS, axis);
+        protobuf_integer(out, AXIS_SIZE, what->shape.dims[i]);
+        protobuf_wrap(out, SHAPE_AXIS, axis);
     }
-    wrap(out, TENSOR_SHAPE, shape);
-    put_bytes(out, TENSOR_CONTENT, what->data, what->bytes);
-    wrap(out, VALUE_TENSOR, start);
+    protobuf_wrap(out, TENSOR_SHAPE, shape);
+    protobuf_bytes(out, TENSOR_CONTENT, what->data, what->bytes);
+    protobuf_wrap(out, VALUE_TENSOR, start);
 }
 
 static coh_status add_summary(byte_list *out, int64_t step, const summary *what) {
     if (!what->tag)
         return error_pending();
-    message event = event_now();
-    put_integer(&event, EVENT_STEP, step);
+    protobuf event = event_now();
+    protobuf_integer(&event, EVENT_STEP, step);
     const size_t value = event.size;
-    put_bytes(&event, VALUE_TAG, what->tag, strnlen(what->tag, MAX_TAG));
+    protobuf_bytes(&event, VALUE_TAG, what->tag, strnlen(what->tag, MAX_TAG));
     put_tensor(&event, what);
     const size_t metadata = event.size;
-    put_bytes(&event, PLUGIN_NAME, what->plugin, strlen(what->plugin));
-    wrap(&event, METADATA_PLUGIN, metadata);
-    wrap(&event, VALUE_METADATA, metadata);
-    wrap(&event, SUMMARY_VALUE, value);
-    wrap(&event, EVENT_SUMMARY, value);
+    protobuf_text(&event, PLUGIN_NAME, what->plugin);
+    protobuf_wrap(&event, METADATA_PLUGIN, metadata);
+    protobuf_wrap(&event, VALUE_METADATA, metadata);
+    protobuf_wrap(&event, SUMMARY_VALUE, value);
+    protobuf_wrap(&event, EVENT_SUMMARY, value);
     return add_record(out, &event);
 }
 

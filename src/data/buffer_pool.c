@@ -1,32 +1,32 @@
-#include "data/spares.h"
+#include "data/buffer_pool.h"
 
 #include "base/memory.h"
 
 #include <pthread.h>
 
-enum { MAX_SPARES = 16, SMALLEST = 1 << 16, LARGEST = 1 << 28 };
+enum { MAX_BLOCKS = 16, SMALLEST = 1 << 16, LARGEST = 1 << 28 };
 
-struct spares {
+struct buffer_pool {
     object base;
     pthread_mutex_t lock;
     int count;
-    storage *blocks[MAX_SPARES];
+    storage *blocks[MAX_BLOCKS];
 };
 
 typedef struct loan {
-    spares *lender;
+    buffer_pool *pool;
     storage *block;
 } loan;
 
 static void destroy(void *pointer) {
-    spares *self = pointer;
+    buffer_pool *self = pointer;
     for (int i = 0; i < self->count; i++)
         coh_object_release(self->blocks[i]);
     pthread_mutex_destroy(&self->lock);
 }
 
-spares *spares_new(void) {
-    spares *self = object_new(sizeof *self, destroy);
+buffer_pool *buffer_pool_new(void) {
+    buffer_pool *self = object_new(sizeof *self, destroy);
     if (self)
         pthread_mutex_init(&self->lock, NULL);
     return self;
@@ -34,20 +34,20 @@ spares *spares_new(void) {
 
 static void give_back(void *pointer) {
     loan *self = pointer;
-    spares *lender = self->lender;
-    pthread_mutex_lock(&lender->lock);
-    const bool has_room = lender->count < MAX_SPARES;
+    buffer_pool *pool = self->pool;
+    pthread_mutex_lock(&pool->lock);
+    const bool has_room = pool->count < MAX_BLOCKS;
     if (has_room)
-        lender->blocks[lender->count++] = self->block;
-    pthread_mutex_unlock(&lender->lock);
+        pool->blocks[pool->count++] = self->block;
+    pthread_mutex_unlock(&pool->lock);
     if (!has_room)
         coh_object_release(self->block);
-    coh_object_release(lender);
+    coh_object_release(pool);
     memory_free(self);
 }
 
 /* If none fits, one goes, so there are never more blocks than were once in use together. */
-static storage *find_block(spares *self, size_t bytes) {
+static storage *find_block(buffer_pool *self, size_t bytes) {
     pthread_mutex_lock(&self->lock);
     int index = self->count - 1;
     while (index > 0 && self->blocks[index]->bytes != bytes)
@@ -62,7 +62,7 @@ static storage *find_block(spares *self, size_t bytes) {
     return storage_new(bytes);
 }
 
-storage *spares_take(spares *self, size_t bytes) {
+storage *buffer_pool_take(buffer_pool *self, size_t bytes) {
     if (bytes < SMALLEST || bytes > LARGEST)
         return storage_new(bytes);
     storage *block = find_block(self, bytes);
