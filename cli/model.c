@@ -90,8 +90,6 @@ coh_status model_apply_flags(coh_model *model, const arguments *args) {
         .metrics = args->metrics, .steps_per_execution = args->steps_per_execution));
     if (!isnan(args->learning_rate))
         TRY(coh_optimizer_set_learning_rate(coh_model_optimizer(model), args->learning_rate));
-    const char *warning = coh_compile_warning(model);
-    if (warning)
-        warn_user("%s", warning);
+    TRY(coh_check_outputs(model));
     return coh_error_status();
 }

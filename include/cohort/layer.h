@@ -134,8 +134,8 @@ COH_API const char *coh_layer_name(const coh_layer *layer);
 COH_API const char *coh_layer_class(const coh_layer *layer);
 /* Whether training changes its weights. */
 COH_API bool coh_layer_is_trainable(const coh_layer *layer);
-/* Freezes or thaws it, and the layers inside it. Compile a model again after changing any of its
- * layers. */
+/* Freezes or unfreezes it, and the layers inside it. The next fit follows. If that trains weights
+ * which its optimizer has not served, the optimizer starts afresh. */
 COH_API coh_status coh_layer_set_trainable(coh_layer *layer, bool trainable);
 
 /* Variables, which live as long as what holds them. The scope owns the array. */

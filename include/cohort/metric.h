@@ -52,26 +52,69 @@ COH_API coh_metric *coh_sparse_top_k_categorical_accuracy_with(const coh_top_k_o
 typedef struct coh_precision_options {
     size_t size;
     const char *name;
-    double threshold; /* negative for the default: 0.5, or none beside `top_k` */
-    int top_k;        /* only a row's highest predictions count as positive; 0 for all */
-    int class_id;     /* only this class counts */
+    double threshold;       /* negative for the default: 0.5, or none beside `top_k` */
+    int top_k;              /* only a row's highest predictions count as positive; 0 for all */
+    int class_id;           /* only this class counts */
+    coh_numbers thresholds; /* several, in place of `threshold`: see coh_metric_results */
 } coh_precision_options;
 #define COH_PRECISION_DEFAULTS .threshold = (-1), .class_id = COH_NO_CLASS
 COH_API void coh_precision_defaults(coh_precision_options *options, size_t size);
 /* The true positives as a share of the predicted positives, and of the actual ones. */
 COH_API coh_metric *coh_precision_with(const coh_precision_options *options);
 COH_API coh_metric *coh_recall_with(const coh_precision_options *options);
+/* The cells of the confusion matrix. They take no `top_k` or `class_id`. */
+COH_API coh_metric *coh_true_positives_with(const coh_precision_options *options);
+COH_API coh_metric *coh_false_positives_with(const coh_precision_options *options);
+COH_API coh_metric *coh_true_negatives_with(const coh_precision_options *options);
+COH_API coh_metric *coh_false_negatives_with(const coh_precision_options *options);
 
-/* The receiver operating characteristic, or precision against recall. */
-typedef enum coh_curve { COH_ROC, COH_PR } coh_curve;
+/* How the results of the classes, or of the predicted columns, become one. */
+typedef enum coh_average {
+    COH_NO_AVERAGE, /* each has its own: see coh_metric_results */
+    COH_MACRO,      /* their mean */
+    COH_WEIGHTED,   /* weighted by each class's count, or each column's variance */
+    COH_MICRO,      /* one F-score of all classes' counts */
+} coh_average;
+
+typedef struct coh_f_score_options {
+    size_t size;
+    coh_average average;
+    double beta;      /* recall counts this many times as much as precision */
+    double threshold; /* negative for none: a row's highest prediction is then its positive */
+    const char *name;
+} coh_f_score_options;
+#define COH_F_SCORE_DEFAULTS .beta = 1, .threshold = (-1)
+COH_API void coh_f_score_defaults(coh_f_score_options *options, size_t size);
+/* Keras's F1Score and FBetaScore. Targets are one-hot, or class numbers. */
+COH_API coh_metric *coh_f_score_with(const coh_f_score_options *options);
+
+typedef struct coh_r2_score_options {
+    size_t size;
+    coh_average class_aggregation;
+    int num_regressors; /* above 0, it gives the adjusted score */
+    const char *name;
+} coh_r2_score_options;
+#define COH_R2_SCORE_DEFAULTS .class_aggregation = COH_MACRO
+COH_API void coh_r2_score_defaults(coh_r2_score_options *options, size_t size);
+/* The share of the targets' variance that the predictions explain. */
+COH_API coh_metric *coh_r2_score_with(const coh_r2_score_options *options);
+
+typedef struct coh_similarity_options {
+    size_t size;
+    const char *name;
+    int axis;
+} coh_similarity_options;
+#define COH_SIMILARITY_DEFAULTS .axis = (-1)
+COH_API void coh_similarity_defaults(coh_similarity_options *options, size_t size);
+/* How alike a row's targets and predictions are along the axis, from -1 to 1. */
+COH_API coh_metric *coh_cosine_similarity_metric_with(const coh_similarity_options *options);
+COH_API coh_metric *coh_pearson_correlation_with(const coh_similarity_options *options);
+COH_API coh_metric *coh_concordance_correlation_with(const coh_similarity_options *options);
+
+/* The receiver operating characteristic, precision against recall, or their gains. */
+typedef enum coh_curve { COH_ROC, COH_PR, COH_PR_GAIN } coh_curve;
 /* How the area between two thresholds is estimated. */
 typedef enum coh_summation { COH_INTERPOLATION, COH_MINORING, COH_MAJORING } coh_summation;
-
-/* COH_NUMBERS(0.25, 0.5) */
-typedef struct coh_numbers {
-    int count;
-    const double *items;
-} coh_numbers;
 
 typedef struct coh_auc_options {
     size_t size;
@@ -89,6 +132,21 @@ COH_API void coh_auc_defaults(coh_auc_options *options, size_t size);
 /* The area under a curve, estimated at a number of thresholds. */
 COH_API coh_metric *coh_auc_with(const coh_auc_options *options);
 
+typedef struct coh_operating_point_options {
+    size_t size;
+    double target;
+    int num_thresholds, class_id;
+    const char *name;
+} coh_operating_point_options;
+#define COH_OPERATING_POINT_DEFAULTS .num_thresholds = 200, .class_id = COH_NO_CLASS
+COH_API void coh_operating_point_defaults(coh_operating_point_options *options, size_t size);
+/* The best of one rate, among the thresholds at which the other reaches the target:
+ * coh_precision_at_recall(0.9). */
+COH_API coh_metric *coh_precision_at_recall_with(const coh_operating_point_options *options);
+COH_API coh_metric *coh_recall_at_precision_with(const coh_operating_point_options *options);
+COH_API coh_metric *coh_sensitivity_at_specificity_with(const coh_operating_point_options *options);
+COH_API coh_metric *coh_specificity_at_sensitivity_with(const coh_operating_point_options *options);
+
 /* Intersection over union, averaged over the classes that have come up: coh_mean_iou(21). Cells
  * with a number that is no class do not count. */
 typedef struct coh_mean_iou_options {
@@ -98,12 +156,24 @@ typedef struct coh_mean_iou_options {
     int ignore_class; /* nor do targets of this class */
     /* True by default: class numbers. Otherwise scores along `axis`, of which the highest wins. */
     bool sparse_y_true, sparse_y_pred;
-    int axis; /* -1 by default */
+    int axis;                     /* -1 by default */
+    coh_numbers target_class_ids; /* the classes to average over; all by default */
 } coh_mean_iou_options;
 #define COH_MEAN_IOU_DEFAULTS \
     .ignore_class = COH_NO_CLASS, .sparse_y_true = true, .sparse_y_pred = true, .axis = (-1)
 COH_API void coh_mean_iou_defaults(coh_mean_iou_options *options, size_t size);
 COH_API coh_metric *coh_mean_iou_with(const coh_mean_iou_options *options);
+
+typedef struct coh_binary_iou_options {
+    size_t size;
+    const char *name;
+    coh_numbers target_class_ids; /* 0 and 1 by default */
+    double threshold;
+} coh_binary_iou_options;
+#define COH_BINARY_IOU_DEFAULTS .threshold = 0.5
+COH_API void coh_binary_iou_defaults(coh_binary_iou_options *options, size_t size);
+/* The same for two classes, where a prediction from the threshold up is class 1. */
+COH_API coh_metric *coh_binary_iou_with(const coh_binary_iou_options *options);
 
 /* The weighted mean of your function's values. */
 typedef struct coh_custom_metric_options {
@@ -134,12 +204,13 @@ COH_API coh_status coh_metric_add_with(coh_metric *metric, coh_tensor values,
  * on failure. */
 COH_API double coh_metric_result(const coh_metric *metric);
 COH_API coh_status coh_metric_reset(coh_metric *metric);
+/* A vector with the result for each class or threshold, where a metric has those. coh_metric_result
+ * and logs give their mean. */
+COH_API coh_tensor coh_metric_results(const coh_metric *metric);
 
 COH_END_DECLS
 
 #ifndef __cplusplus
-#define COH_NUMBERS(...) COH_LIST_(coh_numbers, double, __VA_ARGS__)
-
 /* coh_mean_metric(.name = "loss"), coh_auc(.curve = COH_PR) */
 #define coh_mean_metric(...) COH_METRIC_(mean_metric, metric, __VA_ARGS__)
 #define coh_sum_metric(...) COH_METRIC_(sum_metric, metric, __VA_ARGS__)
@@ -158,6 +229,31 @@ COH_END_DECLS
 #define coh_recall(...) COH_METRIC_OVER_(recall, precision, COH_PRECISION, __VA_ARGS__)
 #define coh_auc(...) COH_METRIC_OVER_(auc, auc, COH_AUC, __VA_ARGS__)
 #define coh_mean_iou(...) COH_METRIC_OVER_(mean_iou, mean_iou, COH_MEAN_IOU, __VA_ARGS__)
+#define coh_true_positives(...) \
+    COH_METRIC_OVER_(true_positives, precision, COH_PRECISION, __VA_ARGS__)
+#define coh_false_positives(...) \
+    COH_METRIC_OVER_(false_positives, precision, COH_PRECISION, __VA_ARGS__)
+#define coh_true_negatives(...) \
+    COH_METRIC_OVER_(true_negatives, precision, COH_PRECISION, __VA_ARGS__)
+#define coh_false_negatives(...) \
+    COH_METRIC_OVER_(false_negatives, precision, COH_PRECISION, __VA_ARGS__)
+#define coh_precision_at_recall(...) \
+    COH_METRIC_OVER_(precision_at_recall, operating_point, COH_OPERATING_POINT, __VA_ARGS__)
+#define coh_recall_at_precision(...) \
+    COH_METRIC_OVER_(recall_at_precision, operating_point, COH_OPERATING_POINT, __VA_ARGS__)
+#define coh_sensitivity_at_specificity(...) \
+    COH_METRIC_OVER_(sensitivity_at_specificity, operating_point, COH_OPERATING_POINT, __VA_ARGS__)
+#define coh_specificity_at_sensitivity(...) \
+    COH_METRIC_OVER_(specificity_at_sensitivity, operating_point, COH_OPERATING_POINT, __VA_ARGS__)
+#define coh_cosine_similarity_metric(...) \
+    COH_METRIC_OVER_(cosine_similarity_metric, similarity, COH_SIMILARITY, __VA_ARGS__)
+#define coh_pearson_correlation(...) \
+    COH_METRIC_OVER_(pearson_correlation, similarity, COH_SIMILARITY, __VA_ARGS__)
+#define coh_concordance_correlation(...) \
+    COH_METRIC_OVER_(concordance_correlation, similarity, COH_SIMILARITY, __VA_ARGS__)
+#define coh_f_score(...) COH_METRIC_OVER_(f_score, f_score, COH_F_SCORE, __VA_ARGS__)
+#define coh_r2_score(...) COH_METRIC_OVER_(r2_score, r2_score, COH_R2_SCORE, __VA_ARGS__)
+#define coh_binary_iou(...) COH_METRIC_OVER_(binary_iou, binary_iou, COH_BINARY_IOU, __VA_ARGS__)
 #define coh_loss_metric(...) COH_METRIC_OF_(loss_metric, metric, __VA_ARGS__, )
 #define coh_custom_metric(...) COH_METRIC_OF_(custom_metric, custom_metric, __VA_ARGS__, )
 /* coh_metric_update(metric, targets, predictions, .sample_weight = w) */

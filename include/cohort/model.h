@@ -63,6 +63,15 @@ COH_API int coh_model_layer_count(const coh_model *model);
 COH_API coh_layer *coh_model_layer(const coh_model *model, int index);
 COH_API coh_layer *coh_model_find_layer(const coh_model *model, const char *name);
 
+/* Freezes or unfreezes some of its layers, at any depth. `layers` has commas between its items, and
+ * each must match something:
+ *
+ *     all                 every layer
+ *     dense_1, block5_*   a name or a shell pattern, perhaps after the path of a model:
+ * base/block5_* BatchNormalization  a class
+ *     :-2, base/block4:   a slice of a model's layers, by numbers or names, as in Python */
+COH_API coh_status coh_model_set_trainable(coh_model *model, const char *layers, bool trainable);
+
 /* The inputs and outputs. An output has the name of its layer. In a spec, the batch axis is
  * COH_BATCH, and another open extent is COH_ANY. */
 COH_API int coh_model_input_count(const coh_model *model);

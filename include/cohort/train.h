@@ -66,6 +66,9 @@ COH_API coh_loss *coh_model_loss(const coh_model *model, int output);
 /* Describes settings that are legal but probably a mistake, such as a linear output under a loss
  * that wants probabilities. NULL if there are none. The scope owns the text. */
 COH_API const char *coh_compile_warning(coh_model *model);
+/* From now on, a step fails if one of the present losses wants probabilities and gets other values,
+ * which it would clip. Fails at once for an output that cannot learn, such as a single class. */
+COH_API coh_status coh_check_outputs(coh_model *model);
 
 typedef struct coh_fit_options {
     size_t size;

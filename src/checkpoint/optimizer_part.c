@@ -20,19 +20,25 @@ static coh_status list_weight_state(const coh_optimizer *optimizer, const char *
     const optimizer_common *common = &optimizer->options.common;
     if (common->use_ema)
         TRY(contents_add_variable(all, contents_name(name, "%zu/average", place),
-                                  optimizer_average(optimizer, place)));
+                                  optimizer->states[place].average));
     if (common->gradient_accumulation_steps)
         TRY(contents_add_variable(all, contents_name(name, "%zu/accumulator", place),
-                                  optimizer_accumulator(optimizer, place)));
-    for (int slot = 0; slot < optimizer->kind->slots(&optimizer->options).count; slot++)
+                                  optimizer->states[place].accumulator));
+    for (int slot = 0; slot < optimizer->states[place].slot_count; slot++)
         TRY(contents_add_variable(all, contents_name(name, "%zu/slot_%d", place, slot),
-                                  optimizer_slot(optimizer, place, slot)));
+                                  optimizer->states[place].slots[slot]));
     return COH_OK;
 }
 
-/* A table's own optimizer. Nothing changes its rate. */
+static coh_status list_counts(const coh_optimizer *optimizer, const char *name, contents *all) {
+    if (optimizer->product.id)
+        TRY(contents_add_variable(all, contents_name(name, "product"), optimizer->product));
+    return contents_add_variable(all, contents_name(name, "steps"), optimizer->steps);
+}
+
+/* An embedding's own optimizer. Nothing changes its rate. */
 static coh_status list_delegate(const coh_optimizer *optimizer, const char *name, contents *all) {
-    TRY(contents_add_variable(all, contents_name(name, "steps"), optimizer->steps));
+    TRY(list_counts(optimizer, name, all));
     return list_weight_state(optimizer, name, 0, all);
 }
 
@@ -42,7 +48,7 @@ static coh_status list_optimizer(state_part *part, contents *all) {
     TRY(contents_add_setting(all, contents_name(part->name, "class"),
                              value_get(self->settings, "class_name"), true));
     TRY(contents_add_setting(all, part->name, value_get(self->settings, "config"), false));
-    TRY(contents_add_variable(all, contents_name(part->name, "steps"), optimizer->steps));
+    TRY(list_counts(optimizer, part->name, all));
     if (all->saved || !optimizer->options.common.schedule)
         TRY(contents_add_value(all, contents_name(part->name, "learning_rate"),
                                coh_read(optimizer->rate)));

@@ -29,6 +29,7 @@
     X(H5Pset_fclose_degree) X(H5Pset_file_image) X(H5Pset_file_image_callbacks)                  \
     X(H5Pset_obj_track_times) X(H5Sclose) X(H5Screate_simple) X(H5Sget_simple_extent_dims)       \
     X(H5Sget_simple_extent_type) X(H5Tclose) X(H5Tget_class) X(H5Tget_size)                      \
+    X(H5Gclose) X(H5Gcreate2) X(H5P_CLS_GROUP_CREATE_ID_g)                                       \
     X(H5P_CLS_DATASET_CREATE_ID_g) X(H5P_CLS_FILE_ACCESS_ID_g) X(H5P_CLS_LINK_CREATE_ID_g)       \
     X(H5T_NATIVE_FLOAT_g) X(H5T_NATIVE_INT32_g) X(H5T_NATIVE_INT64_g) X(H5T_NATIVE_UINT8_g)
 /* clang-format on */
@@ -313,6 +314,16 @@ static coh_status check_room_to_write(const hdf5_image *self, size_t bytes) {
     h5.H5Fget_filesize(self->file, &used);
     const bool may_grow = used + bytes + WORKING_ROOM > self->capacity;
     return memory_check_room(WORKING_ROOM + (may_grow ? self->capacity + bytes : 0));
+}
+
+coh_status hdf5_add_group(hdf5_image *self, const char *name) {
+    TRY(check_room_to_write(self, 0));
+    const hid_t creation = h5.H5Pcreate(*h5.H5P_CLS_GROUP_CREATE_ID_g);
+    h5.H5Pset_obj_track_times(creation, false);
+    const bool added =
+        h5.H5Gclose(h5.H5Gcreate2(self->file, name, H5P_DEFAULT, creation, H5P_DEFAULT)) >= 0;
+    h5.H5Pclose(creation);
+    return added ? COH_OK : coh_fail(COH_ERROR_MEMORY, "cannot store %s in an HDF5 file", name);
 }
 
 coh_status hdf5_write(hdf5_image *self, const char *path, coh_tensor values) {

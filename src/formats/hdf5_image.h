@@ -21,6 +21,7 @@ int64_t hdf5_count(hdf5_image *self, const char *group);
 coh_tensor hdf5_read(hdf5_image *self, const char *path, const coh_spec *wanted);
 
 hdf5_image *hdf5_create(void);
+coh_status hdf5_add_group(hdf5_image *self, const char *name);
 /* Makes the groups on the way. */
 coh_status hdf5_write(hdf5_image *self, const char *path, coh_tensor values);
 /* The file's bytes, to free with memory_free. Only closing may follow. The same arrays always give

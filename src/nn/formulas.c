@@ -1,5 +1,6 @@
 #include "nn/formulas.h"
 
+#include "graph/logits.h"
 #include "nn/layer.h"
 
 coh_dtype promote_types(coh_dtype a, coh_dtype b) {
@@ -22,6 +23,25 @@ coh_tensor unit_length(coh_tensor x, coh_axes axes, double epsilon) {
     axes.keep_dims = true;
     const coh_tensor squares = coh_sum(coh_square(x), axes);
     return coh_mul(x, coh_rsqrt(coh_maximum(squares, coh_scalar(epsilon * epsilon))));
+}
+
+coh_tensor cosine_between(coh_tensor a, coh_tensor b, int axis) {
+    const coh_tensor direction = unit_length(a, COH_AXES(axis), KERAS_EPSILON);
+    return coh_sum(coh_mul(direction, unit_length(b, COH_AXES(axis), KERAS_EPSILON)),
+                   COH_AXES(axis));
+}
+
+coh_tensor logits_of(coh_tensor probabilities) {
+    coh_tensor logits = logits_behind(probabilities, LOGITS_OF_SIGMOID);
+    for (int axis = 0; !logits.id && axis < coh_rank(probabilities); axis++)
+        logits = logits_behind(probabilities, axis);
+    return logits;
+}
+
+coh_activation activation_behind(coh_tensor x) {
+    if (logits_behind(x, LOGITS_OF_SIGMOID).id)
+        return COH_SIGMOID;
+    return logits_of(x).id ? COH_SOFTMAX : COH_LINEAR;
 }
 
 coh_tensor softmax_over(coh_tensor x, coh_axes axes) {

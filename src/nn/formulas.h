@@ -2,7 +2,7 @@
 #ifndef COHORT_NN_FORMULAS_H
 #define COHORT_NN_FORMULAS_H
 
-#include <cohort/ops.h>
+#include <cohort/layer.h>
 
 #define KERAS_EPSILON 1e-7
 
@@ -14,6 +14,12 @@ coh_tensor *promote_tensors(const coh_tensor *tensors, int count);
 
 /* x over its Euclidean length along the axes, or over `epsilon` if that is more. */
 coh_tensor unit_length(coh_tensor x, coh_axes axes, double epsilon);
+/* The cosine of the angle between the vectors along an axis. */
+coh_tensor cosine_between(coh_tensor a, coh_tensor b, int axis);
+/* The input of the softmax or sigmoid that gave this very tensor, or else the zero handle. */
+coh_tensor logits_of(coh_tensor probabilities);
+/* COH_SOFTMAX or COH_SIGMOID if one of them gave it, and otherwise COH_LINEAR. */
+coh_activation activation_behind(coh_tensor x);
 /* A softmax over one or more axes together. */
 coh_tensor softmax_over(coh_tensor x, coh_axes axes);
 

@@ -13,14 +13,12 @@
 enum { SMALLEST_PIECE = 64 << 10 };
 
 coh_tensor optimizer_state_of(const coh_optimizer *optimizer, size_t place, int kind) {
-    const optimizer_common *common = &optimizer->options.common;
-    if (common->use_ema && kind-- == 0)
-        return optimizer_average(optimizer, place);
-    if (common->gradient_accumulation_steps && kind-- == 0)
-        return optimizer_accumulator(optimizer, place);
-    return kind < optimizer->kind->slots(&optimizer->options).count
-               ? optimizer_slot(optimizer, place, kind)
-               : INVALID_TENSOR;
+    const optimizer_state *state = &optimizer->states[place];
+    if (state->average.id && kind-- == 0)
+        return state->average;
+    if (state->accumulator.id && kind-- == 0)
+        return state->accumulator;
+    return kind < state->slot_count ? state->slots[kind] : INVALID_TENSOR;
 }
 
 static coh_status share_state(job *self, coh_tensor variable, int optimizer, int weight, int kind) {
@@ -52,6 +50,8 @@ static coh_status share_optimizer(job *self, int number) {
     const coh_optimizer *optimizer = self->optimizers.items[number];
     TRY(share_state(self, optimizer->steps, number, -1, 0));
     TRY(share_state(self, optimizer->rate, number, -1, 1));
+    if (optimizer->product.id)
+        TRY(share_state(self, optimizer->product, number, -1, 2));
     for (size_t place = 0; place < optimizer->weights.count; place++) {
         const int weight = job_share(self, optimizer->weights.items[place]);
         if (weight < 0)
@@ -68,13 +68,15 @@ static coh_status cut(job *self, int index) {
     shared *whole = &self->shared.items[index];
     const bool is_everywhere = whole->optimizer >= 0 && whole->weight < 0;
     const size_t row_bytes = whole->width * coh_dtype_size(whole->spec.dtype);
-    /* A constraint on a norm needs the whole weight, and the weight needs its state beside it. */
+    /* A norm needs the whole weight, and the weight needs its state beside it. */
     const coh_constraint *constraint =
         &weight_settings_of(self->shared.items[whole->weight < 0 ? index : whole->weight].variable)
              ->constraint;
-    const int64_t fitting = constraint->kind && constraint->kind != COH_NON_NEG
-                                ? 1
-                                : max64(1, (int64_t)(spec_bytes(&whole->spec) / SMALLEST_PIECE));
+    bool stays_whole = constraint->kind && constraint->kind != COH_NON_NEG;
+    for (size_t i = 0; i < self->optimizers.count; i++)
+        stays_whole |= self->optimizers.items[i]->kind->needs_whole_weights;
+    const int64_t fitting =
+        stays_whole ? 1 : max64(1, (int64_t)(spec_bytes(&whole->spec) / SMALLEST_PIECE));
     if (constraint->kind)
         self->facts[FACT_OPTIMIZERS] = hash_bytes(
             self->facts[FACT_OPTIMIZERS],

@@ -81,7 +81,7 @@ static coh_tensor find_state(const server *self, const piece *part) {
     const shared *state = &work->shared.items[part->shared];
     const coh_optimizer *optimizer = self->optimizers[state->optimizer];
     if (state->weight < 0)
-        return state->kind == 0 ? optimizer->steps : optimizer->rate;
+        return (coh_tensor[]){optimizer->steps, optimizer->rate, optimizer->product}[state->kind];
     const size_t number = part - work->pieces.items - state->first_piece;
     const coh_tensor weight =
         self->variables[work->shared.items[state->weight].first_piece + number];

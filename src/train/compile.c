@@ -4,8 +4,10 @@
 #include "nn/losses/loss.h"
 #include "nn/metrics/metric.h"
 #include "nn/model/model.h"
+#include "nn/optimizers/optimizer.h"
 #include "train/saving.h"
 
+#include <math.h>
 #include <string.h>
 
 DEFINE_OPTIONS(compile, .steps_per_execution = 0);
@@ -122,6 +124,31 @@ coh_status training_check_no_error(void) {
     return coh_error_status() == COH_OK ? COH_OK : error_invalid("an option");
 }
 
+/* Whether the optimizer serves only this model's weights, but not all that are trainable now. */
+static bool has_unfrozen_weights(coh_model *model, const coh_optimizer *optimizer) {
+    const coh_weights all = coh_model_weights(model), trained = coh_model_trainable_weights(model);
+    size_t served = 0;
+    for (int i = 0; i < all.count; i++)
+        served += optimizer_place_of(optimizer, all.items[i], served) >= 0;
+    for (int i = 0; served == optimizer->weights.count && i < trained.count; i++)
+        if (optimizer_place_of(optimizer, trained.items[i], (size_t)i) < 0 &&
+            !weight_settings_of(trained.items[i])->optimizer)
+            return true;
+    return false;
+}
+
+/* After unfreezing, training starts anew, as it does in Keras once the model is compiled again. */
+static coh_status follow_unfreezing(coh_model *model, coh_optimizer *optimizer) {
+    const error_mark mark = error_mark_now();
+    const coh_scope scope = coh_scope_begin();
+    if (optimizer->built && has_unfrozen_weights(model, optimizer) && error_since(mark) == COH_OK) {
+        forget_steps(model_compiled(model));
+        optimizer_restart(optimizer);
+    }
+    coh_scope_end(scope);
+    return error_since(mark);
+}
+
 coh_status training_check(const coh_model *model, step_mode mode) {
     if (!model)
         return error_invalid("the model");
@@ -134,6 +161,8 @@ coh_status training_check(const coh_model *model, step_mode mode) {
     if (!settings)
         return coh_fail(COH_ERROR_ARGUMENT, "the model is not compiled, so it has no loss");
     TRY(training_refuse_unsupported(settings, mode == STEP_TRAIN));
+    if (mode == STEP_TRAIN)
+        TRY(follow_unfreezing((coh_model *)model, settings->optimizer.object));
     for (int i = 0; i < settings->output_count; i++)
         if (settings->outputs[i].loss.object)
             return COH_OK;
@@ -187,7 +216,7 @@ static coh_status take_logits(compile_settings *settings) {
     for (int i = 0; i < settings->output_count; i++) {
         compile_part *loss = &settings->outputs[i].loss;
         any |= loss->unsupported != NULL; /* that has the better message */
-        if (!loss->object || !loss_is_crossentropy(loss->object))
+        if (!loss->object || ((coh_loss *)loss->object)->kind->input != TAKES_EITHER)
             continue;
         coh_loss *changed = loss_from_logits(loss->object);
         if (!changed)
@@ -315,38 +344,74 @@ coh_loss *coh_model_loss(const coh_model *model, int output) {
     return settings->outputs[output].loss.object;
 }
 
-static const char *doubt_about(const coh_model *model, int output, const coh_loss *loss) {
-    if (!loss || !loss_is_crossentropy(loss))
+/* Outputs that do not suit their losses */
+
+bool training_output_is_logits(const coh_model *model, int output) {
+    const compile_settings *settings = training_settings(model);
+    const coh_loss *loss = settings ? settings->outputs[output].loss.object : NULL;
+    return !model_output_may_be_probabilities(model, output) &&
+           !(loss && loss_wants_probabilities(loss));
+}
+
+/* A softmax over one class is always 1. */
+static const char *why_constant(const coh_model *model, int output, const coh_loss *loss) {
+    const coh_shape shape = coh_model_output_spec(model, output).shape;
+    if (!loss || loss->kind->input == TAKES_NUMBERS || loss->settings.axis != -1 ||
+        shape.rank != 2 || shape.dims[1] != 1)
         return NULL;
-    if (!model_output_may_be_probabilities(model, output) && !loss->settings.from_logits)
+    if (loss->kind->targets == TARGETS_SPARSE || loss->kind->targets == TARGETS_CATEGORICAL)
+        return "has one class, so its loss cannot teach it; two classes in one unit need "
+               "binary_crossentropy";
+    return model_output_activation(model, output) == COH_SOFTMAX
+               ? "is a softmax of one unit, so it is always 1; use a sigmoid"
+               : NULL;
+}
+
+static const char *doubt_about(const coh_model *model, int output, const coh_loss *loss) {
+    if (loss && loss_wants_probabilities(loss) && !model_output_may_be_probabilities(model, output))
         return "does not end in a softmax or sigmoid, but its loss wants probabilities; if it "
                "gives logits, set from_logits";
-    if (model_output_activation(model, output) != COH_LINEAR && loss->settings.from_logits)
+    if (loss && loss->settings.from_logits && model_output_activation(model, output) != COH_LINEAR)
         return "ends in a softmax or sigmoid, but its loss was told to expect logits";
-    const coh_shape shape = coh_model_output_spec(model, output).shape;
-    const int64_t width = shape.rank ? shape.dims[shape.rank - 1] : 0;
-    if (width == 1 && loss->kind->class_name && loss->kind->activation == COH_SOFTMAX &&
-        loss->settings.axis == -1)
-        return "has one class, so its loss is always zero; two classes in one unit need "
-               "binary_crossentropy";
-    return NULL;
+    return why_constant(model, output, loss);
 }
 
 const char *coh_compile_warning(coh_model *model) {
     const compile_settings *settings = settings_if_any(model);
     for (int i = 0; settings && i < settings->output_count; i++) {
         const char *doubt = doubt_about(model, i, settings->outputs[i].loss.object);
-        if (!doubt)
-            continue;
-        enum { MOST = 512 };
-        struct {
-            object base;
-            char text[MOST];
-        } *warning = scope_adopt(object_new(sizeof *warning, NULL));
-        if (warning)
-            snprintf(warning->text, MOST, "output '%.200s' %s", coh_model_output_name(model, i),
-                     doubt);
-        return warning ? warning->text : NULL;
+        if (doubt)
+            return scope_adopt_text(
+                memory_format("output '%s' %s", coh_model_output_name(model, i), doubt));
     }
     return NULL;
+}
+
+static coh_status add_checks(coh_model *model, compile_settings *settings) {
+    for (int i = 0; i < settings->output_count; i++) {
+        const coh_loss *loss = settings->outputs[i].loss.object;
+        if (why_constant(model, i, loss))
+            return coh_fail(COH_ERROR_ARGUMENT, "output '%s' %s", coh_model_output_name(model, i),
+                            why_constant(model, i, loss));
+        if (!loss || !loss_wants_probabilities(loss))
+            continue;
+        /* Dropout after a softmax scales probabilities past 1. */
+        loss_settings changed = loss->settings;
+        changed.most_probable = model_output_may_be_probabilities(model, i) ? INFINITY : 1;
+        coh_loss *checking = loss_changed(loss, changed);
+        if (!checking)
+            return error_pending();
+        part_set(&settings->outputs[i].loss, (compile_part){.object = checking});
+    }
+    return training_set(model, settings);
+}
+
+coh_status coh_check_outputs(coh_model *model) {
+    if (model && !training_settings(model))
+        return coh_fail(COH_ERROR_ARGUMENT, "the model is not compiled, so it has no loss");
+    const coh_scope scope = coh_scope_begin();
+    compile_settings *settings = draft(model, true);
+    const coh_status status = settings ? add_checks(model, settings) : error_pending();
+    coh_scope_end(scope);
+    return status;
 }

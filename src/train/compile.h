@@ -70,6 +70,9 @@ static inline bool output_needs_targets(const output_settings *output) {
            output->metrics[WEIGHTED_METRICS].count;
 }
 
+/* Whether a classifier's output needs a softmax or sigmoid to become probabilities. */
+bool training_output_is_logits(const coh_model *model, int output);
+
 /* Fails unless the model has been compiled with all that this mode needs. */
 coh_status training_check(const coh_model *model, step_mode mode);
 /* An object option that failed to be made must not pass for one that was left out. */

@@ -46,17 +46,19 @@ coh_model *coh_model_load(const char *path) {
     return scope_adopt(model);
 }
 
-static coh_status gather_training(const coh_model *model, stored_training *stored) {
+static coh_status gather_training(coh_model *model, stored_training *stored) {
     TRY(training_to_json(model, &stored->compile_config));
-    coh_optimizer *optimizer = training_saved_optimizer(model);
-    const int count = optimizer ? coh_optimizer_variable_count(optimizer) : 0;
+    const error_mark mark = error_mark_now();
+    const coh_weights state = training_optimizer_variables(model);
+    TRY(error_since(mark));
+    const int count = state.count;
     coh_tensor *variables = scoped_tensors((size_t)count);
     if (!variables)
         return COH_ERROR_MEMORY;
     /* Reading a sharded variable takes all workers, but only the chief needs to keep the values. */
     for (int i = 0; i < count; i++) {
         const coh_scope scope = coh_scope_begin();
-        const coh_tensor values = coh_read(coh_optimizer_variable(optimizer, i));
+        const coh_tensor values = coh_read(state.items[i]);
         if (!coh_is_valid(values))
             return error_pending();
         if (coh_is_chief(model_strategy(model)))

@@ -98,9 +98,8 @@ coh_status results_log(const results *self, const char *prefix, coh_logs *logs) 
     const error_mark mark = error_mark_now();
     for (size_t i = 0; i < self->count; i++) {
         const result *entry = &self->items[i];
-        const double value = entry->metric
-                                 ? entry->metric->kind->result(entry->metric, &entry->sums)
-                                 : tally_mean(&entry->sums);
+        const double value =
+            entry->metric ? metric_result(entry->metric, &entry->sums) : tally_mean(&entry->sums);
         TRY(logs_add(logs, prefix, entry->name, value));
     }
     return error_since(mark);

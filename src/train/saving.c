@@ -249,30 +249,38 @@ coh_optimizer *training_saved_optimizer(const coh_model *model) {
     return settings ? settings->optimizer.object : NULL;
 }
 
-static coh_status restore_variable(coh_optimizer *optimizer, int index, coh_tensor value) {
-    const coh_tensor variable = coh_optimizer_variable(optimizer, index);
-    const coh_shape wanted = coh_shape_of(variable), given = coh_shape_of(value);
-    if (!shape_equal(&wanted, &given))
-        return coh_fail(COH_ERROR_DATA, "optimizer variable %d has shape %s, but should have %s",
-                        index, describe_shape(&given).text, describe_shape(&wanted).text);
-    return coh_assign(variable, coh_cast(value, coh_dtype_of(variable)));
+coh_weights training_optimizer_variables(coh_model *model) {
+    const coh_optimizer *optimizer = training_saved_optimizer(model);
+    return optimizer ? optimizer_variables_for(optimizer, coh_model_trainable_weights(model))
+                     : (coh_weights){0};
 }
 
+static bool has_these_shapes(const coh_optimizer *optimizer, const coh_tensor *values, int count) {
+    bool fits = count == coh_optimizer_variable_count(optimizer);
+    for (int i = 0; fits && i < count; i++) {
+        const coh_shape wanted = coh_shape_of(coh_optimizer_variable(optimizer, i));
+        const coh_shape given = coh_shape_of(values[i]);
+        fits = shape_equal(&wanted, &given);
+    }
+    return fits;
+}
+
+/* The state may be another optimizer's, or that of other trainable weights than the file has. */
 static coh_status restore(coh_model *model, coh_optimizer *optimizer, const coh_tensor *values,
                           int count) {
     const coh_weights weights = coh_model_trainable_weights(model);
-    if (count > optimizer_variables_for(optimizer, 0)) {
-        /* As when layers were frozen or unfrozen just before saving. Keras starts afresh too. */
-        if (count != optimizer_variables_for(optimizer, weights.count)) {
-            notice_send("the saved optimizer has %d variables, but the trainable weights need %d, "
-                        "so it starts afresh",
-                        count, optimizer_variables_for(optimizer, weights.count));
-            return COH_OK;
-        }
+    if (count > coh_optimizer_variable_count(optimizer))
         TRY(coh_optimizer_build(optimizer, weights.items, weights.count));
+    if (!has_these_shapes(optimizer, values, count)) {
+        notice_send("the saved optimizer state does not fit %s and the trainable weights, so it "
+                    "starts afresh",
+                    optimizer->kind->class_name);
+        return optimizer_restart(optimizer);
     }
-    for (int i = 0; i < count; i++)
-        TRY(restore_variable(optimizer, i, values[i]));
+    for (int i = 0; i < count; i++) {
+        const coh_tensor variable = coh_optimizer_variable(optimizer, i);
+        TRY(coh_assign(variable, coh_cast(values[i], coh_dtype_of(variable))));
+    }
     return COH_OK;
 }
 

@@ -117,7 +117,7 @@ static void each_flag_changes_what_it_should(void **state) {
         "--optimizer adam",
         "--rescale 1/2",
         "--metrics ''",
-        "--loss sparse_categorical_crossentropy",
+        "--loss sparse_categorical_focal_crossentropy --from-logits",
     };
     for (size_t i = 0; i < sizeof changes / sizeof *changes; i++)
         assert_false(same_history(run, "", changes[i]));
@@ -144,9 +144,8 @@ static void doubtful_runs_get_a_warning(void **state) {
 
     const char *run = "cohort train net.json --data rows.npz --output a.keras";
     assert_refused(1, run, "--loss");
-    shell_run(0, "%s --loss sparse_categorical_crossentropy", run);
-    assert_contains(shell_err, "warning: ");
-    assert_contains(shell_err, "logits");
+    shell_run(1, "%s --loss sparse_categorical_crossentropy", run);
+    assert_contains(shell_err, "--from-logits");
     shell_run(0, "%s --loss sparse_categorical_crossentropy --from-logits --quiet", run);
     assert_string_equal(shell_err, "");
 }

@@ -124,13 +124,23 @@ def test_keras_trains_on_with_the_targets_that_it_took_before(folder):
 
 
 def test_unsupported_settings_stop_only_what_needs_them(folder):
-    model = classifier(optimizer="lion", loss="poisson", metrics=["cosine_similarity"])
+    class Tiger(keras.optimizers.SGD):
+        pass
+
+    def latch(y, p):
+        return keras.ops.sum(p, -1)
+
+    def nearness(y, p):
+        return -latch(y, p)
+
+    nearness = keras.saving.register_keras_serializable("mine")(nearness)
+    model = classifier(optimizer=Tiger(), loss=latch, metrics=[nearness])
     files = save(folder, model)
     cohort("predict", *files, "--output", folder / "out.npy")
     assert_close(np.load(folder / "out.npy"), model.predict(X, verbose=0))
     message = cohort("train", *files, status=1).stderr.lower()
-    assert all(name in message for name in ("lion", "poisson", "cosine"))
-    assert "lion" in cohort("train", *files, "--loss", "mse", status=1).stderr.lower()
+    assert all(name in message for name in ("tiger", "latch", "nearness"))
+    assert "tiger" in cohort("train", *files, "--loss", "mse", status=1).stderr.lower()
 
     flags = ["--loss", "sparse_categorical_crossentropy", "--from-logits", "--metrics", "accuracy"]
     cohort("evaluate", *files, *flags)

@@ -42,12 +42,15 @@ def assert_same_config(ours, theirs):
         if not isinstance(thing, metrics.Metric):
             del config["name"]
         config.pop("num_labels", None)
+        config.pop("dtype", None)
         if isinstance(config.get("learning_rate"), dict):
             config["learning_rate"] = settings(deserialize(config["learning_rate"]))
         return {key: plain(value) for key, value in config.items()}
 
     def plain(value):
-        if isinstance(value, list) or tf.is_tensor(value):
+        if isinstance(value, list) and any(isinstance(item, str) for item in value):
+            return value
+        if isinstance(value, (list, tuple)) or tf.is_tensor(value):
             return np.asarray(value, "float32").tolist()
         return value
 
@@ -417,4 +420,5 @@ def test_fit(folder):
             assert_close(mine.numpy(), theirs.numpy(), 1e-4, f"{theirs.path} of {case['model']}")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -85,6 +85,7 @@ static void run_metric(json_object *task, json_object *result) {
         run_batch(metric_step, &(scoring){metric, NULL, length(batch) > 2}, batch, 0, NULL);
     }
     value_put(result, "value", json_object_new_double(coh_metric_result(metric)));
+    value_put(result, "values", value_from_tensor(coh_metric_results(metric)));
     value_put(result, "config", metric_to_json(metric));
 }
 
@@ -122,7 +123,10 @@ static void run_optimizer(json_object *task, json_object *result) {
     if (!how.optimizer)
         return;
     for (int i = 0; i < how.count; i++)
-        how.weights[i] = coh_variable(tensor_at(weights, i));
+        how.weights[i] = coh_variable(tensor_at(weights, i),
+                                      .name = json_text(json_item(json_member(task, "names"), i)));
+    if (json_member(task, "undecayed"))
+        coh_optimizer_exclude_from_weight_decay(how.optimizer, json_member_text(task, "undecayed"));
     for (int step = 0; step < length(steps); step++)
         run_batch(optimizer_step, &how, json_object_array_get_idx(steps, step), 0, NULL);
 
@@ -219,13 +223,80 @@ static void run_constructors(json_object *task, json_object *result) {
     value_put(result, "configs", configs);
 }
 
+/* The same for test_stock_parts.py. */
+static void run_more_constructors(json_object *task, json_object *result) {
+    (void)task;
+    const coh_optimizer *optimizers[] = {
+        coh_nadam(),
+        coh_adamax(),
+        coh_lamb(),
+        coh_lion(),
+        coh_adadelta(),
+        coh_ftrl(),
+        coh_schedule_free_adamw(),
+        coh_adafactor(),
+        coh_muon(.exclude_layers = "head, ^out"),
+    };
+    const coh_loss *losses[] = {
+        coh_mean_absolute_percentage_error(),
+        coh_mean_squared_logarithmic_error(),
+        coh_log_cosh(),
+        coh_poisson(),
+        coh_hinge(),
+        coh_squared_hinge(),
+        coh_categorical_hinge(),
+        coh_kl_divergence(),
+        coh_ctc(),
+        coh_cosine_similarity(),
+        coh_dice(),
+        coh_circle(),
+        coh_generalized_crossentropy(),
+        coh_binary_focal_crossentropy(),
+        coh_sparse_categorical_focal_crossentropy(),
+        coh_categorical_focal_crossentropy(.class_alphas = COH_NUMBERS(0.25, 0.5)),
+        coh_tversky(.axis = COH_AXES(1, 2), .alpha = 0.25),
+    };
+    const coh_metric *metrics[] = {
+        coh_true_positives(),
+        coh_false_positives(),
+        coh_true_negatives(),
+        coh_false_negatives(.thresholds = COH_NUMBERS(0.25, 0.5)),
+        coh_f_score(),
+        coh_f_score(COH_MACRO, 2, 0.5),
+        coh_r2_score(),
+        coh_cosine_similarity_metric(),
+        coh_pearson_correlation(),
+        coh_concordance_correlation(),
+        coh_precision_at_recall(0.5),
+        coh_recall_at_precision(0.5),
+        coh_sensitivity_at_specificity(0.5),
+        coh_specificity_at_sensitivity(0.5),
+        coh_binary_iou(),
+        coh_mean_iou(3, .target_class_ids = COH_NUMBERS(0, 2)),
+    };
+    if (coh_error_status() != COH_OK)
+        return;
+    json_object *configs = json_object_new_array();
+    for (size_t i = 0; i < COUNT_OF(optimizers); i++)
+        json_append(configs, optimizer_to_json(optimizers[i]));
+    for (size_t i = 0; i < COUNT_OF(losses); i++)
+        json_append(configs, loss_to_json(losses[i]));
+    for (size_t i = 0; i < COUNT_OF(metrics); i++)
+        json_append(configs, metric_to_json(metrics[i]));
+    json_put(result, "configs", configs);
+}
+
 int main(int argc, char **argv) {
     static const struct {
         const char *kind;
         void (*run)(json_object *task, json_object *result);
-    } runners[] = {{"loss", run_loss},         {"metric", run_metric},
-                   {"schedule", run_schedule}, {"optimizer", run_optimizer},
-                   {"fit", run_fit},           {"constructors", run_constructors}};
+    } runners[] = {{"loss", run_loss},
+                   {"metric", run_metric},
+                   {"schedule", run_schedule},
+                   {"optimizer", run_optimizer},
+                   {"fit", run_fit},
+                   {"constructors", run_constructors},
+                   {"more constructors", run_more_constructors}};
     json_object *tasks = argc == 2 ? json_object_from_file(argv[1]) : NULL;
     if (!tasks)
         return 2;
@@ -233,7 +304,8 @@ int main(int argc, char **argv) {
     for (int i = 0; i < length(tasks) && coh_error_status() == COH_OK; i++) {
         json_object *task = json_object_array_get_idx(tasks, i), *result = json_object_new_object();
         const coh_scope scope = coh_scope_begin();
-        strategy = coh_mirrored_strategy(.replicas = 1 + i % 4);
+        const int replicas = json_object_get_int(json_member(task, "replicas"));
+        strategy = coh_mirrored_strategy(.replicas = replicas ? replicas : 1 + i % 4);
         for (size_t r = 0; r < COUNT_OF(runners); r++)
             if (strcmp(runners[r].kind, value_text(value_get(task, "kind"))) == 0)
                 runners[r].run(task, result);

@@ -89,6 +89,18 @@ static void apply_to_states(coh_layer *layer, int count, int64_t width) {
     coh_functional(all, COH_SYMBOLS(coh_apply_to(layer, all)));
 }
 
+TEST(attention_takes_a_mask_off_for_one_call_only) {
+    coh_symbol *x = coh_input(3, 2);
+    coh_model *model = coh_functional(COH_SYMBOLS(x),
+                                      COH_SYMBOLS(coh_apply(coh_multi_head_attention(1, 2), x, x)));
+    const coh_tensor plain = coh_random_normal(coh_random_key(1), S(1, 3, 2), 0, 1);
+    const coh_tensor masked = coh_with_mask(plain, INTS(S(1, 3), 1, 1, 0));
+    const coh_tensor first = coh_model_call(model, masked);
+    assert_true(coh_mask_of(masked).id);
+    assert_same_bits(coh_model_call(model, masked), first);
+    assert_true(element(coh_model_call(model, plain), 0) != element(first, 0));
+}
+
 TEST(mistakes_are_named) {
     coh_sequential(coh_input(4), coh_lstm(2, .name = "reader"));
     assert_error(COH_ERROR_SHAPE, "layer 'reader' (LSTM) on (None, 4): the input needs 3 axes");
@@ -121,6 +133,7 @@ int main(void) {
         SCOPED(noise_has_its_spread_in_training_only),
         SCOPED(the_forget_gate_starts_open),
         SCOPED(mean_iou_leaves_out_classes_that_never_come),
+        SCOPED(attention_takes_a_mask_off_for_one_call_only),
         SCOPED(mistakes_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -19,6 +19,12 @@ static coh_optimizer *make_optimizer(int which) {
     case 1:
         return coh_sgd(.schedule = coh_cosine_decay(0.05, 12), .momentum = 0.9, .use_ema = true,
                        .ema_momentum = 0.5, .clipnorm = 0.1);
+    case 3:
+        return coh_nadam();
+    case 4:
+        return coh_adafactor();
+    case 5:
+        return coh_muon();
     default:
         return coh_rmsprop(.gradient_accumulation_steps = 3, .clipvalue = 0.01, .centered = true,
                            .weight_decay = 0.1);
@@ -96,7 +102,7 @@ static void compare(roster cluster, task model, recipe actual, double tolerance)
 }
 
 TEST(one_worker_gives_the_weights_of_ordinary_training) {
-    for (int optimizer = 0; optimizer < 3; optimizer++)
+    for (int optimizer = 0; optimizer < 6; optimizer++)
         compare(roster_of(1, 1, 2, 0), (task){0}, (recipe){.optimizer = optimizer}, 1e-5);
 }
 

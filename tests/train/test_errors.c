@@ -130,8 +130,8 @@ TEST(settings_out_of_range_are_refused) {
     assert_fails(coh_auc(.num_thresholds = 1), wrong, "num_thresholds");
     assert_fails(coh_precision(.threshold = 2), wrong, "threshold");
     assert_fails(coh_top_k_categorical_accuracy(.k = 0), wrong, "k must");
-    assert_fails(coh_optimizer_named("adma"), wrong, "'adma'; the names are sgd, adam");
-    assert_fails(coh_loss_named("hinge"), wrong, "'hinge'");
+    assert_fails(coh_optimizer_named("adma"), wrong, "'adma'; the names are sgd, ");
+    assert_fails(coh_loss_named("latch"), wrong, "'latch'");
 }
 
 TEST(a_failed_compile_changes_nothing) {

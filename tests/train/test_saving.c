@@ -31,16 +31,16 @@ static void assert_refused(coh_model *model, const char *const *names) {
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 TEST(unsupported_settings_stop_only_what_needs_them) {
-    coh_model *model = compiled_from("{'optimizer': {'class_name': 'Lion', 'config': {}},"
-                                     " 'loss': 'hinge', 'metrics': ['mae', 'f1_score']}");
+    coh_model *model = compiled_from("{'optimizer': {'class_name': 'Tiger', 'config': {}},"
+                                     " 'loss': 'latch', 'metrics': ['mae', 'f9_score']}");
     coh_dataset *data = coh_batch(counting(2), 2);
     assert_ok(coh_predict(model, data));
-    assert_refused(model, NAMES("Lion", "hinge", "f1_score"));
-    assert_refused(compiled_like(model), NAMES("Lion", "hinge", "f1_score"));
+    assert_refused(model, NAMES("Tiger", "latch", "f9_score"));
+    assert_refused(compiled_like(model), NAMES("Tiger", "latch", "f9_score"));
 
     coh_recompile(model, .loss = coh_huber(), .metrics = "");
     assert_ok(coh_evaluate(model, data));
-    assert_refused(model, NAMES("Lion"));
+    assert_refused(model, NAMES("Tiger"));
     coh_recompile(model, .optimizer = coh_sgd());
     assert_ok(coh_fit(model, data));
 }
@@ -57,8 +57,8 @@ TEST(no_option_is_ignored) {
         {"{'loss': ['mse', 'mae']}", "mae"},
         {"{'loss': {'z': 'mse'}}", "\"z\""},
         {"{'loss': 'mse', 'loss_weights': [1, 2]}", "1, 2"},
-        {"{'loss': 'mse', 'metrics': [{'class_name': 'Recall', 'config': {'thresholds': [0, 1]}}]}",
-         "thresholds"},
+        {"{'loss': 'mse', 'metrics': [{'class_name': 'Recall', 'config': {'warp': [0, 1]}}]}",
+         "warp"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_refused(compiled_from(cases[i][0]), NAMES(cases[i][1]));
@@ -98,8 +98,9 @@ TEST(optimizer_state_must_fit_the_weights) {
     assert_same_bits(coh_optimizer_variable(optimizer, 3), values[3]);
 
     values[2] = values[3];
-    training_restore_optimizer(model, values, 4);
-    assert_error(COH_ERROR_DATA, "variable 2 has shape (1), but should have (1, 1)");
+    assert_ok(training_restore_optimizer(model, values, 4));
+    assert_int_equal(coh_optimizer_iterations(optimizer), 0);
+    assert_int_equal(coh_optimizer_variable_count(optimizer), 2);
 }
 
 int main(void) {

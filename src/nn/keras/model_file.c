@@ -166,7 +166,9 @@ static coh_model *read_bundle(const char *path, stored_training *training) {
                             ? read_json_member(saved, path, BUNDLE_CONFIG)
                             : NULL;
     coh_model *model = read_architecture(json, path, version, training);
-    coh_weights *optimizer = training->compile_config ? &training->optimizer : NULL;
+    /* State that a file holds without naming its optimizer is of no use. */
+    coh_weights *optimizer =
+        json_member(training->compile_config, "optimizer") ? &training->optimizer : NULL;
     if (model && (read_assets(saved, path, model) != COH_OK ||
                   read_weights_member(saved, path, model, optimizer) != COH_OK))
         model = NULL;

@@ -2,10 +2,13 @@
 #include "nn/keras/weights_file.h"
 
 #include "base/index_map.h"
+#include "base/notice.h"
 #include "formats/hdf5_image.h"
 #include "nn/keras/assets.h"
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
+
+#include <math.h>
 
 typedef struct placed_layer {
     const coh_layer *layer;
@@ -183,13 +186,35 @@ coh_status weights_file_read(coh_model *model, const void *bytes, size_t size,
     return status == COH_OK ? error_since(mark) : status; /* a count may have lacked memory */
 }
 
+static bool is_finite(coh_tensor x) {
+    const float *values = coh_dtype_of(x) == COH_FLOAT32 ? coh_data(x) : NULL;
+    const int64_t count = values ? coh_size(x) : 0;
+    bool all = true;
+    for (int64_t i = 0; i < count; i++)
+        all &= isfinite(values[i]) != 0;
+    return all;
+}
+
 static coh_status write_all(hdf5_image *file, const placed_layers *placed, coh_weights optimizer) {
+    TRY(hdf5_add_group(file, "vars")); /* Keras 3.0 to 3.5 need it */
     for (size_t i = 0; i < placed->count; i++) {
         const placed_layer *entry = &placed->items[i];
         TRY(idf_weights_write(file, entry->layer, entry->path));
-        for (size_t j = 0; j < entry->layer->weights.count; j++)
-            TRY(write_variable(file, entry->path, j, layer_variable(entry->layer, j)));
+        for (size_t j = 0; j < entry->layer->weights.count; j++) {
+            const coh_tensor variable = layer_variable(entry->layer, j);
+            if (!is_finite(variable))
+                return coh_fail(COH_ERROR_NUMERIC,
+                                "the model is not saved, since '%s' has values that are not finite",
+                                coh_variable_name(variable));
+            TRY(write_variable(file, entry->path, j, variable));
+        }
     }
+    /* State that has overflowed is no reason to lose the weights. */
+    for (int i = 0; i < optimizer.count; i++)
+        if (!is_finite(optimizer.items[i])) {
+            notice_send("the optimizer's state is not finite, so the model is saved without it");
+            return COH_OK;
+        }
     for (int i = 0; i < optimizer.count; i++)
         TRY(write_variable(file, "optimizer/", (size_t)i, optimizer.items[i]));
     return COH_OK;

@@ -51,7 +51,7 @@ coh_status embedding_check_memory(const coh_strategy *strategy, const coh_optimi
         const tensor *embedding = tensor_get(weights.items[i]);
         const coh_optimizer *own = weight_settings_of(weights.items[i])->optimizer;
         own = own ? own : optimizer;
-        const int copies = 1 + optimizer_variables_for(own, 1) - optimizer_variables_for(own, 0);
+        const int copies = 1 + optimizer_arrays_for(own, weights.items[i]);
         if (embedding->is_embedding && embedding->shards)
             bytes += (double)shape_count(&embedding->spec.shape) * sizeof(float) * copies;
     }

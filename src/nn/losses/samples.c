@@ -66,7 +66,7 @@ coh_status samples_match_shapes(samples *s) {
         return mismatch(&given, samples_target_kind(&given) == TARGETS_SPARSE
                                     ? "; class numbers need a sparse loss or metric"
                                     : "");
-    /* Or a mean over the last axis would mix the rows. */
+    /* Without this axis, a mean over the last one would mix the rows. */
     if (coh_rank(s->targets) == 1) {
         s->targets = coh_expand_dims(s->targets, -1);
         s->predictions = coh_expand_dims(s->predictions, -1);

@@ -9,9 +9,17 @@ typedef struct samples {
     coh_tensor weights; /* optional */
 } samples;
 
+typedef enum target_kind {
+    TARGETS_ANY,
+    TARGETS_BINARY,
+    TARGETS_SPARSE,
+    TARGETS_CATEGORICAL,
+} target_kind;
+
 /* A value for each row, or more of them, and optionally whether each counts. */
 typedef struct scores {
     coh_tensor values, mask;
+    bool is_one_value; /* of the whole global batch, which `values` repeats */
 } scores;
 
 coh_tensor sample_weight_in(const coh_sample_options *options);
@@ -25,7 +33,6 @@ coh_status samples_match_shapes(samples *s);
 /* For targets that are class numbers: gives them the predictions' shape without `axis`. */
 coh_status samples_match_labels(samples *s, int axis);
 /* Which kind of targets these seem to be. */
-typedef enum target_kind { TARGETS_BINARY, TARGETS_SPARSE, TARGETS_CATEGORICAL } target_kind;
 target_kind samples_target_kind(const samples *s);
 
 /* Leaves out the steps that the predictions' mask, if it is not the zero handle, rules out. */

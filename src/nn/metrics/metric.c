@@ -2,7 +2,6 @@
 #include "nn/metrics/metric.h"
 
 #include "nn/arithmetic.h"
-#include "nn/keras/values.h"
 #include "tensor/shape.h"
 
 #include <cohort/strategy.h>
@@ -14,11 +13,44 @@
 static void destroy_metric(void *metric) {
     coh_metric *self = metric;
     memory_free(self->name);
+    memory_free(self->thresholds.items);
+    memory_free(self->iou.target_class_ids.items);
     memory_free(self->auc.thresholds.items);
     memory_free(self->auc.label_weights.items);
     coh_release(self->loss);
     custom_score_release(&self->custom);
     tally_release(&self->own);
+}
+
+static const metric_class *class_at(int index) {
+    const metric_class *const lists[] = {mean_metrics, confusion_metrics, curve_metrics,
+                                         class_metrics, iou_metrics};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        for (const metric_class *kind = lists[i]; kind->name; kind++)
+            if (index-- == 0)
+                return kind;
+    return NULL;
+}
+
+const metric_class *metric_class_named(const char *name) {
+    const metric_class *kind = NULL;
+    /* Keras takes "f_beta_score" too, which is the class's name in snake case. */
+    name = strcmp(name, "f_beta_score") ? name : "fbeta_score";
+    for (int i = 0; (kind = class_at(i)); i++)
+        if (!strcmp(name, kind->name) || !strcmp(name, kind->class_name))
+            break;
+    return kind;
+}
+
+const char *coh_metric_name_at(int index) {
+    for (int i = 0; class_at(i); i++)
+        if (!class_at(i)->needs_options && index-- == 0)
+            return class_at(i)->name;
+    for (int i = 0; coh_loss_name_at(i); i++)
+        if (loss_class_named(coh_loss_name_at(i))->class_name &&
+            !metric_class_named(coh_loss_name_at(i)) && index-- == 0)
+            return coh_loss_name_at(i);
+    return NULL;
 }
 
 coh_metric *metric_new(const metric_class *kind, const char *name) {
@@ -28,6 +60,9 @@ coh_metric *metric_new(const metric_class *kind, const char *name) {
     self->kind = kind;
     self->threshold = NAN;
     self->class_id = COH_NO_CLASS;
+    self->axis = -1;
+    self->beta = 1;
+    self->average = kind->average;
     self->auc.num_thresholds = (coh_auc_options){COH_AUC_DEFAULTS}.num_thresholds;
     self->name = memory_copy_text(name ? name : kind->name);
     return self->name ? self : NULL;
@@ -43,7 +78,8 @@ static bool means_accuracy(const char *name) {
 
 /* NULL, with no error, for an unknown name. */
 static const loss_class *averaged_loss_named(const char *name) {
-    const loss_class *kind = loss_class_named(name);
+    const bool is_log_cosh = !strcmp(name, "LogCoshError") || !strcmp(name, "log_cosh_error");
+    const loss_class *kind = loss_class_named(is_log_cosh ? "log_cosh" : name);
     return kind && kind->class_name ? kind : NULL;
 }
 
@@ -55,10 +91,11 @@ coh_metric *coh_metric_named(const char *name) {
     }
     if (means_accuracy(name))
         return metric_new(&accuracy_by_targets_class, name);
-    if (metric_class_named(name))
-        return metric_new(metric_class_named(name), name);
+    const metric_class *kind = metric_class_named(name);
+    if (kind && !kind->needs_options)
+        return metric_new(kind, name);
     if (averaged_loss_named(name))
-        return coh_loss_metric(coh_loss_named(name), .name = name);
+        return coh_loss_metric(coh_loss_named(averaged_loss_named(name)->name), .name = name);
     return setting_unknown("metric", name, coh_metric_name_at);
 }
 
@@ -91,9 +128,44 @@ coh_tensor metric_mean_sums(const coh_metric *self, const samples *s, const scor
                                                       : coh_scalar(1));
 }
 
-double metric_mean_result(const coh_metric *self, const tally *sums) {
+int64_t metric_finish_ratios(const coh_metric *self, double *sums, int64_t count) {
     (void)self;
-    return tally_mean(sums);
+    for (int64_t i = 0; i < count / 2; i++)
+        sums[i] = ratio_or_zero(sums[2 * i], sums[2 * i + 1]);
+    return count / 2;
+}
+
+coh_status metric_select_class(const coh_metric *self, coh_tensor *x) {
+    if (self->class_id == COH_NO_CLASS)
+        return COH_OK;
+    const int64_t classes = coh_dim(*x, -1);
+    const int64_t id = self->class_id < 0 ? self->class_id + classes : self->class_id;
+    if (id < 0 || id >= classes)
+        return coh_fail(COH_ERROR_SHAPE, "class_id is %d, but there are %lld classes",
+                        self->class_id, (long long)classes);
+    *x = coh_slice(*x, -1, id, id + 1);
+    return COH_OK;
+}
+
+double *metric_results(const coh_metric *self, const tally *sums, int64_t *count) {
+    double *values = tally_read(sums, count);
+    if (values && *count) {
+        *count = self->kind->finish(self, values, *count);
+        return values;
+    }
+    *count = 1;
+    double *zero = values ? memory_new(1, sizeof *zero) : NULL;
+    memory_free(values);
+    return zero;
+}
+
+double metric_result(const coh_metric *self, const tally *sums) {
+    int64_t count;
+    double *values = metric_results(self, sums, &count), total = values ? 0 : NAN;
+    for (int64_t i = 0; values && i < count; i++)
+        total += values[i];
+    memory_free(values);
+    return total / (double)count;
 }
 
 static coh_status add_samples(const coh_metric *self, tally *sums, samples *s) {
@@ -104,7 +176,7 @@ static coh_status add_samples(const coh_metric *self, tally *sums, samples *s) {
         const coh_tensor mask = coh_mask_of(s->predictions);
         TRY(self->kind->score(self, s, &scored));
         /* In Keras only the plain means heed it. */
-        if (self->kind->result == metric_mean_result)
+        if (self->kind->sum == metric_mean_sums && self->kind->finish == metric_finish_ratios)
             TRY(scores_restrict(&scored, mask));
     } else {
         scored.values = as_float(s->predictions);
@@ -145,7 +217,16 @@ coh_status coh_metric_add_with(coh_metric *metric, coh_tensor values,
 }
 
 double coh_metric_result(const coh_metric *metric) {
-    return coh_metric_name(metric) ? metric->kind->result(metric, &metric->own) : NAN;
+    return coh_metric_name(metric) ? metric_result(metric, &metric->own) : NAN;
+}
+
+coh_tensor coh_metric_results(const coh_metric *metric) {
+    int64_t count = 0;
+    double *values = coh_metric_name(metric) ? metric_results(metric, &metric->own, &count) : NULL;
+    const coh_tensor results =
+        values ? number_list_tensor(&(number_list){values, (int)count}) : (coh_tensor){0};
+    memory_free(values);
+    return results;
 }
 
 coh_status coh_metric_reset(coh_metric *metric) {
@@ -158,10 +239,10 @@ static const char *name_in(json_object *json) {
     return json_member_text(json, "name");
 }
 
-static coh_metric *loss_metric_from_json(json_object *json, const config_object *opened,
-                                         refusals *refused) {
+static coh_metric *loss_metric_from_json(const config_object *opened, refusals *refused) {
+    const loss_class *kind = averaged_loss_named(opened->class_name);
+    coh_loss *loss = loss_from_config(kind, opened->config, refused);
     const char *name = opened->config ? name_in(opened->config) : opened->class_name;
-    coh_loss *loss = loss_from_json(json, refused);
     return loss ? coh_loss_metric(loss, .name = name) : NULL;
 }
 
@@ -169,13 +250,12 @@ coh_metric *metric_from_json(json_object *json, refusals *refused) {
     config_object opened;
     if (!setting_open(json, "metric", refused, &opened))
         return NULL;
-    if (averaged_loss_named(opened.class_name))
-        return loss_metric_from_json(json, &opened, refused);
+    /* CosineSimilarity is both a metric and, with the other sign, a loss. */
     const metric_class *kind = metric_class_named(opened.class_name);
+    if (averaged_loss_named(opened.class_name) && (!kind || strstr(opened.module, "losses")))
+        return loss_metric_from_json(&opened, refused);
     if (!opened.config && (kind || means_accuracy(opened.class_name)))
         return coh_metric_named(opened.class_name);
-    if (!kind && opened.config)
-        kind = iou_class_named(opened.class_name);
     if (!kind)
         return setting_refuse("metric", &opened, refused);
 
@@ -185,18 +265,19 @@ coh_metric *metric_from_json(json_object *json, refusals *refused) {
     config c = config_reader(opened.config, refused, "metric %s", self->name);
     config_take(&c, "name");
     config_take(&c, "dtype");
+    config_take(&c, "fn"); /* see setting_open */
     if (kind->map)
         kind->map(&c, self);
     return config_finish(&c) == COH_OK ? metric_checked(self) : NULL;
 }
 
-/* Keras has a metric for each of these losses but Huber's, and takes a loss as a metric too. */
+/* Keras takes a loss as a metric too, where it has no class for that loss's mean. */
 static json_object *loss_metric_to_json(config *c, const coh_loss *loss) {
-    loss_settings settings = loss->settings;
-    loss_map_options(c, loss->kind, &settings);
-    const bool has_metric = strcmp(loss->kind->class_name, "Huber") != 0;
-    return config_written_object(c, has_metric ? "keras.metrics" : "keras.losses",
-                                 loss->kind->class_name);
+    coh_loss fields = *loss;
+    loss_map_options(c, &fields);
+    const loss_class *kind = loss->kind;
+    return kind->metric_class ? config_written_object(c, "keras.metrics", kind->metric_class)
+                              : config_written_object(c, "keras.losses", kind->class_name);
 }
 
 json_object *metric_to_json(const coh_metric *self) {

@@ -14,9 +14,15 @@ typedef struct metric_class {
     /* Gives the values that `sum` gets. NULL if the metric is handed values. */
     coh_status (*score)(const coh_metric *self, samples *s, scores *scored);
     coh_tensor (*sum)(const coh_metric *self, const samples *s, const scores *scored);
-    double (*result)(const coh_metric *self, const tally *sums);
+    /* Overwrites the tally's sums, of which there is at least one, with the results, and gives
+     * their count. That is 1 unless the metric has a result for each class or threshold. */
+    int64_t (*finish)(const coh_metric *self, double *sums, int64_t count);
     void (*map)(config *c, coh_metric *self);    /* may be NULL */
     coh_status (*check)(const coh_metric *self); /* may be NULL */
+    bool rises;                                  /* a higher result is better */
+    bool needs_options;                          /* so its name alone does not make one */
+    int variant;                                 /* tells apart classes that share functions */
+    coh_average average;                         /* its default */
 } metric_class;
 
 typedef struct auc_settings {
@@ -28,7 +34,8 @@ typedef struct auc_settings {
 } auc_settings;
 
 typedef struct iou_settings {
-    int num_classes, axis;
+    int num_classes;
+    number_list target_class_ids; /* empty for all */
     bool sparse_y_true, sparse_y_pred;
 } iou_settings;
 
@@ -39,6 +46,13 @@ struct coh_metric {
     double threshold; /* NaN if none was given */
     int k;            /* 0 if none was given */
     int class_id;     /* the only one to count, or for an IoU the one to ignore */
+    int axis;
+    number_list thresholds; /* of the counts, precision and recall; empty for the default */
+    double target;          /* the least precision, recall or specificity to be reached */
+    coh_average average;
+    double beta;
+    int num_regressors;
+    bool from_sorted_ids;
     auc_settings auc;
     iou_settings iou;
     coh_loss *loss;
@@ -46,22 +60,29 @@ struct coh_metric {
     tally own; /* for the public calls */
 };
 
-extern const metric_class precision_class, recall_class, auc_class;
+/* Each list ends with a class that has no name. */
+extern const metric_class mean_metrics[], confusion_metrics[], curve_metrics[], class_metrics[],
+    iou_metrics[];
 /* What the name "accuracy" stands for. */
 extern const metric_class accuracy_by_targets_class;
 
 /* NULL, with no error, for an unknown name. */
 const metric_class *metric_class_named(const char *name);
-/* The same for those that only a config can ask for, since they have no default. */
-const metric_class *iou_class_named(const char *class_name);
 /* A NULL name is the class's. */
 coh_metric *metric_new(const metric_class *kind, const char *name);
 /* NULL passes through, and so does a metric whose settings are valid. */
 coh_metric *metric_checked(coh_metric *self);
 
-/* The `sum` and `result` of a weighted mean. */
+/* The `sum` and `finish` of a weighted mean. The latter also divides several pairs of sums. */
 coh_tensor metric_mean_sums(const coh_metric *self, const samples *s, const scores *scored);
-double metric_mean_result(const coh_metric *self, const tally *sums);
+int64_t metric_finish_ratios(const coh_metric *self, double *sums, int64_t count);
+/* Keeps the class that `class_id` names, if any, as a last axis of length 1. */
+coh_status metric_select_class(const coh_metric *self, coh_tensor *x);
+
+/* The results, at least one, to be freed with memory_free. NULL on failure. */
+double *metric_results(const coh_metric *self, const tally *sums, int64_t *count);
+/* Their mean, or NaN on failure. */
+double metric_result(const coh_metric *self, const tally *sums);
 
 /* Adds all replicas' rows to `sums`. */
 coh_status metric_update(const coh_metric *self, tally *sums, samples s);

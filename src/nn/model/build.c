@@ -1,6 +1,6 @@
 /* Builds each layer for its inputs, and finds its outputs' shapes by tracing its call. Open extents
  * are tried at two lengths, and whatever changes with them is open too. */
-#include "graph/logits.h"
+#include "nn/formulas.h"
 #include "nn/model/topology.h"
 #include "tensor/dtype.h"
 
@@ -19,13 +19,6 @@ typedef struct builder {
     const model_node *node;   /* the one that is being traced */
 } builder;
 
-static coh_activation last_activation(coh_tensor output) {
-    for (int axis = 0; axis < coh_rank(output); axis++)
-        if (coh_is_valid(logits_behind(output, axis)))
-            return COH_SOFTMAX;
-    return coh_is_valid(logits_behind(output, LOGITS_OF_SIGMOID)) ? COH_SIGMOID : COH_LINEAR;
-}
-
 static void trace_node(const coh_tensor *inputs, coh_tensor *outputs, void *user) {
     const builder *self = user;
     coh_model *model = self->model;
@@ -40,7 +33,9 @@ static void trace_node(const coh_tensor *inputs, coh_tensor *outputs, void *user
                                  .arguments = node->arguments};
     if (run_layer(context, outputs) == COH_OK)
         for (int i = 0; i < layer->outputs; i++)
-            model->activations[node->first_value + i] = last_activation(outputs[i]);
+            model->activations[node->first_value + i] = run.step_activation && !model_of(layer)
+                                                            ? run.step_activation
+                                                            : activation_behind(outputs[i]);
 }
 
 static coh_spec *gather_inputs(const builder *self, const coh_spec *values) {

@@ -289,8 +289,10 @@ bool model_output_may_be_probabilities(const coh_model *model, int index) {
     while (model->activations[model_value(model, link)] == COH_LINEAR) {
         const model_node *node = &model->nodes.items[link.node];
         const coh_layer *layer = model_member(model, node)->layer;
-        if (model_of(layer))
-            return model_output_may_be_probabilities(model_of(layer), link.index);
+        const bool is_wrapper = !model_of(layer) && layer->sublayers.count == 1;
+        const coh_model *inner = model_of(is_wrapper ? layer->sublayers.items[0].layer : layer);
+        if (inner && link.index < inner->outputs.count)
+            return model_output_may_be_probabilities(inner, link.index);
         if (!node->link_count || layer->weights.count || layer->sublayers.count)
             return false;
         link = model->links.items[node->first_link];

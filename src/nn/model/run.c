@@ -1,6 +1,7 @@
 #include "nn/model/run.h"
 
 #include "base/random.h"
+#include "nn/formulas.h"
 #include "nn/mask.h"
 #include "nn/regularizer.h"
 #include "tensor/tensor.h"
@@ -121,6 +122,7 @@ coh_status run_on_steps(coh_context *context, const coh_layer *inner, coh_tensor
     const coh_tensor before = run->penalty;
     run->penalty = INVALID_TENSOR;
     const coh_status status = call_layer(inner_context(context, inner, &rows, 1), false, output);
+    run->step_activation = status == COH_OK ? activation_behind(*output) : COH_LINEAR;
     const coh_tensor mean_of_steps = run->penalty;
     run->penalty = before;
     if (coh_is_valid(mean_of_steps))

@@ -9,7 +9,8 @@ struct model_run {
     coh_tensor counter;
     coh_tensor step;   /* the counter's value for this call, read when a layer first draws */
     bool finds_shapes; /* while a model is put together */
-    const coh_tensor *from_host; /* in a fed call, the next result of a host step */
+    const coh_tensor *from_host;    /* in a fed call, the next result of a host step */
+    coh_activation step_activation; /* behind the output of the latest run_on_steps */
     bool wants_penalty;
     coh_tensor penalty; /* invalid until there is one */
 };

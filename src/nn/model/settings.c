@@ -5,6 +5,7 @@
 #include <cohort/ops.h>
 
 #include <stdio.h>
+#include <string.h>
 
 coh_status setting_in_range(const char *owner, const char *name, double value, double low,
                             double high) {
@@ -25,7 +26,7 @@ coh_status setting_positive(const char *owner, const char *name, double value) {
 }
 
 void *setting_unknown(const char *kind, const char *name, const char *(*name_at)(int index)) {
-    char known[1024] = "";
+    char known[2048] = "";
     size_t used = 0;
     for (int i = 0; name_at(i) && used < sizeof known; i++)
         used += snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", name_at(i));
@@ -38,6 +39,13 @@ bool setting_open(json_object *json, const char *kind, refusals *refused, config
         coh_fail(COH_ERROR_UNSUPPORTED, "the %s is neither a name nor a Keras object: %.200s", kind,
                  json_object_to_json_string(json));
         return false;
+    }
+    /* A wrapper around one of Keras's functions has that function's options as its own. */
+    config_object function;
+    if (!opened->is_custom && strstr(opened->class_name, "Wrapper") &&
+        config_open_object(json_member(opened->config, "fn"), &function) && !function.config) {
+        opened->class_name = function.class_name;
+        opened->is_custom = function.is_custom;
     }
     if (opened->is_custom)
         setting_refuse(kind, opened, refused);

@@ -9,10 +9,13 @@
 
 #include <cohort/strategy.h>
 
+#include <string.h>
+
 /* The scalars that all weights' updates share. */
 typedef struct step_factors {
     coh_tensor updates_done;
-    coh_tensor step_size;
+    coh_tensor rate; /* before the rule has changed it */
+    rule_step rule;
     coh_tensor decay; /* if weights decay */
     coh_tensor due;   /* if gradients accumulate: whether this step updates */
 } step_factors;
@@ -25,7 +28,7 @@ static coh_tensor ends_period(coh_tensor done, int period) {
 static step_factors factors_of_step(const coh_optimizer *self) {
     const optimizer_common *common = &self->options.common;
     const coh_tensor rate = optimizer_rate(self);
-    step_factors factors = {.updates_done = coh_read(self->steps), .step_size = rate};
+    step_factors factors = {.updates_done = coh_read(self->steps), .rate = rate};
     const int period = common->gradient_accumulation_steps;
     if (period) {
         factors.due = ends_period(factors.updates_done, period);
@@ -33,16 +36,17 @@ static step_factors factors_of_step(const coh_optimizer *self) {
     }
     if (common->weight_decay > 0)
         factors.decay = times(rate, common->weight_decay);
-    if (self->kind->step_size)
-        factors.step_size =
-            self->kind->step_size(&self->options, rate, plus(as_float(factors.updates_done), 1));
+    factors.rule = (rule_step){&self->options, rate, plus(as_float(factors.updates_done), 1),
+                               .product = self->product};
+    if (self->kind->prepare)
+        self->kind->prepare(&factors.rule);
     return factors;
 }
 
 /* Replaces the gradient by the mean of its period. */
 static coh_status accumulate_gradient(const coh_optimizer *self, const step_factors *factors,
                                       size_t place, coh_tensor *gradient) {
-    const coh_tensor accumulator = optimizer_accumulator(self, place);
+    const coh_tensor accumulator = self->states[place].accumulator;
     const coh_tensor sum = coh_add(*gradient, accumulator);
     *gradient = over(sum, self->options.common.gradient_accumulation_steps);
     return coh_assign(accumulator, coh_where(factors->due, coh_scalar(0), sum));
@@ -82,25 +86,28 @@ static coh_status assign_if_due(const step_factors *factors, coh_tensor variable
 static coh_status update_weight(const coh_optimizer *self, const step_factors *shared, size_t place,
                                 coh_tensor gradient) {
     const coh_tensor variable = self->weights.items[place];
-    step_factors own = *shared, *factors = &own;
+    step_factors own = *shared;
     if (self->kind->is_lazy && tensor_get(variable)->is_embedding) {
         const coh_tensor is_used =
             coh_expand_dims(coh_any(coh_not_equal(gradient, coh_scalar(0)), COH_AXES(-1)), -1);
         own.due = is_given(own.due) ? coh_logical_and(own.due, is_used) : is_used;
     }
-    const int slot_count = self->kind->slots(&self->options).count;
-    coh_tensor slots[OPTIMIZER_MAX_SLOTS] = {0};
-    for (int i = 0; i < slot_count; i++)
-        slots[i] = optimizer_slot(self, place, i);
+    const optimizer_state *state = &self->states[place];
+    coh_tensor slots[OPTIMIZER_MAX_SLOTS];
+    memcpy(slots, state->slots, sizeof slots);
 
     coh_tensor weight = variable;
-    if (is_given(factors->decay))
-        weight = coh_sub(weight, coh_mul(weight, factors->decay));
-    weight = self->kind->rule(&self->options, factors->step_size, gradient, weight, slots);
+    if (self->kind->decay)
+        own.decay = times(own.rate, self->kind->decay(&self->options, variable));
+    if (is_given(own.decay) && !name_patterns_match(&self->options.undecayed, variable))
+        weight = coh_sub(weight, coh_mul(weight, own.decay));
+    own.rule.variable = variable;
+    weight = self->kind->rule(&own.rule, gradient, weight, slots);
 
-    TRY(assign_if_due(factors, variable, weight));
-    for (int i = 0; i < slot_count; i++)
-        TRY(assign_if_due(factors, optimizer_slot(self, place, i), slots[i]));
+    TRY(assign_if_due(&own, variable, weight));
+    for (int i = 0; i < state->slot_count; i++)
+        if (slots[i].id != state->slots[i].id)
+            TRY(assign_if_due(&own, state->slots[i], slots[i]));
     return COH_OK;
 }
 
@@ -108,14 +115,14 @@ static coh_status update_weight(const coh_optimizer *self, const step_factors *s
 static coh_status update_embedding(const coh_optimizer *self, const step_factors *factors,
                                    size_t place, coh_tensor gradient, coh_tensor unclipped) {
     const row_rule rule = optimizer_row_rule(self);
-    const int count = 1 + self->kind->slots(&self->options).count;
+    const int count = 1 + self->states[place].slot_count;
     coh_tensor variables[1 + OPTIMIZER_MAX_SLOTS] = {self->weights.items[place]};
     for (int i = 1; i < count; i++)
-        variables[i] = optimizer_slot(self, place, i - 1);
+        variables[i] = self->states[place].slots[i - 1];
     const bool may_offer = rule.kind && embedding_is_untouched(variables, count);
     TRY(update_weight(self, factors, place, gradient));
     return may_offer
-               ? embedding_offer_update(&rule, factors->step_size, unclipped, variables, count)
+               ? embedding_offer_update(&rule, factors->rule.rate, unclipped, variables, count)
                : COH_OK;
 }
 
@@ -128,7 +135,7 @@ static coh_status update_averages(const coh_optimizer *self, const step_factors 
     const coh_tensor overwrite =
         period ? ends_period(factors->updates_done, period) : (coh_tensor){0};
     for (size_t i = 0; i < self->weights.count; i++) {
-        const coh_tensor weight = self->weights.items[i], average = optimizer_average(self, i);
+        const coh_tensor weight = self->weights.items[i], average = self->states[i].average;
         const coh_tensor old = coh_mul(average, kept);
         TRY(coh_assign(average, coh_add(old, coh_mul(weight, taken))));
         if (period)
@@ -141,14 +148,13 @@ static coh_status find_place(const coh_optimizer *self, coh_tensor variable, siz
                              size_t *place) {
     if (!coh_is_valid(variable))
         return error_invalid("a variable");
-    for (size_t i = 0; i < self->weights.count; i++) {
-        *place = (guess + i) % self->weights.count;
-        if (self->weights.items[*place].id == variable.id)
-            return COH_OK;
-    }
+    const int found = optimizer_place_of(self, variable, guess);
+    *place = (size_t)found;
+    if (found >= 0)
+        return COH_OK;
     return coh_fail(COH_ERROR_ARGUMENT,
                     "%s has no state for '%s', which was not among the variables of its first "
-                    "step; after unfreezing layers, or for another model, make a new optimizer",
+                    "step; make a new optimizer for other variables",
                     self->kind->class_name,
                     coh_is_variable(variable) ? coh_variable_name(variable) : "a plain tensor");
 }
@@ -202,6 +208,8 @@ static coh_status apply(coh_optimizer *self, coh_tensor *gradients, const coh_te
         coh_scope_end(scope);
         TRY(status);
     }
+    if (is_given(self->product))
+        TRY(assign_if_due(&factors, self->product, factors.rule.product));
     if (self->options.common.use_ema)
         TRY(update_averages(self, &factors));
     for (int i = 0; i < count; i++)
@@ -270,6 +278,6 @@ coh_status coh_optimizer_finalize(coh_optimizer *optimizer) {
     if (!optimizer->options.common.use_ema || *steps == 0)
         return COH_OK;
     for (size_t i = 0; i < optimizer->weights.count; i++)
-        TRY(coh_assign(optimizer->weights.items[i], optimizer_average(optimizer, i)));
+        TRY(coh_assign(optimizer->weights.items[i], optimizer->states[i].average));
     return COH_OK;
 }

@@ -3,21 +3,44 @@
 
 #include "graph/mirror.h"
 #include "nn/arithmetic.h"
-#include "nn/keras/values.h"
+#include "nn/layer.h"
 #include "nn/model/settings.h"
 #include "nn/optimizers/schedule.h"
 
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 
-static void release_tensors(coh_tensor *tensors, size_t *count) {
-    while (*count)
-        coh_release(tensors[--*count]);
+static const optimizer_class *class_at(int index) {
+    const optimizer_class *const lists[] = {basic_optimizers, adam_optimizers, matrix_optimizers};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        for (const optimizer_class *kind = lists[i]; kind->name; kind++)
+            if (index-- == 0)
+                return kind;
+    return NULL;
+}
+
+const optimizer_class *optimizer_class_named(const char *name) {
+    const optimizer_class *kind = NULL;
+    for (int i = 0; (kind = class_at(i)); i++)
+        if (!strcasecmp(name, kind->name) || !strcasecmp(name, kind->class_name))
+            break;
+    return kind;
+}
+
+const char *coh_optimizer_name_at(int index) {
+    return class_at(index) ? class_at(index)->name : NULL;
 }
 
 static void unbuild(coh_optimizer *self) {
-    release_tensors(self->weights.items, &self->weights.count);
-    release_tensors(self->state.items, &self->state.count);
+    while (self->weights.count)
+        coh_release(self->weights.items[--self->weights.count]);
+    while (self->variables.count)
+        coh_release(self->variables.items[--self->variables.count]);
+    memory_free(self->states);
+    self->states = NULL;
+    self->product = INVALID_TENSOR;
+    self->built = false;
     while (self->delegates.count)
         coh_release(self->delegates.items[--self->delegates.count]);
 }
@@ -26,7 +49,7 @@ static void destroy_optimizer(void *optimizer) {
     coh_optimizer *self = optimizer;
     unbuild(self);
     memory_free(self->weights.items);
-    memory_free(self->state.items);
+    memory_free(self->variables.items);
     memory_free((void *)self->delegates.items);
     coh_release(self->steps);
     coh_release(self->rate);
@@ -59,7 +82,7 @@ static coh_status check_common(const char *owner, const optimizer_common *common
     return setting_in_range(owner, "ema_momentum", common->ema_momentum, 0, 1);
 }
 
-/* The caller owns the result. Workers share out all but scalars. */
+/* The caller owns the result. Workers shard all but scalars. */
 static coh_tensor new_variable(const char *name, coh_dtype dtype, coh_shape shape, double value) {
     const coh_scope scope = coh_scope_begin();
     const coh_tensor variable = coh_keep(
@@ -87,6 +110,15 @@ coh_optimizer *optimizer_new(const optimizer_class *kind, const optimizer_option
     return coh_is_valid(self->steps) && coh_is_valid(self->rate) ? self : NULL;
 }
 
+coh_optimizer *optimizer_from_user(const optimizer_class *kind, optimizer_options options) {
+    /* A schedule that failed must not pass for none. */
+    if (!options.common.schedule && coh_error_status() != COH_OK) {
+        error_invalid("the schedule");
+        return NULL;
+    }
+    return optimizer_new(kind, &options);
+}
+
 coh_optimizer *coh_optimizer_named(const char *name) {
     if (!name) {
         error_invalid("the optimizer's name");
@@ -109,46 +141,35 @@ const char *coh_optimizer_name(const coh_optimizer *optimizer) {
 
 /* State */
 
-/* How many kinds of state come before the rule's slots. */
-static int leading_kinds(const coh_optimizer *self) {
-    return self->options.common.use_ema + (self->options.common.gradient_accumulation_steps > 0);
-}
-
 static int scalar_count(const coh_optimizer *self) {
     return self->options.common.schedule ? 1 : 2;
 }
 
-int optimizer_variables_for(const coh_optimizer *self, int weights) {
-    const int kinds = leading_kinds(self) + self->kind->slots(&self->options).count;
-    return scalar_count(self) + weights * kinds;
+int optimizer_arrays_for(const coh_optimizer *self, coh_tensor weight) {
+    const optimizer_common *common = &self->options.common;
+    const slot_layout slots = self->kind->slots(&self->options, weight);
+    return common->use_ema + (common->gradient_accumulation_steps > 0) + slots.count -
+           2 * slots.is_factored;
 }
 
-coh_tensor optimizer_average(const coh_optimizer *self, size_t place) {
-    return self->state.items[place];
-}
-
-coh_tensor optimizer_accumulator(const coh_optimizer *self, size_t place) {
-    return self->state.items[(leading_kinds(self) - 1) * self->weights.count + place];
-}
-
-coh_tensor optimizer_slot(const coh_optimizer *self, size_t place, int slot) {
-    const int alternating = self->kind->slots(&self->options).alternating;
-    const coh_tensor *slots = self->state.items + leading_kinds(self) * self->weights.count;
-    return slots[slot < alternating ? place * alternating + slot
-                                    : slot * self->weights.count + place];
+int optimizer_place_of(const coh_optimizer *self, coh_tensor weight, size_t guess) {
+    for (size_t i = 0; i < self->weights.count; i++)
+        if (self->weights.items[(guess + i) % self->weights.count].id == weight.id)
+            return (int)((guess + i) % self->weights.count);
+    return -1;
 }
 
 row_rule optimizer_row_rule(const coh_optimizer *self) {
     const optimizer_common *common = &self->options.common;
-    if (!self->kind->for_rows || leading_kinds(self) || common->weight_decay > 0 ||
-        common->clipnorm > 0 || common->global_clipnorm > 0)
+    if (!self->kind->for_rows || common->use_ema || common->gradient_accumulation_steps ||
+        common->weight_decay > 0 || common->clipnorm > 0 || common->global_clipnorm > 0)
         return (row_rule){.kind = ROW_RULE_NONE};
     row_rule rule = self->kind->for_rows(&self->options);
     rule.limit = (float)common->clipvalue;
     return rule;
 }
 
-/* State that lies as its embedding does, whole or split. The caller owns it. */
+/* State that is sharded as its embedding is, or whole as that is. The caller owns it. */
 static coh_tensor new_embedding_state(const char *name, const tensor *embedding, double value) {
     const coh_scope scope = coh_scope_begin();
     const tensor *made = variable_new_blank(name, &embedding->spec, embedding->shards);
@@ -160,19 +181,70 @@ static coh_tensor new_embedding_state(const char *name, const tensor *embedding,
     return variable;
 }
 
-/* Adds `each` variables in a row for every weight. */
-static coh_status add_state(coh_optimizer *self, const char *name, int each, double initial) {
-    for (size_t i = 0; i < self->weights.count * each; i++) {
-        const tensor *weight = tensor_get(self->weights.items[i / each]);
-        const coh_tensor variable =
-            weight->is_embedding && (weight->shards || optimizer_row_rule(self).kind)
-                ? new_embedding_state(name, weight, initial)
-                : new_variable(name, COH_FLOAT32, weight->spec.shape, initial);
-        if (!coh_is_valid(variable))
-            return error_pending();
-        self->state.items[self->state.count++] = variable;
+static coh_status add_state(coh_optimizer *self, const char *name, const tensor *weight,
+                            coh_shape shape, double initial, coh_tensor *variable) {
+    const bool lies_as_weight = weight && weight->is_embedding &&
+                                shape_equal(&shape, &weight->spec.shape) &&
+                                (weight->shards || optimizer_row_rule(self).kind);
+    *variable = lies_as_weight ? new_embedding_state(name, weight, initial)
+                               : new_variable(name, COH_FLOAT32, shape, initial);
+    if (coh_is_valid(*variable) && LIST_PUSH(self->variables, *variable) == COH_OK)
+        return COH_OK;
+    coh_release(*variable);
+    return error_pending();
+}
+
+static coh_status add_states(coh_optimizer *self, coh_tensor variable, optimizer_state *state) {
+    const optimizer_common *common = &self->options.common;
+    const tensor *weight = tensor_get(variable);
+    const coh_shape *whole = &weight->spec.shape;
+    if (common->use_ema)
+        TRY(add_state(self, "average", weight, *whole, 0, &state->average));
+    if (common->gradient_accumulation_steps)
+        TRY(add_state(self, "gradient_accumulator", weight, *whole, 0, &state->accumulator));
+    const slot_layout slots = self->kind->slots(&self->options, variable);
+    for (int i = 0; i < slots.count; i++) {
+        coh_shape shape = *whole;
+        if (slots.is_factored && i < 2)
+            shape = whole->rank < 2 ? COH_SCALAR_SHAPE : shape_remove(whole, whole->rank - 1 - i);
+        TRY(add_state(self, "slot", weight, shape, i ? 0 : slots.initial, &state->slots[i]));
     }
+    state->slot_count = slots.count;
     return COH_OK;
+}
+
+/* Lists the state of these weights in Keras's order, and gives its count, or -1 for a weight that
+ * the optimizer does not serve. The first groups are the averages and the accumulators. */
+static int list_states(const coh_optimizer *self, coh_weights weights, coh_tensor *listed) {
+    int count = 0;
+    for (int group = -2; group < OPTIMIZER_MAX_SLOTS; group++) {
+        for (int i = 0, place = -1; i < weights.count; i++) {
+            place = optimizer_place_of(self, weights.items[i], (size_t)place + 1);
+            if (place < 0)
+                return -1;
+            const optimizer_state *state = &self->states[place];
+            const int together = self->kind->slots(&self->options, weights.items[i]).alternating;
+            const coh_tensor leading = group == -2 ? state->average : state->accumulator;
+            if (group < 0 && is_given(leading))
+                listed[count++] = leading;
+            for (int slot = 0; slot < state->slot_count; slot++)
+                if ((slot < together ? 0 : slot) == group)
+                    listed[count++] = state->slots[slot];
+        }
+    }
+    if (is_given(self->product))
+        listed[count++] = self->product;
+    return count;
+}
+
+coh_weights optimizer_variables_for(const coh_optimizer *self, coh_weights weights) {
+    coh_tensor *listed = scoped_tensors(2 + self->variables.count);
+    if (!listed)
+        return (coh_weights){0};
+    listed[0] = self->steps;
+    listed[1] = self->rate;
+    const int count = self->built ? list_states(self, weights, listed + scalar_count(self)) : 0;
+    return (coh_weights){count < 0 ? 0 : scalar_count(self) + count, listed};
 }
 
 static coh_status add_weight(coh_optimizer *self, coh_tensor weight) {
@@ -189,6 +261,8 @@ static coh_status add_weight(coh_optimizer *self, coh_tensor weight) {
         coh_keep(own);
         return COH_OK;
     }
+    if (optimizer_place_of(self, weight, 0) >= 0)
+        return COH_OK;
     TRY(LIST_PUSH(self->weights, weight));
     coh_keep(weight);
     return COH_OK;
@@ -197,15 +271,14 @@ static coh_status add_weight(coh_optimizer *self, coh_tensor weight) {
 static coh_status build(coh_optimizer *self, const coh_tensor *variables, int count) {
     for (int i = 0; i < count; i++)
         TRY(add_weight(self, variables[i]));
-    TRY(memory_reserve(&self->state.items, &self->state.capacity,
-                       optimizer_variables_for(self, count), sizeof(coh_tensor)));
-    const optimizer_common *common = &self->options.common;
-    TRY(add_state(self, "average", common->use_ema, 0));
-    TRY(add_state(self, "gradient_accumulator", common->gradient_accumulation_steps > 0, 0));
-    const slot_layout slots = self->kind->slots(&self->options);
-    TRY(add_state(self, "slot", slots.alternating, slots.initial));
-    for (int slot = slots.alternating; slot < slots.count; slot++)
-        TRY(add_state(self, "slot", 1, slots.initial));
+    const coh_weights own = {(int)self->weights.count, self->weights.items};
+    if (!(self->states = memory_new(own.count, sizeof *self->states)))
+        return COH_ERROR_MEMORY;
+    for (int i = 0; i < own.count; i++)
+        TRY(add_states(self, own.items[i], &self->states[i]));
+    if (self->kind->keeps_product)
+        TRY(add_state(self, "momentum_product", NULL, COH_SCALAR_SHAPE, 1, &self->product));
+    list_states(self, own, self->variables.items);
     return COH_OK;
 }
 
@@ -226,8 +299,22 @@ coh_status coh_optimizer_build(coh_optimizer *optimizer, const coh_tensor *varia
     return status;
 }
 
+coh_status optimizer_restart(coh_optimizer *self) {
+    unbuild(self);
+    const coh_scope scope = coh_scope_begin();
+    const coh_status status = coh_assign(self->steps, coh_zeros(COH_INT64, COH_SCALAR_SHAPE));
+    coh_scope_end(scope);
+    return status;
+}
+
+coh_status coh_optimizer_exclude_from_weight_decay(coh_optimizer *optimizer, const char *names) {
+    if (!exists(optimizer) || !names)
+        return error_invalid("the list of names");
+    return name_patterns_add(&optimizer->options.undecayed, names);
+}
+
 int coh_optimizer_variable_count(const coh_optimizer *optimizer) {
-    return exists(optimizer) ? scalar_count(optimizer) + (int)optimizer->state.count : 0;
+    return exists(optimizer) ? scalar_count(optimizer) + (int)optimizer->variables.count : 0;
 }
 
 coh_tensor coh_optimizer_variable(const coh_optimizer *optimizer, int index) {
@@ -238,7 +325,7 @@ coh_tensor coh_optimizer_variable(const coh_optimizer *optimizer, int index) {
     }
     if (index < scalar_count(optimizer))
         return index == 0 ? optimizer->steps : optimizer->rate;
-    return optimizer->state.items[index - scalar_count(optimizer)];
+    return optimizer->variables.items[index - scalar_count(optimizer)];
 }
 
 int64_t coh_optimizer_iterations(const coh_optimizer *optimizer) {
@@ -280,6 +367,9 @@ coh_status coh_optimizer_set_learning_rate(coh_optimizer *optimizer, double rate
 
 /* Keras's config */
 
+/* Keras does not save this setting. It lies beside the config, where Keras ignores it. */
+#define UNDECAYED_KEY "exclude_from_weight_decay"
+
 static void map_rate(config *c, optimizer_common *common) {
     const char *key = "learning_rate";
     json_object *json = config_take(c, key);
@@ -296,7 +386,7 @@ static void map_optimizer(config *c, const optimizer_class *kind, optimizer_opti
     const char *name = kind->name;
     config_text(c, "name", &name);
     map_rate(c, common);
-    if (kind->defaults.common.weight_decay > 0) /* then Keras refuses null */
+    if (!strcmp(kind->name, "adamw")) /* Keras refuses null for it */
         config_number(c, "weight_decay", &common->weight_decay);
     else
         config_optional_number(c, "weight_decay", &common->weight_decay, 0);
@@ -327,6 +417,7 @@ coh_optimizer *optimizer_from_json(json_object *json, refusals *refused) {
     optimizer_options options = kind->defaults;
     config c = config_reader(opened.config, refused, "optimizer %s", kind->class_name);
     map_optimizer(&c, kind, &options);
+    name_patterns_add(&options.undecayed, json_member_text(json, UNDECAYED_KEY));
     return config_finish(&c) == COH_OK ? optimizer_new(kind, &options) : NULL;
 }
 
@@ -335,5 +426,9 @@ json_object *optimizer_to_json(const coh_optimizer *self) {
     config c = config_writer();
     options.common.learning_rate = coh_item(self->rate);
     map_optimizer(&c, self->kind, &options);
-    return config_written_object(&c, "keras.optimizers", self->kind->class_name);
+    json_object *json = config_written_object(&c, "keras.optimizers", self->kind->class_name);
+    return json && *options.undecayed.text
+               ? json_unless_failed(json,
+                                    json_put_text(json, UNDECAYED_KEY, options.undecayed.text))
+               : json;
 }

@@ -1,5 +1,6 @@
 /* Which classes a classifier takes for which. */
 #include "tabular/binding/binding.h"
+#include "train/compile.h"
 
 #include "base/error.h"
 
@@ -47,7 +48,7 @@ static coh_status add_batch(const tally *self, coh_iterator *iterator) {
     const label_use use = label_use_of(self->model, 0);
     if (coh_size(target) != rows * (use == LABEL_CATEGORICAL ? classes : 1))
         return coh_fail(COH_ERROR_SHAPE, "confusion_matrix: the labels do not suit the loss");
-    const float threshold = model_output_may_be_probabilities(self->model, 0) ? 0.5F : 0;
+    const float threshold = training_output_is_logits(self->model, 0) ? 0 : 0.5F;
     for (int64_t row = 0; row < rows; row++) {
         const int64_t guess = use == LABEL_BINARY
                                   ? scores[row] > threshold

@@ -15,12 +15,11 @@ label_use label_use_of(const coh_model *model, int output) {
     if (!settings || !output_needs_targets(&settings->outputs[output]))
         return LABEL_UNUSED;
     const coh_loss *loss = settings->outputs[output].loss.object;
-    if (loss && loss->kind == loss_class_named("sparse_categorical_crossentropy"))
-        return LABEL_SPARSE;
-    if (loss && loss->kind == loss_class_named("categorical_crossentropy"))
-        return LABEL_CATEGORICAL;
-    return loss && loss->kind == loss_class_named("binary_crossentropy") ? LABEL_BINARY
-                                                                         : LABEL_VALUES;
+    static const label_use uses[] = {[TARGETS_ANY] = LABEL_VALUES,
+                                     [TARGETS_BINARY] = LABEL_BINARY,
+                                     [TARGETS_SPARSE] = LABEL_SPARSE,
+                                     [TARGETS_CATEGORICAL] = LABEL_CATEGORICAL};
+    return loss ? uses[loss->kind->targets] : LABEL_VALUES;
 }
 
 static bool wants_labels(const binding *self, int output) {

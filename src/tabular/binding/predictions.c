@@ -1,5 +1,6 @@
 /* Predictions as a table for people. */
 #include "tabular/binding/binding.h"
+#include "train/compile.h"
 
 #include "base/error.h"
 #include "base/text.h"
@@ -46,7 +47,7 @@ static coh_status describe_output(const coh_model *model, int index, coh_tensor 
         shape.rank <= 2 && self->width > 0 &&
         (self->classes || use == LABEL_SPARSE || use == LABEL_CATEGORICAL ||
          (use == LABEL_BINARY && self->width == 1) || (use == LABEL_UNUSED && is_softmax));
-    self->is_logits = use != LABEL_VALUES && !model_output_may_be_probabilities(model, index);
+    self->is_logits = use != LABEL_VALUES && training_output_is_logits(model, index);
     return COH_OK;
 }
 

@@ -23,13 +23,11 @@ void monitor_free(monitor *self) {
 }
 
 static coh_goal goal_of(const coh_metric *metric) {
-    static const char *const rising[] = {"accuracy", "precision", "recall", "auc", "io_u"};
     if (!metric)
         return COH_MINIMIZE;
-    for (size_t i = 0; i < COUNT_OF(rising); i++)
-        if (strstr(metric->kind->name, rising[i]))
-            return COH_MAXIMIZE;
-    return strstr(metric->kind->name, "custom") ? COH_GOAL_BY_METRIC : COH_MINIMIZE;
+    if (metric->custom.function)
+        return COH_GOAL_BY_METRIC;
+    return metric->kind->rises ? COH_MAXIMIZE : COH_MINIMIZE;
 }
 
 static coh_status fail_unknown(const monitor *self, const char *owner, const coh_run *run) {

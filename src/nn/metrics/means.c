@@ -1,18 +1,19 @@
-/* The metrics that are weighted means or sums, and the table of all metrics. */
+/* The metrics that are weighted means or sums. */
 #include "base/options.h"
 #include "nn/arithmetic.h"
+#include "nn/formulas.h"
 #include "nn/metrics/metric.h"
 
 #include <math.h>
-#include <string.h>
 
 DEFINE_OPTIONS(metric, .name = NULL);
 DEFINE_OPTIONS(binary_accuracy, COH_BINARY_ACCURACY_DEFAULTS);
 DEFINE_OPTIONS(top_k, COH_TOP_K_DEFAULTS);
+DEFINE_OPTIONS(similarity, COH_SIMILARITY_DEFAULTS);
 DEFINE_OPTIONS(custom_metric, .name = NULL);
 
 #define MEAN_OF(score_function) \
-    .score = (score_function), .sum = metric_mean_sums, .result = metric_mean_result
+    .score = (score_function), .sum = metric_mean_sums, .finish = metric_finish_ratios
 
 static coh_tensor plain_sums(const coh_metric *self, const samples *s, const scores *scored) {
     (void)self;
@@ -22,15 +23,10 @@ static coh_tensor plain_sums(const coh_metric *self, const samples *s, const sco
     return sum_of_all(is_given(weights) ? coh_mul(scored->values, weights) : scored->values);
 }
 
-static double sum_result(const coh_metric *self, const tally *sums) {
+static int64_t finish_sum(const coh_metric *self, double *sums, int64_t count) {
     (void)self;
-    int64_t count;
-    double *read = tally_read(sums, &count);
-    if (!read)
-        return NAN;
-    const double sum = count ? read[0] : 0;
-    memory_free(read);
-    return sum;
+    sums[0] = sums[count - 1];
+    return 1;
 }
 
 /* Accuracies */
@@ -95,6 +91,11 @@ static int k_of(const coh_metric *self) {
 static coh_status score_sparse_top_k(const coh_metric *self, samples *s, scores *scored) {
     TRY(samples_match_labels(s, -1));
     const coh_tensor labels = coh_expand_dims(coh_cast(s->targets, COH_INT32), -1);
+    if (self->from_sorted_ids) {
+        const coh_tensor ids = coh_cast(coh_slice(s->predictions, -1, 0, k_of(self)), COH_INT32);
+        scored->values = as_float(coh_any(coh_equal(labels, ids), COH_AXES(-1)));
+        return COH_OK;
+    }
     const coh_tensor is_label = coh_equal(labels, coh_range(coh_dim(s->predictions, -1)));
     /* A label that is no class gets minus infinity, and so misses. */
     const coh_tensor own =
@@ -114,7 +115,8 @@ static coh_status score_top_k(const coh_metric *self, samples *s, scores *scored
 static void map_top_k(config *c, coh_metric *self) {
     self->k = k_of(self);
     config_int(c, "k", &self->k);
-    config_require(c, "from_sorted_ids", "false");
+    if (self->kind->score == score_sparse_top_k && (!c->writing || self->from_sorted_ids))
+        config_bool(c, "from_sorted_ids", &self->from_sorted_ids);
 }
 
 static coh_status check_top_k(const coh_metric *self) {
@@ -130,8 +132,45 @@ static coh_status score_squares(const coh_metric *self, samples *s, scores *scor
     return COH_OK;
 }
 
-static double root_of_mean(const coh_metric *self, const tally *sums) {
-    return sqrt(metric_mean_result(self, sums));
+static int64_t finish_root(const coh_metric *self, double *sums, int64_t count) {
+    metric_finish_ratios(self, sums, count);
+    sums[0] = sqrt(sums[0]);
+    return 1;
+}
+
+enum { COSINE, PEARSON, CONCORDANCE };
+
+static coh_tensor centered(coh_tensor x, coh_axes axes) {
+    return coh_sub(x, coh_mean(x, axes));
+}
+
+static coh_tensor mean_product(coh_tensor a, coh_tensor b, coh_axes axes) {
+    return coh_mean(coh_mul(a, b), axes);
+}
+
+static coh_status score_similarity(const coh_metric *self, samples *s, scores *scored) {
+    TRY(samples_match_shapes(s));
+    if (self->axis == 0 || self->axis == -coh_rank(s->targets))
+        return coh_fail(COH_ERROR_UNSUPPORTED, "%s: its axis must not be the batch axis",
+                        self->name);
+    if (self->kind->variant == COSINE) {
+        scored->values = cosine_between(s->targets, s->predictions, self->axis);
+        return COH_OK;
+    }
+    const coh_axes kept = COH_KEPT_AXES(self->axis), axes = COH_AXES(self->axis);
+    const coh_tensor y = centered(s->targets, kept), p = centered(s->predictions, kept);
+    const coh_tensor of_y = mean_product(y, y, axes), of_p = mean_product(p, p, axes);
+    const coh_tensor bias = coh_mean(coh_sub(s->targets, s->predictions), axes);
+    const coh_tensor scale =
+        self->kind->variant == PEARSON
+            ? coh_mul(coh_sqrt(of_y), coh_sqrt(of_p))
+            : times(plus(coh_add(coh_add(of_y, of_p), coh_square(bias)), KERAS_EPSILON), 0.5);
+    scored->values = coh_div(mean_product(y, p, axes), scale);
+    return COH_OK;
+}
+
+static void map_similarity(config *c, coh_metric *self) {
+    config_int(c, "axis", &self->axis);
 }
 
 static coh_status score_loss(const coh_metric *self, samples *s, scores *scored) {
@@ -146,50 +185,31 @@ static coh_status score_custom(const coh_metric *self, samples *s, scores *score
     return custom_score_call(&self->custom, s, scored);
 }
 
-const metric_class accuracy_by_targets_class = {NULL, "accuracy", MEAN_OF(score_by_targets)};
+#define ACCURACY_OF(score_function) MEAN_OF(score_function), .rises = true
+#define SIMILARITY(KIND) ACCURACY_OF(score_similarity), .map = map_similarity, .variant = (KIND)
+
+const metric_class accuracy_by_targets_class = {NULL, "accuracy", ACCURACY_OF(score_by_targets)};
 static const metric_class loss_metric_class = {NULL, "loss_metric", MEAN_OF(score_loss)};
 static const metric_class custom_class = {NULL, "custom_metric", MEAN_OF(score_custom)};
-
 static const metric_class mean_class = {"Mean", "mean", MEAN_OF(NULL)};
-static const metric_class sum_class = {"Sum", "sum", .sum = plain_sums, .result = sum_result};
-static const metric_class equal_class = {"Accuracy", "accuracy", MEAN_OF(score_equal)};
-static const metric_class binary_class = {"BinaryAccuracy", "binary_accuracy",
-                                          MEAN_OF(score_binary), .map = map_binary};
-static const metric_class categorical_class = {"CategoricalAccuracy", "categorical_accuracy",
-                                               MEAN_OF(score_categorical)};
-static const metric_class sparse_class = {"SparseCategoricalAccuracy",
-                                          "sparse_categorical_accuracy", MEAN_OF(score_sparse)};
-static const metric_class top_k_class = {"TopKCategoricalAccuracy", "top_k_categorical_accuracy",
-                                         MEAN_OF(score_top_k), .map = map_top_k,
-                                         .check = check_top_k};
-static const metric_class sparse_top_k_class = {
-    "SparseTopKCategoricalAccuracy", "sparse_top_k_categorical_accuracy",
-    MEAN_OF(score_sparse_top_k), .map = map_top_k, .check = check_top_k};
-static const metric_class root_class = {"RootMeanSquaredError", "root_mean_squared_error",
-                                        .score = score_squares, .sum = metric_mean_sums,
-                                        .result = root_of_mean};
+static const metric_class sum_class = {"Sum", "sum", .sum = plain_sums, .finish = finish_sum};
 
-static const metric_class *const classes[] = {
-    &equal_class,        &binary_class,    &categorical_class, &sparse_class, &top_k_class,
-    &sparse_top_k_class, &precision_class, &recall_class,      &auc_class,    &root_class,
+const metric_class mean_metrics[] = {
+    {"Accuracy", "accuracy", ACCURACY_OF(score_equal)},
+    {"BinaryAccuracy", "binary_accuracy", ACCURACY_OF(score_binary), .map = map_binary},
+    {"CategoricalAccuracy", "categorical_accuracy", ACCURACY_OF(score_categorical)},
+    {"SparseCategoricalAccuracy", "sparse_categorical_accuracy", ACCURACY_OF(score_sparse)},
+    {"TopKCategoricalAccuracy", "top_k_categorical_accuracy", ACCURACY_OF(score_top_k),
+     .map = map_top_k, .check = check_top_k},
+    {"SparseTopKCategoricalAccuracy", "sparse_top_k_categorical_accuracy",
+     ACCURACY_OF(score_sparse_top_k), .map = map_top_k, .check = check_top_k},
+    {"RootMeanSquaredError", "root_mean_squared_error", score_squares, metric_mean_sums,
+     .finish = finish_root},
+    {"CosineSimilarity", "cosine_similarity", SIMILARITY(COSINE)},
+    {"PearsonCorrelation", "pearson_correlation", SIMILARITY(PEARSON)},
+    {"ConcordanceCorrelation", "concordance_correlation", SIMILARITY(CONCORDANCE)},
+    {NULL},
 };
-
-const metric_class *metric_class_named(const char *name) {
-    for (size_t i = 0; i < COUNT_OF(classes); i++)
-        if (!strcmp(name, classes[i]->name) || !strcmp(name, classes[i]->class_name))
-            return classes[i];
-    return NULL;
-}
-
-const char *coh_metric_name_at(int index) {
-    if (index < (int)COUNT_OF(classes))
-        return index < 0 ? NULL : classes[index]->name;
-    index -= (int)COUNT_OF(classes);
-    for (int i = 0; coh_loss_name_at(i); i++)
-        if (loss_class_named(coh_loss_name_at(i))->class_name && index-- == 0)
-            return coh_loss_name_at(i);
-    return NULL;
-}
 
 coh_metric *coh_mean_metric_with(const coh_metric_options *options) {
     return metric_new(&mean_class, metric_options(options).name);
@@ -200,27 +220,28 @@ coh_metric *coh_sum_metric_with(const coh_metric_options *options) {
 }
 
 coh_metric *coh_accuracy_with(const coh_metric_options *options) {
-    return metric_new(&equal_class, metric_options(options).name);
+    return metric_new(metric_class_named("Accuracy"), metric_options(options).name);
 }
 
 coh_metric *coh_categorical_accuracy_with(const coh_metric_options *options) {
-    return metric_new(&categorical_class, metric_options(options).name);
+    return metric_new(metric_class_named("CategoricalAccuracy"), metric_options(options).name);
 }
 
 coh_metric *coh_sparse_categorical_accuracy_with(const coh_metric_options *options) {
-    return metric_new(&sparse_class, metric_options(options).name);
+    return metric_new(metric_class_named("SparseCategoricalAccuracy"),
+                      metric_options(options).name);
 }
 
 coh_metric *coh_root_mean_squared_error_with(const coh_metric_options *options) {
-    return metric_new(&root_class, metric_options(options).name);
+    return metric_new(metric_class_named("RootMeanSquaredError"), metric_options(options).name);
 }
 
 coh_metric *coh_binary_accuracy_with(const coh_binary_accuracy_options *options) {
     const coh_binary_accuracy_options full = binary_accuracy_options(options);
-    if (setting_in_range(binary_class.name, "threshold", full.threshold, -SETTING_UNBOUNDED,
+    if (setting_in_range("binary_accuracy", "threshold", full.threshold, -SETTING_UNBOUNDED,
                          SETTING_UNBOUNDED) != COH_OK)
         return NULL;
-    coh_metric *self = metric_new(&binary_class, full.name);
+    coh_metric *self = metric_new(metric_class_named("BinaryAccuracy"), full.name);
     if (self)
         self->threshold = full.threshold;
     return self;
@@ -235,11 +256,31 @@ static coh_metric *new_top_k(const metric_class *kind, const coh_top_k_options *
 }
 
 coh_metric *coh_top_k_categorical_accuracy_with(const coh_top_k_options *options) {
-    return new_top_k(&top_k_class, options);
+    return new_top_k(metric_class_named("TopKCategoricalAccuracy"), options);
 }
 
 coh_metric *coh_sparse_top_k_categorical_accuracy_with(const coh_top_k_options *options) {
-    return new_top_k(&sparse_top_k_class, options);
+    return new_top_k(metric_class_named("SparseTopKCategoricalAccuracy"), options);
+}
+
+static coh_metric *new_similarity(const char *class_name, const coh_similarity_options *options) {
+    const coh_similarity_options full = similarity_options(options);
+    coh_metric *self = metric_new(metric_class_named(class_name), full.name);
+    if (self)
+        self->axis = full.axis;
+    return self;
+}
+
+coh_metric *coh_cosine_similarity_metric_with(const coh_similarity_options *options) {
+    return new_similarity("CosineSimilarity", options);
+}
+
+coh_metric *coh_pearson_correlation_with(const coh_similarity_options *options) {
+    return new_similarity("PearsonCorrelation", options);
+}
+
+coh_metric *coh_concordance_correlation_with(const coh_similarity_options *options) {
+    return new_similarity("ConcordanceCorrelation", options);
 }
 
 coh_metric *coh_loss_metric_with(coh_loss *loss, const coh_metric_options *options) {
