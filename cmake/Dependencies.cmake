@@ -130,6 +130,12 @@ set(xla_cpu_dir "${COHORT_XLA_CPU_DIR}")
 if(NOT xla_cpu_dir)
   set(xla_cpu_dir "${cache_home}/${cached_packages}/xla_plugins/xla_cpu_pjrt")
 endif()
+# Under pip it is a build requirement, in a folder that may be another each time.
+foreach(prefix IN LISTS CMAKE_PREFIX_PATH)
+  if(SKBUILD AND NOT COHORT_XLA_CPU_DIR AND EXISTS "${prefix}/xla_plugins/xla_cpu_pjrt")
+    set(xla_cpu_dir "${prefix}/xla_plugins/xla_cpu_pjrt")
+  endif()
+endforeach()
 if(COHORT_PJRT)
   cohort_optional(pjrt "EXISTS;${xla_cpu_dir}/include/pjrt_c_api.h"
                   "the Python package xla-cpu-pjrt")

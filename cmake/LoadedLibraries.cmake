@@ -18,6 +18,13 @@ function(cohort_load name package file)
   if(NOT folder MATCHES "${cohort_system_folders}" AND NOT CMAKE_CROSSCOMPILING)
     list(PREPEND files ${folder}/${files})
   endif()
+  # A wheel brings copies; see packaging/Wheel.cmake. The system's libcurl still comes first, because
+  # it knows where the certificates are. MPI must be the launcher's, so it is never copied.
+  if(SKBUILD AND name STREQUAL "curl")
+    list(APPEND files libcohort-curl.so)
+  elseif(SKBUILD AND NOT name STREQUAL "mpi")
+    list(PREPEND files libcohort-${name}.so)
+  endif()
   list(JOIN files "\", \"" files)
   target_include_directories(cohort_dependencies SYSTEM INTERFACE ${ARGN})
   set(cohort_loaded_rows "${cohort_loaded_rows}{\"${name}\", \"${package}\", {\"${files}\"}},\n"

@@ -24,10 +24,5 @@ add_custom_target(cohort_python ALL DEPENDS ${package}/native/api.h VERBATIM
 add_dependencies(cohort_python cohort cohort_command)
 
 if(SKBUILD)
-  # A wheel holds no links, so the library has one name.
-  set_property(TARGET cohort PROPERTY VERSION)
-  set_property(TARGET cohort PROPERTY SOVERSION)
-  set_property(TARGET cohort cohort_command APPEND PROPERTY INSTALL_RPATH ${cohort_foreign_folders})
-  install(TARGETS cohort cohort_command DESTINATION keras_cohort/native)
-  install(FILES ${package}/native/api.h DESTINATION keras_cohort/native)
+  include(${PROJECT_SOURCE_DIR}/packaging/Wheel.cmake)
 endif()

@@ -186,7 +186,7 @@ static void a_pattern_does_not_pass_over_a_closed_folder(void **state) {
     (void)state;
     assert_int_equal(chmod(".", 0777) | mkdir("closed", 0), 0);
     const bool is_root = geteuid() == 0;
-    if (is_root && seteuid(65534) != 0)
+    if (is_root && seteuid(NOBODY) != 0)
         skip();
     file_names paths;
     const coh_status listed = file_glob("*/*", &paths), named = file_glob("*/x", &paths);

@@ -26,6 +26,14 @@ skip_without() {
 # Runs a command, and shows what it wrote only if it fails. That stays in the file `said`.
 quietly() { "$@" >"$scratch/said" 2>&1 || fail "$*"$'\n'"$(tail -n 40 "$scratch/said")"; }
 
+# Makes cohort.git, a repository of the files as they are now, whether committed or not.
+copy_to_repository() {
+    quietly git init --bare --initial-branch=main cohort.git
+    local git=(env -i PATH="$PATH" git -C "$checkout" --git-dir="$PWD/cohort.git" --work-tree=.)
+    quietly "${git[@]}" add --all
+    quietly "${git[@]}" -c user.name=test -c user.email=test@localhost commit -m All
+}
+
 # says TEXT COMMAND...
 says() {
     quietly "${@:2}"
