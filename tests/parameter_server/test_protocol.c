@@ -209,9 +209,9 @@ TEST(only_one_sound_push_of_a_step_reaches_the_weights) {
 
     endpoint_send(carrier, CHIEF, MESSAGE_REPORT,
                   &(chunk){&(report){.era = given.era}, sizeof(report)}, 1);
-    farewell word;
+    job_end word;
     await_message(carrier, MESSAGE_FINISH, &word, sizeof word);
-    endpoint_send(carrier, CHIEF, MESSAGE_GOODBYE, &(chunk){&(farewell){0}, sizeof word}, 1);
+    endpoint_send(carrier, CHIEF, MESSAGE_GOODBYE, &(chunk){&(job_end){0}, sizeof word}, 1);
     task_expect(&chief, COH_OK, NULL);
     task_expect(&server, COH_OK, NULL);
     assert_memory_equal(states[CHIEF].result, ((float[]){-1, -2, -3, -4}), sizeof good.gradient);
@@ -230,13 +230,15 @@ TEST(a_short_list_cannot_ask_for_gigabytes_of_rows) {
         assert_int_equal(rows_skip_list(&work, &part, false, &item, &(int64_t){0}),
                          list[0] == MOST);
         assert_no_error();
-        rows_list_wish(&work, 0, &(row_wish){0, list + 1, list[0]}, &sent);
+        rows_list_request(&work, 0, &(row_request){0, list + 1, list[0]}, &sent);
     }
     assert_error(COH_ERROR_UNSUPPORTED, "more than 1.0 GiB of 'table'");
     memory_free(sent.items);
 }
 
 int main(void) {
+    /* Some of these speak ZeroMQ's plain protocol over a socket, to tasks of this process. */
+    setenv("COHORT_CLUSTER_INSECURE", "1", 1);
     const struct CMUnitTest tests[] = {SCOPED(only_one_sound_push_of_a_step_reaches_the_weights),
                                        SCOPED(a_short_list_cannot_ask_for_gigabytes_of_rows)};
     return cmocka_run_group_tests(tests, NULL, NULL);
