@@ -157,17 +157,17 @@ int64_t checkpoints_steps_allowed(const coh_checkpoints *self, int64_t step) {
     return min64(watch_steps_allowed(&self->watch, step), every ? every - step % every : INT64_MAX);
 }
 
-coh_status checkpoints_look(coh_checkpoints *self, int64_t step, bool at_once, news *found) {
+coh_status checkpoints_poll(coh_checkpoints *self, int64_t step, bool at_once, poll_result *found) {
     const coh_checkpoints_options *options = &self->options;
     coh_strategy *strategy = checkpoints_strategy(self);
-    *found = (news){0};
+    *found = (poll_result){0};
     if (at_once || watch_is_due(&self->watch, step) || coh_worker_count(strategy) == 1) {
         if (self->being_written && snapshot_is_written(self->being_written))
             TRY(finish_write(self));
         const double period =
             options->every_seconds == 0 ? DEFAULT_SECONDS : options->every_seconds;
         found->save_is_due = period > 0 && machine_seconds() - self->saved_at >= period;
-        TRY(watch_confer(&self->watch, strategy, step, found));
+        TRY(watch_poll(&self->watch, strategy, step, found));
     }
     found->save_is_due |= options->every_steps &&
                           step / options->every_steps > self->saved_step / options->every_steps;
@@ -222,11 +222,11 @@ coh_status checkpoints_stop(coh_checkpoints *self, int64_t step, int cause) {
 }
 
 coh_status coh_checkpoints_step(coh_checkpoints *self, int64_t step) {
-    news found = {0};
+    poll_result found = {0};
     /* A pending error may be that of the step, which then has not been done. */
     coh_status status = self ? coh_error_status() : error_invalid("the checkpoints");
     if (self && status == COH_OK)
-        status = checkpoints_look(self, step, false, &found);
+        status = checkpoints_poll(self, step, false, &found);
     if (status != COH_OK)
         return coh_workers_settle(checkpoints_strategy(self), status);
     if (found.interrupt)

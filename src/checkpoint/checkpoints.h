@@ -61,10 +61,10 @@ contents *checkpoints_list(coh_checkpoints *self, const header *saved, const cha
 /* Records a save or restore. `path` may be NULL. */
 coh_status checkpoints_mark(coh_checkpoints *self, const char *path, int64_t step);
 
-/* How many steps may follow this one before the next call of checkpoints_look. */
+/* How many steps may follow this one before the next call of checkpoints_poll. */
 int64_t checkpoints_steps_allowed(const coh_checkpoints *self, int64_t step);
-/* Collective. Whether to save or to stop. Workers confer now and then, or `at_once`. */
-coh_status checkpoints_look(coh_checkpoints *self, int64_t step, bool at_once, news *found);
+/* Collective. Whether to save or to stop. Workers poll now and then, or `at_once`. */
+coh_status checkpoints_poll(coh_checkpoints *self, int64_t step, bool at_once, poll_result *found);
 /* Collective. Saves and waits for the write. If an upload fails, the error names a local copy. */
 coh_status checkpoints_save_last(coh_checkpoints *self, int64_t step);
 /* Collective. Does that, and fails with COH_ERROR_INTERRUPTED. */

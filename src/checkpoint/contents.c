@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/notice.h"
 #include "comm/communicator.h"
-#include "nn/keras/values.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -19,12 +18,12 @@ static void destroy_contents(void *released) {
 
 contents *contents_new(const header *saved, const char *path) {
     contents *self = scope_adopt(object_new(sizeof *self, destroy_contents));
-    if (!self || !(self->places = value_made(json_object_new_object())))
+    if (!self || !(self->places = json_made(json_object_new_object())))
         return NULL;
     self->saved = saved;
     self->path = path;
     for (int i = 0; i < SECTIONS; i++)
-        if (!(self->sections[i] = value_made(json_object_new_object())))
+        if (!(self->sections[i] = json_made(json_object_new_object())))
             return NULL;
     return self;
 }
@@ -65,8 +64,8 @@ coh_status contents_add(contents *self, entry added) {
         return coh_fail(COH_ERROR_ARGUMENT, "two tensors have the name '%s'", added.name);
     TRY(find_extent(&added));
     TRY(LIST_PUSH(self->entries, added));
-    return value_put(self->places, added.name,
-                     value_made(json_object_new_int64((int64_t)self->entries.count - 1)));
+    return json_put(self->places, added.name,
+                    json_made(json_object_new_int64((int64_t)self->entries.count - 1)));
 }
 
 coh_status contents_add_variable(contents *self, const char *name, coh_tensor variable) {
@@ -81,7 +80,7 @@ coh_status contents_add_value(contents *self, const char *name, coh_tensor value
 }
 
 entry *contents_find(const contents *self, const char *name) {
-    json_object *place = name ? value_get(self->places, name) : NULL;
+    json_object *place = name ? json_member(self->places, name) : NULL;
     return place ? &self->entries.items[json_object_get_int64(place)] : NULL;
 }
 
@@ -95,12 +94,12 @@ coh_status contents_fail_missing(const char *name) {
 }
 
 json_object *contents_new_state(contents *self, const char *name) {
-    json_object *state = value_made(json_object_new_object());
-    return value_put(self->sections[SECTION_STATE], name, state) == COH_OK ? state : NULL;
+    json_object *state = json_made(json_object_new_object());
+    return json_put(self->sections[SECTION_STATE], name, state) == COH_OK ? state : NULL;
 }
 
 json_object *contents_saved_state(const contents *self, const char *name) {
-    json_object *state = value_get(self->saved->sections[SECTION_STATE], name);
+    json_object *state = json_member(self->saved->sections[SECTION_STATE], name);
     if (!state)
         contents_fail_missing(name);
     return state;
@@ -114,8 +113,8 @@ typedef struct difference {
 } difference;
 
 static void describe(char *text, size_t size, json_object *value) {
-    const char *name = value_text(value_get(value, "name"));
-    const char *kind = value_text(value_get(value, "class_name"));
+    const char *name = json_text(json_member(value, "name"));
+    const char *kind = json_text(json_member(value, "class_name"));
     if (kind)
         snprintf(text, size, name ? "%s '%s'" : "%s", kind, name);
     else
@@ -129,7 +128,7 @@ static bool differ_here(json_object *saved, json_object *own, difference *found)
 }
 
 static bool same_text_at(json_object *a, json_object *b, const char *key) {
-    const char *first = value_text(value_get(a, key)), *second = value_text(value_get(b, key));
+    const char *first = json_text(json_member(a, key)), *second = json_text(json_member(b, key));
     return !first || !second || strcmp(first, second) == 0;
 }
 
@@ -144,7 +143,7 @@ static bool objects_differ(json_object *saved, json_object *own, difference *fou
     if (!same_text_at(saved, own, "class_name") || !same_text_at(saved, own, "name"))
         return differ_here(saved, own, found);
     const size_t used = strlen(found->place);
-    for (struct lh_entry *at = value_entries(own); at; at = lh_entry_next(at)) {
+    for (struct lh_entry *at = json_entries(own); at; at = lh_entry_next(at)) {
         const char *key = lh_entry_k(at);
         json_object *theirs = NULL;
         if (is_decoration(key) || !json_object_object_get_ex(saved, key, &theirs))
@@ -167,7 +166,7 @@ static bool lists_differ(json_object *saved, json_object *own, difference *found
     const size_t length = json_object_array_length(own), theirs = json_object_array_length(saved);
     const bool holds_objects = json_object_is_type(item_at(own, 0), json_type_object);
     for (size_t i = 0; i < length || i < theirs; i++) {
-        const char *name = value_text(value_get(item_at(own, i), "name"));
+        const char *name = json_text(json_member(item_at(own, i), "name"));
         if (name && i < theirs && same_text_at(item_at(saved, i), item_at(own, i), "name"))
             snprintf(found->place + used, sizeof found->place - used, " '%s'", name);
         else
@@ -189,7 +188,7 @@ static bool differs(json_object *saved, json_object *own, difference *found) {
         return lists_differ(saved, own, found);
     if (!saved || !own)
         return saved != own && differ_here(saved, own, found);
-    if (!value_is_number(saved) || !value_is_number(own))
+    if (!json_is_number(saved) || !json_is_number(own))
         return !json_object_equal(saved, own) && differ_here(saved, own, found);
     const double before = json_object_get_double(saved), now = json_object_get_double(own);
     return before != now && !(isnan(before) && isnan(now)) && differ_here(saved, own, found);
@@ -197,8 +196,8 @@ static bool differs(json_object *saved, json_object *own, difference *found) {
 
 /* The value goes through text first, as the saved one has. */
 static coh_status compare(json_object *saved, json_object *value, difference *found, bool *same) {
-    const char *text = value ? value_format(value) : NULL;
-    json_object *own = text ? value_parse(text, strlen(text)) : NULL;
+    const char *text = value ? json_format(value) : NULL;
+    json_object *own = text ? json_parse(text, strlen(text)) : NULL;
     if (value && !own)
         return error_pending();
     *same = !differs(saved, own, found);
@@ -214,8 +213,8 @@ coh_status contents_add_setting(contents *self, const char *what, json_object *v
     if (!what || !value)
         return error_pending();
     if (!self->saved)
-        return value_put(self->sections[SECTION_SETTINGS], what, json_object_get(value));
-    json_object *saved = value_get(self->saved->sections[SECTION_SETTINGS], what);
+        return json_put(self->sections[SECTION_SETTINGS], what, json_object_get(value));
+    json_object *saved = json_member(self->saved->sections[SECTION_SETTINGS], what);
     difference found = {0};
     snprintf(found.place, sizeof found.place, "%s", what);
     bool same = true;

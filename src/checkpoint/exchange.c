@@ -15,10 +15,10 @@ void *scoped_memory(size_t count, size_t size) {
     return (void *)scope_adopt_text(memory_new(count, size));
 }
 
-const char *exchange_bytes(coh_strategy *strategy, const char *bytes, size_t *size) {
+const char *broadcast_bytes(coh_strategy *strategy, const char *bytes, size_t *size) {
     communicator *comm = exchange_communicator(strategy);
-    const int64_t *sizes = workers_exchange(strategy, "the sharing of a checkpoint's description",
-                                            &(int64_t){(int64_t)*size}, 1);
+    const int64_t *sizes = workers_all_gather(
+        strategy, "the broadcast of a checkpoint's description", &(int64_t){(int64_t)*size}, 1);
     if (!sizes)
         return NULL;
     *size = (size_t)sizes[0];
@@ -33,13 +33,13 @@ const char *exchange_bytes(coh_strategy *strategy, const char *bytes, size_t *si
     return status == COH_OK ? copy->data : NULL;
 }
 
-coh_status exchange_with(communicator *comm, int peer, bool sends, void *data, size_t bytes) {
+coh_status send_or_receive(communicator *comm, int peer, bool sends, void *data, size_t bytes) {
     TRY(communicator_start(comm, &(transfer){peer, sends, data, bytes}, 1));
     return communicator_wait(comm, comm->last_ticket);
 }
 
-const extent *exchange_extents(coh_strategy *strategy, const extent *own, size_t count) {
+const extent *all_gather_extents(coh_strategy *strategy, const extent *own, size_t count) {
     _Static_assert(sizeof(extent) == 2 * sizeof(int64_t), "an extent travels as two numbers");
-    return (const extent *)workers_exchange(strategy, "the sharing of a checkpoint's ranges",
-                                            (const int64_t *)own, (int)(2 * count));
+    return (const extent *)workers_all_gather(strategy, "the broadcast of a checkpoint's ranges",
+                                              (const int64_t *)own, (int)(2 * count));
 }

@@ -10,9 +10,9 @@
 /* NULL for a single worker. */
 communicator *exchange_communicator(const coh_strategy *strategy);
 /* The chief's bytes, with a zero after them, and their count. The scope owns them. */
-const char *exchange_bytes(coh_strategy *strategy, const char *bytes, size_t *size);
+const char *broadcast_bytes(coh_strategy *strategy, const char *bytes, size_t *size);
 /* Sends or receives, and returns once that is done. */
-coh_status exchange_with(communicator *comm, int peer, bool sends, void *data, size_t bytes);
+coh_status send_or_receive(communicator *comm, int peer, bool sends, void *data, size_t bytes);
 
 /* Elements from `first` up to `end`. */
 typedef struct extent {
@@ -20,7 +20,7 @@ typedef struct extent {
 } extent;
 
 /* The `count` extents of each worker in turn, which the scope owns, or NULL. */
-const extent *exchange_extents(coh_strategy *strategy, const extent *own, size_t count);
+const extent *all_gather_extents(coh_strategy *strategy, const extent *own, size_t count);
 /* Zeroed memory that the scope owns, or NULL. */
 void *scoped_memory(size_t count, size_t size);
 

@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "base/integers.h"
-#include "checkpoint/layout.h"
 
 #include <inttypes.h>
 #include <isa-l/crc.h>
@@ -70,15 +69,17 @@ static coh_status read_exactly(format_reader *self, uint64_t offset, void *to, s
 
 static coh_status read_start(format_reader *self) {
     uint64_t length = 0;
-    TRY(read_exactly(self, 0, &length, LENGTH_BYTES));
-    if (length > MAX_HEADER_BYTES || length + LENGTH_BYTES > file_input_size(self->input))
+    TRY(read_exactly(self, 0, &length, SAFETENSORS_LENGTH_BYTES));
+    if (length > SAFETENSORS_MAX_HEADER ||
+        length + SAFETENSORS_LENGTH_BYTES > file_input_size(self->input))
         return coh_fail(COH_ERROR_DATA, "it does not start with a whole header");
-    self->start_size = LENGTH_BYTES + length;
+    self->start_size = SAFETENSORS_LENGTH_BYTES + length;
     self->start = memory_new(self->start_size, 1);
     if (!self->start)
         return COH_ERROR_MEMORY;
-    memcpy(self->start, &length, LENGTH_BYTES);
-    TRY(read_exactly(self, LENGTH_BYTES, self->start + LENGTH_BYTES, length));
+    memcpy(self->start, &length, SAFETENSORS_LENGTH_BYTES);
+    TRY(read_exactly(self, SAFETENSORS_LENGTH_BYTES, self->start + SAFETENSORS_LENGTH_BYTES,
+                     length));
     self->header = header_decode(self->start, self->start_size);
     return self->header ? COH_OK : error_pending();
 }

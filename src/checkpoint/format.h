@@ -5,16 +5,14 @@
 
 #include "base/file.h"
 #include "base/object.h"
+#include "formats/safetensors.h"
 
-#include <cohort/tensor.h>
+enum { FORMAT_VERSION = 1, CHECKSUM_BYTES = 4, BLOCK_BYTES = 1 << 20 };
 
-#include <json-c/json.h>
-
-typedef struct stored_tensor {
-    const char *name;
-    coh_spec spec; /* without a type if it is one that this version lacks */
-    uint64_t offset, bytes;
-} stored_tensor;
+/* One for the header, and one for each block of data. */
+static inline uint64_t checksum_count(uint64_t data_bytes) {
+    return 1 + (data_bytes + BLOCK_BYTES - 1) / BLOCK_BYTES;
+}
 
 /* The JSON objects in the metadata. */
 typedef enum section { SECTION_WRITER, SECTION_SETTINGS, SECTION_STATE, SECTIONS } section;
@@ -24,13 +22,13 @@ typedef struct header {
     json_object *json;
     int64_t version, step;
     json_object *sections[SECTIONS];
-    LIST(stored_tensor) tensors; /* in the order of their data, without the checksums */
+    stored_tensors tensors; /* in the order of their data, without the checksums */
     uint64_t data_bytes;
 } header;
 
-/* The bytes in front of the data, for tensors of which only name and spec count. The scope owns
- * them; NULL on failure. */
-const char *header_encode(int64_t step, json_object *const *sections, const stored_tensor *tensors,
+/* The bytes in front of the data, which the scope owns; NULL on failure. `tensors` need no offsets,
+ * but room for one more. */
+const char *header_encode(int64_t step, json_object *const *sections, stored_tensor *tensors,
                           size_t count, size_t *size);
 /* The scope owns the result. */
 header *header_decode(const char *bytes, size_t size);

@@ -89,8 +89,8 @@ coh_status weights_digest_of(coh_model *model, weights_digest *digest) {
     if (!has_shards)
         return COH_OK;
     const int64_t *all =
-        workers_exchange(model->strategy, "the checksum of the weights",
-                         (int64_t[]){(int64_t)own.checksum, own.projection, own.sampled}, FIELDS);
+        workers_all_gather(model->strategy, "the checksum of the weights",
+                           (int64_t[]){(int64_t)own.checksum, own.projection, own.sampled}, FIELDS);
     for (size_t i = 1; all && i < (size_t)coh_worker_count(model->strategy); i++) {
         digest->checksum += (uint64_t)all[i * FIELDS + CHECKSUM];
         digest->projection =

@@ -6,7 +6,6 @@
 #include "checkpoint/lineage.h"
 #include "checkpoint/writer.h"
 #include "nn/keras/layer_json.h"
-#include "nn/keras/values.h"
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
 #include "nn/preprocessing/lookup.h"
@@ -33,7 +32,7 @@ static coh_status describe_layers(const coh_model *model, json_object *into);
 /* A vocabulary would make each save slow, and could outgrow the header. */
 static coh_status abridge_lists(json_object *settings) {
     enum { MOST_ITEMS = 100 };
-    for (struct lh_entry *at = value_entries(settings); at; at = lh_entry_next(at)) {
+    for (struct lh_entry *at = json_entries(settings); at; at = lh_entry_next(at)) {
         json_object *list = lh_entry_v(at);
         if (json_object_is_type(list, json_type_object))
             TRY(abridge_lists(list));
@@ -43,7 +42,7 @@ static coh_status abridge_lists(json_object *settings) {
         uint32_t sum = 0;
         for (size_t i = 0; i < json_object_array_length(list); i++) {
             json_object *item = json_object_array_get_idx(list, i);
-            const char *text = value_text(item) ? value_text(item) : value_format(item);
+            const char *text = json_text(item) ? json_text(item) : json_format(item);
             if (!text)
                 return error_pending();
             sum = crc32_gzip_refl(sum, (const unsigned char *)text, strlen(text) + 1);
@@ -51,7 +50,7 @@ static coh_status abridge_lists(json_object *settings) {
         char digest[64];
         snprintf(digest, sizeof digest, "%zu items with the checksum %08" PRIx32,
                  json_object_array_length(list), sum);
-        TRY(value_put_text(settings, lh_entry_k(at), digest));
+        TRY(json_put_text(settings, lh_entry_k(at), digest));
     }
     return COH_OK;
 }
@@ -69,7 +68,7 @@ static coh_status describe_vocabulary(const lookup *table, json_object *settings
     char digest[64];
     snprintf(digest, sizeof digest, "%d tokens with the checksum %08" PRIx32,
              vocabulary_count(&table->tokens), sum);
-    return value_put_text(settings, "vocabulary", digest);
+    return json_put_text(settings, "vocabulary", digest);
 }
 
 /* A custom layer has no settings that could be written down. */
@@ -79,13 +78,13 @@ static coh_status describe_settings(const sublayer *member, json_object *into) {
     json_object *json = layer_to_json(&session, member->layer, member->name);
     json_session_free(&session);
     error_forgive(mark);
-    json_object *settings = value_get(json, "config");
+    json_object *settings = json_member(json, "config");
     if (json_object_is_type(settings, json_type_object)) {
         json_object_object_del(settings, "dtype");
         json_object_object_del(settings, "name");
         if (abridge_lists(settings) == COH_OK &&
             describe_vocabulary(lookup_of(member->layer), settings) == COH_OK)
-            value_put(into, "config", json_object_get(settings));
+            json_put(into, "config", json_object_get(settings));
     }
     json_object_put(json);
     return error_since(mark);
@@ -95,7 +94,7 @@ static coh_status describe_link(const coh_model *model, model_link link, json_ob
     char text[256];
     snprintf(text, sizeof text, link.index ? "%s:%d" : "%s",
              model_member(model, &model->nodes.items[link.node])->name, link.index);
-    return value_append(list, value_made(json_object_new_string(text)));
+    return json_append(list, json_made(json_object_new_string(text)));
 }
 
 static coh_status describe_connections(const coh_model *model, json_object *layers,
@@ -105,27 +104,27 @@ static coh_status describe_connections(const coh_model *model, json_object *laye
         json_object *layer = json_object_array_get_idx(layers, (size_t)node->member);
         for (int j = 0; j < node->link_count; j++)
             TRY(describe_link(model, model->links.items[node->first_link + j],
-                              value_get(layer, "inputs")));
+                              json_member(layer, "inputs")));
     }
-    json_object *outputs = value_made(json_object_new_array());
-    TRY(value_put(into, "outputs", outputs));
+    json_object *outputs = json_made(json_object_new_array());
+    TRY(json_put(into, "outputs", outputs));
     for (int i = 0; i < model->outputs.count; i++)
         TRY(describe_link(model, model->outputs.items[i].link, outputs));
     return COH_OK;
 }
 
 static coh_status describe_layers(const coh_model *model, json_object *into) {
-    json_object *layers = value_made(json_object_new_array());
-    TRY(value_put(into, "layer", layers));
+    json_object *layers = json_made(json_object_new_array());
+    TRY(json_put(into, "layer", layers));
     for (size_t i = 0; i < model->layer.sublayers.count; i++) {
         const sublayer *member = &model->layer.sublayers.items[i];
-        json_object *layer = value_made(json_object_new_object());
-        TRY(value_append(layers, layer));
-        TRY(value_put_text(layer, "name", member->name));
-        TRY(value_put_text(layer, "class_name", member->layer->type->name));
+        json_object *layer = json_made(json_object_new_object());
+        TRY(json_append(layers, layer));
+        TRY(json_put_text(layer, "name", member->name));
+        TRY(json_put_text(layer, "class_name", member->layer->type->name));
         TRY(model_of(member->layer) ? describe_layers(model_of(member->layer), layer)
                                     : describe_settings(member, layer));
-        TRY(value_put(layer, "inputs", value_made(json_object_new_array())));
+        TRY(json_put(layer, "inputs", json_made(json_object_new_array())));
     }
     return describe_connections(model, layers, into);
 }
@@ -134,7 +133,7 @@ static coh_status describe_model(const coh_model *model, json_object *into) {
     char seed[24];
     snprintf(seed, sizeof seed, "%" PRIu64, model->seed);
     TRY(describe_layers(model, into));
-    return value_put_text(into, "seed", seed);
+    return json_put_text(into, "seed", seed);
 }
 
 /* The starting weights */
@@ -257,7 +256,7 @@ coh_status coh_checkpoints_add_model(coh_checkpoints *self, const char *name, co
         return error_invalid("the model");
     weights_mark_in_use(&model->layer);
     const coh_scope scope = coh_scope_begin();
-    json_object *description = value_made(json_object_new_object());
+    json_object *description = json_made(json_object_new_object());
     model_part *made = description && describe_model(model, description) == COH_OK
                            ? checkpoints_add(self, name, &kind, sizeof *made, model)
                            : NULL;

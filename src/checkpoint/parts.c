@@ -5,7 +5,6 @@
 #include "base/options.h"
 #include "data/iterator.h"
 #include "distribute/datasets.h"
-#include "nn/keras/values.h"
 #include "nn/metrics/metric.h"
 
 #include <inttypes.h>
@@ -138,7 +137,7 @@ coh_status checkpoints_add_setting(coh_checkpoints *self, const char *name, json
 coh_status coh_checkpoints_add_setting(coh_checkpoints *self, const char *name, const char *value) {
     if (!value)
         return error_invalid("the setting's value");
-    return checkpoints_add_setting(self, name, value_made(json_object_new_string(value)), true);
+    return checkpoints_add_setting(self, name, json_made(json_object_new_string(value)), true);
 }
 
 /* Running sums, which have no shape until their first update */

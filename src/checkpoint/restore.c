@@ -63,7 +63,7 @@ static coh_status find_targets(restoring *self) {
     for (size_t i = 0; i < self->all->entries.count; i++)
         if (!self->all->entries.items[i].optional)
             return contents_fail_missing(self->all->entries.items[i].name);
-    self->extents = exchange_extents(self->strategy, own, count);
+    self->extents = all_gather_extents(self->strategy, own, count);
     return self->extents ? COH_OK : error_pending();
 }
 
@@ -99,9 +99,9 @@ static coh_status hand_out(const restoring *self, extent piece, size_t width, ch
     for (int worker = 1; comm && worker < comm->workers; worker++) {
         const extent part = wanted_by(self, worker, piece);
         if (!is_empty(part) && (comm->worker == 0 || comm->worker == worker))
-            TRY(exchange_with(comm, comm->worker ? 0 : worker, comm->worker == 0,
-                              buffer + (size_t)(part.first - piece.first) * width,
-                              (size_t)(part.end - part.first) * width));
+            TRY(send_or_receive(comm, comm->worker ? 0 : worker, comm->worker == 0,
+                                buffer + (size_t)(part.first - piece.first) * width,
+                                (size_t)(part.end - part.first) * width));
     }
     return COH_OK;
 }
@@ -166,9 +166,9 @@ static coh_status load_tensor(restoring *self, size_t index, char *buffer) {
         return move_pieces(self, index, target->bytes, buffer);
     if (target->kind == ENTRY_VALUE)
         return move_pieces(self, index, tensor_get(target->tensor)->storage->data, buffer);
-    const storage *slice = tensor_get(target->tensor)->storage;
-    if (target->split && storage_is_writable(slice)) /* there may be no room for a second one */
-        return move_pieces(self, index, slice->data, buffer);
+    const storage *shard = tensor_get(target->tensor)->storage;
+    if (target->split && storage_is_writable(shard)) /* there may be no room for a second one */
+        return move_pieces(self, index, shard->data, buffer);
     storage *values = scope_adopt(
         storage_new((size_t)(target->end - target->first) * coh_dtype_size(target->spec.dtype)));
     if (!values)
@@ -199,7 +199,7 @@ static coh_status load(restoring *self) {
         return COH_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++)
         own[i] = (char)(self->targets[i] && self->targets[i]->kind == ENTRY_VALUE);
-    const char *are_values = exchange_bytes(self->strategy, own, &count);
+    const char *are_values = broadcast_bytes(self->strategy, own, &count);
     if (!are_values)
         return error_pending();
     TRY(load_tensors(self, are_values, true));
@@ -222,7 +222,7 @@ static coh_status restore_file(restoring *self) {
         size = self->reader->start_size;
     }
     const char *start =
-        exchange_bytes(self->strategy, self->reader ? self->reader->start : NULL, &size);
+        broadcast_bytes(self->strategy, self->reader ? self->reader->start : NULL, &size);
     if (start)
         self->saved = self->reader ? self->reader->header : header_decode(start, size);
     if (!self->saved)
@@ -261,7 +261,7 @@ static coh_status restore_newest(coh_checkpoints *self, const file_names *names)
     for (size_t i = 0;; i++) {
         const char *path =
             i < names->count ? scope_adopt_text(file_join(self->folder.path, names->items[i])) : "";
-        path = path ? exchange_bytes(strategy, path, &(size_t){strlen(path)}) : NULL;
+        path = path ? broadcast_bytes(strategy, path, &(size_t){strlen(path)}) : NULL;
         if (!path)
             return error_pending();
         if (!*path && i == 0)

@@ -40,7 +40,7 @@ static coh_status order_entries(saving *self, const contents *all) {
     return COH_OK;
 }
 
-static coh_status share_extents(saving *self, int64_t step) {
+static coh_status gather_extents(saving *self, int64_t step) {
     extent *own = scoped_memory(self->count, sizeof *own);
     if (!own)
         return COH_ERROR_MEMORY;
@@ -58,7 +58,7 @@ static coh_status share_extents(saving *self, int64_t step) {
     snprintf(call, sizeof call, "the save of step %" PRId64 " with %zu split tensors", step,
              self->split_count);
     TRY(communicator_barrier(self->comm, &(barrier){call, .fingerprint = fingerprint}));
-    self->extents = exchange_extents(self->strategy, own, self->split_count);
+    self->extents = all_gather_extents(self->strategy, own, self->split_count);
     return self->extents ? COH_OK : error_pending();
 }
 
@@ -113,7 +113,7 @@ static coh_status pass_piece(saving *self, const entry *from, int owner, extent 
         communicator_all_reduce_status(self->comm, takes_part && !piece ? error_pending() : COH_OK);
     if (status == COH_OK && piece && owner != 0)
         status =
-            exchange_with(self->comm, worker ? 0 : owner, worker != 0, piece->data, piece->bytes);
+            send_or_receive(self->comm, worker ? 0 : owner, worker != 0, piece->data, piece->bytes);
     if (status == COH_OK && worker == 0)
         return snapshot_add(self->file, from, piece);
     communicator_release_buffer(self->comm, piece);
@@ -184,15 +184,17 @@ static coh_status start_file(saving *self, coh_checkpoints *owner, contents *all
                              const char **path) {
     TRY(check_may_save(owner));
     TRY(writer_describe(all->sections[SECTION_WRITER], self->strategy));
-    stored_tensor *tensors = scoped_memory(self->count, sizeof *tensors);
+    stored_tensor *tensors = scoped_memory(self->count + 1, sizeof *tensors);
     *path = scope_adopt_text(folder_next_path(&owner->folder, step));
     if (!tensors || !*path)
         return error_pending();
     int64_t bytes = 0;
     for (size_t i = 0; i < self->count; i++) {
         const entry *each = self->entries[i];
-        tensors[i] = (stored_tensor){.name = each->name, .spec = each->spec};
-        bytes += (int64_t)bytes_of(each, shape_count(&each->spec.shape));
+        tensors[i] = (stored_tensor){.name = each->name,
+                                     .spec = each->spec,
+                                     .bytes = bytes_of(each, shape_count(&each->spec.shape))};
+        bytes += (int64_t)tensors[i].bytes;
     }
     snapshot_plan plan = {&owner->folder, *path, .keep = owner->options.keep,
                           .streams = !fits_budget(owner->options.memory_budget, bytes)};
@@ -212,11 +214,11 @@ static coh_status save(coh_checkpoints *owner, int64_t step) {
     if (!all)
         return error_pending();
     TRY(order_entries(&self, all));
-    TRY(share_extents(&self, step));
+    TRY(gather_extents(&self, step));
     const char *path = "";
     if (coh_is_chief(self.strategy))
         TRY(start_file(&self, owner, all, step, &path));
-    path = exchange_bytes(self.strategy, path, &(size_t){strlen(path)});
+    path = broadcast_bytes(self.strategy, path, &(size_t){strlen(path)});
     if (!path)
         return error_pending();
     TRY(save_entries(&self));

@@ -4,21 +4,21 @@
 
 #include <cohort/strategy.h>
 
-typedef struct news {
+typedef struct poll_result {
     int interrupt; /* its cause, or 0 */
     bool save_is_due;
-} news;
+} poll_result;
 
-/* Workers confer about ten times a second, however short their steps. Zero is a fresh one. */
+/* Workers poll about ten times a second, however short their steps. Zero is a fresh one. */
 typedef struct watch {
     int64_t step, stride; /* of the last time, and the distance to the next */
     double time;
 } watch;
 
-/* How many steps may follow this one before they confer again. At least 1. */
+/* How many steps may follow this one before they poll again. At least 1. */
 int64_t watch_steps_allowed(const watch *self, int64_t step);
 bool watch_is_due(const watch *self, int64_t step);
 /* Collective. Finds any worker's interrupt, and gives all the chief's `save_is_due`. */
-coh_status watch_confer(watch *self, coh_strategy *strategy, int64_t step, news *found);
+coh_status watch_poll(watch *self, coh_strategy *strategy, int64_t step, poll_result *found);
 
 #endif

@@ -7,7 +7,6 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/format.h"
 #include "distribute/strategy.h"
-#include "nn/keras/values.h"
 
 #include <cohort/checkpoint.h>
 
@@ -29,14 +28,14 @@ coh_status writer_describe(json_object *writer, const coh_strategy *strategy) {
     if (!device || !chief)
         return error_pending();
     const bool is_mixed = coh_strategy_precision(strategy) == COH_PRECISION_BF16;
-    TRY(value_put(writer, "replicas",
-                  value_made(json_object_new_int(coh_strategy_replica_count(strategy)))));
-    TRY(value_put_text(writer, "device", device));
-    TRY(value_put_text(writer, "precision", is_mixed ? "bf16" : "f32"));
-    TRY(value_put_text(writer, "instruction_set", chief->instruction_set));
+    TRY(json_put(writer, "replicas",
+                 json_made(json_object_new_int(coh_strategy_replica_count(strategy)))));
+    TRY(json_put_text(writer, "device", device));
+    TRY(json_put_text(writer, "precision", is_mixed ? "bf16" : "f32"));
+    TRY(json_put_text(writer, "instruction_set", chief->instruction_set));
     if (is_mixed)
-        TRY(value_put_text(writer, "bf16", worker_has_bf16() ? "native" : "emulated"));
-    return value_put_text(writer, "cohort", coh_version());
+        TRY(json_put_text(writer, "bf16", worker_has_bf16() ? "native" : "emulated"));
+    return json_put_text(writer, "cohort", coh_version());
 }
 
 coh_status writer_compare(json_object *saved, const coh_strategy *strategy) {
@@ -44,12 +43,12 @@ coh_status writer_compare(json_object *saved, const coh_strategy *strategy) {
         {"replicas", "replica count"}, {"device", "device"},
         {"precision", "precision"},    {"instruction_set", "instruction set"},
         {"bf16", "bf16 arithmetic"},   {"cohort", "version of cohort"}};
-    json_object *own = value_made(json_object_new_object());
-    TRY(value_hand_to_scope(own));
+    json_object *own = json_made(json_object_new_object());
+    TRY(json_hand_to_scope(own));
     TRY(writer_describe(own, strategy));
     for (size_t i = 0; i < COUNT_OF(facts); i++) {
-        const char *before = json_object_get_string(value_get(saved, facts[i][0]));
-        const char *now = json_object_get_string(value_get(own, facts[i][0]));
+        const char *before = json_object_get_string(json_member(saved, facts[i][0]));
+        const char *now = json_object_get_string(json_member(own, facts[i][0]));
         if (before && now && strcmp(before, now) != 0)
             notice_send("the %s was %s and is now %s, so the run goes on to rounding, not bit for "
                         "bit",
@@ -80,31 +79,31 @@ static coh_status find_newest(const char *folder_path, const header **found) {
 }
 
 /* Collective. The same on every worker, though only the chief looks into the folder. */
-static coh_status share_newest(coh_strategy *workers, const char *path, section wanted,
-                               json_object **found) {
+static coh_status broadcast_newest(coh_strategy *workers, const char *path, section wanted,
+                                   json_object **found) {
     const header *newest = NULL;
     coh_status status = file_check_path(path);
     if (status == COH_OK && coh_is_chief(workers))
         status = find_newest(path, &newest);
     const char *text =
-        newest && newest->sections[wanted] ? value_format(newest->sections[wanted]) : "";
+        newest && newest->sections[wanted] ? json_format(newest->sections[wanted]) : "";
     TRY(coh_workers_settle(workers, text ? status : error_pending()));
     size_t size = text ? strlen(text) : 0;
-    text = exchange_bytes(workers, text, &size);
+    text = broadcast_bytes(workers, text, &size);
     if (!text)
         return error_pending();
-    return coh_workers_settle(workers, size ? value_hand_to_scope(*found = value_parse(text, size))
-                                            : COH_OK);
+    return coh_workers_settle(workers,
+                              size ? json_hand_to_scope(*found = json_parse(text, size)) : COH_OK);
 }
 
 int coh_saved_replicas(coh_strategy *workers, const char *path) {
     const coh_scope scope = coh_scope_begin();
     json_object *writer = NULL;
-    const coh_status status = share_newest(workers, path, SECTION_WRITER, &writer);
-    const int64_t count = json_object_get_int64(value_get(writer, "replicas"));
+    const coh_status status = broadcast_newest(workers, path, SECTION_WRITER, &writer);
+    const int64_t count = json_object_get_int64(json_member(writer, "replicas"));
     const bool fits = status == COH_OK && count >= coh_worker_count(workers) &&
                       count <= COH_MAX_REPLICAS &&
-                      has_logical_replicas(value_text(value_get(writer, "device"))) &&
+                      has_logical_replicas(json_text(json_member(writer, "device"))) &&
                       has_logical_replicas(device_type_in(workers));
     coh_scope_end(scope);
     return status != COH_OK ? -1 : fits ? (int)count : 0;
@@ -118,8 +117,8 @@ const char *coh_saved_setting(coh_strategy *workers, const char *path, const cha
     const coh_scope scope = coh_scope_begin();
     json_object *settings = NULL;
     char *copy = NULL;
-    if (share_newest(workers, path, SECTION_SETTINGS, &settings) == COH_OK && settings) {
-        const char *value = value_text(value_get(settings, name));
+    if (broadcast_newest(workers, path, SECTION_SETTINGS, &settings) == COH_OK && settings) {
+        const char *value = json_text(json_member(settings, name));
         copy = memory_copy_text(value ? value : "");
     }
     coh_scope_end(scope);

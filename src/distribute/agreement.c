@@ -19,8 +19,8 @@ struct agreement {
     char about[TEXT_SIZE];
 };
 
-const int64_t *workers_exchange(coh_strategy *strategy, const char *call, const int64_t *own,
-                                int count) {
+const int64_t *workers_all_gather(coh_strategy *strategy, const char *call, const int64_t *own,
+                                  int count) {
     communicator *comm = strategy->replica_group.comm;
     const size_t bytes = count * sizeof *own;
     storage *all = scope_adopt(storage_new(coh_worker_count(strategy) * bytes));
@@ -74,7 +74,7 @@ static coh_status reach(agreement *self, const char *call, agreement_describer d
     describe(self, subject);
     TRY(error_since(mark));
     const int64_t *checksums =
-        workers_exchange(self->strategy, call, &(int64_t){(int64_t)self->checksum}, 1);
+        workers_all_gather(self->strategy, call, &(int64_t){(int64_t)self->checksum}, 1);
     if (!checksums)
         return error_pending();
     for (int i = 1; i < coh_worker_count(self->strategy); i++)

@@ -15,7 +15,7 @@ typedef void (*agreement_describer)(agreement *self, const void *subject);
 coh_status agreement_reach(coh_strategy *strategy, const char *call, agreement_describer describe,
                            const void *subject);
 
-/* For tasks that never meet: the checksum that agreement_reach would compare. */
+/* For tasks that share no barrier: the checksum that agreement_reach would compare. */
 uint64_t agreement_checksum(agreement_describer describe, const void *subject);
 
 /* Sets what the next facts are about, as coh_workers_agree names it. */
@@ -25,7 +25,7 @@ void agreement_fact(agreement *self, const char *format, ...) COH_PRINTF(2, 3);
 void agreement_sample(agreement *self, const void *data, size_t bytes);
 
 /* Collective. The `count` numbers of each worker in turn, which the scope owns, or NULL. */
-const int64_t *workers_exchange(coh_strategy *strategy, const char *call, const int64_t *own,
-                                int count);
+const int64_t *workers_all_gather(coh_strategy *strategy, const char *call, const int64_t *own,
+                                  int count);
 
 #endif

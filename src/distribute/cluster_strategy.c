@@ -1,4 +1,4 @@
-/* Strategies on a cluster. What parameter servers do with theirs is in servers/. */
+/* Strategies on a cluster. What parameter servers do with theirs is in parameter_server/. */
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/machine.h"
@@ -14,8 +14,9 @@
 
 DEFINE_OPTIONS(cluster_strategy, COH_CLUSTER_STRATEGY_DEFAULTS);
 
-/* Asynchronous workers never meet, so they tell by the addresses which of them share a machine. */
-static void share_cores(const coh_cluster *cluster) {
+/* Asynchronous workers share no barrier, so they tell by the addresses which of them share a
+ * machine. */
+static void divide_cores(const coh_cluster *cluster) {
     task_address own, other;
     cpu_set_t cores;
     if (cluster->own == 0 || sched_getaffinity(0, sizeof cores, &cores) != 0 ||
@@ -36,7 +37,7 @@ static coh_status open_for_servers(const coh_cluster *cluster, double timeout, e
                         "with ps tasks, %s only hands out the steps, so the cluster needs a worker "
                         "besides",
                         describe_task(cluster, 0).text);
-    share_cores(cluster);
+    divide_cores(cluster);
     *carrier = endpoint_open(cluster, timeout, true);
     return *carrier ? COH_OK : error_pending();
 }
@@ -94,6 +95,11 @@ coh_strategy *strategy_over_cluster(const coh_strategy_options *options) {
 const coh_cluster *coh_strategy_cluster(const coh_strategy *strategy) {
     return strategy_replica_group(strategy) && strategy->endpoint ? strategy->endpoint->cluster
                                                                   : NULL;
+}
+
+bool strategy_has_servers(const coh_strategy *strategy) {
+    const coh_cluster *cluster = coh_strategy_cluster(strategy);
+    return cluster && coh_cluster_task_count(cluster, COH_TASK_SERVER) > 0;
 }
 
 coh_status coh_run_restartable(coh_status (*job)(void *user), void *user) {

@@ -51,7 +51,7 @@ static coh_status next_global(coh_iterator *self, coh_tensor *element) {
         return split_whole_batch(self, element);
     int64_t total = 0, rows[COH_MAX_REPLICAS];
     TRY(iterator_next(self->parts[0], element, &total));
-    share_out(total, rows, coh_strategy_replica_count(self->dataset->strategy));
+    split_rows(total, rows, coh_strategy_replica_count(self->dataset->strategy));
     return share_columns(self->dataset, rows, 0, element);
 }
 
@@ -74,8 +74,8 @@ static coh_status next_local(coh_iterator *self, coh_tensor *element) {
     return follow_first_column(self->dataset, element);
 }
 
-static coh_tensor join_rows(const column *kind, const coh_tensor *batches, const int64_t *rows,
-                            int count) {
+static coh_tensor concatenate_rows(const column *kind, const coh_tensor *batches,
+                                   const int64_t *rows, int count) {
     if (count == 1)
         return batches[0];
     tensor *joined = column_new_rows(kind, sum_of(rows, count));
@@ -87,7 +87,7 @@ static coh_tensor join_rows(const column *kind, const coh_tensor *batches, const
 }
 
 /* `batches` has room for each column's batches in turn. */
-static coh_status join_parts(coh_iterator *self, coh_tensor *batches, coh_tensor *element) {
+static coh_status concatenate_parts(coh_iterator *self, coh_tensor *batches, coh_tensor *element) {
     const coh_dataset *dataset = self->dataset;
     const size_t parts = dataset->part_count, columns = dataset->schema->count;
     int64_t rows[COH_MAX_REPLICAS] = {0}, *own = rows + dataset->first_part;
@@ -98,7 +98,8 @@ static coh_status join_parts(coh_iterator *self, coh_tensor *batches, coh_tensor
             batches[i * parts + part] = element[i];
     }
     for (size_t i = 0; i < columns; i++)
-        element[i] = join_rows(&dataset->schema->columns[i], batches + i * parts, own, (int)parts);
+        element[i] =
+            concatenate_rows(&dataset->schema->columns[i], batches + i * parts, own, (int)parts);
     element[0] = strategy_learn_shares(dataset->strategy, element[0], rows);
     return follow_first_column(dataset, element);
 }
@@ -106,7 +107,8 @@ static coh_status join_parts(coh_iterator *self, coh_tensor *batches, coh_tensor
 static coh_status next_per_replica(coh_iterator *self, coh_tensor *element) {
     coh_tensor *batches = memory_new(
         (size_t)self->dataset->part_count * self->dataset->schema->count, sizeof *batches);
-    const coh_status status = batches ? join_parts(self, batches, element) : COH_ERROR_MEMORY;
+    const coh_status status =
+        batches ? concatenate_parts(self, batches, element) : COH_ERROR_MEMORY;
     memory_free(batches);
     return status;
 }
@@ -117,7 +119,7 @@ static coh_status gather_positions(const coh_dataset *self, iterator_state *posi
     const char *call = "the saving of the data's position";
     const int workers = coh_worker_count(self->strategy);
     const int64_t *sizes =
-        workers_exchange(self->strategy, call, (int64_t[]){(int64_t)positions->bytes.count}, 1);
+        workers_all_gather(self->strategy, call, (int64_t[]){(int64_t)positions->bytes.count}, 1);
     if (!sizes)
         return error_pending();
     int64_t words = 0;
@@ -130,7 +132,7 @@ static coh_status gather_positions(const coh_dataset *self, iterator_state *posi
     if (!own)
         return COH_ERROR_MEMORY;
     memcpy(own, positions->bytes.items, positions->bytes.count);
-    const int64_t *all = workers_exchange(self->strategy, call, own, (int)words);
+    const int64_t *all = workers_all_gather(self->strategy, call, own, (int)words);
     memory_free(own);
     positions->bytes.count = 0;
     for (int i = 0; all && i < workers; i++)
@@ -228,8 +230,8 @@ coh_status dataset_identify_all(const coh_dataset *dataset, data_identity *ident
         sum += random_fold(checksum_add(0, identity->content, strlen(identity->content)),
                            (uint64_t)dataset->first_part + i);
     }
-    const int64_t *sums = workers_exchange(dataset->strategy, "the checksum of the data",
-                                           &(int64_t){(int64_t)sum}, 1);
+    const int64_t *sums = workers_all_gather(dataset->strategy, "the checksum of the data",
+                                             &(int64_t){(int64_t)sum}, 1);
     if (!sums)
         return error_pending();
     sum = 0;
@@ -282,11 +284,11 @@ static coh_status add_part(coh_dataset *self, coh_dataset *batches) {
 }
 
 /* Takes in the sizes of the other workers' parts. */
-static coh_status join_workers(coh_dataset *self) {
+static coh_status add_other_workers(coh_dataset *self) {
     TRY(agreement_reach(self->strategy, "the distribution of its own data", describe_own_batches,
                         self));
-    const int64_t *sizes = workers_exchange(self->strategy, "the sharing of the data's size",
-                                            (int64_t[]){self->cardinality, self->batch_size}, 2);
+    const int64_t *sizes = workers_all_gather(self->strategy, "the sharing of the data's size",
+                                              (int64_t[]){self->cardinality, self->batch_size}, 2);
     if (!sizes)
         return error_pending();
     for (int i = 0; i < coh_worker_count(self->strategy); i++, sizes += 2)
@@ -296,7 +298,7 @@ static coh_status join_workers(coh_dataset *self) {
 }
 
 /* Tells the other workers of a failure here. */
-static coh_dataset *settled(coh_strategy *strategy, coh_dataset *self, coh_status status) {
+static coh_dataset *unless_failed(coh_strategy *strategy, coh_dataset *self, coh_status status) {
     if (status != COH_OK && strategy)
         coh_workers_settle(strategy, status);
     return status == COH_OK ? self : NULL;
@@ -357,10 +359,10 @@ static coh_dataset *share_rows(coh_strategy *strategy, coh_dataset *batches) {
 coh_dataset *coh_distribute_dataset(coh_strategy *strategy, coh_dataset *batches) {
     coh_dataset *self = can_deal_files(strategy, batches) ? deal_files(strategy, batches)
                                                           : share_rows(strategy, batches);
-    return settled(strategy, self,
-                   self ? agreement_reach(strategy, "the distribution of a dataset",
-                                          describe_global_batches, batches)
-                        : error_pending());
+    return unless_failed(strategy, self,
+                         self ? agreement_reach(strategy, "the distribution of a dataset",
+                                                describe_global_batches, batches)
+                              : error_pending());
 }
 
 coh_dataset *coh_distribute_local_dataset(coh_strategy *strategy, coh_dataset *batches) {
@@ -370,7 +372,7 @@ coh_dataset *coh_distribute_local_dataset(coh_strategy *strategy, coh_dataset *b
         self->first_part = coh_worker_index(strategy);
         self->all_parts = coh_worker_count(strategy);
     }
-    return settled(strategy, self, made ? join_workers(self) : error_pending());
+    return unless_failed(strategy, self, made ? add_other_workers(self) : error_pending());
 }
 
 static coh_status add_replicas(coh_dataset *self, coh_dataset_function function, void *user) {
@@ -390,13 +392,14 @@ static coh_status add_replicas(coh_dataset *self, coh_dataset_function function,
         notice_send("the dataset function never asks for coh_shard_index, so all %d replicas may "
                     "read the same rows",
                     context.count);
-    return join_workers(self);
+    return add_other_workers(self);
 }
 
 coh_dataset *coh_distribute_datasets_from_function(coh_strategy *strategy,
                                                    coh_dataset_function function, void *user) {
     coh_dataset *self = dataset_of_replicas(strategy);
-    return settled(strategy, self, self ? add_replicas(self, function, user) : error_pending());
+    return unless_failed(strategy, self,
+                         self ? add_replicas(self, function, user) : error_pending());
 }
 
 coh_dataset *dataset_distributed(coh_strategy *strategy, coh_dataset *batches) {

@@ -31,6 +31,7 @@ struct coh_strategy {
 coh_strategy *strategy_over(communicator *comm, const coh_strategy_options *given);
 /* The multi-worker strategy on the options' cluster, or else on that of TF_CONFIG. */
 coh_strategy *strategy_over_cluster(const coh_strategy_options *options);
+bool strategy_has_servers(const coh_strategy *strategy);
 /* The caller's options over the defaults. */
 coh_strategy_options strategy_complete_options(const coh_strategy_options *given);
 
@@ -40,7 +41,7 @@ const replica_group *strategy_replica_group(const coh_strategy *strategy);
 int strategy_device_of(const coh_strategy *strategy, int index);
 
 /* How coh_strategy_split divides `total` rows. */
-void share_out(int64_t total, int64_t *rows, int replicas);
+void split_rows(int64_t total, int64_t *rows, int replicas);
 /* A per-replica tensor of this worker's rows, given the row counts of all workers' replicas. */
 coh_tensor strategy_shares(const coh_strategy *strategy, coh_tensor own_rows, const int64_t *rows);
 /* Collective. The same, if only the counts of this worker's replicas are set. */

@@ -21,7 +21,7 @@ static storage *read_batch(coh_tensor batch, coh_spec *spec, int64_t *rows) {
     return whole->storage;
 }
 
-void share_out(int64_t total, int64_t *rows, int replicas) {
+void split_rows(int64_t total, int64_t *rows, int replicas) {
     for (int i = 0; i < replicas; i++)
         rows[i] = total / replicas + (i < total % replicas);
 }
@@ -33,7 +33,7 @@ coh_tensor coh_strategy_split(coh_strategy *strategy, coh_tensor batch) {
     if (!whole)
         return INVALID_TENSOR;
     const replica_range *range = &strategy->replica_group.range;
-    share_out(total, rows, range->replicas);
+    split_rows(total, rows, range->replicas);
     const size_t row_bytes = shape_count(&spec.shape) * coh_dtype_size(spec.dtype);
     storage *own = strategy->replica_group.comm
                        ? storage_view(whole, sum_of(rows, range->first) * row_bytes,
@@ -86,8 +86,8 @@ coh_tensor coh_strategy_split_local(coh_strategy *strategy, coh_tensor own_rows)
     coh_spec spec;
     int64_t total = 0, rows[COH_MAX_REPLICAS] = {0};
     storage *values = read_batch(own_rows, &spec, &total);
-    share_out(total, rows + strategy->replica_group.range.first,
-              strategy->replica_group.range.local);
+    split_rows(total, rows + strategy->replica_group.range.first,
+               strategy->replica_group.range.local);
     return learn_rows(&strategy->replica_group, &spec, values, rows);
 }
 
@@ -172,7 +172,7 @@ coh_tensor coh_strategy_reduce(coh_strategy *strategy, coh_reduce_op op, coh_ten
 }
 
 /* Collective. The same value with every worker's replicas in it. NULL is this worker's failure. */
-static const tensor *fetch_all_replicas(const replica_group *all, const tensor *own) {
+static const tensor *all_gather_replicas(const replica_group *all, const tensor *own) {
     communicator *comm = all->comm;
     if (!comm)
         return own;
@@ -204,7 +204,7 @@ static const tensor *fetch_all_replicas(const replica_group *all, const tensor *
     return status == COH_OK ? own : NULL;
 }
 
-static coh_tensor join_replicas(const tensor *all, int replicas, int axis) {
+static coh_tensor concatenate_replicas(const tensor *all, int replicas, int axis) {
     if (all->rows && axis == 0 && shape_batch_axes(&all->spec.shape) == 1) {
         /* The replicas' rows already lie one after the other. */
         const coh_spec spec = {
@@ -222,15 +222,15 @@ static coh_tensor join_replicas(const tensor *all, int replicas, int axis) {
 
 coh_tensor strategy_own_rows(const coh_strategy *strategy, coh_tensor value) {
     const tensor *own = distributed(strategy, value);
-    return own ? join_replicas(own, strategy->replica_group.range.local, 0) : INVALID_TENSOR;
+    return own ? concatenate_replicas(own, strategy->replica_group.range.local, 0) : INVALID_TENSOR;
 }
 
 coh_tensor coh_strategy_gather(coh_strategy *strategy, coh_tensor value, int axis) {
     if (!strategy_replica_group(strategy))
         return INVALID_TENSOR;
     const coh_scope scope = coh_scope_begin();
-    const tensor *all = fetch_all_replicas(&strategy->replica_group, distributed(strategy, value));
-    return coh_scope_return(scope,
-                            all ? join_replicas(all, strategy->replica_group.range.replicas, axis)
-                                : INVALID_TENSOR);
+    const tensor *all = all_gather_replicas(&strategy->replica_group, distributed(strategy, value));
+    return coh_scope_return(
+        scope, all ? concatenate_replicas(all, strategy->replica_group.range.replicas, axis)
+                   : INVALID_TENSOR);
 }

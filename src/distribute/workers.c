@@ -18,12 +18,12 @@
 #include <unistd.h>
 
 /* Where a worker runs. Containers on one machine differ in their host but share its cores. */
-typedef struct seat {
+typedef struct worker_site {
     char host[72];
     machine_identity machine;
     cpu_set_t cores;
     uint64_t seed;
-} seat;
+} worker_site;
 
 bool worker_has_bf16(void) {
     isa set = ISA_BASELINE;
@@ -53,11 +53,11 @@ static int idle_cores(const cpu_set_t *used) {
 }
 
 /* Divides the cores among the workers that may run on them, and gives how many stay idle. */
-static int share_cores(const seat *seats, int workers, const seat *own) {
+static int divide_cores(const worker_site *sites, int workers, const worker_site *own) {
     int rivals = 0, neighbours = 0;
     cpu_set_t used;
     CPU_ZERO(&used);
-    for (const seat *other = seats; other < seats + workers; other++) {
+    for (const worker_site *other = sites; other < sites + workers; other++) {
         if (strncmp(other->machine.text, own->machine.text, sizeof own->machine.text) != 0)
             continue;
         cpu_set_t both;
@@ -92,18 +92,18 @@ static void notice_other_instructions(const worker_card *cards, int workers) {
     }
 }
 
-static coh_status exchange_cards(coh_strategy *strategy, seat *seats) {
+static coh_status all_gather_cards(coh_strategy *strategy, worker_site *sites) {
     communicator *comm = strategy->replica_group.comm;
-    seat *own = memset(&seats[comm->worker], 0, sizeof *own);
+    worker_site *own = memset(&sites[comm->worker], 0, sizeof *own);
     gethostname(own->host, sizeof own->host - 1);
     own->machine = machine_identify();
     sched_getaffinity(0, sizeof own->cores, &own->cores);
     own->seed = coh_seed();
-    TRY(communicator_all_gather_equal(comm, seats, sizeof *seats));
-    coh_set_seed(seats[0].seed);
+    TRY(communicator_all_gather_equal(comm, sites, sizeof *sites));
+    coh_set_seed(sites[0].seed);
 
     worker_card *cards = strategy->cards;
-    cards[comm->worker].info.idle_cores = share_cores(seats, comm->workers, own);
+    cards[comm->worker].info.idle_cores = divide_cores(sites, comm->workers, own);
     fill_card(strategy, &cards[comm->worker]);
     TRY(communicator_all_gather_equal(comm, cards, sizeof *cards));
     for (int worker = 0; worker < comm->workers; worker++) {
@@ -141,11 +141,11 @@ coh_status workers_introduce(coh_strategy *strategy, int replicas) {
     if (!comm)
         return COH_OK;
     strategy->cards = memory_new(workers, sizeof(worker_card));
-    storage *seats = strategy->cards ? storage_new(workers * sizeof(seat)) : NULL;
-    coh_status status = communicator_all_reduce_status(comm, seats ? COH_OK : COH_ERROR_MEMORY);
-    if (status == COH_OK && seats)
-        status = exchange_cards(strategy, seats->data);
-    communicator_release_buffer(comm, seats);
+    storage *sites = strategy->cards ? storage_new(workers * sizeof(worker_site)) : NULL;
+    coh_status status = communicator_all_reduce_status(comm, sites ? COH_OK : COH_ERROR_MEMORY);
+    if (status == COH_OK && sites)
+        status = all_gather_cards(strategy, sites->data);
+    communicator_release_buffer(comm, sites);
     return status;
 }
 
@@ -185,7 +185,7 @@ const coh_worker_info *coh_worker_info_of(const coh_strategy *strategy, int work
 coh_status coh_workers_agree(coh_strategy *strategy, const char *what, const char *value) {
     const coh_status status =
         strategy && what && value ? COH_OK : error_invalid("what to agree on");
-    /* Asynchronous tasks never meet, so the chief compares this when they join a job. */
+    /* Asynchronous tasks share no barrier, so the chief compares this when they join a job. */
     if (status == COH_OK && strategy->endpoint)
         strategy->endpoint->agreed =
             hash_bytes(strategy->endpoint->agreed, value, strlen(value) + 1);

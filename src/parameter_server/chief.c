@@ -25,7 +25,7 @@ static void destroy(void *pointer) {
     chief *self = pointer;
     drop_steps(self);
     server_state_free(self);
-    void *arrays[] = {self->attendees, self->message, self->chunks.items, (void *)self->steps.items,
+    void *arrays[] = {self->tasks, self->message, self->chunks.items, (void *)self->steps.items,
                       self->open.items};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
         memory_free(arrays[i]);
@@ -37,10 +37,10 @@ chief *chief_new(job *work) {
     if (!self)
         return NULL;
     self->job = coh_keep(work);
-    self->attendees = memory_new(task_count(self), sizeof *self->attendees);
+    self->tasks = memory_new(task_count(self), sizeof *self->tasks);
     self->values = memory_new(work->shared.count, sizeof *self->values);
     self->states = (comm_message **)memory_new(work->servers, sizeof(comm_message *));
-    return self->attendees && self->values && self->states ? self : NULL;
+    return self->tasks && self->values && self->states ? self : NULL;
 }
 
 /* Messages */
@@ -66,14 +66,14 @@ static const char *first_difference(const job *work, const hello *greeting) {
 
 static coh_status send_finish(chief *self, const route *to, int64_t number, coh_status status) {
     const char *message = status == COH_OK || !self->message ? "" : self->message;
-    const chunk parts[] = {{&(farewell){number, status}, sizeof(farewell)},
+    const chunk parts[] = {{&(job_end){number, status}, sizeof(job_end)},
                            {message, strlen(message)}};
     return endpoint_reply(self->job->endpoint, to, MESSAGE_FINISH, parts, COUNT_OF(parts));
 }
 
 static coh_status admit(chief *self, const comm_message *item, const hello *greeting) {
     const job *work = self->job;
-    attendee *sender = &self->attendees[item->sender];
+    task_state *sender = &self->tasks[item->sender];
     if (route_equal(&sender->route, &item->route))
         return COH_OK;
     if (sender->route.length)
@@ -82,7 +82,7 @@ static coh_status admit(chief *self, const comm_message *item, const hello *gree
     sender->is_dismissed = false;
     dispatch_forget(self, sender);
     return item->sender > work->workers
-               ? server_state_welcome(self, item->sender - server_task(work, 0), greeting->era)
+               ? server_state_connected(self, item->sender - server_task(work, 0), greeting->era)
                : COH_OK;
 }
 
@@ -95,18 +95,18 @@ static coh_status take_hello(chief *self, comm_message *item, bool is_ending) {
     if (greeting.job < work->number)
         return send_finish(self, &item->route, greeting.job, COH_OK);
     if (greeting.job > work->number) {
-        self->attendees[item->sender].has_left = true;
+        self->tasks[item->sender].has_left = true;
         return endpoint_reply(work->endpoint, &item->route, MESSAGE_ALIVE, NULL, 0);
     }
     const char *difference = first_difference(work, &greeting);
     if (difference)
         return endpoint_turn_away(work->endpoint, item, "%s", difference);
-    self->attendees[item->sender].has_left = false;
+    self->tasks[item->sender].has_left = false;
     if (is_ending)
         return send_finish(self, &item->route, work->number, self->failure);
     TRY(admit(self, item, &greeting));
-    self->attendees[item->sender].heard_at = machine_seconds();
-    self->attendees[item->sender].is_missed = false;
+    self->tasks[item->sender].heard_at = machine_seconds();
+    self->tasks[item->sender].is_missed = false;
     return endpoint_reply(work->endpoint, &item->route, MESSAGE_ALIVE, NULL, 0);
 }
 
@@ -114,8 +114,8 @@ static coh_status handle(chief *self, comm_message **kept, bool is_ending) {
     comm_message *item = *kept;
     if (item->sender >= task_count(self))
         return COH_OK;
-    attendee *sender = &self->attendees[item->sender];
-    farewell word;
+    task_state *sender = &self->tasks[item->sender];
+    job_end word;
     if (item->kind == MESSAGE_HELLO)
         return take_hello(self, item, is_ending);
     if (item->kind == MESSAGE_GOODBYE && message_read(item, &word, sizeof word) &&
@@ -150,7 +150,7 @@ static coh_status fail_stalled(const chief *self) {
     const double recently = machine_seconds() - work->endpoint->timeout / 2;
     for (int i = 0; i < task_count(self) - 1; i++) {
         const int task = i < work->servers ? server_task(work, i) : 1 + i - work->servers;
-        const attendee *each = &self->attendees[task];
+        const task_state *each = &self->tasks[task];
         if (each->has_left && !each->is_dismissed)
             return coh_fail(COH_ERROR_CLUSTER,
                             "%s has gone on to a later fit or coordinator, which the chief cannot "
@@ -171,7 +171,7 @@ static void name_the_missing(chief *self) {
         self->listening_since = now;
     self->listened_at = now;
     for (int task = 1; now - self->listening_since > allowed && task < task_count(self); task++) {
-        attendee *each = &self->attendees[task];
+        task_state *each = &self->tasks[task];
         if (each->is_missed || each->has_left || now - each->heard_at <= allowed)
             continue;
         each->is_missed = true;
@@ -239,17 +239,17 @@ coh_remote_value *chief_schedule(chief *self, int routine_number, int64_t pass, 
     return step;
 }
 
-coh_status chief_meet(chief *self, int64_t *done) {
+coh_status chief_snapshot(chief *self, int64_t *done) {
     TRY(check_sound(self));
     const double start = machine_seconds();
-    for (bool is_collected = !self->steps.count; !is_collected;) {
+    for (bool is_gathered = !self->steps.count; !is_gathered;) {
         if (self->done == self->steps.count && !self->is_gathering)
             TRY(remember(self, server_state_start_gathering(self)));
         TRY(chief_work(self, INFINITY));
-        TRY(remember(self, server_state_collect(self, &is_collected)));
+        TRY(remember(self, server_state_finish_gathering(self, &is_gathered)));
     }
     /* One that included the wait for the first worker is no measure. */
-    self->meeting_seconds = machine_seconds() - fmax(start, self->first_done_at);
+    self->snapshot_seconds = machine_seconds() - fmax(start, self->first_done_at);
     if (done)
         *done = (int64_t)(self->steps.count - self->without_batch);
     self->first_step += (int64_t)self->steps.count;
@@ -263,8 +263,7 @@ coh_status chief_meet(chief *self, int64_t *done) {
 /* Ending */
 
 static bool awaits_goodbye(const chief *self, double ended_at) {
-    for (const attendee *each = self->attendees + 1; each < self->attendees + task_count(self);
-         each++)
+    for (const task_state *each = self->tasks + 1; each < self->tasks + task_count(self); each++)
         if (!each->has_left &&
             machine_seconds() < endpoint_farewell_until(self->job->endpoint, ended_at,
                                                         self->failure, each->route.length))
@@ -282,15 +281,15 @@ coh_status chief_finish(chief *self, coh_status status) {
     self->message = status == COH_OK ? NULL : memory_copy_text(coh_error_message());
     const error_mark mark = error_mark_now();
     for (int task = 1; task < task_count(self); task++)
-        send_finish(self, &self->attendees[task].route, work->number, self->failure);
+        send_finish(self, &self->tasks[task].route, work->number, self->failure);
     const double ended_at = machine_seconds();
     while (awaits_goodbye(self, ended_at) && listen_for(self, INFINITY, true) == COH_OK) {
     }
     for (int task = 1; self->failure == COH_OK && task < task_count(self); task++)
-        if (!self->attendees[task].has_left)
+        if (!self->tasks[task].has_left)
             notice_send("warning: %s %s", describe_task(work->endpoint->cluster, task).text,
-                        self->attendees[task].route.length ? "was lost, and has not come back"
-                                                           : "never came");
+                        self->tasks[task].route.length ? "was lost, and has not come back"
+                                                       : "never came");
     error_rewind(mark);
     return status;
 }

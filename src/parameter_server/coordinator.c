@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/options.h"
 #include "distribute/datasets.h"
+#include "distribute/strategy.h"
 #include "parameter_server/chief.h"
 #include "parameter_server/member.h"
 #include "tensor/tensor.h"
@@ -156,7 +157,7 @@ coh_status coh_coordinator_fetch(coh_coordinator *self, const coh_remote_value *
 
 coh_status coh_coordinator_join(coh_coordinator *self) {
     chief *leader = chief_of(self);
-    return leader ? chief_meet(leader, NULL) : error_pending();
+    return leader ? chief_snapshot(leader, NULL) : error_pending();
 }
 
 int64_t coh_coordinator_pending(coh_coordinator *self) {

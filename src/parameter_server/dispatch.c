@@ -17,9 +17,9 @@ typedef struct patience {
 static const patience WHEN_IDLE = {3, 0.005}, WHEN_BUSY = {50, 5};
 static const double FIRST_PACE = 0.5;
 /* A step at which so many machines fail is itself to blame. */
-enum { MOST_MISHAPS = 3 };
+enum { MOST_FAILURES = 3 };
 
-void dispatch_forget(chief *self, attendee *worker) {
+void dispatch_forget(chief *self, task_state *worker) {
     while (worker->held_count) {
         const int64_t place = worker->held[--worker->held_count] - self->first_step;
         if (place >= 0 && (size_t)place < self->steps.count)
@@ -29,7 +29,7 @@ void dispatch_forget(chief *self, attendee *worker) {
 
 void dispatch_rewind(chief *self) {
     for (int task = 1; task <= self->job->workers; task++)
-        dispatch_forget(self, &self->attendees[task]);
+        dispatch_forget(self, &self->tasks[task]);
     for (size_t i = 0; i < self->steps.count; i++) {
         self->steps.items[i]->is_done = false;
         self->steps.items[i]->copies = 0;
@@ -38,14 +38,15 @@ void dispatch_rewind(chief *self) {
     self->handed_out = self->done = self->without_batch = self->open.count = 0;
 }
 
-static bool holds(const chief *self, const attendee *worker, size_t place) {
+static bool holds(const chief *self, const task_state *worker, size_t place) {
     for (int i = 0; i < worker->held_count; i++)
         if (worker->held[i] == self->first_step + (int64_t)place)
             return true;
     return false;
 }
 
-static bool find_overdue(const chief *self, const attendee *worker, patience limit, size_t *place) {
+static bool find_overdue(const chief *self, const task_state *worker, patience limit,
+                         size_t *place) {
     const double pace = worker->pace > 0 ? worker->pace : FIRST_PACE, now = machine_seconds();
     for (size_t i = 0; i < self->open.count; i++) {
         *place = self->open.items[i];
@@ -78,7 +79,7 @@ static coh_status open_step(chief *self, size_t *place) {
     return COH_OK;
 }
 
-static coh_status assign(chief *self, attendee *worker, size_t place) {
+static coh_status assign(chief *self, task_state *worker, size_t place) {
     coh_remote_value *step = self->steps.items[place];
     const assignment task = {self->era, self->first_step + (int64_t)place, step->routine,
                              step->pass, step->position};
@@ -94,7 +95,7 @@ static coh_status assign(chief *self, attendee *worker, size_t place) {
                           COUNT_OF(parts));
 }
 
-static coh_status give_step(chief *self, attendee *worker) {
+static coh_status give_step(chief *self, task_state *worker) {
     const bool has_new = may_open_step(self);
     size_t place = 0;
     if (find_overdue(self, worker, has_new || worker->held_count ? WHEN_BUSY : WHEN_IDLE, &place))
@@ -114,7 +115,7 @@ coh_status dispatch_steps(chief *self) {
     const int first = (int)((self->first_step + (int64_t)self->handed_out) % work->workers);
     for (int held = 0; held < depth; held++) {
         for (int i = 0; i < work->workers; i++) {
-            attendee *worker = &self->attendees[1 + (first + i) % work->workers];
+            task_state *worker = &self->tasks[1 + (first + i) % work->workers];
             if (worker->route.length && !worker->is_dismissed && worker->held_count == held)
                 TRY(give_step(self, worker));
         }
@@ -123,7 +124,7 @@ coh_status dispatch_steps(chief *self) {
 }
 
 /* False if the worker was not given that step. */
-static bool take_back(attendee *worker, int64_t number) {
+static bool take_back(task_state *worker, int64_t number) {
     int at = 0;
     while (at < worker->held_count && worker->held[at] != number)
         at++;
@@ -164,7 +165,7 @@ static coh_status close_step(chief *self, size_t place, bool had_batch, comm_mes
 static bool has_other_worker(const chief *self, int failed) {
     const double recently = machine_seconds() - endpoint_missed_after(self->job->endpoint);
     for (int task = 1; task <= self->job->workers; task++) {
-        const attendee *each = &self->attendees[task];
+        const task_state *each = &self->tasks[task];
         /* One that has yet to come counts for as long as one that has fallen silent. */
         if (task != failed && !each->is_dismissed &&
             fmax(each->heard_at, self->job->endpoint->opened_at) > recently)
@@ -183,12 +184,12 @@ static coh_status take_failure(chief *self, coh_remote_value *step, comm_message
     if (source->data && !source->has_own_data)
         error_add_context(mark, "batch %" PRId64, step->position + 1);
     if ((status != COH_ERROR_IO && status != COH_ERROR_MEMORY && status != COH_ERROR_DEVICE) ||
-        ++step->mishaps >= MOST_MISHAPS || !has_other_worker(self, item->sender))
+        ++step->failures >= MOST_FAILURES || !has_other_worker(self, item->sender))
         return error_pending();
     notice_send("warning: %s; other workers get its steps", coh_error_message());
-    self->attendees[item->sender].is_dismissed = true;
-    dispatch_forget(self, &self->attendees[item->sender]);
-    const chunk parts[] = {{&(farewell){work->number, status}, sizeof(farewell)},
+    self->tasks[item->sender].is_dismissed = true;
+    dispatch_forget(self, &self->tasks[item->sender]);
+    const chunk parts[] = {{&(job_end){work->number, status}, sizeof(job_end)},
                            {coh_error_message(), strlen(coh_error_message())}};
     TRY(endpoint_reply(work->endpoint, &item->route, MESSAGE_FINISH, parts, COUNT_OF(parts)));
     error_rewind(mark);
@@ -198,7 +199,7 @@ static coh_status take_failure(chief *self, coh_remote_value *step, comm_message
 coh_status dispatch_take_report(chief *self, comm_message *item) {
     report head;
     if (!message_read(item, &head, sizeof head) || head.era != self->era ||
-        !take_back(&self->attendees[item->sender], head.step) || head.step < self->first_step)
+        !take_back(&self->tasks[item->sender], head.step) || head.step < self->first_step)
         return COH_OK;
     const size_t place = (size_t)(head.step - self->first_step);
     coh_remote_value *step = self->steps.items[place];

@@ -10,11 +10,6 @@
 
 #include <cohort/cluster_strategy.h>
 
-bool strategy_has_servers(const coh_strategy *strategy) {
-    const coh_cluster *cluster = coh_strategy_cluster(strategy);
-    return cluster && coh_cluster_task_count(cluster, COH_TASK_SERVER) > 0;
-}
-
 static void routine_free(routine *self) {
     coh_release(self->step);
     coh_release(self->diverted);
@@ -267,7 +262,7 @@ static coh_status describe_inputs(routine *self, const routine_plan *plan) {
     return COH_OK;
 }
 
-static coh_status survey(routine *self) {
+static coh_status trace_routine(routine *self) {
     coh_function *probe = coh_trace(run_diverted, .inputs = self->input_count,
                                     .outputs = self->output_count, .user = self);
     TRY(coh_infer(probe, self->inputs, self->outputs));
@@ -308,7 +303,7 @@ coh_status job_add(job *self, const routine_plan *plan) {
                             ? describe_inputs(added, plan)
                             : COH_ERROR_MEMORY;
     if (status == COH_OK)
-        status = survey(added);
+        status = trace_routine(added);
     if (status == COH_OK)
         status = LIST_PUSH(self->routines, added);
     if (status != COH_OK)

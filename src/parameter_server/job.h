@@ -90,8 +90,6 @@ typedef struct job {
     uint64_t facts[FACT_COUNT];
 } job;
 
-bool strategy_has_servers(const coh_strategy *strategy);
-
 /* The scope owns the result. */
 job *job_new(coh_strategy *strategy);
 coh_status job_add(job *self, const routine_plan *plan);

@@ -84,7 +84,7 @@ static coh_status cut(job *self, int index) {
             4 * sizeof(double));
     const int64_t count =
         is_everywhere ? self->servers : min64(min64(self->servers, fitting), whole->rows);
-    /* A smaller table is not worth the extra round trip. */
+    /* A smaller embedding is not worth the extra round trip. */
     whole->travels_by_row = whole->changes && whole->is_read && !whole->is_used_whole &&
                             spec_bytes(&whole->spec) > SMALLEST_PIECE;
     whole->first_piece = self->pieces.count;

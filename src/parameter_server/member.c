@@ -28,8 +28,8 @@ static coh_status greet(member *self) {
                          1);
 }
 
-static coh_status take_leave(const job *work, comm_message *item) {
-    farewell word;
+static coh_status take_finish(const job *work, comm_message *item) {
+    job_end word;
     if (!message_read(item, &word, sizeof word) || word.job != work->number)
         return COH_OK;
     TRY(endpoint_send(work->endpoint, CHIEF, MESSAGE_GOODBYE, &(chunk){&word, sizeof word}, 1));
@@ -47,7 +47,7 @@ coh_status member_listen(member *self, double seconds) {
         const bool is_from_chief = item->sender == CHIEF && !item->route.length;
         self->heard_at = is_from_chief ? machine_seconds() : self->heard_at;
         const coh_status status = is_from_chief && item->kind == MESSAGE_FINISH
-                                      ? take_leave(self->job, item)
+                                      ? take_finish(self->job, item)
                                       : self->handle(self, &item);
         message_free(item);
         TRY(status);

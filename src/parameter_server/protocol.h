@@ -30,9 +30,9 @@ typedef struct hello {
 } hello;
 
 /* MESSAGE_FINISH from the chief, with the message of a failure, and MESSAGE_GOODBYE in answer. */
-typedef struct farewell {
+typedef struct job_end {
     int64_t job, status;
-} farewell;
+} job_end;
 
 /* MESSAGE_LOAD, with all of a server's pieces, and MESSAGE_LOADED in answer. */
 typedef struct loading {
@@ -79,9 +79,9 @@ typedef struct request {
     int64_t row_lists;
 } request;
 
-/* What a request's `row_lists` says about the tables that can travel by row. A list is a count, so
- * many row numbers within a piece, and in a push then a gradient for each. All counts and numbers
- * are int64. */
+/* What a request's `row_lists` says about the embeddings that can travel by row. A list is a count,
+ * so many row numbers within a piece, and in a push then a gradient for each. All counts and
+ * numbers are int64. */
 enum {
     EMBEDDINGS_WHOLE,  /* they are like other variables */
     EMBEDDINGS_BY_ROW, /* no answer has them, and a push starts with a list for each of their pieces

@@ -56,34 +56,37 @@ static char *put_ids(char *to, const piece *part, const int64_t *ids, int64_t co
     return to;
 }
 
-coh_status rows_list_wish(const job *work, int server, const row_wish *wish, row_bytes *lists) {
-    FOR_PIECES(part, work, wish->table, server) {
-        const int64_t count = count_rows(part, wish->ids, wish->count);
+coh_status rows_list_request(const job *work, int server, const row_request *rows_wanted,
+                             row_bytes *lists) {
+    FOR_PIECES(part, work, rows_wanted->table, server) {
+        const int64_t count = count_rows(part, rows_wanted->ids, rows_wanted->count);
         TRY(check_length(work, part, count));
         char *to = extend(lists, (size_t)(count + 1) * sizeof(int64_t));
         if (!to)
             return COH_ERROR_MEMORY;
-        put_ids(put_number(to, count), part, wish->ids, wish->count);
+        put_ids(put_number(to, count), part, rows_wanted->ids, rows_wanted->count);
     }
     return COH_OK;
 }
 
-size_t rows_answer_bytes(const job *work, int server, const row_wish *wish) {
+size_t rows_answer_bytes(const job *work, int server, const row_request *rows_wanted) {
     size_t bytes = 0;
-    FOR_PIECES(part, work, wish->table, server) {
-        bytes += (size_t)count_rows(part, wish->ids, wish->count) * bytes_in_row(work, part);
+    FOR_PIECES(part, work, rows_wanted->table, server) {
+        bytes += (size_t)count_rows(part, rows_wanted->ids, rows_wanted->count) *
+                 bytes_in_row(work, part);
     }
     return bytes;
 }
 
-void rows_take_answers(const job *work, const row_wish *wish, comm_message *const *from_servers) {
-    const shared *whole = &work->shared.items[wish->table];
+void rows_take_answers(const job *work, const row_request *rows_wanted,
+                       comm_message *const *from_servers) {
+    const shared *whole = &work->shared.items[rows_wanted->table];
     float *table = tensor_get(whole->variable)->storage->data;
     for (size_t k = 0; k < whole->piece_count; k++) {
         const piece *part = &work->pieces.items[whole->first_piece + k];
-        for (int64_t i = 0; i < wish->count; i++)
-            if (has_row(part, wish->ids[i]))
-                message_read(from_servers[part->server], table + wish->ids[i] * whole->width,
+        for (int64_t i = 0; i < rows_wanted->count; i++)
+            if (has_row(part, rows_wanted->ids[i]))
+                message_read(from_servers[part->server], table + rows_wanted->ids[i] * whole->width,
                              bytes_in_row(work, part));
     }
 }

@@ -1,4 +1,4 @@
-/* The lists in which rows of tables travel: see EMBEDDINGS_BY_ROW in protocol.h. */
+/* The lists in which rows of embeddings travel: see EMBEDDINGS_BY_ROW in protocol.h. */
 #ifndef COHORT_PARAMETER_SERVER_ROWS_H
 #define COHORT_PARAMETER_SERVER_ROWS_H
 
@@ -8,17 +8,19 @@ typedef LIST(char) row_bytes;
 
 /* For workers */
 
-/* Some rows of one table that a step is about to read. */
-typedef struct row_wish {
+/* Some rows of one embedding that a step is about to read. */
+typedef struct row_request {
     int table; /* among the job's shared variables */
     const int64_t *ids;
     int64_t count;
-} row_wish;
+} row_request;
 
-coh_status rows_list_wish(const job *work, int server, const row_wish *wish, row_bytes *lists);
-size_t rows_answer_bytes(const job *work, int server, const row_wish *wish);
-/* Writes the rows into the table's storage. The answers' lengths have been checked. */
-void rows_take_answers(const job *work, const row_wish *wish, comm_message *const *from_servers);
+coh_status rows_list_request(const job *work, int server, const row_request *rows_wanted,
+                             row_bytes *lists);
+size_t rows_answer_bytes(const job *work, int server, const row_request *rows_wanted);
+/* Writes the rows into the embedding's storage. The answers' lengths have been checked. */
+void rows_take_answers(const job *work, const row_request *rows_wanted,
+                       comm_message *const *from_servers);
 /* `terms` are the last outputs of the routine's diverted function. */
 coh_status rows_list_gradients(const routine *source, const coh_tensor *terms, int server,
                                row_bytes *lists);

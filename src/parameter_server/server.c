@@ -23,7 +23,7 @@ typedef struct applier {
     server *owner;
     const routine *routine;
     coh_function *function;
-    bool takes_rows;    /* of the tables that travel by row, ids and gradients */
+    bool takes_rows;    /* of the embeddings that travel by row, ids and gradients */
     int gradient_count; /* the function's inputs */
     int assigned_count; /* pieces */
     size_t bytes;       /* of a push, without its lists of rows */

@@ -1,4 +1,4 @@
-/* The chief's side of the servers' state: loading it, and gathering it at barriers. */
+/* The chief's side of the servers' state: loading it, and gathering it for snapshots. */
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/notice.h"
@@ -7,8 +7,8 @@
 
 #include <inttypes.h>
 
-static attendee *server_at(const chief *self, int server) {
-    return &self->attendees[server_task(self->job, server)];
+static task_state *server_at(const chief *self, int server) {
+    return &self->tasks[server_task(self->job, server)];
 }
 
 static void stop_gathering(chief *self) {
@@ -109,7 +109,7 @@ static coh_status send_gather(chief *self, int server) {
                           &(chunk){&order, sizeof order}, 1);
 }
 
-coh_status server_state_welcome(chief *self, int server, uint64_t era) {
+coh_status server_state_connected(chief *self, int server, uint64_t era) {
     if (!self->era)
         return COH_OK;
     if (!server_at(self, server)->is_loaded)
@@ -184,11 +184,11 @@ static coh_status take_states(chief *self) {
     return COH_OK;
 }
 
-coh_status server_state_collect(chief *self, bool *is_collected) {
-    *is_collected = self->is_gathering;
+coh_status server_state_finish_gathering(chief *self, bool *is_gathered) {
+    *is_gathered = self->is_gathering;
     for (int server = 0; server < self->job->servers; server++)
-        *is_collected &= self->states[server] != NULL;
-    if (!*is_collected)
+        *is_gathered &= self->states[server] != NULL;
+    if (!*is_gathered)
         return COH_OK;
     const coh_scope scope = coh_scope_begin();
     const coh_status status = take_states(self);

@@ -27,7 +27,7 @@ typedef struct worker {
 
     /* The request under way, and what each server has done about it. */
     request asked;
-    row_wish wish; /* if it is for rows */
+    row_request rows_wanted; /* if it is for rows */
     row_bytes lists;
     uint64_t *connections;
     comm_message **answers;
@@ -74,7 +74,7 @@ static void take_assignment(worker *self, comm_message **item) {
 
 static size_t answer_bytes(const worker *self, int server) {
     return self->asked.row_lists == EMBEDDING_ROWS_WANTED
-               ? rows_answer_bytes(self->base.job, server, &self->wish)
+               ? rows_answer_bytes(self->base.job, server, &self->rows_wanted)
                : wanted_bytes(self->base.job, server, wanted_by(&self->asked));
 }
 
@@ -121,7 +121,7 @@ static coh_status send_request(worker *self, message_kind kind, int server) {
     if (kind == MESSAGE_PUSH)
         TRY(rows_list_gradients(source, terms_of(self), server, &self->lists));
     else if (self->asked.row_lists == EMBEDDING_ROWS_WANTED)
-        TRY(rows_list_wish(work, server, &self->wish, &self->lists));
+        TRY(rows_list_request(work, server, &self->rows_wanted, &self->lists));
     if (self->lists.count)
         TRY(LIST_PUSH(self->chunks, (chunk){self->lists.items, self->lists.count}));
     for (size_t i = 0; kind == MESSAGE_PUSH && i < source->trained.count; i++) {
@@ -196,17 +196,17 @@ static coh_status fetch_rows(void *user, const tensor *table, const int64_t *ids
     const int index = job_share(self->base.job, table->handle);
     if (index < 0 || !job_sends_by_row(self->base.job, index) || self->ending != COH_OK)
         return index < 0 ? COH_ERROR_MEMORY : COH_OK;
-    self->wish = (row_wish){index, ids, count};
+    self->rows_wanted = (row_request){index, ids, count};
     self->asked = (request){self->task.era, self->asked.ticket + 1, .routine = index,
                             .row_lists = EMBEDDING_ROWS_WANTED};
     self->ending = await_answers(self, MESSAGE_PULL);
     if (self->ending == COH_OK && self->result == OUTCOME_DONE)
-        rows_take_answers(self->base.job, &self->wish, self->answers);
+        rows_take_answers(self->base.job, &self->rows_wanted, self->answers);
     end_request(self);
     return self->ending == COH_END ? COH_OK : self->ending;
 }
 
-/* Rows are written into the tables' storage, which nobody else may hold. */
+/* Rows are written into the embeddings' storage, which nobody else may hold. */
 static coh_status own_embeddings(const job *work) {
     for (size_t i = 0; i < work->shared.count; i++) {
         tensor *table = tensor_get(work->shared.items[i].variable);

@@ -1,10 +1,10 @@
 #include "train/agree.h"
 
+#include "base/json.h"
 #include "base/shortage.h"
 #include "comm/communicator.h"
 #include "distribute/agreement.h"
 #include "nn/keras/layer_json.h"
-#include "nn/keras/values.h"
 #include "nn/model/topology.h"
 #include "nn/preprocessing/lookup.h"
 #include "tensor/tensor.h"
@@ -136,7 +136,7 @@ static void describe_compilation(agreement *facts, const coh_model *model, step_
     json_object_put(json);
 }
 
-/* Weights come from the chief, but each worker keeps its own slice of the large slots, so all must
+/* Weights come from the chief, but each worker keeps its own shard of the large slots, so all must
  * have loaded the same ones. The small slots, which stay whole, speak for them. */
 static void describe_optimizer_state(agreement *facts, const coh_optimizer *optimizer) {
     const int64_t steps = coh_optimizer_iterations(optimizer);
@@ -178,7 +178,7 @@ coh_status agree_on_model(coh_model *model, step_mode mode) {
     TRY(agreement_reach(model->strategy, "the start of fit, evaluate or predict", describe_model,
                         &(model_in_mode){model, mode}));
     const training_state *state = model_compiled(model);
-    const int64_t *all = workers_exchange(
+    const int64_t *all = workers_all_gather(
         model->strategy, "the sharing of the model's seed",
         (int64_t[]){(int64_t)model->seed, state ? (int64_t)state->loaded : 0}, FIELDS);
     if (!all)

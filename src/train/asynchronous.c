@@ -1,5 +1,5 @@
-#include "train/asynchronous.h"
-
+/* A fit on parameter servers. The chief runs the ordinary fit, except that workers take its steps.
+ * Whenever that fit looks at the model, the chief has just taken a snapshot of the servers. */
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/interrupt.h"
@@ -8,12 +8,13 @@
 #include "distribute/datasets.h"
 #include "parameter_server/chief.h"
 #include "parameter_server/member.h"
+#include "train/run.h"
 
 #include <math.h>
 
-/* Barriers bound what a lost server costs, and move the progress bar. They are spaced so that they
+/* Snapshots bound what a lost server costs, and move the progress bar. They are spaced so that they
  * take a small share of the time. */
-static const double SHORTEST_SPELL = 1, LONGEST_SPELL = 120, SPELL_PER_MEETING = 50;
+static const double SHORTEST_INTERVAL = 1, LONGEST_INTERVAL = 120, INTERVAL_PER_SNAPSHOT = 50;
 enum { STEPS_BETWEEN_HOOKS = 100 };
 
 static job *describe_job(coh_run *run) {
@@ -41,20 +42,26 @@ static job *describe_job(coh_run *run) {
     return NULL;
 }
 
-coh_status asynchronous_assist(coh_run *run) {
+static coh_status open_job(coh_run *run) {
     job *work = describe_job(run);
-    return work ? member_run(work) : error_pending();
+    if (!work)
+        return error_pending();
+    if (!coh_is_chief(work->strategy)) {
+        TRY(member_run(work));
+        return COH_END;
+    }
+    run->runner_state = chief_new(work);
+    return run->runner_state ? COH_OK : error_pending();
 }
 
-coh_status asynchronous_open(coh_run *run) {
-    job *work = describe_job(run);
-    run->chief = work ? chief_new(work) : NULL;
-    return run->chief ? COH_OK : error_pending();
+static coh_status close_job(coh_run *run, coh_status status) {
+    return chief_finish(run->runner_state, status);
 }
 
-/* Keeps the workers supplied until the steps, the data or the spell have run out. */
+/* Keeps the workers supplied until the steps, the data or the interval have run out. */
 static coh_status hand_out(chief *leader, const feed *source, int64_t count) {
-    const double spell = fmax(SHORTEST_SPELL, SPELL_PER_MEETING * leader->meeting_seconds);
+    const double interval =
+        fmax(SHORTEST_INTERVAL, INTERVAL_PER_SNAPSHOT * leader->snapshot_seconds);
     const double start = machine_seconds();
     for (int64_t scheduled = 0; scheduled < count && !leader->without_batch;) {
         if (leader->steps.count - leader->handed_out < (size_t)leader->job->workers) {
@@ -62,7 +69,7 @@ static coh_status hand_out(chief *leader, const feed *source, int64_t count) {
                 return error_pending();
             continue;
         }
-        if (interrupt_is_pending() || machine_seconds() - start > fmin(spell, LONGEST_SPELL))
+        if (interrupt_is_pending() || machine_seconds() - start > fmin(interval, LONGEST_INTERVAL))
             break;
         TRY(chief_work(leader, INFINITY));
     }
@@ -73,7 +80,11 @@ static coh_status stop(const coh_run *run) {
     return checkpoints_stop(run->checkpoints, run->global_step, interrupt_cause());
 }
 
-coh_status asynchronous_steps(coh_run *run, int64_t count, int64_t *done) {
+static coh_status take_steps(coh_run *run, int64_t count, int64_t *done) {
+    const int64_t every = run->checkpoints ? run->checkpoints->options.every_steps : 0;
+    if (every)
+        count = min64(count, every - run->global_step % every);
+    chief *leader = run->runner_state;
     feed *source = run->source;
     const bool is_shared = !dataset_is_local(source->data);
     const int64_t cardinality = is_shared ? coh_dataset_cardinality(source->data) : -1;
@@ -81,11 +92,11 @@ coh_status asynchronous_steps(coh_run *run, int64_t count, int64_t *done) {
     if (run->checkpoints && interrupt_is_pending())
         return stop(run);
     const error_mark mark = error_mark_now();
-    coh_status status = hand_out(run->chief, source, min64(count, left));
-    const int64_t scheduled = (int64_t)run->chief->steps.count;
+    coh_status status = hand_out(leader, source, min64(count, left));
+    const int64_t scheduled = (int64_t)leader->steps.count;
     if (status == COH_OK)
-        status = chief_meet(run->chief, done);
-    /* The servers were stopped too, but the model here is as it was at the last barrier. */
+        status = chief_snapshot(leader, done);
+    /* The servers were stopped too, but the model here is as it was at the last snapshot. */
     if (status == COH_ERROR_INTERRUPTED && run->checkpoints) {
         error_rewind(mark);
         return stop(run);
@@ -98,7 +109,8 @@ coh_status asynchronous_steps(coh_run *run, int64_t count, int64_t *done) {
     return has_ended ? feed_end(source) : COH_OK;
 }
 
-int64_t asynchronous_period(const coh_run *run) {
+/* A snapshot after each step would leave nothing asynchronous. */
+static int64_t period(const coh_run *run) {
     const int64_t asked = step_count_per_execution(run->worker);
     for (int i = 0; i < run->callbacks.count; i++) {
         const coh_callback_options *hooks = &run->callbacks.items[i]->hooks;
@@ -108,11 +120,5 @@ int64_t asynchronous_period(const coh_run *run) {
     return INT64_MAX;
 }
 
-int64_t asynchronous_steps_allowed(const coh_run *run) {
-    const int64_t every = run->checkpoints ? run->checkpoints->options.every_steps : 0;
-    return every ? every - run->global_step % every : INT64_MAX;
-}
-
-coh_status asynchronous_close(coh_run *run, coh_status status) {
-    return run->chief ? chief_finish(run->chief, status) : status;
-}
+const step_runner asynchronous_runner = {open_job, close_job, period, take_steps,
+                                         .is_in_order = false};

@@ -50,8 +50,8 @@ static coh_status predict_each(coh_model *model, coh_dataset *data, coh_predicti
         return error_invalid(model ? "the function that takes the predictions" : "the model");
     coh_run run = {.model = model,
                    .mode = STEP_PREDICT,
-                   .collect = take,
-                   .collector = user,
+                   .take_predictions = take,
+                   .predictions_user = user,
                    .predictions = scoped_tensors(coh_model_output_count(model))};
     TRY(run.predictions ? pass(&run, data, options) : COH_ERROR_MEMORY);
     if (run.step == 0)
@@ -68,17 +68,17 @@ coh_status coh_predict_each_with(coh_model *model, coh_dataset *data, coh_predic
 }
 
 /* The rows of one output so far. */
-typedef struct collected {
+typedef struct output_rows {
     coh_spec spec;
     LIST(char) bytes;
-} collected;
+} output_rows;
 
-typedef struct collection {
+typedef struct all_output_rows {
     int count;
-    collected *outputs;
-} collection;
+    output_rows *outputs;
+} all_output_rows;
 
-static coh_status append_rows(collected *self, coh_tensor rows) {
+static coh_status append_rows(output_rows *self, coh_tensor rows) {
     const coh_spec spec = {coh_dtype_of(rows), coh_shape_of(rows)};
     const void *data = coh_data(rows);
     if (!data)
@@ -98,18 +98,18 @@ static coh_status append_rows(collected *self, coh_tensor rows) {
     return COH_OK;
 }
 
-static coh_status collect(const coh_tensor *predictions, void *user) {
-    const collection *all = user;
+static coh_status append_predictions(const coh_tensor *predictions, void *user) {
+    const all_output_rows *all = user;
     for (int i = 0; i < all->count; i++)
         TRY(append_rows(&all->outputs[i], predictions[i]));
     return COH_OK;
 }
 
 static coh_status predict(coh_model *model, coh_dataset *data, const coh_pass_options *options,
-                          collection *all, coh_tensor *outputs) {
-    TRY(predict_each(model, data, collect, all, options));
+                          all_output_rows *all, coh_tensor *outputs) {
+    TRY(predict_each(model, data, append_predictions, all, options));
     for (int i = 0; i < all->count; i++) {
-        collected *output = &all->outputs[i];
+        output_rows *output = &all->outputs[i];
         char *bytes = output->bytes.items;
         output->bytes.items = NULL;
         outputs[i] =
@@ -124,7 +124,7 @@ coh_status coh_predict_many_with(coh_model *model, coh_dataset *data, coh_tensor
                                  const coh_pass_options *options) {
     if (!model || !outputs)
         return run_settle(model, error_invalid(model ? "the list of outputs" : "the model"));
-    collection all = {.count = coh_model_output_count(model)};
+    all_output_rows all = {.count = coh_model_output_count(model)};
     all.outputs = memory_new(all.count, sizeof *all.outputs);
     const coh_scope scope = coh_scope_begin();
     const coh_status status = run_settle(

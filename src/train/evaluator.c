@@ -15,10 +15,10 @@ static const double CALL_EVERY = 1;
 
 /* MESSAGE_WEIGHTS, with the model's weights or else the message of a failure. MESSAGE_WATCH has
  * only the number of fits that the evaluator has seen end. */
-typedef struct snapshot {
+typedef struct weights_header {
     int64_t fit, epoch, step, is_last, status;
     uint64_t shapes;
-} snapshot;
+} weights_header;
 
 static size_t bytes_of(coh_tensor weight) {
     return coh_size(weight) * coh_dtype_size(coh_dtype_of(weight));
@@ -44,8 +44,8 @@ static endpoint *chiefs_endpoint(const coh_run *run) {
 static coh_status send_weights(const coh_run *run, endpoint *carrier, bool is_last,
                                coh_status status) {
     const coh_weights weights = coh_model_weights(run->model);
-    const snapshot head = {carrier->fits, run->epoch, run->global_step,
-                           is_last,       status,     hash_shapes(weights)};
+    const weights_header head = {carrier->fits, run->epoch, run->global_step,
+                                 is_last,       status,     hash_shapes(weights)};
     chunk *parts = memory_new(weights.count + 2, sizeof *parts);
     if (!parts)
         return COH_ERROR_MEMORY;
@@ -116,10 +116,10 @@ static coh_status call_in(endpoint *carrier) {
 }
 
 /* Keeps the newest message that is for this fit or a later one. */
-static void pick_newest(endpoint *carrier, comm_message **newest, snapshot *head,
+static void pick_newest(endpoint *carrier, comm_message **newest, weights_header *head,
                         double *heard_at) {
     for (comm_message *item = NULL; (item = endpoint_next(carrier));) {
-        snapshot read;
+        weights_header read;
         *heard_at = machine_seconds();
         if (item->kind == MESSAGE_WEIGHTS && message_read(item, &read, sizeof read) &&
             read.fit >= carrier->fits && !(*newest && head->is_last)) {
@@ -132,7 +132,7 @@ static void pick_newest(endpoint *carrier, comm_message **newest, snapshot *head
     }
 }
 
-static coh_status receive(endpoint *carrier, comm_message **newest, snapshot *head) {
+static coh_status receive(endpoint *carrier, comm_message **newest, weights_header *head) {
     double heard_at = machine_seconds(), called_at = 0;
     uint64_t connection = 0;
     if (!carrier->lines[0].is_wanted)
@@ -169,8 +169,8 @@ static coh_status take_weights(coh_weights weights, comm_message *item) {
     return COH_OK;
 }
 
-static coh_status take_snapshot(coh_run *run, endpoint *carrier, comm_message *item,
-                                const snapshot *head) {
+static coh_status take_message(coh_run *run, endpoint *carrier, comm_message *item,
+                               const weights_header *head) {
     const bool is_behind = head->fit > carrier->fits;
     if (head->is_last || is_behind) {
         carrier->fits++;
@@ -196,10 +196,10 @@ static coh_status take_snapshot(coh_run *run, endpoint *carrier, comm_message *i
 coh_status evaluator_await(coh_run *run) {
     endpoint *carrier = run_strategy(run->model)->endpoint;
     comm_message *newest = NULL;
-    snapshot head = {0};
+    weights_header head = {0};
     coh_status status = receive(carrier, &newest, &head);
     if (status == COH_OK)
-        status = take_snapshot(run, carrier, newest, &head);
+        status = take_message(run, carrier, newest, &head);
     message_free(newest);
     return status;
 }

@@ -3,9 +3,7 @@
 #include "base/shortage.h"
 #include "checkpoint/checkpoints.h"
 #include "nn/model/model.h"
-#include "parameter_server/job.h"
 #include "train/agree.h"
-#include "train/asynchronous.h"
 #include "train/evaluator.h"
 #include "train/logs.h"
 #include "train/resume.h"
@@ -166,14 +164,13 @@ static coh_status follow_epochs(fit *self) {
 
 static coh_status play_role(fit *self) {
     coh_run *run = &self->training;
-    const coh_strategy *strategy = run_strategy(run->model);
     if (evaluator_is_here(run))
         return follow_epochs(self);
-    if (strategy_has_servers(strategy) && !coh_is_chief(strategy))
-        return asynchronous_assist(run);
-    if (strategy_has_servers(strategy))
-        TRY(asynchronous_open(run));
-    return evaluator_dismiss(run, asynchronous_close(run, run_epochs(self)));
+    const coh_status opened = run->runner->open ? run->runner->open(run) : COH_OK;
+    if (opened != COH_OK)
+        return opened == COH_END ? COH_OK : opened;
+    const coh_status status = run_epochs(self);
+    return evaluator_dismiss(run, run->runner->close ? run->runner->close(run, status) : status);
 }
 
 static coh_status run_fit(fit *self, coh_dataset *data) {

@@ -1,8 +1,8 @@
 #include "train/history.h"
 
 #include "base/error.h"
+#include "base/json.h"
 #include "formats/varint.h"
-#include "nn/keras/values.h"
 #include "train/logs.h"
 
 #include <string.h>
@@ -93,11 +93,11 @@ coh_status history_from_json(training_state *training, json_object *list) {
         return fail_malformed();
     for (size_t i = 0; i < json_object_array_length(list); i++) {
         json_object *record = json_object_array_get_idx(list, i);
-        coh_logs *logs = add_epoch(training, json_object_get_int64(value_get(record, "epoch")),
-                                   json_object_get_int64(value_get(record, "steps")));
+        coh_logs *logs = add_epoch(training, json_object_get_int64(json_member(record, "epoch")),
+                                   json_object_get_int64(json_member(record, "steps")));
         if (!logs)
             return error_pending();
-        for (struct lh_entry *at = value_entries(value_get(record, "logs")); at;
+        for (struct lh_entry *at = json_entries(json_member(record, "logs")); at;
              at = lh_entry_next(at))
             TRY(logs_add(logs, "", lh_entry_k(at), json_object_get_double(lh_entry_v(at))));
     }

@@ -4,7 +4,6 @@
 #include "base/interrupt.h"
 #include "base/notice.h"
 #include "checkpoint/parts.h"
-#include "nn/keras/values.h"
 #include "train/history.h"
 #include "train/saving.h"
 
@@ -39,7 +38,7 @@ static void find_counters(coh_run *run, counter *found) {
 }
 
 static coh_status put_integer(json_object *map, const char *key, int64_t value) {
-    return value_put(map, key, value_made(json_object_new_int64(value)));
+    return json_put(map, key, json_made(json_object_new_int64(value)));
 }
 
 static coh_status write_state(coh_run *run, json_object *state) {
@@ -47,9 +46,9 @@ static coh_status write_state(coh_run *run, json_object *state) {
     find_counters(run, counters);
     for (int i = 0; i < COUNTERS; i++)
         TRY(put_integer(state, counters[i].key, *counters[i].value));
-    TRY(value_put_text(state, "stage", stage_names[run->stage]));
+    TRY(json_put_text(state, "stage", stage_names[run->stage]));
     TRY(put_integer(state, "epochs", run->epochs));
-    return value_put(state, "stopped", value_made(json_object_new_boolean(run->stopping)));
+    return json_put(state, "stopped", json_made(json_object_new_boolean(run->stopping)));
 }
 
 static coh_status list_fit(state_part *part, contents *all) {
@@ -69,13 +68,13 @@ static coh_status read_place(coh_run *run, json_object *state) {
     counter counters[COUNTERS];
     find_counters(run, counters);
     for (int i = 0; i < COUNTERS; i++)
-        if (!value_to_integer(value_get(state, counters[i].key), counters[i].value) ||
+        if (!json_to_integer(json_member(state, counters[i].key), counters[i].value) ||
             *counters[i].value < 0)
             return contents_fail_missing(counters[i].key);
     /* A run that a callback has ended stays so, unless it is given more epochs. */
-    run->stopping = json_object_get_boolean(value_get(state, "stopped")) &&
-                    run->epochs <= json_object_get_int64(value_get(state, "epochs"));
-    const char *stage = value_text(value_get(state, "stage"));
+    run->stopping = json_object_get_boolean(json_member(state, "stopped")) &&
+                    run->epochs <= json_object_get_int64(json_member(state, "epochs"));
+    const char *stage = json_text(json_member(state, "stage"));
     for (run->stage = EPOCH_STEPPING; stage && run->stage <= EPOCH_OVER; run->stage++)
         if (strcmp(stage, stage_names[run->stage]) == 0)
             return COH_OK;
@@ -96,7 +95,7 @@ static coh_status accept_fit(state_part *part, const contents *all) {
     encoded->bytes.count = encoded->epochs = 0;
     const coh_tensor history = contents_value(all, "fit/history");
     return history.id ? history_decode(training_of(run->model), history)
-                      : history_from_json(training_of(run->model), value_get(state, "history"));
+                      : history_from_json(training_of(run->model), json_member(state, "history"));
 }
 
 static void destroy_fit(state_part *part) {
@@ -106,7 +105,7 @@ static void destroy_fit(state_part *part) {
 /* All parts */
 
 static coh_status add_number(coh_run *run, const char *what, int64_t value) {
-    return checkpoints_add_setting(run->checkpoints, what, value_made(json_object_new_int64(value)),
+    return checkpoints_add_setting(run->checkpoints, what, json_made(json_object_new_int64(value)),
                                    true);
 }
 
@@ -118,12 +117,12 @@ static coh_status add_compile_settings(coh_run *run, coh_numbers class_weight) {
         json_object_object_del(settings, idle[i]);
     TRY(checkpoints_add_setting(run->checkpoints, "compile settings", settings, true));
 
-    json_object *weights = value_made(json_object_new_array());
+    json_object *weights = json_made(json_object_new_array());
     coh_status status = COH_OK;
     for (int i = 0; status == COH_OK && i < class_weight.count; i++)
-        status = value_append(weights, value_made(json_object_new_double(class_weight.items[i])));
+        status = json_append(weights, json_made(json_object_new_double(class_weight.items[i])));
     return checkpoints_add_setting(run->checkpoints, "class_weight",
-                                   value_unless_failed(weights, status), false);
+                                   json_unless_failed(weights, status), false);
 }
 
 /* "callbacks/NAME", with a number from the second of that name on. Those without state do not
@@ -199,8 +198,8 @@ coh_status resume_restore(coh_run *run) {
                         run->stopping ? "been stopped by a callback" : "ended",
                         run->epoch + (run->stage == EPOCH_OVER));
     }
-    news found;
-    TRY(checkpoints_look(run->checkpoints, run->global_step, true, &found));
+    poll_result found;
+    TRY(checkpoints_poll(run->checkpoints, run->global_step, true, &found));
     if (!found.interrupt || run_has_ended(run))
         return COH_OK;
     return coh_fail(COH_ERROR_INTERRUPTED, "interrupted%s before step %" PRId64,
@@ -216,7 +215,7 @@ int64_t resume_steps_allowed(const coh_run *run) {
                            : checkpoints_steps_allowed(run->checkpoints, run->global_step);
 }
 
-static coh_status act_on(coh_run *run, news found) {
+static coh_status act_on(coh_run *run, poll_result found) {
     if (found.interrupt)
         return checkpoints_stop(run->checkpoints, run->global_step, found.interrupt);
     return found.save_is_due ? coh_checkpoints_save(run->checkpoints, run->global_step) : COH_OK;
@@ -226,11 +225,11 @@ coh_status resume_between(coh_run *run) {
     /* An epoch's last step is saved with its end. */
     if (!run->checkpoints || run->stopping || run->step == run->steps)
         return COH_OK;
-    news found = {0};
+    poll_result found = {0};
     if (!run->validating)
-        TRY(checkpoints_look(run->checkpoints, run->global_step, false, &found));
+        TRY(checkpoints_poll(run->checkpoints, run->global_step, false, &found));
     else if (watch_is_due(&run->watch, run->step))
-        TRY(watch_confer(&run->watch, run_strategy(run->model), run->step, &found));
+        TRY(watch_poll(&run->watch, run_strategy(run->model), run->step, &found));
     return act_on(run, found);
 }
 
@@ -250,8 +249,8 @@ coh_status resume_after_epoch(coh_run *run) {
     if (run_has_ended(run))
         return save_last(run);
     const coh_checkpoints_options *options = &run->checkpoints->options;
-    news found;
-    TRY(checkpoints_look(run->checkpoints, run->global_step, true, &found));
+    poll_result found;
+    TRY(checkpoints_poll(run->checkpoints, run->global_step, true, &found));
     found.save_is_due |= !options->every_steps && options->every_seconds <= 0;
     return act_on(run, found);
 }

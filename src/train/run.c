@@ -9,7 +9,6 @@
 #include "distribute/strategy.h"
 #include "nn/model/model.h"
 #include "train/agree.h"
-#include "train/asynchronous.h"
 #include "train/logs.h"
 #include "train/resume.h"
 
@@ -73,7 +72,7 @@ coh_status run_notify(coh_run *run, run_event event) {
                                     : COH_OK;
 }
 
-/* Workers may have different callbacks. They confer only where one of them could stop the run. */
+/* Workers may have different callbacks. They vote only where one of them could stop the run. */
 static coh_status find_hooks(coh_run *run) {
     coh_strategy *strategy = run_strategy(run->model);
     for (int i = 0; run->mode == STEP_TRAIN && i < run->callbacks.count; i++)
@@ -85,7 +84,7 @@ static coh_status find_hooks(coh_run *run) {
         for (int event = 0; event < RUN_EVENTS; event++)
             own |= (hook_for(&run->callbacks.items[i]->hooks, run->mode, event) != NULL) << event;
     const int64_t *all =
-        workers_exchange(strategy, "the sharing of the callbacks' events", &own, 1);
+        workers_all_gather(strategy, "the sharing of the callbacks' events", &own, 1);
     for (int i = 0; all && i < coh_worker_count(strategy); i++)
         run->hooked |= (unsigned)all[i];
     run->ends_on_nan = run->hooked >> RUN_EVENTS;
@@ -100,10 +99,26 @@ coh_status run_settle(const coh_model *model, coh_status status) {
     return coh_workers_settle(run_strategy(model), status);
 }
 
+static int64_t steps_per_execution(const coh_run *run) {
+    return step_count_per_execution(run->worker);
+}
+
+static coh_status take_steps(coh_run *run, int64_t count, int64_t *done) {
+    count = run->take_predictions ? 1 : min64(count, resume_steps_allowed(run));
+    /* Devices run a loop whole, so the progress bar does not cut theirs short. */
+    if (run->display && !run_strategy(run->model)->replica_group.devices)
+        count = min64(count, progress_stride(run->display, run->step));
+    return feed_run(run->source, run->worker, count, run->predictions, done);
+}
+
 coh_status run_open(coh_run *run, coh_dataset *data, const char *limit_name,
                     coh_numbers class_weight) {
+    static const step_runner synchronous = {.period = steps_per_execution, take_steps, true};
     TRY(training_check_no_error());
     TRY(training_check(run->model, run->mode));
+    const bool has_servers =
+        run->mode == STEP_TRAIN && strategy_has_servers(run_strategy(run->model));
+    run->runner = has_servers ? &asynchronous_runner : &synchronous;
     for (int i = 0; i < run->callbacks.count; i++)
         if (!run->callbacks.items || !run->callbacks.items[i])
             return error_invalid("a callback");
@@ -125,7 +140,7 @@ static void add_place(const coh_run *run, error_mark mark) {
         return;
     if (error_since(mark) != COH_ERROR_DATA && error_since(mark) != COH_ERROR_NUMERIC)
         error_add_context(mark, "%s%s", run->validating ? "validating on " : "", source);
-    else if (run->chief)
+    else if (!run->runner->is_in_order)
         error_add_context(mark, "%s, epoch %lld", source, epoch);
     else if (run->mode == STEP_TRAIN)
         error_add_context(mark, "%s, epoch %lld, step %lld", source, epoch, number);
@@ -152,9 +167,9 @@ static bool restarts_data(const coh_run *run) {
     return run->mode == STEP_TRAIN && run->limit;
 }
 
-static coh_status collect_predictions(coh_run *run) {
+static coh_status pass_on_predictions(coh_run *run) {
     TRY(step_gather(run->worker, dataset_is_local(run->source->data), run->predictions));
-    const coh_status status = run->collect(run->predictions, run->collector);
+    const coh_status status = run->take_predictions(run->predictions, run->predictions_user);
     return status == COH_OK ? coh_error_status()
                             : coh_fail(status == COH_END ? COH_ERROR_ARGUMENT : status,
                                        "the function that takes the predictions failed");
@@ -169,24 +184,17 @@ static coh_status end_on_nan(coh_run *run, error_mark mark) {
 
 /* Takes at most `count` steps, in one loop. */
 static coh_status advance(coh_run *run, int64_t count) {
-    if (run->collect)
-        count = 1;
-    else if (run->display && !run->chief &&
-             !run_strategy(run->model)->replica_group.devices) /* those run it whole */
-        count = min64(count, progress_stride(run->display, run->step));
     const error_mark mark = error_mark_now();
     int64_t done = 0;
-    const coh_status status =
-        run->chief ? asynchronous_steps(run, count, &done)
-                   : feed_run(run->source, run->worker, count, run->predictions, &done);
+    const coh_status status = run->runner->take_steps(run, count, &done);
     run->step += done;
     run->global_step += run->mode == STEP_TRAIN ? done : 0;
     if (status != COH_OK && status != COH_END) {
         add_place(run, mark);
         return status == COH_ERROR_NUMERIC && run->ends_on_nan ? end_on_nan(run, mark) : status;
     }
-    if (done && run->collect)
-        TRY(collect_predictions(run));
+    if (done && run->take_predictions)
+        TRY(pass_on_predictions(run));
     if (done)
         TRY(show_progress(run));
     if (status == COH_END && restarts_data(run))
@@ -197,17 +205,14 @@ static coh_status advance(coh_run *run, int64_t count) {
 /* The steps between two calls of the batch hooks. A run may be saved, and so resumed, among them.
  */
 static coh_status execute(coh_run *run) {
-    const int64_t period =
-        run->chief ? asynchronous_period(run) : step_count_per_execution(run->worker);
+    const int64_t period = run->runner->period(run);
     if (run->step % period == 0)
         TRY(run_notify(run, BATCH_BEGIN));
     const int64_t left = (run->steps < 0 ? INT64_MAX : run->steps) - run->step;
     const int64_t end = run->step + (run->stopping ? 1 : min64(period - run->step % period, left));
     while (run->step < end && run->step != run->steps) {
         const coh_scope scope = coh_scope_begin();
-        const int64_t allowed =
-            run->chief ? asynchronous_steps_allowed(run) : resume_steps_allowed(run);
-        const coh_status status = advance(run, min64(end - run->step, allowed));
+        const coh_status status = advance(run, end - run->step);
         coh_scope_end(scope);
         if (status == COH_END)
             run->steps = run->step;

@@ -32,11 +32,29 @@ typedef enum run_event {
 /* How far a training run is in its epoch. */
 typedef enum epoch_stage { EPOCH_AHEAD, EPOCH_STEPPING, EPOCH_VALIDATING, EPOCH_OVER } epoch_stage;
 
+/* Who takes a run's steps: the replicas, all in step, or workers beside parameter servers. */
+typedef struct step_runner {
+    /* Around a fit; may be NULL. `open` gives COH_END on a task that only helps, once the fit is
+     * over. `close` ends the other tasks with the status, and returns it. */
+    coh_status (*open)(coh_run *run);
+    coh_status (*close)(coh_run *run, coh_status status);
+    int64_t (*period)(const coh_run *run); /* the steps between two calls of the batch hooks */
+    /* Takes up to `count` steps, and fewer if a save or a redraw comes first. COH_END if the data
+     * has ended. */
+    coh_status (*take_steps)(coh_run *run, int64_t count, int64_t *done);
+    bool is_in_order; /* so a failure is that of the step after the last one done */
+} step_runner;
+
+/* For a strategy with parameter servers. */
+extern const step_runner asynchronous_runner;
+
 struct coh_run {
     coh_model *model;
     step_mode mode;
     feed *source;
     step *worker;
+    const step_runner *runner;
+    void *runner_state;
     coh_callbacks callbacks;
     unsigned hooked;   /* a bit for each event at which any worker has a hook */
     progress *display; /* NULL unless verbose, and on all workers but the chief */
@@ -54,13 +72,12 @@ struct coh_run {
     bool ends_on_nan, diverged;
     epoch_stage stage;
     coh_checkpoints *checkpoints;
-    char *unsaved;       /* why the last checkpoint failed, or NULL */
-    watch watch;         /* of a validation */
-    struct chief *chief; /* if workers and parameter servers take the steps */
+    char *unsaved; /* why the last checkpoint failed, or NULL */
+    watch watch;   /* of a validation */
 
     /* When predicting, receives each batch's outputs. */
-    coh_prediction_function collect;
-    void *collector;
+    coh_prediction_function take_predictions;
+    void *predictions_user;
     coh_tensor *predictions;
 };
 

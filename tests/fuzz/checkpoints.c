@@ -3,7 +3,6 @@
 #include "fuzz.h"
 
 #include "checkpoint/format.h"
-#include "checkpoint/layout.h"
 
 #define CHECKPOINT "run/checkpoint-000001-step-1.safetensors"
 
@@ -71,9 +70,10 @@ static coh_status fit(int kind, int epochs) {
 /* The data is cut or padded to the size that the header gives it. */
 static coh_status write_checkpoint(part json, part data) {
     const uint64_t length = json.size;
-    char *start = memory_new(LENGTH_BYTES + length, 1);
-    memcpy(mempcpy(start, &length, LENGTH_BYTES), json.data, length);
-    const header *decoded = header_decode(scope_adopt_text(start), LENGTH_BYTES + length);
+    char *start = memory_new(SAFETENSORS_LENGTH_BYTES + length, 1);
+    memcpy(mempcpy(start, &length, SAFETENSORS_LENGTH_BYTES), json.data, length);
+    const header *decoded =
+        header_decode(scope_adopt_text(start), SAFETENSORS_LENGTH_BYTES + length);
     outcome(decoded);
     coh_error_clear();
     const size_t size = decoded && decoded->data_bytes < MOST_DATA ? decoded->data_bytes : 0;
@@ -81,7 +81,8 @@ static coh_status write_checkpoint(part json, part data) {
     memcpy(values, data.data, data.size < size ? data.size : size);
     format_writer writer;
     file_make_folder("run");
-    coh_status status = format_writer_open(&writer, CHECKPOINT, start, LENGTH_BYTES + length);
+    coh_status status =
+        format_writer_open(&writer, CHECKPOINT, start, SAFETENSORS_LENGTH_BYTES + length);
     if (status == COH_OK)
         status = format_write(&writer, values, size);
     memory_free(values);
@@ -123,10 +124,11 @@ static void seed_checkpoint(int kind) {
     size_t size = 0;
     const char *bytes = scope_adopt_text(file_read(found.items[0], MOST_DATA, &size));
     uint64_t length = 0;
-    memcpy(&length, bytes, LENGTH_BYTES);
+    memcpy(&length, bytes, SAFETENSORS_LENGTH_BYTES);
     seed_text("pipeline", "%d", kind);
-    seed_part("header", bytes + LENGTH_BYTES, length);
-    seed_part("data", bytes + LENGTH_BYTES + length, size - LENGTH_BYTES - length);
+    seed_part("header", bytes + SAFETENSORS_LENGTH_BYTES, length);
+    seed_part("data", bytes + SAFETENSORS_LENGTH_BYTES + length,
+              size - SAFETENSORS_LENGTH_BYTES - length);
     seed_end();
     if (kind == 0) {
         seed_part("./" CHECKPOINT, bytes, size);
