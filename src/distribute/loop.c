@@ -8,7 +8,7 @@
 #include "data/peek.h"
 #include "distribute/strategy.h"
 #include "runtime/function.h"
-#include "runtime/host_stage.h"
+#include "runtime/host_call.h"
 
 #include <cohort/distributed_dataset.h>
 
@@ -157,7 +157,7 @@ static coh_status start(coh_function *step, coh_iterator *iterator, coh_tensor c
     if (!self->columns || !self->inputs || !self->outputs)
         return COH_ERROR_MEMORY;
     TRY(choose_columns(self, options->columns));
-    return host_stage_run(take_steps, self, count);
+    return host_call_request(take_steps, self, count);
 }
 
 coh_status coh_loop_with(coh_function *step, coh_iterator *iterator, coh_tensor count,

@@ -42,9 +42,12 @@ typedef struct device_group {
     bool spans_workers; /* a program's collectives reach the other workers' devices */
 } device_group;
 
-/* The runtime defines these. */
-const backend *backend_native(void);
-/* The group of just that device, which is NULL for the native CPU and for NO_DEVICE. */
-coh_status device_group_of(int device, const device_group **group);
+/* The back end of a graph without devices. */
+extern const backend cpu_backend;
+
+/* Finds the group of just one device, which is NULL for the native CPU and for NO_DEVICE. */
+typedef coh_status (*device_group_finder)(int device, const device_group **group);
+/* Eager ops run on the native CPU until whoever opens another device sets this. */
+void op_set_device_group_finder(device_group_finder find);
 
 #endif

@@ -1,10 +1,10 @@
-/* Tables: matrices of which a step reads and changes only the rows that its ids name.
+/* Embeddings: matrices of which a step reads and changes only the rows that its ids name.
  *
- * A table's gradient and update are always recorded as dense formulas, which any back end can run.
- * Where the same can be done to just those rows, an optimizer also offers that, and the offer is
- * taken if nothing else has been assigned to the variables by the end of the trace.
+ * An embedding's gradient and update are always recorded as dense formulas, which any back end can
+ * run. Where the same can be done to just those rows, an optimizer also offers that, and the offer
+ * is taken if nothing else has been assigned to the variables by the end of the trace.
  *
- * A table that is split is a sharded variable (mirror.h). Its slices are by element, so a row may
+ * A large embedding may be a sharded variable (mirror.h). Shards are cut by element, so a row may
  * lie on two workers. */
 #ifndef COHORT_GRAPH_EMBEDDING_H
 #define COHORT_GRAPH_EMBEDDING_H
@@ -13,19 +13,19 @@
 
 /* The sum of the rows that the last axis of `ids` names, each times its weight if `weights` is
  * given. The caller checks that the ids are in range. If `is_padded`, -1 stands for no row.
- * OP_LOOKUP has the inputs (table, ids) or (table, ids, weights). */
-coh_tensor embedding_lookup(coh_tensor table, coh_tensor ids, coh_tensor weights, bool is_padded);
+ * OP_LOOKUP has the inputs (matrix, ids) or (matrix, ids, weights). */
+coh_tensor embedding_lookup(coh_tensor matrix, coh_tensor ids, coh_tensor weights, bool is_padded);
 
-/* The gradient that such a lookup in `table` has, if `upstream` is that of its result. */
-coh_tensor embedding_gradient(coh_tensor table, coh_tensor upstream, coh_tensor ids,
+/* The gradient that such a lookup in `matrix` has, if `upstream` is that of its result. */
+coh_tensor embedding_gradient(coh_tensor matrix, coh_tensor upstream, coh_tensor ids,
                               coh_tensor weights, bool is_padded);
 
 /* Until it is set to NULL, the native back end calls `fetch` on this thread before each lookup in a
  * variable, which may write those rows into its storage. */
-typedef coh_status (*row_fetcher)(void *user, const tensor *table, const int64_t *ids,
+typedef coh_status (*row_fetcher)(void *user, const tensor *matrix, const int64_t *ids,
                                   int64_t count);
 void embedding_set_fetcher(row_fetcher fetch, void *user);
-coh_status embedding_fetch(const tensor *table, const int64_t *ids, int64_t count);
+coh_status embedding_fetch(const tensor *matrix, const int64_t *ids, int64_t count);
 
 /* In `index` of an OP_SCATTER_ADD whose indices a check has already tried. */
 enum { INDICES_ARE_CHECKED = 1 };
@@ -45,8 +45,8 @@ typedef struct row_rule {
 
 enum { EMBEDDING_MOST_VARIABLES = 3 };
 
-/* The inputs of OP_UPDATE_ROWS start with `index` variables: the table and its slots. After them
- * come these, and then the terms of the gradient. A term without weights has its ids twice. */
+/* The inputs of OP_UPDATE_ROWS start with `index` variables: the embedding and its slots. After
+ * them come these, and then the terms of the gradient. A term without weights has its ids twice. */
 enum { UPDATE_STEP_SIZE, UPDATE_RULE, UPDATE_FIRST_TERM };
 enum { TERM_UPSTREAM, TERM_IDS, TERM_WEIGHTS, TERM_INPUTS };
 
@@ -57,9 +57,9 @@ typedef struct row_offer {
 
 /* True in a trace in which nothing has been assigned to the variables so far. */
 bool embedding_is_untouched(const coh_tensor *variables, int count);
-/* Says that what has just been assigned to untouched variables, a table and its slots, is what the
- * rule makes of them. `gradient` is summed over the replicas. Nothing is offered unless that comes
- * from lookups alone. */
+/* Says that what has just been assigned to untouched variables, an embedding and its slots, is what
+ * the rule makes of them. `gradient` is summed over the replicas. Nothing is offered unless that
+ * comes from lookups alone. */
 coh_status embedding_offer_update(const row_rule *rule, coh_tensor step_size, coh_tensor gradient,
                                   const coh_tensor *variables, int count);
 void embedding_take_offers(trace *ending);

@@ -77,6 +77,12 @@ static int add_to(graph *target, const op *what, const coh_spec *result,
     return added;
 }
 
+static _Atomic(device_group_finder) finder;
+
+void op_set_device_group_finder(device_group_finder find) {
+    finder = find;
+}
+
 /* An eager op is a graph of one node, so a back end has only one way to be asked for work. */
 static coh_tensor run_now(const op *what, const coh_spec *result, const tensor *const *inputs,
                           int count) {
@@ -84,8 +90,9 @@ static coh_tensor run_now(const op *what, const coh_spec *result, const tensor *
         return tensor_handle(tensor_over(TENSOR_PLAIN, result, inputs[0]->storage));
     replica_group where = solo_replica_group;
     const bool follows_input = count > 0 && tensor_placement() == NO_DEVICE;
-    if (device_group_of(follows_input ? inputs[0]->device : tensor_placement(), &where.devices) !=
-        COH_OK)
+    const device_group_finder find = finder;
+    if (find &&
+        find(follows_input ? inputs[0]->device : tensor_placement(), &where.devices) != COH_OK)
         return INVALID_TENSOR;
     graph *single = graph_new(&where);
     const int added = single ? add_to(single, what, result, inputs, count) : -1;

@@ -159,7 +159,7 @@ struct op_record {
     origin origin;
 };
 
-/* What this thread's ops are for from now on, as profiles show it. Gives the earlier origin. */
+/* Sets the name under which profiles show this thread's next ops, and gives the earlier one. */
 origin op_set_origin(origin part);
 origin op_origin(void);
 

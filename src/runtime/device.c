@@ -1,7 +1,5 @@
 #include "runtime/device.h"
 
-#include "backend/cpu/cpu.h"
-#include "backend/pjrt/group.h"
 #include "base/error.h"
 
 #include <ctype.h>
@@ -12,20 +10,6 @@ enum { MAX_NESTING = 16 };
 
 static atomic_int own_task;
 static _Thread_local int outer_placements[MAX_NESTING], nesting;
-
-const backend *backend_native(void) {
-    return &cpu_backend;
-}
-
-coh_status device_group_of(int device, const device_group **group_found) {
-    *group_found = NULL;
-    if (device == NO_DEVICE || device_type_of(device) == DEVICE_CPU)
-        return COH_OK;
-    const int index = device_index_of(device);
-    pjrt_client *client = device_type_open(device_type_of(device), index + 1);
-    *group_found = client ? pjrt_group(client, &index, 1, NULL, 1) : NULL;
-    return *group_found ? COH_OK : error_pending();
-}
 
 void device_set_task(int task) {
     own_task = task;

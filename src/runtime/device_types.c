@@ -1,5 +1,6 @@
 #include "runtime/device_types.h"
 
+#include "backend/pjrt/group.h"
 #include "base/error.h"
 
 #include <cohort/device.h>
@@ -77,7 +78,18 @@ void device_type_rehearse_tpu(bool rehearse) {
     rehearses_tpu = rehearse;
 }
 
+coh_status device_group_of(int device, const device_group **found) {
+    *found = NULL;
+    if (device == NO_DEVICE || device_type_of(device) == DEVICE_CPU)
+        return COH_OK;
+    const int index = device_index_of(device);
+    pjrt_client *client = device_type_open(device_type_of(device), index + 1);
+    *found = client ? pjrt_group(client, &index, 1, NULL, 1) : NULL;
+    return *found ? COH_OK : error_pending();
+}
+
 pjrt_client *device_type_open(device_type type, int devices) {
+    op_set_device_group_finder(device_group_of);
     if (!device_type_is_virtual(type))
         return pjrt_open(types[type].platform, devices);
     const int listed = xla_cpus, wanted = devices > listed ? devices : listed;

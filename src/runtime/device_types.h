@@ -3,6 +3,7 @@
 #define COHORT_RUNTIME_DEVICE_TYPES_H
 
 #include "backend/pjrt/client.h"
+#include "graph/backend.h"
 
 #include <cohort/replica.h>
 
@@ -39,6 +40,8 @@ void device_type_rehearse_tpu(bool rehearse);
 
 /* The client of a type that is not native, with at least so many devices. */
 pjrt_client *device_type_open(device_type type, int devices);
+/* A device_group_finder. */
+coh_status device_group_of(int device, const device_group **group);
 /* How many devices are listed. Opens them. */
 coh_status device_type_count(device_type type, int *count);
 

@@ -5,6 +5,7 @@
 #include "base/options.h"
 #include "graph/tape.h"
 #include "graph/trace.h"
+#include "runtime/device_types.h"
 #include "runtime/recording.h"
 
 #include <pthread.h>
@@ -85,11 +86,11 @@ static coh_status run_in_place(const coh_function *self, const coh_tensor *input
         values[i] = coh_read(inputs[i]);
         status = values[i].id ? COH_OK : error_pending();
     }
-    const uint64_t ends = host_stage_ends();
+    const uint64_t ends = host_call_ends();
     if (status == COH_OK)
         status = callback_run(&self->callback, values, outputs);
     memory_free(values);
-    return status == COH_OK && host_stage_ends() != ends ? COH_END : status;
+    return status == COH_OK && host_call_ends() != ends ? COH_END : status;
 }
 
 static bool matches(const coh_function *self, const signature *known) {
@@ -156,12 +157,12 @@ static coh_status bind_inputs(coh_function *self, const replica_group *runs_on,
 static coh_status run_variant(const variant *compiled, storage *const *arguments,
                               const int64_t *rows, coh_tensor *outputs) {
     coh_status ending = COH_OK;
-    for (size_t i = 0; i < compiled->recording.stages.count; i++) {
-        const stage *next = &compiled->recording.stages.items[i];
+    for (size_t i = 0; i < compiled->recording.host_calls.count; i++) {
+        const host_call *next = &compiled->recording.host_calls.items[i];
         coh_tensor count;
         TRY(program_run(next->before, arguments, NULL, &count));
         const coh_status status =
-            host_stage_call(next->run, next->context, *(const int64_t *)coh_data(count));
+            host_call_run(next->run, next->context, *(const int64_t *)coh_data(count));
         if (status != COH_OK && status != COH_END)
             return status;
         ending = status == COH_END ? status : ending;
@@ -257,8 +258,8 @@ typedef struct bound_calls {
     int count;
 } bound_calls;
 
-/* Adds calls up to number `end`, or until one differs. If that one is wrong, its own turn reports
- * it. */
+/* Adds calls up to number `end`, or until one differs. An error in that one is dropped here, and
+ * raised when the call is made. */
 static void bind_calls(bound_calls *self, int end) {
     coh_function *function = self->function;
     const size_t inputs = function->callback.options.inputs;
@@ -291,7 +292,7 @@ static coh_status run_calls(bound_calls *self, coh_tensor *outputs, int *done) {
     self->trace = variant_for_signature(function);
     if (!self->trace)
         return error_pending();
-    if (self->trace->recording.stages.count)
+    if (self->trace->recording.host_calls.count)
         return coh_fail(COH_ERROR_UNSUPPORTED, "a loop over data cannot run inside a replica");
     bind_calls(self, self->series->count);
     const loop_request request = {self->requests, self->count, NULL, upload_next_calls, self};

@@ -69,20 +69,22 @@ coh_status recording_make(recording *result, const callback *function, const sig
 }
 
 void recording_free(recording *self) {
-    for (size_t i = 0; i < self->stages.count; i++) {
-        program_free(self->stages.items[i].before);
-        coh_object_release(self->stages.items[i].context);
+    for (size_t i = 0; i < self->host_calls.count; i++) {
+        program_free(self->host_calls.items[i].before);
+        coh_object_release(self->host_calls.items[i].context);
     }
-    memory_free(self->stages.items);
+    memory_free(self->host_calls.items);
     graph_free(self->last);
 }
 
 /* Compiles what has been traced so far, and goes on with an empty graph. */
-static coh_status add_stage(recorder *self, host_stage run, void *context, const tensor *count) {
+static coh_status add_host_call(recorder *self, host_function run, void *context,
+                                const tensor *count) {
     const int result = graph_add_value(self->trace.graph, count);
     program *before =
         result < 0 ? NULL : program_new(graph_prune(self->trace.graph, &result, 1, true), NULL);
-    if (!before || LIST_PUSH(self->result->stages, (stage){before, run, context}) != COH_OK) {
+    if (!before ||
+        LIST_PUSH(self->result->host_calls, (host_call){before, run, context}) != COH_OK) {
         program_free(before);
         return error_pending();
     }
@@ -92,17 +94,17 @@ static coh_status add_stage(recorder *self, host_stage run, void *context, const
 
 static _Thread_local uint64_t ends;
 
-uint64_t host_stage_ends(void) {
+uint64_t host_call_ends(void) {
     return ends;
 }
 
-coh_status host_stage_call(host_stage run, void *context, int64_t count) {
+coh_status host_call_run(host_function run, void *context, int64_t count) {
     const coh_status status = run(context, count);
     ends += status == COH_END;
     return status;
 }
 
-coh_status host_stage_run(host_stage run, void *context, coh_tensor count) {
+coh_status host_call_request(host_function run, void *context, coh_tensor count) {
     const tensor *given = tensor_get(count);
     if (!given)
         return error_pending();
@@ -116,10 +118,10 @@ coh_status host_stage_run(host_stage run, void *context, coh_tensor count) {
     if (!value)
         return error_pending();
     if (!open)
-        return host_stage_call(run, context, *(const int64_t *)value->storage->data);
+        return host_call_run(run, context, *(const int64_t *)value->storage->data);
     if (!open->recorder || open->has_batch || open->graph->replica_group.range.replicas > 1)
         return coh_fail(COH_ERROR_UNSUPPORTED, "a loop over data cannot run inside a replica");
     if (open->open_bodies)
         return coh_fail(COH_ERROR_UNSUPPORTED, "a loop over data cannot run in a branch or loop");
-    return add_stage(open->recorder, run, context, value);
+    return add_host_call(open->recorder, run, context, value);
 }

@@ -3,7 +3,7 @@
 #define COHORT_RUNTIME_RECORDING_H
 
 #include "graph/program.h"
-#include "runtime/host_stage.h"
+#include "runtime/host_call.h"
 
 #include <cohort/function.h>
 
@@ -24,18 +24,18 @@ typedef struct parameter {
 typedef struct signature {
     replica_group replica_group;
     parameter *parameters;
-    int64_t global_rows; /* or -1: unknown before recording, and of no concern after it */
+    int64_t global_rows; /* -1 if it is unknown, or if the graph suits any count */
 } signature;
 
 /* A program whose one output is the count for the host's work after it. */
-typedef struct stage {
+typedef struct host_call {
     program *before;
-    host_stage run;
+    host_function run;
     void *context;
-} stage;
+} host_call;
 
 typedef struct recording {
-    LIST(stage) stages;
+    LIST(host_call) host_calls;
     graph *last; /* has the function's outputs */
     bool needs_global_rows;
 } recording;
@@ -45,9 +45,9 @@ coh_status recording_make(recording *result, const callback *function, const sig
                           bool may_make_variables);
 void recording_free(recording *self);
 
-/* Runs a stage now, and counts how often one has given COH_END on this thread. By that count a
+/* Makes a host call now, and counts how often one has given COH_END on this thread. By that count a
  * callback that runs in place gets the status that it would have when compiled. */
-coh_status host_stage_call(host_stage run, void *context, int64_t count);
-uint64_t host_stage_ends(void);
+coh_status host_call_run(host_function run, void *context, int64_t count);
+uint64_t host_call_ends(void);
 
 #endif

@@ -20,7 +20,7 @@ storage *storage_borrow(const void *data, size_t bytes, void (*release)(void *us
 /* A read-only part of `whole`, which it retains. */
 storage *storage_view(storage *whole, size_t offset, size_t bytes);
 
-/* True if writing to it would surprise nobody but the caller. */
+/* True if the memory is the library's own and nobody but the caller holds it. */
 static inline bool storage_is_writable(const storage *self) {
     return !self->release && !object_is_shared(self);
 }

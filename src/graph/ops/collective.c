@@ -1,4 +1,4 @@
-/* What a replica knows of the others. */
+/* Collectives, and the ops that tell a replica its place among the others. */
 #include "graph/trace.h"
 
 #include <cohort/replica.h>

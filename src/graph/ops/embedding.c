@@ -3,14 +3,14 @@
 #include "graph/backend.h"
 
 static coh_tensor lookup_gradient(const op_record *applied, int input, coh_tensor upstream);
-static coh_tensor spread_gradient(const op_record *applied, int input, coh_tensor upstream);
+static coh_tensor scatter_gradient(const op_record *applied, int input, coh_tensor upstream);
 
 static const op_type lookup_op = {OP_LOOKUP, "lookup", lookup_gradient};
 /* A scatter whose further inputs are the term that it is made from. Its kernel ignores them. */
-static const op_type spread_op = {OP_SCATTER_ADD, "table_gradient", spread_gradient};
+static const op_type dense_gradient_op = {OP_SCATTER_ADD, "embedding_gradient", scatter_gradient};
 static const op_type update_op = {OP_UPDATE_ROWS, "update_rows", NULL};
 
-enum { SPREAD_TERM = 2 };
+enum { FIRST_TERM_INPUT = 2 };
 
 static coh_tensor without_padding(coh_tensor ids, bool is_padded) {
     return is_padded ? coh_maximum(ids, coh_scalar(0)) : ids;
@@ -27,38 +27,38 @@ static coh_tensor weigh(coh_tensor rows, coh_tensor ids, coh_tensor weights, boo
 
 static coh_tensor apply_to_all(const op *what, const coh_spec *result, const coh_tensor *inputs,
                                int count) {
-    const tensor *operands[SPREAD_TERM + TERM_INPUTS] = {NULL};
+    const tensor *operands[FIRST_TERM_INPUT + TERM_INPUTS] = {NULL};
     for (int i = 0; i < count; i++)
         if (!(operands[i] = op_operand(inputs[i])))
             return INVALID_TENSOR;
     return op_apply(what, result, operands, count);
 }
 
-static coh_tensor spread_gradient(const op_record *applied, int input, coh_tensor upstream) {
+static coh_tensor scatter_gradient(const op_record *applied, int input, coh_tensor upstream) {
     return input == 0 ? coh_gather(upstream, applied->inputs[1], 0)
                       : coh_zeros_like(applied->inputs[input]);
 }
 
-coh_tensor embedding_gradient(coh_tensor table, coh_tensor upstream, coh_tensor ids,
+coh_tensor embedding_gradient(coh_tensor matrix, coh_tensor upstream, coh_tensor ids,
                               coh_tensor weights, bool is_padded) {
-    const coh_spec spec = spec_of(table);
+    const coh_spec spec = spec_of(matrix);
     const coh_shape picks = coh_shape_of(ids);
     const coh_shape wide = shape_insert(&picks, picks.rank, spec.shape.dims[1]);
     const coh_tensor rows = weigh(coh_expand_dims(upstream, -2), ids, weights, is_padded);
     const coh_tensor inputs[] = {coh_broadcast_to(rows, wide), without_padding(ids, is_padded),
                                  upstream, ids, weights.id ? weights : ids};
-    return apply_to_all(&(op){&spread_op, .index = INDICES_ARE_CHECKED}, &spec, inputs,
+    return apply_to_all(&(op){&dense_gradient_op, .index = INDICES_ARE_CHECKED}, &spec, inputs,
                         COUNT_OF(inputs));
 }
 
 static coh_tensor lookup_gradient(const op_record *applied, int input, coh_tensor upstream) {
-    const coh_tensor table = applied->inputs[0], ids = applied->inputs[1];
+    const coh_tensor matrix = applied->inputs[0], ids = applied->inputs[1];
     const coh_tensor weights = applied->input_count > 2 ? applied->inputs[2] : INVALID_TENSOR;
     const bool is_padded = applied->op.index;
     if (input == 0)
-        return embedding_gradient(table, upstream, ids, weights, is_padded);
+        return embedding_gradient(matrix, upstream, ids, weights, is_padded);
     const coh_tensor rows =
-        embedding_lookup(table, coh_expand_dims(ids, -1), INVALID_TENSOR, is_padded);
+        embedding_lookup(matrix, coh_expand_dims(ids, -1), INVALID_TENSOR, is_padded);
     return coh_sum(coh_mul(rows, coh_expand_dims(upstream, -2)), COH_AXES(-1));
 }
 
@@ -74,21 +74,21 @@ static bool suits_kernels(const coh_shape *ids) {
     return batch_axes ? batch_axes == 1 && ids->rank > 1 : all->range.replicas == 1;
 }
 
-coh_tensor embedding_lookup(coh_tensor table, coh_tensor ids, coh_tensor weights, bool is_padded) {
+coh_tensor embedding_lookup(coh_tensor matrix, coh_tensor ids, coh_tensor weights, bool is_padded) {
     coh_spec result = {COH_FLOAT32, coh_shape_of(ids)};
-    if (!tensor_get(table) || !tensor_get(ids))
+    if (!tensor_get(matrix) || !tensor_get(ids))
         return INVALID_TENSOR;
     ids = op_guard_indices(ids);
-    if (coh_dtype_of(table) != COH_FLOAT32 || !suits_kernels(&result.shape)) {
+    if (coh_dtype_of(matrix) != COH_FLOAT32 || !suits_kernels(&result.shape)) {
         const bool is_single = coh_dim(ids, -1) == 1 && !weights.id && !is_padded;
         if (is_single)
-            return coh_gather(table, coh_squeeze(ids, -1), 0);
-        const coh_tensor rows = coh_gather(table, without_padding(ids, is_padded), 0);
+            return coh_gather(matrix, coh_squeeze(ids, -1), 0);
+        const coh_tensor rows = coh_gather(matrix, without_padding(ids, is_padded), 0);
         return coh_sum(weigh(rows, ids, weights, is_padded), COH_AXES(-2));
     }
-    result.shape.dims[result.shape.rank - 1] = coh_dim(table, 1);
+    result.shape.dims[result.shape.rank - 1] = coh_dim(matrix, 1);
     return op_apply_to(&(op){&lookup_op, .index = is_padded}, &result,
-                       (coh_tensor[]){table, ids, weights}, weights.id ? 3 : 2);
+                       (coh_tensor[]){matrix, ids, weights}, weights.id ? 3 : 2);
 }
 
 static _Thread_local struct {
@@ -101,8 +101,8 @@ void embedding_set_fetcher(row_fetcher fetch, void *user) {
     fetcher.user = user;
 }
 
-coh_status embedding_fetch(const tensor *table, const int64_t *ids, int64_t count) {
-    return fetcher.fetch && table ? fetcher.fetch(fetcher.user, table, ids, count) : COH_OK;
+coh_status embedding_fetch(const tensor *matrix, const int64_t *ids, int64_t count) {
+    return fetcher.fetch && matrix ? fetcher.fetch(fetcher.user, matrix, ids, count) : COH_OK;
 }
 
 /* Updates */
@@ -130,10 +130,10 @@ static coh_status list_terms(const graph *source, int gradient, node_list *input
         TRY(list_terms(source, n->inputs[0], inputs));
         return list_terms(source, n->inputs[1], inputs);
     }
-    if (n->op.type != &spread_op)
+    if (n->op.type != &dense_gradient_op)
         return COH_END;
     for (int k = 0; k < TERM_INPUTS; k++)
-        TRY(LIST_PUSH(*inputs, n->inputs[SPREAD_TERM + k]));
+        TRY(LIST_PUSH(*inputs, n->inputs[FIRST_TERM_INPUT + k]));
     return COH_OK;
 }
 
@@ -163,15 +163,15 @@ static coh_status push_node(node_list *inputs, int index) {
     return index < 0 ? error_pending() : LIST_PUSH(*inputs, index);
 }
 
-/* Devices exchange a row for each id, which a table with fewer rows is not worth. */
-static bool is_better_dense(const trace *open, const tensor *table, const node_list *inputs,
+/* Devices exchange a row for each id, which does not pay for an embedding with fewer rows. */
+static bool is_better_dense(const trace *open, const tensor *matrix, const node_list *inputs,
                             int first_term) {
     int64_t ids = 0;
     for (size_t at = first_term; at < inputs->count; at += TERM_INPUTS)
         ids += shape_count_with_rows(
             &open->graph->nodes.items[inputs->items[at + TERM_IDS]].spec.shape, open->global_rows);
-    return open->graph->replica_group.devices && !table->wants_shards &&
-           table->spec.shape.dims[0] <= ids;
+    return open->graph->replica_group.devices && !matrix->wants_shards &&
+           matrix->spec.shape.dims[0] <= ids;
 }
 
 static coh_status offer(trace *open, const row_rule *rule, coh_tensor step_size, int gradient,

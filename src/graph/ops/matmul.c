@@ -2,7 +2,7 @@
 
 static const op_type matmul_op;
 
-/* The primitive: both operands are matrices behind the same leading axes. */
+/* The primitive: both operands are stacks of matrices with the same leading axes. */
 static coh_tensor product(coh_tensor a, coh_tensor b, bool transpose_a, bool transpose_b) {
     coh_spec result = spec_of(a);
     const int rank = result.shape.rank;
@@ -37,7 +37,8 @@ static coh_tensor product_of_rows(coh_tensor a, coh_tensor b, bool transpose_b) 
     return coh_reshape(flat, shape);
 }
 
-static coh_tensor behind(const coh_shape *leading, coh_tensor x) {
+/* Broadcasts a matrix, or a stack of them, to these leading axes. */
+static coh_tensor stacked(const coh_shape *leading, coh_tensor x) {
     coh_shape shape = shape_insert(leading, leading->rank, coh_dim(x, -2));
     return coh_broadcast_to(x, shape_insert(&shape, shape.rank, coh_dim(x, -1)));
 }
@@ -71,7 +72,7 @@ coh_tensor coh_matmul_transposed(coh_tensor a, coh_tensor b, bool transpose_a, b
 
     coh_tensor result =
         is_tall ? product_of_rows(a, b, transpose_b)
-                : product(behind(&leading, a), behind(&leading, b), transpose_a, transpose_b);
+                : product(stacked(&leading, a), stacked(&leading, b), transpose_a, transpose_b);
     result = a_is_vector ? coh_squeeze(result, -2) : result;
     return b_is_vector ? coh_squeeze(result, -1) : result;
 }

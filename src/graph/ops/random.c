@@ -62,7 +62,7 @@ static coh_tensor normal(coh_tensor key, const coh_shape *shape) {
                    coh_cos(coh_mul(turn, coh_scalar(2 * M_PI))));
 }
 
-/* Inverts erf by Newton's method, which here comes from below and never overshoots. */
+/* Inverts erf by Newton's method. erf is concave there, so the steps never overshoot. */
 static coh_tensor truncated_normal(coh_tensor key, const coh_shape *shape) {
     enum { STEPS = 6 };
     const double limit = erf(M_SQRT2);
