@@ -27,7 +27,10 @@ typedef enum file_kind { FILE_BUNDLE, FILE_HDF5, FILE_JSON, FILE_OTHER } file_ki
 static coh_status recognise(const char *path, file_kind *kind) {
     char start[256] = "";
     size_t size = 0;
-    const bool is_folder = file_is_folder(path);
+    file_facts facts = {0};
+    if (!file_is_web(path))
+        TRY(file_inspect(path, &facts));
+    const bool is_folder = facts.type == FILE_FOLDER;
     if (!is_folder)
         TRY(file_read_start(path, start, sizeof start, &size));
     if (is_folder || archive_recognise(start, size))

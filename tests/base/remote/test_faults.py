@@ -151,7 +151,7 @@ def test_a_denied_listing_is_no_empty_folder(_):
         server.denies_listing = True
         for job, path in ("inspect", "d"), ("list", "d"), ("folders", "d"), ("glob", "d/*"):
             assert "access is denied" in refusal(job, f"gs://b/{path}")
-        for words in (["data", "info"],):
+        for words in ["data", "info"], ["summary"]:
             message = run(BUILD / "cohort", *words, "gs://b/d", status=1).stderr
             assert "access is denied" in message, message
         run(BUILD / "cohort", "data", "info", "gs://b/d/a.csv")
