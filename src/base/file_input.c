@@ -12,7 +12,7 @@
 struct file_input {
     char *path;
     int descriptor;
-    remote_input *remote; /* in its place */
+    remote_input *remote; /* instead of the descriptor, for a remote file */
     file_facts facts;
     uint64_t position;
 };

@@ -195,8 +195,8 @@ coh_status file_output_write(file_output *output, const void *data, size_t size)
     return output->status;
 }
 
-/* Sends each stretch on its way, and drops the one before it from the cache, whose pages then serve
- * again. Fresh ones cost more than the copy into them. */
+/* Starts the write-back of each 16 MiB, and drops the 16 MiB before from the page cache. Reusing
+ * those pages is much quicker than getting fresh ones. */
 static coh_status send_to_disk(file_output *output) {
     enum { STRETCH = 16 << 20 };
     const int descriptor = fileno(output->stream);

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 
-/* Forgets a failure that can be done without, as error_rewind does. That memory ran out says
- * nothing about what was tried, so that error stays, and is the only one that this gives. */
+/* Forgets the failure of an optional step, as error_rewind does. Running out of memory is never
+ * forgotten, and is the only error that this returns. */
 coh_status error_forgive(error_mark mark);
 
 /* Fails unless the process could take this much more. It is for just before a call into a library

@@ -60,7 +60,7 @@ static locale_t use_unicode(void) {
     return uselocale(unicode);
 }
 
-/* Takes a letter off the text. A byte that is none stands for itself. */
+/* Takes one character off the text. A byte that is not UTF-8 stands for itself. */
 static wint_t take_folded(const char **text) {
     wchar_t letter = 0;
     size_t length = mbrtowc(&letter, *text, strnlen(*text, MB_CUR_MAX), &(mbstate_t){0});

@@ -15,28 +15,29 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Longer than the gaps within a step and between steps, and than a wake-up takes. */
+/* A helper spins this long before it sleeps, which covers the gaps between kernels and steps. */
 static const double SPIN_SECONDS = 500e-6;
 
 /* A number that threads can wait on. */
-typedef struct beacon {
+typedef struct futex_word {
     _Alignas(64) atomic_uint value;
     atomic_int sleepers;
-} beacon;
+} futex_word;
 
-enum { DOOR_OPEN = 1 << 30 };
+enum { JOB_OPEN = 1 << 30 };
 
 typedef struct thread_pool thread_pool;
 
 typedef struct helper {
     pthread_t thread;
-    thread_pool *thread_pool;
+    thread_pool *pool;
 } helper;
 
 struct thread_pool {
-    beacon jobs; /* how many there have been */
-    beacon door; /* DOOR_OPEN while helpers may join the job, plus how many are at work on it */
-    atomic_bool ends;
+    futex_word jobs; /* how many there have been */
+    futex_word
+        active; /* JOB_OPEN while helpers may join the job, plus how many are at work on it */
+    atomic_bool is_stopping;
     int threads; /* of the job */
     void (*work)(void *context, int thread);
     void *context;
@@ -44,7 +45,7 @@ struct thread_pool {
     helper helpers[MAX_THREADS - 1];
 };
 
-static _Thread_local thread_pool *own_thread_pool;
+static _Thread_local thread_pool *own_pool;
 static pthread_key_t thread_end;
 
 static void relax(void) {
@@ -55,7 +56,7 @@ static void relax(void) {
 #endif
 }
 
-static unsigned wait_for_change(beacon *watched, unsigned seen) {
+static unsigned wait_for_change(futex_word *watched, unsigned seen) {
     double deadline = 0;
     for (unsigned spins = 1; watched->value == seen; spins++) {
         relax();
@@ -72,63 +73,63 @@ static unsigned wait_for_change(beacon *watched, unsigned seen) {
     return watched->value;
 }
 
-/* For after a change of the value. */
-static void wake(beacon *changed) {
+/* Call it after changing the value. */
+static void wake(futex_word *changed) {
     if (changed->sleepers)
         syscall(SYS_futex, &changed->value, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
-static bool enter(beacon *door) {
-    for (unsigned state = door->value; state & DOOR_OPEN;)
-        if (atomic_compare_exchange_weak(&door->value, &state, state + 1))
+static bool join_job(futex_word *active) {
+    for (unsigned state = active->value; state & JOB_OPEN;)
+        if (atomic_compare_exchange_weak(&active->value, &state, state + 1))
             return true;
     return false;
 }
 
-static void *help(void *argument) {
+static void *run_helper(void *argument) {
     const helper *self = argument;
-    thread_pool *replica_group = self->thread_pool;
-    const int number = (int)(self - replica_group->helpers) + 1;
+    thread_pool *pool = self->pool;
+    const int number = (int)(self - pool->helpers) + 1;
     for (unsigned seen = 0;;) {
-        seen = wait_for_change(&replica_group->jobs, seen);
-        if (replica_group->ends)
+        seen = wait_for_change(&pool->jobs, seen);
+        if (pool->is_stopping)
             return NULL;
-        if (!enter(&replica_group->door))
+        if (!join_job(&pool->active))
             continue;
-        if (number < replica_group->threads)
-            replica_group->work(replica_group->context, number);
-        if (--replica_group->door.value == 0)
-            wake(&replica_group->door);
+        if (number < pool->threads)
+            pool->work(pool->context, number);
+        if (--pool->active.value == 0)
+            wake(&pool->active);
     }
 }
 
-static void dismiss(void *pointer) {
-    thread_pool *replica_group = pointer;
-    replica_group->ends = true;
-    replica_group->jobs.value++;
-    wake(&replica_group->jobs);
-    for (int i = 0; i < replica_group->helper_count; i++)
-        pthread_join(replica_group->helpers[i].thread, NULL);
-    free(replica_group);
-    own_thread_pool = NULL;
+static void destroy_pool(void *pointer) {
+    thread_pool *pool = pointer;
+    pool->is_stopping = true;
+    pool->jobs.value++;
+    wake(&pool->jobs);
+    for (int i = 0; i < pool->helper_count; i++)
+        pthread_join(pool->helpers[i].thread, NULL);
+    free(pool);
+    own_pool = NULL;
 }
 
 void thread_pool_stop(void) {
-    if (!own_thread_pool)
+    if (!own_pool)
         return;
     pthread_setspecific(thread_end, NULL);
-    dismiss(own_thread_pool);
+    destroy_pool(own_pool);
 }
 
 /* A fork copies only the thread that calls it, so the child needs a new thread pool. */
 static void forget_after_fork(void) {
     pthread_setspecific(thread_end, NULL);
-    free(own_thread_pool);
-    own_thread_pool = NULL;
+    free(own_pool);
+    own_pool = NULL;
 }
 
 static void set_up_process(void) {
-    pthread_key_create(&thread_end, dismiss);
+    pthread_key_create(&thread_end, destroy_pool);
     pthread_atfork(NULL, NULL, forget_after_fork);
 }
 
@@ -151,7 +152,7 @@ static void spread_over_places(pthread_attr_t *attributes) {
 }
 
 /* Helpers take none of the host's signals. If one cannot start, the others do its share. */
-static void start_thread(thread_pool *replica_group, int count) {
+static void start_thread(thread_pool *pool, int count) {
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0)
         return;
@@ -159,10 +160,10 @@ static void start_thread(thread_pool *replica_group, int count) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (; replica_group->helper_count < count; replica_group->helper_count++) {
-        helper *added = &replica_group->helpers[replica_group->helper_count];
-        added->thread_pool = replica_group;
-        if (pthread_create(&added->thread, &attributes, help, added) != 0)
+    for (; pool->helper_count < count; pool->helper_count++) {
+        helper *added = &pool->helpers[pool->helper_count];
+        added->pool = pool;
+        if (pthread_create(&added->thread, &attributes, run_helper, added) != 0)
             break;
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -172,30 +173,28 @@ static void start_thread(thread_pool *replica_group, int count) {
 /* NULL, which is no error, if there is no memory for one. */
 static thread_pool *thread_pool_for(int threads) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (!own_thread_pool &&
-        (own_thread_pool = aligned_alloc(_Alignof(thread_pool), sizeof(thread_pool)))) {
-        *own_thread_pool = (thread_pool){0};
+    if (!own_pool && (own_pool = aligned_alloc(_Alignof(thread_pool), sizeof(thread_pool)))) {
+        *own_pool = (thread_pool){0};
         pthread_once(&once, set_up_process);
-        pthread_setspecific(thread_end, own_thread_pool);
+        pthread_setspecific(thread_end, own_pool);
     }
-    if (own_thread_pool && own_thread_pool->helper_count < threads - 1)
-        start_thread(own_thread_pool, threads - 1);
-    return own_thread_pool;
+    if (own_pool && own_pool->helper_count < threads - 1)
+        start_thread(own_pool, threads - 1);
+    return own_pool;
 }
 
 void thread_pool_run(int threads, void (*work)(void *context, int thread), void *context) {
-    thread_pool *replica_group = thread_pool_for(threads);
-    if (replica_group) {
-        replica_group->threads = threads;
-        replica_group->work = work;
-        replica_group->context = context;
-        replica_group->door.value = DOOR_OPEN;
-        replica_group->jobs.value++;
-        wake(&replica_group->jobs);
+    thread_pool *pool = thread_pool_for(threads);
+    if (pool) {
+        pool->threads = threads;
+        pool->work = work;
+        pool->context = context;
+        pool->active.value = JOB_OPEN;
+        pool->jobs.value++;
+        wake(&pool->jobs);
     }
     work(context, 0);
-    unsigned working =
-        replica_group ? atomic_fetch_sub(&replica_group->door.value, DOOR_OPEN) - DOOR_OPEN : 0;
+    unsigned working = pool ? atomic_fetch_sub(&pool->active.value, JOB_OPEN) - JOB_OPEN : 0;
     while (working)
-        working = wait_for_change(&replica_group->door, working);
+        working = wait_for_change(&pool->active, working);
 }

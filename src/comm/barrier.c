@@ -1,4 +1,4 @@
-/* How workers stay in step. Each sends every other a short greeting. Only if those differ or show a
+/* Barriers. Each worker sends every other a short header. Only if those differ or show a
  * failure do they exchange explanations, from which all put together the same message. */
 #include "comm/communicator.h"
 
@@ -11,11 +11,11 @@
 #include <string.h>
 
 /* These two never change their layout, so that different versions can tell that they differ. */
-typedef struct greeting {
+typedef struct barrier_header {
     uint64_t fingerprint;
     int32_t failed_at;
     uint8_t status, flag, leaves, unused;
-} greeting;
+} barrier_header;
 
 typedef struct explanation {
     char subject[128];
@@ -24,17 +24,17 @@ typedef struct explanation {
 
 coh_status communicator_init(communicator *comm, const transport *carrier, int workers,
                              int worker) {
-    static _Atomic uint64_t links_made;
-    comm->serial = ++links_made;
+    static _Atomic uint64_t last_serial;
+    comm->serial = ++last_serial;
     comm->transport = carrier;
     comm->workers = workers;
     comm->worker = worker;
     comm->timeout = INFINITY;
-    comm->greetings = memory_new(workers, sizeof(greeting));
+    comm->headers = memory_new(workers, sizeof(barrier_header));
     comm->explanations = memory_new(workers, sizeof(explanation));
     comm->transfers = memory_new(workers, 2 * sizeof(transfer));
     comm->offsets = memory_new(workers + 1, sizeof(size_t));
-    if (comm->greetings && comm->explanations && comm->transfers && comm->offsets)
+    if (comm->headers && comm->explanations && comm->transfers && comm->offsets)
         return COH_OK;
     comm->state = COMM_CLOSED;
     return COH_ERROR_MEMORY;
@@ -42,7 +42,7 @@ coh_status communicator_init(communicator *comm, const transport *carrier, int w
 
 void communicator_free_parts(communicator *comm) {
     if (comm->state != COMM_BROKEN) {
-        memory_free(comm->greetings);
+        memory_free(comm->headers);
         memory_free(comm->explanations);
     }
     memory_free(comm->transfers);
@@ -50,7 +50,7 @@ void communicator_free_parts(communicator *comm) {
 }
 
 static coh_status report_failure(const communicator *comm, int culprit) {
-    const greeting *own = &comm->greetings[comm->worker], *theirs = &comm->greetings[culprit];
+    const barrier_header *own = &comm->headers[comm->worker], *theirs = &comm->headers[culprit];
     if (own->status != COH_OK && own->failed_at == theirs->failed_at)
         return (coh_status)own->status;
     if (own->status != COH_OK)
@@ -94,14 +94,15 @@ static uint64_t hash_text(uint64_t hash, const char *text) {
     return text ? hash_bytes(hash, text, strlen(text)) : hash;
 }
 
-static coh_status meet(communicator *comm, barrier *own, bool leaves) {
-    greeting *all = comm->greetings;
-    all[comm->worker] = (greeting){hash_text(hash_text(own->fingerprint, own->call), own->subject),
-                                   own->failed_at,
-                                   (uint8_t)own->status,
-                                   own->flag,
-                                   leaves,
-                                   0};
+static coh_status exchange_headers(communicator *comm, barrier *own, bool leaves) {
+    barrier_header *all = comm->headers;
+    all[comm->worker] =
+        (barrier_header){hash_text(hash_text(own->fingerprint, own->call), own->subject),
+                         own->failed_at,
+                         (uint8_t)own->status,
+                         own->flag,
+                         leaves,
+                         0};
     TRY(communicator_all_gather_equal(comm, all, sizeof *all));
     int culprit = -1, other = -1, leaving = 0;
     for (int worker = comm->workers - 1; worker >= 0; worker--) {
@@ -122,7 +123,7 @@ static coh_status meet(communicator *comm, barrier *own, bool leaves) {
 coh_status communicator_barrier(communicator *comm, barrier *own) {
     if (!comm || (own->status != COH_OK && comm->known_error == error_identity()))
         return own->status;
-    const coh_status status = meet(comm, own, false);
+    const coh_status status = exchange_headers(comm, own, false);
     comm->known_error = status == COH_OK ? 0 : error_identity();
     return status;
 }
@@ -136,10 +137,10 @@ void communicator_leave(communicator *comm) {
     if (comm->state != COMM_OPEN)
         return;
     const error_mark mark = error_mark_now();
-    barrier farewell = {.call = "its end", .status = coh_error_status()};
+    barrier last = {.call = "its end", .status = coh_error_status()};
     /* A worker that has done its part waits for the chief's last work, however long that takes. */
-    if (farewell.status == COH_OK)
+    if (last.status == COH_OK)
         comm->timeout = INFINITY;
-    meet(comm, &farewell, true);
+    exchange_headers(comm, &last, true);
     error_rewind(mark);
 }

@@ -46,8 +46,8 @@ typedef struct cluster_communicator {
     struct cluster_communicator *next;
 } cluster_communicator;
 
-static pthread_mutex_t links_lock = PTHREAD_MUTEX_INITIALIZER;
-static cluster_communicator *links;
+static pthread_mutex_t all_open_lock = PTHREAD_MUTEX_INITIALIZER;
+static cluster_communicator *all_open;
 static _Thread_local uint64_t losses;
 
 static coh_status lose(const cluster_communicator *self, int worker, const char *how) {
@@ -103,7 +103,7 @@ static coh_status handle_all(cluster_communicator *self) {
 
 /* Joining */
 
-static coh_status ask(cluster_communicator *self, int worker) {
+static coh_status request_join(cluster_communicator *self, int worker) {
     peer *other = &self->peers[worker];
     const line *over = &self->endpoint->lines[worker];
     if (over->connection == other->connection) {
@@ -135,7 +135,7 @@ static coh_status join(cluster_communicator *self) {
         TRY(endpoint_check_welcome(self->endpoint, 0));
         missing = -1;
         for (int worker = self->base.workers - 1; worker >= 0; worker--) {
-            TRY(ask(self, worker));
+            TRY(request_join(self, worker));
             missing = worker != self->base.worker && !self->peers[worker].nonce ? worker : missing;
         }
     }
@@ -230,47 +230,47 @@ static void abandon(communicator *comm) {
 /* A process's communicators */
 
 static void leave_all(void) {
-    pthread_mutex_lock(&links_lock);
-    for (cluster_communicator *each = links; each; each = each->next) {
+    pthread_mutex_lock(&all_open_lock);
+    for (cluster_communicator *each = all_open; each; each = each->next) {
         if (each->process != getpid())
             continue;
         communicator_leave(&each->base);
         endpoint_close(each->endpoint, LINGER);
     }
-    pthread_mutex_unlock(&links_lock);
+    pthread_mutex_unlock(&all_open_lock);
 }
 
-static void enlist(cluster_communicator *self) {
+static void add_to_open(cluster_communicator *self) {
     static bool leaves_at_exit;
-    pthread_mutex_lock(&links_lock);
+    pthread_mutex_lock(&all_open_lock);
     leaves_at_exit = leaves_at_exit || atexit(leave_all) == 0;
     self->process = getpid();
-    self->next = links;
-    links = self;
-    pthread_mutex_unlock(&links_lock);
+    self->next = all_open;
+    all_open = self;
+    pthread_mutex_unlock(&all_open_lock);
 }
 
 static cluster_communicator *find_open(const coh_cluster *cluster) {
-    pthread_mutex_lock(&links_lock);
-    cluster_communicator *found = links;
+    pthread_mutex_lock(&all_open_lock);
+    cluster_communicator *found = all_open;
     while (found && !(found->base.state == COMM_OPEN && found->process == getpid() &&
                       cluster_equal(found->endpoint->cluster, cluster)))
         found = found->next;
     coh_object_keep(found);
-    pthread_mutex_unlock(&links_lock);
+    pthread_mutex_unlock(&all_open_lock);
     return found;
 }
 
 static void destroy(void *pointer) {
     cluster_communicator *self = pointer;
-    pthread_mutex_lock(&links_lock);
-    for (cluster_communicator **at = &links; *at; at = &(*at)->next) {
+    pthread_mutex_lock(&all_open_lock);
+    for (cluster_communicator **at = &all_open; *at; at = &(*at)->next) {
         if (*at == self) {
             *at = self->next;
             break;
         }
     }
-    pthread_mutex_unlock(&links_lock);
+    pthread_mutex_unlock(&all_open_lock);
     if (self->has_joined)
         communicator_leave(&self->base);
     communicator_free_parts(&self->base);
@@ -283,7 +283,7 @@ static void destroy(void *pointer) {
     coh_object_release(self->endpoint);
 }
 
-static cluster_communicator *link_new(endpoint *carrier, int workers) {
+static cluster_communicator *communicator_new(endpoint *carrier, int workers) {
     static const transport over_endpoint = {start, poll_messages, abandon, idle, .copies = true};
     cluster_communicator *self = object_new(sizeof *self, destroy);
     if (!self)
@@ -296,7 +296,7 @@ static cluster_communicator *link_new(endpoint *carrier, int workers) {
         coh_object_release(self);
         return NULL;
     }
-    enlist(self);
+    add_to_open(self);
     return self;
 }
 
@@ -307,7 +307,7 @@ coh_status cluster_communicator_open(const coh_cluster *cluster, double timeout,
     cluster_communicator *self = find_open(cluster);
     *carrier = self ? coh_object_keep(self->endpoint) : endpoint_open(cluster, timeout, false);
     if (*carrier && !self && !is_alone)
-        self = link_new(*carrier, workers);
+        self = communicator_new(*carrier, workers);
     *comm = self ? &self->base : NULL;
     if (*carrier && (self || is_alone)) {
         (*carrier)->timeout = timeout;

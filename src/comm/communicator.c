@@ -1,4 +1,4 @@
-/* Moving bytes among workers. meeting.c keeps them in step. */
+/* Point-to-point transfers, and the all-gather and broadcast that are built on them. */
 #include "comm/communicator.h"
 
 #include "base/error.h"
@@ -10,7 +10,7 @@
 #include <time.h>
 
 /* A wait first spins, then lets other processes have the core, and at last sleeps. */
-static const double SPIN_SECONDS = 20e-6, YIELD_SECONDS = 0.05, PULSE_SECONDS = 100e-6;
+static const double SPIN_SECONDS = 20e-6, YIELD_SECONDS = 0.05, PROGRESS_SECONDS = 100e-6;
 
 static coh_status break_communicator(communicator *comm, coh_status status) {
     comm->transport->abandon(comm);
@@ -75,7 +75,7 @@ coh_status communicator_wait(communicator *comm, uint64_t ticket) {
 void communicator_progress(void *pointer) {
     communicator *comm = pointer;
     const double now = machine_seconds();
-    if (comm->state != COMM_OPEN || now - comm->last_poll < PULSE_SECONDS)
+    if (comm->state != COMM_OPEN || now - comm->last_poll < PROGRESS_SECONDS)
         return;
     comm->last_poll = now;
     int peer = -1;

@@ -51,11 +51,10 @@ struct communicator {
     uint64_t known_error; /* the pending error that every worker has heard of */
     double last_poll;
     /* Made once, so that a barrier cannot fail for lack of memory on one worker. */
-    struct greeting *greetings;
+    struct barrier_header *headers;
     struct explanation *explanations;
     transfer *transfers;
-    size_t
-        *offsets; /* one more than there are workers, for the caller of communicator_all_gather */
+    size_t *offsets; /* workers + 1 of them, for the caller of communicator_all_gather */
 };
 
 coh_status communicator_init(communicator *comm, const transport *carrier, int workers, int worker);
@@ -63,7 +62,7 @@ coh_status communicator_init(communicator *comm, const transport *carrier, int w
 void communicator_leave(communicator *comm);
 void communicator_free_parts(communicator *comm);
 
-/* Starts a batch; its ticket is then communicator->last_ticket. */
+/* Starts a batch; its ticket is then comm->last_ticket. */
 coh_status communicator_start(communicator *comm, const transfer *transfers, size_t count);
 /* Waits for the batches up to a ticket. */
 coh_status communicator_wait(communicator *comm, uint64_t ticket);
@@ -115,10 +114,10 @@ static inline int first_replica_of(int replicas, int workers, int worker) {
     return (int)((int64_t)replicas * worker / workers);
 }
 
-/* An array of more elements than this is summed, and as optimizer state kept, in slices: one for
- * each worker, by the element count alone. */
+/* An array of more elements than this is reduce-scattered, and its optimizer state kept, in one
+ * shard for each worker. The element count alone decides. */
 enum { SHARDED_ABOVE = 1024 };
-/* Slices start at multiples of this, which is SHARD_PIECE if that keeps them about even. */
+/* Shards start at multiples of this, which is SHARD_PIECE if that keeps them about even. */
 enum { SHARD_PIECE = 256 };
 int64_t shard_alignment(const communicator *comm, int64_t count);
 int64_t shard_start_of(const communicator *comm, int64_t count, int worker);

@@ -13,10 +13,10 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-enum { PROTOCOL = 1, MESSAGES_PER_WAIT = 64, TELLING_REFUSALS = 10 };
+enum { PROTOCOL = 1, MESSAGES_PER_WAIT = 64, REFUSALS_FOR_KEY_HINT = 10 };
 
 /* In seconds. A forwarded port refuses just as a wrong key does, until its task has started. */
-static const double REDIAL_AFTER = 0.1, LONGEST_CALL = 5, LONGEST_REFUSAL = 60, LINGER = 10;
+static const double REDIAL_AFTER = 0.1, CONNECT_TIMEOUT = 5, LONGEST_REFUSAL = 60, LINGER = 10;
 static const double LONGEST_WAIT = 0.1, BETWEEN_NOTICES = 5, MISSED_AFTER = 30;
 static const double GRACE = 10, GRACE_AFTER_FAILURE = 2, LONGEST_ANNOUNCEMENT = 5, DELIVERY = 1;
 
@@ -33,7 +33,7 @@ uint64_t endpoint_nonce(void) {
     return bits | 1;
 }
 
-static void hang_up(endpoint *self, int task, double linger) {
+static void disconnect(endpoint *self, int task, double linger) {
     socket_close(self->sockets[task], linger);
     self->sockets[task] = NULL;
     self->lines[task].connection = 0;
@@ -43,7 +43,7 @@ static void hang_up(endpoint *self, int task, double linger) {
 
 void endpoint_close(endpoint *self, double linger) {
     for (int task = 0; self->context && task <= task_count(self); task++)
-        hang_up(self, task, linger);
+        disconnect(self, task, linger);
     message_free(self->inbox.first);
     self->inbox = (message_queue){0};
     socket_context_free(self->context);
@@ -206,7 +206,7 @@ static coh_status refuse_version(endpoint *self, const comm_message *item, envel
 }
 
 /* Deals with a message from the socket at `place`, unless it sets `is_wanted`. */
-static coh_status sort_message(endpoint *self, int place, comm_message *item, bool *is_wanted) {
+static coh_status check_envelope(endpoint *self, int place, comm_message *item, bool *is_wanted) {
     const envelope *own = &self->own;
     envelope head;
     item->sender = -1;
@@ -231,7 +231,7 @@ static coh_status sort_message(endpoint *self, int place, comm_message *item, bo
     return COH_OK;
 }
 
-static coh_status take_in(endpoint *self, int place, bool *has_more) {
+static coh_status receive_from(endpoint *self, int place, bool *has_more) {
     *has_more = false;
     for (int i = 0; self->sockets[place] && i < MESSAGES_PER_WAIT; i++) {
         route from;
@@ -245,7 +245,7 @@ static coh_status take_in(endpoint *self, int place, bool *has_more) {
             return COH_ERROR_MEMORY;
         item->route = from;
         bool is_wanted = false;
-        const coh_status status = sort_message(self, place, item, &is_wanted);
+        const coh_status status = check_envelope(self, place, item, &is_wanted);
         if (is_wanted)
             message_queue_add(&self->inbox, item);
         else
@@ -258,11 +258,11 @@ static coh_status take_in(endpoint *self, int place, bool *has_more) {
 /* Lines */
 
 void endpoint_dial(endpoint *self, int task) {
-    hang_up(self, task, 0);
+    disconnect(self, task, 0);
     self->lines[task].is_wanted = true;
 }
 
-static coh_status place_call(endpoint *self, int task, double now) {
+static coh_status connect_if_due(endpoint *self, int task, double now) {
     line *own = &self->lines[task];
     if (!own->is_wanted || self->sockets[task] || now < own->next_call)
         return COH_OK;
@@ -283,23 +283,23 @@ static void note_silence(endpoint *self, int task, double now) {
     }
 }
 
-static void follow_line(endpoint *self, int task, double now) {
+static void update_connection(endpoint *self, int task, double now) {
     line *own = &self->lines[task];
     const socket_state state = socket_state_of(self->sockets[task]);
     if (state == SOCKET_UP && !own->connection)
         own->connection = ++self->connections_made;
-    if (state == SOCKET_CALLING && now - own->called_at < LONGEST_CALL)
+    if (state == SOCKET_CALLING && now - own->called_at < CONNECT_TIMEOUT)
         return;
     own->refusals = state == SOCKET_REFUSED ? own->refusals + 1 : 0;
     own->refused_since = own->refusals > 1 ? own->refused_since : now;
-    if (own->refusals == TELLING_REFUSALS)
+    if (own->refusals == REFUSALS_FOR_KEY_HINT)
         notice_send("%s %s", describe_task(self->cluster, task).text, KEY_HINT);
     /* A rejection outlasts its connection, since the caller has yet to hear of it. */
     if (state == SOCKET_UP || (own->rejection && own->connection)) {
         own->connection = state == SOCKET_UP ? own->connection : 0;
         return;
     }
-    hang_up(self, task, 0);
+    disconnect(self, task, 0);
     own->next_call = now + REDIAL_AFTER;
 }
 
@@ -309,14 +309,14 @@ coh_status endpoint_wait(endpoint *self, double seconds) {
     const int count = task_count(self);
     double now = machine_seconds();
     for (int task = 0; task < count; task++)
-        TRY(place_call(self, task, now));
+        TRY(connect_if_due(self, task, now));
     TRY(socket_wait(self->context, self->sockets, count + 1, fmin(seconds, LONGEST_WAIT)));
     now = machine_seconds();
     for (int place = 0; place <= count; place++) {
         bool has_more = false;
-        TRY(take_in(self, place, &has_more));
+        TRY(receive_from(self, place, &has_more));
         if (place < count && self->sockets[place] && !has_more)
-            follow_line(self, place, now);
+            update_connection(self, place, now);
         if (place < count && self->lines[place].is_wanted)
             note_silence(self, place, now);
     }
@@ -333,7 +333,7 @@ coh_status endpoint_check_welcome(const endpoint *self, int task) {
         return coh_fail(COH_ERROR_CLUSTER, "%s turns %s away: %s",
                         describe_task(self->cluster, task).text,
                         describe_task(self->cluster, self->cluster->own).text, own->rejection);
-    if (own->refusals >= TELLING_REFUSALS &&
+    if (own->refusals >= REFUSALS_FOR_KEY_HINT &&
         machine_seconds() - own->refused_since > LONGEST_REFUSAL)
         return endpoint_fail_silent(self, task);
     return COH_OK;

@@ -1,6 +1,7 @@
-/* A task's messages to and from the others. It listens on its own address, and keeps a line to each
- * task that it calls. Messages on one connection arrive whole and in order; those under way when it
- * ends are lost. Peers of another version or cluster are turned away here. */
+/* A task's messages to and from the others. It listens on its own address, and keeps a line (an
+ * outgoing connection that is made again when it breaks) to each task that it calls. Messages on
+ * one connection arrive whole and in order; those under way when it ends are lost. Peers of another
+ * version or cluster are turned away here. */
 #ifndef COHORT_COMM_ENDPOINT_H
 #define COHORT_COMM_ENDPOINT_H
 
@@ -35,7 +36,7 @@ typedef struct endpoint {
     coh_cluster *cluster;
     double timeout, opened_at;
     uint64_t bytes_sent;
-    int64_t jobs;    /* how many fits and coordinators have begun: tasks meet in the same one */
+    int64_t jobs;    /* how many fits and coordinators have begun: all tasks must be in the same */
     int64_t fits;    /* how many have ended, as the chief and the evaluator count them */
     uint64_t agreed; /* a checksum of all that coh_workers_agree was given */
     watcher evaluator;
@@ -50,7 +51,7 @@ typedef struct endpoint {
     double last_notice;
 } endpoint;
 
-/* The caller owns the reference. See wire.h for `heartbeats`. */
+/* The caller owns the reference. See socket.h for `heartbeats`. */
 endpoint *endpoint_open(const coh_cluster *cluster, double timeout, bool heartbeats);
 /* Ends all connections and frees the port. Releasing it does so too, with time to send what is
  * queued. */
@@ -90,7 +91,7 @@ double endpoint_farewell_until(const endpoint *self, double ended_at, coh_status
 
 /* For a task that has nothing to save: fails if the process has been asked to stop. */
 coh_status endpoint_check_interrupt(void);
-/* Raises the failure whose message is the rest of the message. */
+/* Raises a peer's failure, whose text is the rest of `item`. */
 coh_status endpoint_fail_as_told(const endpoint *self, comm_message *item, int64_t status);
 
 static inline bool route_equal(const route *a, const route *b) {

@@ -62,7 +62,8 @@ static coh_status begin_body(transfer *job, const http_reply *reply) {
         return check_unchanged(self, reply, reply->total);
     }
     TRY(check_unchanged(self, reply, reply->length));
-    /* Files are often opened just to recognise them, and a start needs no range. */
+    /* Files are often opened just to recognise them, and their first bytes come without ranges too.
+     */
     job->done = 0;
     job->is_copying = job->start || reply->length < 0;
     return job->is_copying ? start_copy(self) : COH_OK;
@@ -114,7 +115,7 @@ static coh_status fetch(transfer *job) {
     http_reply reply = {0};
     coh_status status = COH_OK;
     for (int failures = 0; (status = attempt(job, &reply)) == COH_OK;) {
-        /* Only failures without progress use up patience. */
+        /* Only attempts that make no progress count against the retries. */
         if (reply.status == 206 ? job->received > 0 : job->received > job->most_copied)
             failures = 0;
         if (reply.status != 206 && job->received > job->most_copied)

@@ -31,7 +31,7 @@ bool zeromq_set(void *socket, int option, int value) {
 
 /* Answers one request of ZeroMQ's authentication protocol (RFC 27). CURVE has already proved that
  * the caller holds the secret of the public key that it shows. */
-static bool admit_next(const socket_context *self) {
+static bool answer_zap_request(const socket_context *self) {
     enum { REQUEST_ID = 1, CLIENT_KEY = 6 };
     char id[64];
     size_t id_length = 0;
@@ -39,7 +39,7 @@ static bool admit_next(const socket_context *self) {
     for (int part = 0; has_more; part++) {
         zmq_msg_t field;
         zeromq.msg_init(&field);
-        if (zeromq.msg_recv(&field, self->gate, 0) < 0)
+        if (zeromq.msg_recv(&field, self->zap_socket, 0) < 0)
             return false;
         const size_t length = zeromq.msg_size(&field);
         if (part == REQUEST_ID && length <= sizeof id)
@@ -52,21 +52,21 @@ static bool admit_next(const socket_context *self) {
     const chunk reply[] = {{"1.0", 3}, {id, id_length}, {is_member ? "200" : "400", 3},
                            {"", 0},    {"", 0},         {"", 0}};
     for (size_t i = 0; i < COUNT_OF(reply); i++)
-        zeromq.send(self->gate, reply[i].data, reply[i].bytes,
+        zeromq.send(self->zap_socket, reply[i].data, reply[i].bytes,
                     i + 1 < COUNT_OF(reply) ? ZMQ_SNDMORE : 0);
     return true;
 }
 
 /* A thread of its own, so that peers can connect while the task computes. */
-static void *keep_gate(void *pointer) {
+static void *serve_zap(void *pointer) {
     const socket_context *self = pointer;
-    while (admit_next(self) || errno == EINTR) {
+    while (answer_zap_request(self) || errno == EINTR) {
     }
-    zeromq.close(self->gate);
+    zeromq.close(self->zap_socket);
     return NULL;
 }
 
-static coh_status open_gate(socket_context *self, const uint8_t *key) {
+static coh_status start_zap(socket_context *self, const uint8_t *key) {
     char secret_text[41], public_text[41];
     if (!zeromq.has("curve") || !zeromq.z85_encode(secret_text, key, KEY_BYTES) ||
         zeromq.curve_public(public_text, secret_text) != 0 ||
@@ -74,13 +74,13 @@ static coh_status open_gate(socket_context *self, const uint8_t *key) {
         return coh_fail(COH_ERROR_UNSUPPORTED,
                         "this ZeroMQ has no CURVE, which a key needs: install Debian's libzmq5");
     memcpy(self->secret_key, key, KEY_BYTES);
-    self->gate = zeromq.socket(self->handle, ZMQ_REP);
-    if (self->gate && zeromq_set(self->gate, ZMQ_LINGER, 0) &&
-        zeromq.bind(self->gate, "inproc://zeromq.zap.01") == 0) {
+    self->zap_socket = zeromq.socket(self->handle, ZMQ_REP);
+    if (self->zap_socket && zeromq_set(self->zap_socket, ZMQ_LINGER, 0) &&
+        zeromq.bind(self->zap_socket, "inproc://zeromq.zap.01") == 0) {
         sigset_t all, before;
         sigfillset(&all);
         pthread_sigmask(SIG_SETMASK, &all, &before);
-        const int error = pthread_create(&self->keeper, NULL, keep_gate, self);
+        const int error = pthread_create(&self->zap_thread, NULL, serve_zap, self);
         pthread_sigmask(SIG_SETMASK, &before, NULL);
         self->has_key = error == 0;
         errno = error;
@@ -88,8 +88,8 @@ static coh_status open_gate(socket_context *self, const uint8_t *key) {
     if (self->has_key)
         return COH_OK;
     const coh_status status = zeromq_fail("start checking keys");
-    if (self->gate)
-        zeromq.close(self->gate);
+    if (self->zap_socket)
+        zeromq.close(self->zap_socket);
     return status;
 }
 
@@ -106,7 +106,7 @@ socket_context *socket_context_new(const uint8_t *key, bool heartbeats) {
     self->handle = zeromq.ctx_new();
     if (!self->handle || zeromq.ctx_set(self->handle, ZMQ_MAX_SOCKETS, MOST_SOCKETS) != 0)
         zeromq_fail("start ZeroMQ");
-    else if (!key || open_gate(self, key) == COH_OK)
+    else if (!key || start_zap(self, key) == COH_OK)
         return self;
     socket_context_free(self);
     return NULL;
@@ -118,7 +118,7 @@ void socket_context_free(socket_context *self) {
     while (self->handle && zeromq.ctx_term(self->handle) != 0 && errno == EINTR) {
     }
     if (self->has_key)
-        pthread_join(self->keeper, NULL);
+        pthread_join(self->zap_thread, NULL);
     memory_free(self->watched.items);
     explicit_bzero(self, sizeof *self);
     memory_free(self);

@@ -27,8 +27,8 @@ struct socket_context {
     void *handle;
     bool heartbeats, has_key;
     uint8_t secret_key[KEY_BYTES], public_key[KEY_BYTES];
-    void *gate; /* where ZeroMQ asks whether a caller may come in; the keeper's alone */
-    pthread_t keeper;
+    void *zap_socket; /* takes the authentication requests; only zap_thread uses it */
+    pthread_t zap_thread;
     uint64_t monitors_made;
     LIST(zmq_pollitem_t) watched;
 };

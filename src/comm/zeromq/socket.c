@@ -1,5 +1,4 @@
-/* A listening socket is a ROUTER socket. A dialled one is a DEALER, with a monitor for its state.
- */
+/* A listening socket is a ROUTER. A dialled one is a DEALER, with a monitor for its state. */
 #include "base/error.h"
 #include "comm/zeromq/context.h"
 

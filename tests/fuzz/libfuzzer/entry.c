@@ -91,8 +91,8 @@ static const char *const extremes[] = {"0",
                                        "\"int\"",
                                        "\"softmax\""};
 
-static bool is_in_word(uint8_t comm_message) {
-    return isalnum(comm_message) || comm_message == '-' || comm_message == '.';
+static bool is_in_word(uint8_t letter) {
+    return isalnum(letter) || letter == '-' || letter == '.';
 }
 
 /* The length of the number, word, string or bracketed value that starts here, or 0. */
