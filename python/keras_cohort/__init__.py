@@ -8,6 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from keras_cohort.checkpoints import Checkpoints
     from keras_cohort.src.gradients import GradientTape
     from keras_cohort.src.strategies import (
         MirroredStrategy,
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "Checkpoints",
     "GradientTape",
     "MirroredStrategy",
     "MultiWorkerMirroredStrategy",
@@ -27,6 +29,7 @@ __all__ = [
 ]
 
 _HOMES = dict.fromkeys(__all__, "src.strategies") | {
+    "Checkpoints": "checkpoints",
     "GradientTape": "src.gradients",
 }
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+from keras.src import tree
 from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter
 from keras.src.trainers.epoch_iterator import EpochIterator
 
@@ -77,3 +80,22 @@ class Feed(EpochIterator):
         for _, _, batches in self:
             return batches[0]
         raise ValueError("the data has no batches")
+
+    def settings(self) -> dict[str, Any]:
+        """What a saved position in the data is good for."""
+        adapter = self.data_adapter.adapter
+        settings = {
+            "the batch size": adapter.batch_size,
+            "the number of batches": adapter.num_batches,
+            "shuffle": getattr(adapter, "_shuffle", getattr(adapter, "shuffle", None)),
+            "steps_per_epoch": self.steps_per_epoch,
+            "steps_per_execution": self.steps_per_execution,
+        }
+        if isinstance(adapter, ArrayDataAdapter):
+            # A few hundred rows tell other data apart, and cost nothing.
+            digest = hashlib.sha256()
+            for array in tree.flatten(adapter._inputs):
+                if isinstance(array, np.ndarray):
+                    digest.update(array[:: max(1, len(array) // 256)].tobytes())
+            settings["the data"] = f"{adapter._num_samples} rows, {digest.hexdigest()[:12]}"
+        return settings

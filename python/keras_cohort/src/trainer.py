@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,15 +22,26 @@ from keras_cohort.src import ops
 from keras_cohort.src.compiled import CompiledFunction
 from keras_cohort.src.feed import Feed
 from keras_cohort.src.gradients import GradientTape
+from keras_cohort.src.progress import Progress, Saver
 from keras_cohort.src.shape_inference import rehearse
 from keras_cohort.src.sharing import from_chief
 from keras_cohort.src.strategies import Strategy, ambient_strategy, get_strategy, named_strategy
+from keras_cohort.src.variables import Variable, watching_assignments
 
 Logs = dict[str, Any]
 # It runs a step on each of some batches.
 StepsFunction = Callable[[list[Any]], Any]
 
-_WRITING_CALLBACKS = (keras_callbacks.CSVLogger, keras_callbacks.TensorBoard)
+_CHIEFS_CALLBACKS = (
+    keras_callbacks.CSVLogger,
+    keras_callbacks.ProgbarLogger,
+    keras_callbacks.RemoteMonitor,
+    keras_callbacks.TensorBoard,
+)
+
+
+def _listed(callbacks: Any) -> list[Any]:
+    return list(tree.flatten(getattr(callbacks, "callbacks", callbacks) or []))
 
 
 def _rows(x: Any) -> Any:
@@ -150,9 +163,9 @@ class Trainer(BaseTrainer):
                 self._symbolic_build(data_batch=first_batch())
         elif not self.run_eagerly and not self.built and self._can_be_traced():
             # A step of the user's own may never call the model itself.
-            self.rehearse_step(name, first_batch())
+            self._rehearse_step(name, first_batch())
 
-    def rehearse_step(self, name: str, batch: Any) -> None:
+    def _rehearse_step(self, name: str, batch: Any) -> None:
         """Traces a step without running it."""
         specs = tree.map_structure(
             lambda x: KerasTensor(x.shape, x.dtype), batch, none_is_leaf=False
@@ -177,7 +190,7 @@ class Trainer(BaseTrainer):
             return given
         if not self.distribute_strategy.is_chief:
             verbose = 0
-            given = [x for x in tree.flatten(given or []) if not isinstance(x, _WRITING_CALLBACKS)]
+            given = [x for x in _listed(given) if not isinstance(x, _CHIEFS_CALLBACKS)]
         return keras_callbacks.CallbackList(
             given, add_progbar=verbose != 0, verbose=verbose, model=self, **parameters
         )
@@ -226,7 +239,10 @@ class Trainer(BaseTrainer):
             shuffle=shuffle,
             class_weight=class_weight,
         )
-        self._build_for("train_step", feed.peek)
+        first_batch = functools.cache(feed.peek)
+        self._build_for("train_step", first_batch)
+        if any(isinstance(callback, Saver) for callback in _listed(callbacks)):
+            first_batch()  # now, while reading it leaves no trace in the order
         feed.reset()
         callbacks = self._callback_list(
             callbacks, verbose, add_history=True, epochs=epochs, steps=feed.num_batches
@@ -238,30 +254,52 @@ class Trainer(BaseTrainer):
         self.make_train_function()
         callbacks.on_train_begin()
         logs: Logs = {}
-        for epoch in range(self._initial_epoch or initial_epoch, epochs):
-            self.reset_metrics()
-            callbacks.on_epoch_begin(epoch)
-            logs = self._train_epoch(iter(feed), callbacks)
-            if validation_data is not None and self._should_eval(epoch, validation_freq):
-                logs |= {f"val_{name}": value for name, value in validate().items()}
-            callbacks.on_epoch_end(epoch, logs)
-            if self._should_stop("stop_training"):
-                break
+        with self._progress(feed, first_batch, callbacks) as progress:
+            for epoch in range(progress.first_epoch(self._initial_epoch or initial_epoch), epochs):
+                if self.stop_training:
+                    break
+                logs = self._train_epoch(epoch, progress, callbacks)
+                if validation_data is not None and self._should_eval(epoch, validation_freq):
+                    logs |= {f"val_{name}": value for name, value in validate().items()}
+                callbacks.on_epoch_end(epoch, logs)
+                self._should_stop("stop_training")
+                progress.end_epoch(epoch)
         self._initial_epoch = None
         if isinstance(self.optimizer, optimizers.Optimizer) and epochs > 0:
             self.optimizer.finalize_variable_values(self.trainable_weights)
         callbacks.on_train_end(logs)
         return self.history
 
-    def _train_epoch(self, executions: Iterator[Any], callbacks: Any) -> Logs:
-        logs: Logs = {}
-        for first, last, batches in executions:
+    def _progress(
+        self, feed: Feed, first_batch: Callable[[], Any], callbacks: Any
+    ) -> contextlib.AbstractContextManager[Progress]:
+        savers = [each for each in callbacks.callbacks if isinstance(each, Saver)]
+        if not savers:
+            return contextlib.nullcontext(Progress(self, feed))
+        if len(savers) > 1:
+            raise ValueError("a fit takes one Checkpoints callback")
+        # A step may change variables that Keras does not know of, such as a second optimizer's.
+        assigned: list[Variable] = []
+        if not self.run_eagerly and self._can_be_traced():
+            with watching_assignments(assigned.append):
+                self._rehearse_step("train_step", first_batch())
+        known = [
+            *self.variables,
+            *getattr(self.optimizer, "variables", ()),
+            *self.metrics_variables,
+        ]
+        variables = {id(variable): variable for variable in known + assigned}
+        return savers[0].track(feed, list(variables.values()), callbacks.callbacks)
+
+    def _train_epoch(self, epoch: int, progress: Progress, callbacks: Any) -> Logs:
+        for first, last, batches in progress.begin_epoch(epoch, callbacks):
             callbacks.on_train_batch_begin(first)
-            logs = self.make_train_function()(batches)
-            callbacks.on_train_batch_end(last, logs)
+            progress.logs = self.make_train_function()(batches)
+            callbacks.on_train_batch_end(last, progress.logs)
             if self._should_stop("stop_training"):
                 break
-        return dict(self._get_metrics_result_or_logs(logs))
+            progress.end_execution(len(batches))
+        return dict(self._get_metrics_result_or_logs(progress.logs) or {})
 
     def _validator(
         self, data: Any, batch_size: Any, steps: Any, callbacks: Any
