@@ -1,5 +1,6 @@
 /* The part of the public API that the package binds. Python parses it at each start. */
 #include <cohort/checkpoint.h>
+#include <cohort/control.h>
 #include <cohort/device.h>
 #include <cohort/notice.h>
 #include <cohort/random.h>

@@ -27,3 +27,16 @@ endif()
 add_test(NAME conformance_records COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-records
                                           $<TARGET_FILE:cohort_command>)
 set_tests_properties(conformance_records PROPERTIES LABELS python SKIP_RETURN_CODE 77)
+
+# Keras programs on the back end keras_cohort.
+set(check_python ${CMAKE_CURRENT_SOURCE_DIR}/check-python ${COHORT_PYTHON})
+cohort_python_test(conformance_programs COMMAND ${check_python} programs)
+cohort_python_test(conformance_hub_programs NEEDS_TENSORFLOW COMMAND ${check_python} hub)
+if(cohort_has_mpi)
+  set(launcher --launcher "${MPIEXEC_EXECUTABLE} -n 3")
+  cohort_python_test(conformance_programs_8_on_3 ENVIRONMENT COHORT_REPLICAS=8
+                     COMMAND ${check_python} programs ${launcher})
+  cohort_python_test(conformance_hub_programs_8_on_3 NEEDS_TENSORFLOW ENVIRONMENT COHORT_REPLICAS=8
+                     COMMAND ${check_python} hub ${launcher})
+  cohort_python_test(conformance_processes COMMAND ${check_python} processes ${launcher})
+endif()

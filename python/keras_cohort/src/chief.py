@@ -14,19 +14,20 @@ _SAVERS = (
     ("keras.src.legacy.saving.legacy_h5_format", "save_model_to_hdf5"),
 )
 _LOADERS = (
-    ("keras.src.saving.saving_lib", "load_model"),
-    ("keras.src.saving.saving_lib", "load_weights_only"),
-    ("keras.src.legacy.saving.legacy_h5_format", "load_model_from_hdf5"),
+    ("keras.models", "load_model"),
+    ("keras.saving", "load_model"),
+    ("keras.saving", "load_weights"),
+    ("keras.src.saving.saving_api", "load_weights"),
 )
 
 
-def _path_among(arguments: tuple[Any, ...]) -> str | None:
-    paths = [each for each in arguments[:2] if isinstance(each, (str, os.PathLike))]
+def _path_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    paths = [each for each in (*args[:2], kwargs.get("filepath")) if isinstance(each, (str, os.PathLike))]
     return os.path.abspath(paths[0]) if paths else None
 
 
 def _wrap(places: tuple[tuple[str, str], ...], wrapper: Callable[..., Any]) -> None:
-    # Keras has no hook for a back end here, and its public functions look these up at each call.
+    # Keras has no hook for a back end here.
     for module_name, name in places:
         module = importlib.import_module(module_name)
         setattr(module, name, functools.partial(wrapper, getattr(module, name)))
@@ -38,12 +39,12 @@ def leave_output_to_chief(is_chief: bool, wait_for_all: Callable[[], object]) ->
     saved: set[str | None] = set()
 
     def save(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        path = _path_among(args)
+        path = _path_among(args, kwargs)
         saved.add(path)
         return original(*args, **kwargs) if is_chief or path is None else None
 
     def load(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        path = _path_among(args)
+        path = _path_among(args, kwargs)
         if path is not None and path in saved:
             wait_for_all()
         return original(*args, **kwargs)

@@ -34,6 +34,11 @@ class _EndingOnce:
         if not self.has_ended:
             self.has_ended = True
             self.adapter.on_epoch_end()
+            # A PyDataset's workers keep what they had read ahead of an epoch that was cut short,
+            # and would give it in place of the next epoch's first batches.
+            enqueuer = getattr(self.adapter, "enqueuer", None)
+            if enqueuer is not None and self.adapter.num_batches is not None:
+                enqueuer.ready_queue.queue.clear()
 
 
 class Feed(EpochIterator):

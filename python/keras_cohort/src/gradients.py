@@ -15,6 +15,7 @@ from keras.src import tree
 from keras.src.backend.common import KerasVariable
 from keras.src.backend.common.backend_utils import standardize_argnums
 
+from keras_cohort._binding.control import recompute
 from keras_cohort._binding.handles import Handle, Shape
 from keras_cohort._binding.library import lib
 from keras_cohort._binding.tapes import Tape, with_gradient
@@ -45,15 +46,19 @@ class GradientTape:
     """Records the ops in a `with` block, for gradients with respect to any tensor or variable."""
 
     _tape: Tape | None = None
+    _is_open = False
 
     def __enter__(self) -> GradientTape:
         self.__exit__()
-        self._tape = Tape()
+        self._tape, self._is_open = Tape(), True
+        tracing.tapes += 1
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._tape is not None:
+        if self._tape is not None and self._is_open:
             self._tape.end()
+            self._is_open = False
+            tracing.tapes -= 1
 
     def watch(self, _: Any) -> None:
         """Does nothing, since every tensor is watched. Programs for TensorFlow call it."""
@@ -149,4 +154,15 @@ def custom_gradient(fun: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def remat(f: Callable[..., Any]) -> Callable[..., Any]:
-    return f
+    @functools.wraps(f)
+    def recomputed(*args: Any, **kwargs: Any) -> Any:
+        results = []
+
+        def body() -> list[Tensor]:
+            results.append(f(*args, **kwargs))
+            return [x for x in tree.flatten(results) if isinstance(x, Tensor)]
+
+        recompute(body)
+        return results[0]
+
+    return recomputed

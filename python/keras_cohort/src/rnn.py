@@ -56,6 +56,8 @@ def rnn(
         mask = rows_first(cast(mask, "bool"))
         mask = knp.any(mask[:, :, None] if mask.ndim == 2 else mask, -1, keepdims=True)
 
+    gives_state = False
+
     def step(states: Any, given: tuple[Any, Tensor | None]) -> tuple[Any, Any]:
         x, is_real = given
         output, new = step_function(x, [*states, *constants] if constants else states)
@@ -63,11 +65,14 @@ def rnn(
         leaves = [
             cast(a if is_real is None else _where_real(is_real, a, b), b.dtype) for a, b in pairs
         ]
-        return tree.pack_sequence_as(states, leaves), output
+        # A built-in cell's output is its first state, which holds over masked steps by itself.
+        nonlocal gives_state
+        gives_state = output is tree.flatten(new)[0] and not unroll
+        return tree.pack_sequence_as(states, leaves), leaves[0] if gives_state else output
 
     def finished(outputs: Tensor) -> Tensor:
         outputs = knp.flip(outputs, 1) if go_backwards else outputs
-        if mask is None:
+        if mask is None or (gives_state and not zero_output_for_mask):
             return outputs
         is_real = knp.flip(mask, 1) if go_backwards else mask
         if not zero_output_for_mask:
@@ -77,7 +82,10 @@ def rnn(
 
     states, outputs = loop_along(step, initial_states, (inputs, mask), length, 1, go_backwards)
     outputs = tree.map_structure(finished, outputs)
-    last = tree.map_structure(lambda x: x[:, -1], outputs)
+    if gives_state and (mask is None or not zero_output_for_mask):
+        last = tree.flatten(states)[0]  # so that the other steps' outputs need not be stored
+    else:
+        last = tree.map_structure(lambda x: x[:, -1], outputs)
     if not return_all_outputs:
         outputs = tree.map_structure(lambda x: x[:, None], last)
     return last, tree.map_structure(rows_first, outputs), states
@@ -87,9 +95,76 @@ def cudnn_ok(*_: Any, **__: Any) -> bool:
     return False
 
 
+def _projected(inputs: Any, mask: Any, kernel: Any, bias: Any) -> Tensor:
+    """The inputs' part of all steps as one product, which is what these two gain over `rnn`."""
+    if mask is not None:
+        # Keras does not say here what a masked step is to give, so it must run the cell itself.
+        raise NotImplementedError
+    product = knp.matmul(inputs, kernel)
+    return product if bias is None else product + bias
+
+
+def lstm(
+    inputs: Any,
+    initial_state_h: Any,
+    initial_state_c: Any,
+    mask: Any,
+    kernel: Any,
+    recurrent_kernel: Any,
+    bias: Any,
+    activation: Callable[[Any], Any],
+    recurrent_activation: Callable[[Any], Any],
+    return_sequences: bool = False,
+    go_backwards: bool = False,
+    unroll: bool = False,
+) -> tuple[Any, Any, Any]:
+    def step(x: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        admit, keep, news, show = knp.split(x + states[0] @ recurrent_kernel, 4, axis=1)
+        cell = recurrent_activation(keep) * states[1] + recurrent_activation(admit) * activation(
+            news
+        )
+        output = recurrent_activation(show) * activation(cell)
+        return output, [output, cell]
+
+    steps = _projected(inputs, mask, kernel, bias)
+    states = [cast(initial_state_h, steps.dtype), cast(initial_state_c, steps.dtype)]
+    return rnn(step, steps, states, go_backwards, return_all_outputs=return_sequences)
+
+
+def gru(
+    inputs: Any,
+    initial_state: Any,
+    mask: Any,
+    kernel: Any,
+    recurrent_kernel: Any,
+    bias: Any,
+    activation: Callable[[Any], Any],
+    recurrent_activation: Callable[[Any], Any],
+    return_sequences: bool = False,
+    go_backwards: bool = False,
+    unroll: bool = False,
+    reset_after: bool = True,
+) -> tuple[Any, Any, Any]:
+    if not reset_after:
+        raise NotImplementedError
+    input_bias, state_bias = (None, None) if bias is None else knp.unstack(bias)
+
+    def step(x: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        inner = states[0] @ recurrent_kernel
+        of_state = knp.split(inner if state_bias is None else inner + state_bias, 3, axis=1)
+        of_input = knp.split(x, 3, axis=1)
+        keep, reset = (recurrent_activation(of_input[i] + of_state[i]) for i in (0, 1))
+        output = keep * states[0] + (1 - keep) * activation(of_input[2] + reset * of_state[2])
+        return output, [output]
+
+    steps = _projected(inputs, mask, kernel, input_bias)
+    states = [cast(initial_state, steps.dtype)]
+    return rnn(step, steps, states, go_backwards, return_all_outputs=return_sequences)
+
+
 def _leave_to_keras(*_: Any, **__: Any) -> NoReturn:
-    """Keras then runs the layer's cell through `rnn`."""
+    """Keras then runs the two directions as layers of their own."""
     raise NotImplementedError
 
 
-lstm = gru = bidirectional_lstm = bidirectional_gru = _leave_to_keras
+bidirectional_lstm = bidirectional_gru = _leave_to_keras

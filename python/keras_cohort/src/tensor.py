@@ -31,6 +31,7 @@ class Tracing(threading.local):
 
     splits_batch = False  # the replicas have different rows, as a symbolic batch axis
     finds_shapes = False  # the graph will never run
+    tapes = 0  # how many are recording
 
 
 tracing = Tracing()
