@@ -10,7 +10,7 @@ import argparse
 import os
 from pathlib import Path
 
-if "KERAS_BACKEND" not in os.environ:
+if os.environ.get("KERAS_BACKEND", "cohort") == "cohort":
     import keras_cohort  # noqa: F401
 
 import keras

@@ -65,6 +65,8 @@ def check_mark(block: Block) -> None:
 
 def page_passes(blocks: list[Block], with_python: bool) -> bool:
     names: dict[str, object] = {}
+    # Keras has its back end for good in this process, so a page that selects ours is one script.
+    script: list[str] = []
     for block in blocks:
         try:
             check_mark(block)
@@ -76,12 +78,16 @@ def page_passes(blocks: list[Block], with_python: bool) -> bool:
                 run_c(block, text)
             elif block.language == "sh":
                 shell(text)
+            elif script or "import keras_cohort" in text:
+                script += [""] * (block.line - 1 - len(script)) + text.splitlines()
             else:
                 exec(compile("\n" * (block.line - 1) + text, block.page, "exec"), names)
         except Exception:
             print(f"FAILED {block}\n{traceback.format_exc()}", flush=True)
             return False
-    return True
+    command = [sys.executable, "-c", "\n".join(script)]
+    path = {"PYTHONPATH": f"{Path.cwd()}/build/python:{ROOT}/tests/python/without_tensorflow"}
+    return not script or subprocess.run(command, env=os.environ | path, check=False).returncode == 0
 
 
 def write_samples(folder: Path, build: Path, with_python: bool) -> None:

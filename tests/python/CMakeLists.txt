@@ -27,6 +27,7 @@ foreach(script IN LISTS scripts)
   if(imports)
     set(imports NEEDS_TENSORFLOW)
   endif()
-  cohort_python_test(${name} ${imports} ENVIRONMENT "${cohort_quick_xla}"
+  cohort_python_test(${name} ${imports}
+                     ENVIRONMENT "${cohort_quick_xla}" COHORT_HAS_XLA=$<BOOL:${cohort_has_pjrt}>
                      COMMAND ${COHORT_PYTHON} -m pytest -q -p no:cacheprovider ${script})
 endforeach()

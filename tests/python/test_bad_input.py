@@ -46,7 +46,7 @@ def test_what_is_not_built_says_so(attempt, name):
 
 def test_numpy_cannot_cut_a_trace():
     with pytest.raises(ValueError, match="depends"):
-        STRATEGY.run(lambda x: np.tanh(x), (X,))
+        STRATEGY.run(np.tanh, (X,))
 
 
 def test_a_shape_error_points_at_the_line():

@@ -22,7 +22,9 @@ _LOADERS = (
 
 
 def _path_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-    paths = [each for each in (*args[:2], kwargs.get("filepath")) if isinstance(each, (str, os.PathLike))]
+    paths = [
+        each for each in (*args[:2], kwargs.get("filepath")) if isinstance(each, (str, os.PathLike))
+    ]
     return os.path.abspath(paths[0]) if paths else None
 
 
