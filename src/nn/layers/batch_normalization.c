@@ -104,7 +104,10 @@ typedef struct batch {
     coh_tensor x;
     unsigned features; /* the bit of their axis */
     coh_axes others;
-    coh_tensor mean, variance, centered;
+    coh_tensor mean, variance;
+    /* x - mean is `centered` - `drift`. The drift is zero, and carries the mean's gradient, which
+     * then needs no further pass over x. */
+    coh_tensor centered, drift;
 } batch;
 
 static coh_tensor spread(const batch *rows, coh_tensor statistic) {
@@ -141,8 +144,10 @@ static coh_tensor mean_of(const batch *rows, coh_tensor x, bool per_replica) {
 
 static void measure(batch *rows, bool per_replica) {
     rows->mean = mean_of(rows, rows->x, per_replica);
-    rows->centered = coh_sub(rows->x, spread(rows, rows->mean));
-    rows->variance = mean_of(rows, coh_square(rows->centered), per_replica);
+    const coh_tensor fixed = coh_stop_gradient(rows->mean);
+    rows->centered = coh_sub(rows->x, spread(rows, fixed));
+    rows->drift = coh_sub(rows->mean, fixed);
+    rows->variance = coh_sub(mean_of(rows, coh_square(rows->centered), per_replica), coh_square(rows->drift));
 }
 
 static void learn(const coh_layer *self, const batch *rows) {
@@ -194,16 +199,22 @@ static void call_batch_normalization(const coh_layer *self, coh_context *context
         rows.variance = state(self, MOVING_VARIANCE);
     }
     const coh_tensor gain = spread(&rows, gamma_beta_inverse_deviation(parts, rows.variance));
-    coh_tensor y;
     if (learns && options->renorm) {
-        y = renormalize(self, &rows, coh_mul(rows.centered, gain));
+        const coh_tensor centered = coh_sub(rows.centered, spread(&rows, rows.drift));
+        coh_tensor y = renormalize(self, &rows, coh_mul(centered, gain));
         y = gamma_beta_scale(self, parts, y, rows.x, rows.features);
-    } else {
-        y = coh_mul(rows.centered, gamma_beta_scale(self, parts, gain, rows.x, rows.features));
-        if (learns)
-            learn(self, &rows);
+        outputs[0] = gamma_beta_shift(self, parts, y, rows.features);
+        return;
     }
-    outputs[0] = gamma_beta_shift(self, parts, y, rows.features);
+    const coh_tensor scale = gamma_beta_scale(self, parts, gain, rows.x, rows.features);
+    const coh_tensor y = coh_mul(rows.centered, scale);
+    if (!learns) {
+        outputs[0] = gamma_beta_shift(self, parts, y, rows.features);
+        return;
+    }
+    learn(self, &rows);
+    const coh_tensor offset = coh_neg(coh_mul(spread(&rows, rows.drift), scale));
+    outputs[0] = coh_add(y, options->center ? coh_add(offset, spread(&rows, layer_variable(self, options->scale))) : offset);
 }
 
 static const layer_class classes[] = {
