@@ -14,7 +14,8 @@ COH_BEGIN_DECLS
 typedef enum coh_compute_precision {
     COH_PRECISION_F32, /* true float32, also on devices whose own default is less */
     /* Mixed: products and convolutions may round their operands to bfloat16, and add up in
-     * float32. Weights, optimizer state and all other ops stay float32. */
+     * float32. Wide activations are stored in bfloat16. Weights, optimizer state, sums and all
+     * other arithmetic stay float32. */
     COH_PRECISION_BF16,
 } coh_compute_precision;
 

@@ -11,6 +11,7 @@
 #include "base/notice.h"
 #include "base/threads.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/precision.h"
 
 #include <string.h>
 
@@ -64,6 +65,7 @@ static coh_status build(plan *self) {
     TRY(isa_choose(&self->set));
     warn_of_slow_bf16(self);
     TRY(graph_recompute_cheap_values(self->graph));
+    TRY(graph_store_in_bf16(self->graph));
     TRY(graph_split_sums(self->graph));
     TRY(list_subtrees(self));
     TRY(partition(self));

@@ -9,7 +9,7 @@ typedef struct finding {
     int input;          /* the only one as large as itself, if it is cheap; or NONE */
     int root, distance; /* the value from which it can be had again, and in how many ops */
     int wanted;         /* of a root: how many of its values have far readers */
-    bool is_read_far, must_be_stored;
+    bool is_read_far, is_result;
     int repeated_in; /* the phase of its latest copy, or NONE */
 } finding;
 
@@ -67,16 +67,15 @@ static void find_far_readers(const rewrite *r) {
         for (int k = 0; k < n->input_count; k++) {
             finding *input = of(r, n->inputs[k]);
             input->is_read_far |= is_far(r, n->inputs[k], i);
-            input->must_be_stored |= !can_share_a_tiled_fusion(r, n);
         }
     }
     for (size_t i = 0; i < r->old->outputs.count; i++)
-        of(r, r->old->outputs.items[i])->must_be_stored = true;
+        of(r, r->old->outputs.items[i])->is_result = true;
     for (int i = graph_size(r->old) - 1; i >= 0; i--) {
         if (node_kind(old_node(r, i)) != OP_RESHAPE)
             continue;
         finding *source = of(r, old_node(r, i)->inputs[0]);
-        source->must_be_stored |= of(r, i)->must_be_stored;
+        source->is_result |= of(r, i)->is_result;
         source->is_read_far |= of(r, i)->is_read_far;
     }
 }
@@ -87,14 +86,14 @@ static bool find_roots(const rewrite *r) {
     for (int i = 0; i < graph_size(r->old); i++) {
         finding *own = of(r, i);
         const bool is_view = node_kind(old_node(r, i)) == OP_RESHAPE;
-        own->input = own->must_be_stored ? NONE : cheap_input(r, old_node(r, i));
+        own->input = own->is_result ? NONE : cheap_input(r, old_node(r, i));
         own->root = i;
         own->repeated_in = NONE;
         if (own->input != NONE && of(r, own->input)->distance < MOST_REPEATED_OPS) {
             own->root = of(r, own->input)->root;
             own->distance = of(r, own->input)->distance + 1;
         }
-        of(r, own->root)->wanted += !is_view && (own->is_read_far || own->must_be_stored);
+        of(r, own->root)->wanted += !is_view && (own->is_read_far || own->is_result);
         is_worth |= of(r, own->root)->wanted > 1;
     }
     return is_worth;

@@ -147,7 +147,8 @@ static void measure(batch *rows, bool per_replica) {
     const coh_tensor fixed = coh_stop_gradient(rows->mean);
     rows->centered = coh_sub(rows->x, spread(rows, fixed));
     rows->drift = coh_sub(rows->mean, fixed);
-    rows->variance = coh_sub(mean_of(rows, coh_square(rows->centered), per_replica), coh_square(rows->drift));
+    rows->variance =
+        coh_sub(mean_of(rows, coh_square(rows->centered), per_replica), coh_square(rows->drift));
 }
 
 static void learn(const coh_layer *self, const batch *rows) {
@@ -214,7 +215,9 @@ static void call_batch_normalization(const coh_layer *self, coh_context *context
     }
     learn(self, &rows);
     const coh_tensor offset = coh_neg(coh_mul(spread(&rows, rows.drift), scale));
-    outputs[0] = coh_add(y, options->center ? coh_add(offset, spread(&rows, layer_variable(self, options->scale))) : offset);
+    outputs[0] = coh_add(
+        y, options->center ? coh_add(offset, spread(&rows, layer_variable(self, options->scale)))
+                           : offset);
 }
 
 static const layer_class classes[] = {

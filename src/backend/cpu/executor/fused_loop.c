@@ -36,15 +36,17 @@ bound_fused_loop *fused_loop_bind(const fused_loop *self, const plan *whole, con
                      ? own_elements(whole, self->last_node, p->rows)
                      : (element_range){0, count};
     bound->suspicion = own_suspicion(whole);
-    bound->thread_stride = whole->register_bytes;
     for (size_t i = 0; i < self->operands.count; i++) {
         const operand *o = &self->operands.items[i];
         bound_operand *b = &bound->operands[i];
-        const value *stored = &whole->values[o->node];
+        b->step = o->kind == IN_MEMORY ? (int64_t)o->item : 0;
+        b->thread_step = o->kind == IN_REGISTER ? (int64_t)whole->register_bytes : 0;
+        b->period = o->period > 1 ? o->period : 0;
         if (o->kind == IN_REGISTER || o->kind == IN_STREAM) {
-            b->data = p->memory + whole->fused_loop_bytes + o->offset;
+            b->data = o->kind == IN_STREAM ? NULL : p->memory + whole->fused_loop_bytes + o->offset;
             continue;
         }
+        const value *stored = &whole->values[o->node];
         b->data = part_data(whole, o->node, p);
         if (o->kind == IN_MEMORY && !(stored->is_sharded && !stored->is_gathered))
             b->data += bound->own.first * o->item;
@@ -61,26 +63,19 @@ bound_fused_loop *fused_loop_bind(const fused_loop *self, const plan *whole, con
 
 typedef struct chunk {
     const bound_fused_loop *bound;
-    size_t thread_offset;
+    int64_t thread, first, offset; /* the last from the loop's own first element */
     const char *stream;
-    int64_t first;
 } chunk;
 
 static inline char *address(int index, const chunk *at) {
-    const operand *o = &at->bound->fused_loop->operands.items[index];
-    char *data = at->bound->operands[index].data;
-    switch (o->kind) {
-    case IN_REGISTER:
-        return data + at->thread_offset;
-    case IN_STREAM:
-        return (char *)at->stream;
-    case IN_MEMORY:
-        return data + (at->first - at->bound->own.first) * o->item;
-    case IN_TILE:
-        return o->period == 1 ? data : data + at->first % o->period * o->item;
-    default:
-        return data;
+    const bound_operand *b = &at->bound->operands[index];
+    if (b->period) {
+        const int64_t phase =
+            b->period & (b->period - 1) ? at->first % b->period : at->first & (b->period - 1);
+        return b->data + phase * at->bound->fused_loop->operands.items[index].item;
     }
+    return b->data ? b->data + at->offset * b->step + at->thread * b->thread_step
+                   : (char *)at->stream;
 }
 
 static void spread(const fused_loop *self, const strided *layout, void *out, const void *values,
@@ -100,8 +95,7 @@ static const step *run_step(const step *s, const chunk *at, int64_t length) {
         float *arrays[FORMULA_ARRAYS];
         for (int i = 0; i < s->array_count; i++)
             arrays[i] = (float *)address(self->arrays.items[s->first_array + i], at);
-        if (!self->run_formula(&self->code.items[s->first_instruction], arrays, length) &&
-            s->formula_is_watched)
+        if (!self->run_formula(&self->code.items[s->first_instruction], arrays, length))
             *at->bound->suspicion = true;
         return s + s->covers;
     }
@@ -119,11 +113,15 @@ static void run_elements(void *context, int thread, const float *values, int64_t
                          int64_t count) {
     const bound_fused_loop *bound = context;
     const fused_loop *self = bound->fused_loop;
-    chunk at = {bound, thread * bound->thread_stride, NULL, first};
-    for (; at.first < first + count; at.first += CHUNK) {
+    chunk at = {bound, thread, first, 0, NULL};
+    for (int64_t length; at.first < first + count; at.first += length) {
+        /* Formulas take whole blocks, so the last few elements go by themselves. */
+        length = min64(CHUNK, first + count - at.first);
+        length -= length > FORMULA_BLOCK ? length % FORMULA_BLOCK : 0;
+        at.offset = at.first - bound->own.first;
         at.stream = values ? (const char *)values + (at.first - first) * self->stream_item : NULL;
         for (const step *s = self->steps.items; s < self->steps.items + self->steps.count;)
-            s = run_step(s, &at, min64(CHUNK, first + count - at.first));
+            s = run_step(s, &at, length);
     }
 }
 

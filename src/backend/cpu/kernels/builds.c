@@ -22,7 +22,7 @@ size_t pool_scratch(const kernel_context *context, const pool_problem *problem, 
     return ISA_PICK(context->set, pool)(context, problem, pass, NULL, NULL, NULL);
 }
 
-void pool(const kernel_context *context, const pool_problem *problem, pool_pass pass,
-          const float *a, const float *b, const epilogue *result) {
+void pool(const kernel_context *context, const pool_problem *problem, pool_pass pass, const void *a,
+          const void *b, const epilogue *result) {
     ISA_PICK(context->set, pool)(context, problem, pass, a, b, result);
 }

@@ -12,7 +12,7 @@ typedef size_t matmul_build(const kernel_context *context, const matmul_problem 
 typedef size_t conv_build(const kernel_context *context, const conv_problem *problem,
                           conv_pass pass, const void *a, const void *b, const epilogue *result);
 typedef size_t pool_build(const kernel_context *context, const pool_problem *problem,
-                          pool_pass pass, const float *a, const float *b, const epilogue *result);
+                          pool_pass pass, const void *a, const void *b, const epilogue *result);
 
 ISA_DECLARE(matmul_build, matmul);
 ISA_DECLARE(conv_build, conv);

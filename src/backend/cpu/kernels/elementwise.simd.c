@@ -1,5 +1,6 @@
 #include "backend/cpu/kernels/elementwise.h"
 
+#include "backend/cpu/kernels/bf16.h"
 #include "backend/cpu/kernels/float_maths.h"
 #include "backend/cpu/kernels/row_loops.h"
 #include "base/integers.h"
@@ -176,7 +177,21 @@ CAST(i32, u16, a[i])
 LOOP_OF(f16_to_f32, f32, u16, u16, float16_value(a[i]))
 LOOP_OF(f32_to_f16, u16, f32, f32, float16_of(a[i]))
 LOOP_OF(bf16_to_f32, f32, u16, u16, bfloat16_value(a[i]))
-LOOP_OF(f32_to_bf16, u16, f32, f32, bfloat16_of(a[i]))
+
+static void f32_to_bf16(void *result, const void *values, const void *second, const void *third,
+                        int64_t count) {
+    (void)second, (void)third;
+    const bool by_instruction = has_bf16_instructions();
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        *(vec_halves *)((u16 *)result + i) =
+            vec_narrow(vec_load((const f32 *)values + i), by_instruction);
+    if (i < count) {
+        const vec_halves last =
+            vec_narrow(vec_load_some((const f32 *)values + i, count - i), by_instruction);
+        memcpy((u16 *)result + i, &last, (count - i) * sizeof(u16));
+    }
+}
 
 /* Element i is word i % 4 of block i / 4, or for int64 pair i % 2 of block i / 2. */
 static void random_values(void *out, coh_dtype dtype, uint64_t key, int64_t first, int64_t count) {

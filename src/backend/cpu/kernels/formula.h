@@ -8,8 +8,13 @@
 
 /* An instruction takes its arrays, here x, y and z, from the list in turn. */
 typedef enum instruction {
-    DO_LOAD,     /* x */
-    DO_STORE,    /* to x */
+    DO_LOAD,   /* x */
+    DO_STORE,  /* to x */
+    DO_WIDEN,  /* x, which is in bfloat16 */
+    DO_NARROW, /* to such an x */
+    DO_FETCH,  /* what comes later in x, into the cache */
+    DO_FETCH_NARROW,
+    DO_WATCH,    /* notes whether the accumulator is finite */
     DO_ADD,      /* accumulator + x */
     DO_SUB,      /* accumulator - x */
     DO_SUB_FROM, /* x - accumulator */
@@ -28,7 +33,7 @@ typedef enum instruction {
 /* The count of elements is a multiple of this, and not zero. */
 enum { FORMULA_BLOCK = 64 };
 
-/* Tells whether all that it stored is finite. */
+/* Tells whether all that it watched is finite. */
 typedef bool formula_runner(const instruction *code, float *const *arrays, int64_t count);
 ISA_DECLARE(formula_runner, formula_run);
 

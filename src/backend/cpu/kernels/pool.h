@@ -10,6 +10,7 @@
 typedef struct pool_problem {
     int64_t images, channels;
     window window;
+    bool a_is_bf16, b_is_bf16; /* as stored */
 } pool_problem;
 
 typedef enum pool_pass {
@@ -22,7 +23,7 @@ typedef enum pool_pass {
 
 /* An image's bits depend neither on `images` nor on its place. */
 size_t pool_scratch(const kernel_context *context, const pool_problem *problem, pool_pass pass);
-void pool(const kernel_context *context, const pool_problem *problem, pool_pass pass,
-          const float *a, const float *b, const epilogue *result);
+void pool(const kernel_context *context, const pool_problem *problem, pool_pass pass, const void *a,
+          const void *b, const epilogue *result);
 
 #endif

@@ -1,8 +1,8 @@
 /* A task owns a patch of the result and visits every window that touches it, in row-major order.
  * Vectors run along the channels. */
+#include "backend/cpu/kernels/bf16.h"
 #include "backend/cpu/kernels/blocking.h"
 #include "backend/cpu/kernels/builds.h"
-#include "backend/cpu/kernels/vector.h"
 #include "base/threads.h"
 
 #include <string.h>
@@ -10,7 +10,7 @@
 typedef struct job {
     const pool_problem *problem;
     pool_pass pass;
-    const float *a, *b;
+    reals a, b;
     const epilogue *result;
     patch_grid grid;
     per_thread values;
@@ -39,12 +39,13 @@ typedef struct winner {
     vec_mask place; /* in row-major order */
 } winner;
 
-SPECIALIZED winner find_winner(const site *s, const float *a, const float *b, int64_t lanes) {
-    winner best = {vec_load_some(a, lanes), b ? vec_load_some(b, lanes) : (vec){0}, {0}};
+SPECIALIZED winner find_winner(const site *s, reals a, const reals *b, int64_t first,
+                               int64_t lanes) {
+    winner best = {reals_load(a, first, lanes), b ? reals_load(*b, first, lanes) : (vec){0}, {0}};
     for (int64_t y = 0; y < s->height; y++)
         for (int64_t x = y == 0; x < s->width; x++) {
-            const int64_t at = y * s->row_stride + x * s->pixel_stride;
-            const vec value = vec_load_some(a + at, lanes);
+            const int64_t at = first + y * s->row_stride + x * s->pixel_stride;
+            const vec value = reals_load(a, at, lanes);
             const vec_mask is_number =
                 best.value == best.value; /* NOLINT(misc-redundant-expression) */
             const vec_mask wins = ~(value <= best.value) & is_number;
@@ -52,16 +53,16 @@ SPECIALIZED winner find_winner(const site *s, const float *a, const float *b, in
             const vec_mask place = (vec_mask){0} + (int32_t)(y * s->width + x);
             best.place = (vec_mask)vec_select(wins, (vec)place, (vec)best.place);
             if (b)
-                best.picked = vec_select(wins, vec_load_some(b + at, lanes), best.picked);
+                best.picked = vec_select(wins, reals_load(*b, at, lanes), best.picked);
         }
     return best;
 }
 
-SPECIALIZED vec window_sum(const site *s, const float *a, int64_t lanes) {
+SPECIALIZED vec window_sum(const site *s, reals a, int64_t first, int64_t lanes) {
     vec sum = {0};
     for (int64_t y = 0; y < s->height; y++)
         for (int64_t x = 0; x < s->width; x++)
-            sum += vec_load_some(a + y * s->row_stride + x * s->pixel_stride, lanes);
+            sum += reals_load(a, first + y * s->row_stride + x * s->pixel_stride, lanes);
     return sum;
 }
 
@@ -77,41 +78,40 @@ SPECIALIZED void spread(const site *s, float *to, vec gradient, const vec_mask *
         }
 }
 
-SPECIALIZED void pool_vector(const float *a, const float *b, pool_pass pass, const site *s,
-                             int64_t channel, int64_t lanes) {
+SPECIALIZED void pool_vector(reals a, reals b, pool_pass pass, const site *s, int64_t channel,
+                             int64_t lanes) {
     const int64_t input = s->input + channel, output = s->output + channel;
     const float size = (float)(s->height * s->width);
     float *to = s->to + channel;
     switch (pass) {
     case POOL_MAX:
-        vec_store_some(to, find_winner(s, a + input, NULL, lanes).value, lanes);
+        vec_store_some(to, find_winner(s, a, NULL, input, lanes).value, lanes);
         break;
     case POOL_MAX_PICK:
-        vec_store_some(to, find_winner(s, a + input, b + input, lanes).picked, lanes);
+        vec_store_some(to, find_winner(s, a, &b, input, lanes).picked, lanes);
         break;
     case POOL_MAX_GRAD: {
-        const vec_mask winners = find_winner(s, a + input, NULL, lanes).place;
-        spread(s, to, vec_load_some(b + output, lanes), &winners, lanes);
+        const vec_mask winners = find_winner(s, a, NULL, input, lanes).place;
+        spread(s, to, reals_load(b, output, lanes), &winners, lanes);
         break;
     }
     case POOL_AVERAGE:
-        vec_store_some(to, window_sum(s, a + input, lanes) / size, lanes);
+        vec_store_some(to, window_sum(s, a, input, lanes) / size, lanes);
         break;
     case POOL_AVERAGE_GRAD:
-        spread(s, to, vec_load_some(a + output, lanes) / size, NULL, lanes);
+        spread(s, to, reals_load(a, output, lanes) / size, NULL, lanes);
         break;
     }
 }
 
 /* The CPU's own prefetching does not keep up with rows that are read side by side. */
-SPECIALIZED void fetch_window_below(const float *a, const site *s) {
+SPECIALIZED void fetch_window_below(reals a, const site *s) {
     for (int64_t y = s->height - s->new_rows; y < s->height; y++)
-        for (int64_t x = 0; x < s->window_stride; x += LINE_FLOATS)
-            __builtin_prefetch(a + s->input + s->below + y * s->row_stride + x);
+        for (int64_t x = 0; x < s->window_stride; x += LINE_FLOATS << a.is_bf16)
+            __builtin_prefetch(reals_from(a, s->input + s->below + y * s->row_stride + x).values);
 }
 
-SPECIALIZED void pool_windows(const job *j, pool_pass pass, site s) {
-    const float *a = j->a, *b = j->b;
+SPECIALIZED void pool_windows(reals a, reals b, pool_pass pass, site s) {
     const int64_t channels = s.pixel_stride;
     for (int64_t i = 0; i < s.windows; i++) {
         int64_t channel = 0;
@@ -128,15 +128,15 @@ SPECIALIZED void pool_windows(const job *j, pool_pass pass, site s) {
 }
 
 /* The commonest window gets a copy of the code with its loops unrolled. */
-SPECIALIZED void pool_site(const job *j, pool_pass pass, site s) {
+SPECIALIZED void pool_site(reals a, reals b, pool_pass pass, site s) {
     if (s.height == 2 && s.width == 2 && s.rows.count == 2 && s.columns.count == 2 &&
         !s.overlapping) {
         s.height = s.width = s.new_rows = 2;
         s.rows = s.columns = (span){0, 2};
         s.overlapping = false;
-        pool_windows(j, pass, s);
+        pool_windows(a, b, pass, s);
     } else {
-        pool_windows(j, pass, s);
+        pool_windows(a, b, pass, s);
     }
 }
 
@@ -174,7 +174,10 @@ SPECIALIZED void pool_patch(const job *j, pool_pass pass, const patch *box, floa
                 s.columns = (span){to_xs.first - xs.first, to_xs.count};
                 s.to = values + (to_ys.first - box->rows.first) * s.to_row_stride +
                        (to_xs.first - box->columns.first) * channels;
-                pool_site(j, pass, s);
+                if (j->a.is_bf16)
+                    pool_site((reals){j->a.values, true}, j->b, pass, s);
+                else
+                    pool_site((reals){j->a.values, false}, j->b, pass, s);
             }
         }
         values += box->rows.count * s.to_row_stride;
@@ -205,7 +208,7 @@ static void run_patch(void *context, int64_t index, int thread) {
 }
 
 size_t SIMD_NAME(pool)(const kernel_context *context, const pool_problem *problem, pool_pass pass,
-                       const float *a, const float *b, const epilogue *result) {
+                       const void *a, const void *b, const epilogue *result) {
     const window_axis *down = &problem->window.height, *across = &problem->window.width;
     const int64_t height = is_gradient(pass) ? down->input : down->output;
     const int64_t width = is_gradient(pass) ? across->input : across->output;
@@ -214,7 +217,11 @@ size_t SIMD_NAME(pool)(const kernel_context *context, const pool_problem *proble
         return 0;
     const int threads = threads_worth(context->threads,
                                       8 * problem->images * down->input * across->input * channels);
-    job j = {.problem = problem, .pass = pass, .a = a, .b = b, .result = result};
+    job j = {.problem = problem,
+             .pass = pass,
+             .a = {a, problem->a_is_bf16},
+             .b = {b, problem->b_is_bf16},
+             .result = result};
     /* Windows that straddle two patches of a gradient are searched twice. */
     const int64_t least_rows = is_gradient(pass) ? min64(4 * down->taps, height) : 0;
     j.grid =

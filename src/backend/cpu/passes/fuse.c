@@ -4,6 +4,7 @@
 #include "backend/cpu/passes/plan.h"
 
 #include "base/error.h"
+#include "graph/passes/precision.h"
 
 /* Bounds a fused loop's registers, and how many values wait in memory for it. */
 enum { MAX_MEMBERS = 96 };
@@ -15,7 +16,27 @@ static bool same_elements(const node *a, const node *b) {
     return a->varies == b->varies && shape_same_size(&a->spec.shape, &b->spec.shape);
 }
 
-/* Reshapes are only names for their source, and an elementwise op broadcasts for itself. */
+static bool reads_bf16_itself(const plan *self, const node *n, int input) {
+    const op_kind kind = node_kind(n);
+    if (op_is_product(kind))
+        return plan_rounds_operands(self, n) &&
+               (input == 0 || kind == OP_MATMUL || kind == OP_CONV_FILTER_GRAD);
+    return op_is_pool(kind) || (op_is_elementwise(kind) && kind != OP_CAST && kind != OP_BITCAST &&
+                                kind != OP_BROADCAST);
+}
+
+/* Skips a broadcast, or a cast from bfloat16, that the reader can do as it reads. */
+static void shorten_input(const plan *self, const node *n, int k) {
+    const node *input = plan_node(self, n->inputs[k]);
+    if (op_is_elementwise(node_kind(n)) && node_kind(input) == OP_BROADCAST)
+        input = plan_node(self, n->inputs[k] = input->inputs[0]);
+    if (node_kind(input) == OP_CAST && input->spec.dtype == COH_FLOAT32 &&
+        plan_node(self, input->inputs[0])->spec.dtype == COH_BFLOAT16 &&
+        reads_bf16_itself(self, n, k))
+        n->inputs[k] = input->inputs[0];
+}
+
+/* Reshapes are only names for their source. */
 static void see_through_views(plan *self) {
     for (int i = 0; i < graph_size(self->graph); i++) {
         const node *n = plan_node(self, i);
@@ -27,9 +48,8 @@ static void see_through_views(plan *self) {
             self->values[n->inputs[0]].next_history = i;
         }
         v->place = op_is_leaf(node_kind(n)) ? PLACE_LEAF : PLACE_NOWHERE;
-        for (int k = 0; op_is_elementwise(node_kind(n)) && k < n->input_count; k++)
-            if (node_kind(plan_node(self, n->inputs[k])) == OP_BROADCAST)
-                n->inputs[k] = plan_node(self, n->inputs[k])->inputs[0];
+        for (int k = 0; k < n->input_count; k++)
+            shorten_input(self, n, k);
     }
 }
 

@@ -16,7 +16,8 @@ static int find_operand(const fused_loop *self, operand_kind kind, int index) {
 
 static int add_operand(fused_loop *self, const plan *whole, operand_kind kind, int index) {
     const coh_spec *spec = &plan_node(whole, index)->spec;
-    operand added = {.kind = kind, .node = index, .item = coh_dtype_size(spec->dtype)};
+    operand added = {
+        .kind = kind, .node = index, .item = coh_dtype_size(spec->dtype), .widened = NONE};
     added.is_watched = kind == IN_MEMORY && whole->values[index].is_watched;
     if (kind == IN_TILE) {
         added.period = shape_count(&spec->shape);
@@ -37,6 +38,8 @@ static coh_status add_step(fused_loop *self, elementwise_loop loop, int out, con
     step added = {loop, out, {in[0], in[count > 1], in[count > 2 ? 2 : 0]}, .float_op = OP_COUNT};
     if (out == NONE || added.in[0] == NONE || added.in[1] == NONE || added.in[2] == NONE)
         return COH_ERROR_MEMORY;
+    added.widens = loop == self->loops->cast[COH_BFLOAT16][COH_FLOAT32];
+    added.narrows = loop == self->loops->cast[COH_FLOAT32][COH_BFLOAT16];
     for (int k = 0; k < count; k++)
         self->operands.items[in[k]].last_step = (int)self->steps.count;
     return LIST_PUSH(self->steps, added);
@@ -79,14 +82,33 @@ static int input_operand(fused_loop *self, const plan *whole, const task *t, int
     return gathered;
 }
 
+/* Ops read bfloat16 through a register in float32, which they share. */
+static int widen(fused_loop *self, int narrow) {
+    if (narrow == NONE || self->operands.items[narrow].widened != NONE)
+        return narrow == NONE ? NONE : self->operands.items[narrow].widened;
+    const operand added = {
+        .kind = IN_REGISTER, .node = NONE, .item = sizeof(float), .widened = NONE};
+    const int wide = (int)self->operands.count;
+    if (LIST_PUSH(self->operands, added) != COH_OK ||
+        add_step(self, self->loops->cast[COH_BFLOAT16][COH_FLOAT32], wide, &narrow, 1) != COH_OK)
+        return NONE;
+    return self->operands.items[narrow].widened = wide;
+}
+
 static coh_status add_member(fused_loop *self, const plan *whole, const task *t, int index) {
-    const elementwise_loops *loops = ISA_PICK(whole->set, elementwise);
+    const elementwise_loops *loops = self->loops;
     const node *n = plan_node(whole, index);
     int in[3] = {NONE, NONE, NONE};
-    for (int k = 0; k < n->input_count; k++)
-        in[k] = input_operand(self, whole, t, index, k);
-    const coh_dtype from = plan_node(whole, n->inputs[n->input_count - 1])->spec.dtype;
     const bool copies = node_kind(n) == OP_CAST || node_kind(n) == OP_BROADCAST;
+    coh_dtype from = COH_FLOAT32;
+    for (int k = 0; k < n->input_count; k++) {
+        in[k] = input_operand(self, whole, t, index, k);
+        from = plan_node(whole, n->inputs[k])->spec.dtype;
+        if (from == COH_BFLOAT16 && !copies && node_kind(n) != OP_BITCAST) {
+            in[k] = widen(self, in[k]);
+            from = COH_FLOAT32;
+        }
+    }
     TRY(add_step(self, copies ? loops->cast[from][n->spec.dtype] : loops->of_op[node_kind(n)][from],
                  own_operand(self, whole, t, index), in, n->input_count));
     if (from == COH_FLOAT32)
@@ -97,7 +119,7 @@ static coh_status add_member(fused_loop *self, const plan *whole, const task *t,
 static coh_status store_stream(fused_loop *self, const plan *whole, const task *t) {
     const coh_dtype dtype = plan_node(whole, t->streamed)->spec.dtype;
     const int stream = own_operand(self, whole, t, t->streamed);
-    return add_step(self, ISA_PICK(whole->set, elementwise)->cast[dtype][dtype],
+    return add_step(self, self->loops->cast[dtype][dtype],
                     add_operand(self, whole, IN_MEMORY, t->streamed), &stream, 1);
 }
 
@@ -122,8 +144,13 @@ static void assign_registers(fused_loop *self) {
 
 fused_loop *fused_loop_new(const plan *whole, const task *t) {
     fused_loop *self = memory_new(1, sizeof *self);
-    coh_status status = self ? COH_OK : COH_ERROR_MEMORY;
-    if (self && t->streamed != NONE && whole->values[t->streamed].place != PLACE_NOWHERE)
+    if (!self)
+        return NULL;
+    self->loops = ISA_PICK(whole->set, elementwise);
+    if (t->streamed != NONE)
+        self->stream_item = coh_dtype_size(plan_node(whole, t->streamed)->spec.dtype);
+    coh_status status = COH_OK;
+    if (t->streamed != NONE && whole->values[t->streamed].place != PLACE_NOWHERE)
         status = store_stream(self, whole, t);
     for (size_t i = 0; status == COH_OK && i < t->members.count; i++)
         status = add_member(self, whole, t, t->members.items[i]);
@@ -134,11 +161,8 @@ fused_loop *fused_loop_new(const plan *whole, const task *t) {
         return NULL;
     }
     self->last_node = t->last;
-    self->loops = ISA_PICK(whole->set, elementwise);
     self->run_formula = ISA_PICK(whole->set, formula_run);
     self->are_finite = ISA_PICK(whole->set, floats_are_finite);
-    if (t->streamed != NONE)
-        self->stream_item = coh_dtype_size(plan_node(whole, t->streamed)->spec.dtype);
     assign_registers(self);
     return self;
 }

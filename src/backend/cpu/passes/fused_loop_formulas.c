@@ -29,7 +29,7 @@ static bool instructions_for(op_kind kind, instruction *with_first, instruction 
 typedef struct term {
     int steps; /* 0 if a formula cannot do it */
     instruction action;
-    int start; /* the operand that must be in the accumulator */
+    int start; /* the operand that must be in the accumulator, or NONE */
     int arrays[3], array_count;
     int out;
 } term;
@@ -43,6 +43,10 @@ static term term_at(const fused_loop *self, int at, int held) {
         return (term){0};
     const step *s = &self->steps.items[at];
     const operand *out = &self->operands.items[s->out];
+    if (s->widens)
+        return (term){1, DO_WIDEN, NONE, {s->in[0]}, 1, s->out};
+    if (s->narrows)
+        return (term){1, DO_NARROW, s->in[0], {s->out}, 1, s->out};
     if (s->float_op == OP_LESS && out->kind == IN_REGISTER && out->last_step == at + 1 &&
         s[1].float_op == OP_WHERE)
         return (term){2, DO_KEEP_IF_LESS, s[1].in[1], {s->in[0], s->in[1], s[1].in[2]},
@@ -75,36 +79,51 @@ static bool stays_in_accumulator(const fused_loop *self, int held, int at, const
     return stays;
 }
 
+/* The first formula prefetches for the whole loop, unless a kernel does that for its epilogue. */
+static coh_status emit_fetches(fused_loop *self) {
+    for (int i = 0; i < (int)self->operands.count && self->arrays.count < EPILOGUE_ARRAYS; i++)
+        if (self->operands.items[i].kind == IN_MEMORY &&
+            self->operands.items[i].item == sizeof(float))
+            TRY(emit(self, DO_FETCH, &i, 1));
+        else if (self->operands.items[i].kind == IN_MEMORY &&
+                 self->operands.items[i].item == sizeof(uint16_t))
+            TRY(emit(self, DO_FETCH_NARROW, &i, 1));
+    return COH_OK;
+}
+
 static coh_status make_formula(fused_loop *self, int first) {
     step *head = &self->steps.items[first];
     head->first_instruction = (int)self->code.count;
     head->first_array = (int)self->arrays.count;
+    if (!self->stream_item && !self->code.count)
+        TRY(emit_fetches(self));
     int at = first, held = NONE;
     for (term now = term_at(self, at, held); now.steps;) {
-        if (now.start != held)
+        if (now.start != held && now.start != NONE)
             TRY(emit(self, DO_LOAD, &now.start, 1));
         TRY(emit(self, now.action, now.arrays, now.array_count));
         at += now.steps;
-        held = now.out;
-        head->formula_is_watched |= self->operands.items[held].is_watched;
+        held = now.action == DO_NARROW ? NONE : now.out;
+        if (self->operands.items[now.out].is_watched)
+            TRY(emit(self, DO_WATCH, NULL, 0));
         now = term_at(self, at, held);
         if ((int)self->arrays.count - head->first_array + 1 + MOST_ARRAYS_OF_A_STEP >
             FORMULA_ARRAYS)
             now.steps = 0;
-        if (!now.steps || !stays_in_accumulator(self, held, at, &now))
+        if (held != NONE && (!now.steps || !stays_in_accumulator(self, held, at, &now)))
             TRY(emit(self, DO_STORE, &held, 1));
     }
-    head->covers = at - first > 1 ? at - first : 0;
+    head->covers = at - first;
     head->array_count = (int)self->arrays.count - head->first_array;
     return emit(self, DO_END, NULL, 0);
 }
 
 coh_status fused_loop_find_formulas(fused_loop *self) {
-    for (int at = 0; at + 1 < (int)self->steps.count; at++) {
+    for (int at = 0; at < (int)self->steps.count; at++) {
         if (!term_at(self, at, NONE).steps)
             continue;
         TRY(make_formula(self, at));
-        at += self->steps.items[at].covers ? self->steps.items[at].covers - 1 : 0;
+        at += self->steps.items[at].covers - 1;
     }
     return COH_OK;
 }

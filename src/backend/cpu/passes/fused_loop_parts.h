@@ -29,14 +29,15 @@ typedef struct operand {
     size_t offset; /* among the registers or tiles */
     int64_t period;
     int last_step;
+    int widened;     /* the register with this bfloat16 value in float32, or NONE */
     bool is_watched; /* it is stored here, and must be finite */
 } operand;
 
 typedef struct step {
     elementwise_loop loop; /* NULL to gather a spread value */
     int out, in[3];
-    op_kind float_op; /* what it does if its inputs are float32, or else OP_COUNT */
-    bool formula_is_watched;
+    op_kind float_op;     /* what it does if its inputs are float32, or else OP_COUNT */
+    bool widens, narrows; /* from and to bfloat16 */
     /* A formula may do this step and the next ones, `covers` in all. These are where it starts. */
     int covers, first_instruction, first_array, array_count;
 } step;
@@ -54,8 +55,10 @@ struct fused_loop {
     size_t register_bytes, tile_bytes;
 };
 
+/* Element i is at data + (i - own.first) * step + thread * thread_step, unless it is in a tile. */
 typedef struct bound_operand {
-    char *data; /* of element `own.first` if it is in memory; a register's is the first thread's */
+    char *data;
+    int64_t step, thread_step, period;
     strided layout; /* of a spread value */
 } bound_operand;
 
@@ -63,7 +66,6 @@ typedef struct bound_operand {
 struct bound_fused_loop {
     const fused_loop *fused_loop;
     element_range own;
-    size_t thread_stride;
     _Atomic bool *suspicion;
     bound_operand operands[];
 };

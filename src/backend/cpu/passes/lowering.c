@@ -18,6 +18,10 @@ static const void *input_data(const call *c, int input) {
     return input < c->input_count ? c->inputs[input].data : NULL;
 }
 
+static bool is_bf16(const call *c, int input) {
+    return input < c->input_count && c->inputs[input].dtype == COH_BFLOAT16;
+}
+
 static int64_t span_after(const coh_shape *shape, int axis) {
     return shape_span(shape, axis + 1, shape->rank);
 }
@@ -163,7 +167,9 @@ static matmul_problem matmul_problem_of(const call *c) {
                             .transpose_a = c->op->transpose_a,
                             .transpose_b = c->op->transpose_b,
                             .shares = c->shares,
-                            .share_count = c->shares ? c->terms : 0};
+                            .share_count = c->shares ? c->terms : 0,
+                            .a_is_bf16 = is_bf16(c, 0),
+                            .b_is_bf16 = is_bf16(c, 1)};
 }
 
 static size_t scratch_matmul(const call *c) {
@@ -197,7 +203,9 @@ static conv_problem conv_problem_of(const call *c) {
                           .in_channels = input[3],
                           .out_channels = filter[3],
                           .groups = input[3] / filter[2],
-                          .window = c->op->window};
+                          .window = c->op->window,
+                          .a_is_bf16 = is_bf16(c, 0),
+                          .b_is_bf16 = is_bf16(c, 1)};
 }
 
 static size_t scratch_conv(const call *c) {
@@ -237,7 +245,8 @@ static pool_pass pool_pass_of(const call *c) {
 }
 
 static pool_problem pool_problem_of(const call *c) {
-    return (pool_problem){c->result.shape.dims[0], c->result.shape.dims[3], c->op->window};
+    return (pool_problem){c->result.shape.dims[0], c->result.shape.dims[3], c->op->window,
+                          is_bf16(c, 0), is_bf16(c, 1)};
 }
 
 static size_t scratch_pool(const call *c) {

@@ -142,19 +142,16 @@ call task_call(const plan *self, const task *t, const part *p, array *arguments)
     const node *kernel = plan_node(self, t->kernel);
     for (int i = 0; i < kernel->input_count; i++)
         arguments[i] = part_array(self, kernel->inputs[i], p);
-    call c = {
-        .op = &kernel->op,
-        .context = {self->set, p->threads, NULL,
-                    self->graph->replica_group.precision == COH_PRECISION_BF16 ||
-                        (op_is_product(node_kind(kernel)) && kernel->op.index == OPERANDS_IN_BF16)},
-        .inputs = arguments,
-        .input_count = kernel->input_count,
-        .result = part_array(self, t->kernel, p),
-        .replica = self->graph->replica_group.range.first + p->replica,
-        .rows = {[ROWS_HERE] = p->rows,
-                 [ROWS_BEFORE] = self->rows_before * p->units + p->first_row,
-                 [ROWS_IN_ALL] = self->rows_in_all},
-        .batch_axes = shape_batch_axes(&kernel->spec.shape)};
+    call c = {.op = &kernel->op,
+              .context = {self->set, p->threads, NULL, plan_rounds_operands(self, kernel)},
+              .inputs = arguments,
+              .input_count = kernel->input_count,
+              .result = part_array(self, t->kernel, p),
+              .replica = self->graph->replica_group.range.first + p->replica,
+              .rows = {[ROWS_HERE] = p->rows,
+                       [ROWS_BEFORE] = self->rows_before * p->units + p->first_row,
+                       [ROWS_IN_ALL] = self->rows_in_all},
+              .batch_axes = shape_batch_axes(&kernel->spec.shape)};
     const op_kind streamed =
         t->streamed == NONE ? OP_COUNT : node_kind(plan_node(self, t->streamed));
     if (streamed == OP_ALL_REDUCE || streamed == OP_REDUCE_SCATTER)

@@ -15,8 +15,11 @@ static int64_t output_size(const pool_problem *p) {
 }
 
 static size_t run(const kernel_call *call, const kernel_context *context, const epilogue *result) {
+    pool_problem p = *(const pool_problem *)call->problem;
+    p.a_is_bf16 = call->a_is_bf16;
+    p.b_is_bf16 = call->b_is_bf16;
     if (result)
-        pool(context, call->problem, call->pass, call->a, call->b, result);
+        pool(context, &p, call->pass, call->a, call->b, result);
     return pool_scratch(context, call->problem, call->pass);
 }
 
@@ -79,6 +82,10 @@ static void check_pass(const pool_problem *p, pool_pass pass) {
                         .pass = (int)pass,
                         .a = a,
                         .b = b,
+                        .a_count = pass == POOL_AVERAGE_GRAD ? output_size(p) : input_size(p),
+                        .b_count = !b                      ? 0
+                                   : pass == POOL_MAX_GRAD ? output_size(p)
+                                                           : input_size(p),
                         .size = gradient ? input_size(p) : output_size(p)};
     const window_axis *h = &p->window.height, *w = &p->window.width;
     snprintf(call.description, sizeof call.description,
@@ -116,24 +123,26 @@ static window_axis draw_axis(void) {
 static void any_geometry_matches_the_reference(void **state) {
     (void)state;
     for (int i = 0; i < 50; i++)
-        check((pool_problem){draw(1, 4), draw(1, 40), {draw_axis(), draw_axis()}});
+        check((pool_problem){draw(1, 4), draw(1, 40), .window = {draw_axis(), draw_axis()}});
 }
 
 static void large_images_are_cut_into_patches(void **state) {
     (void)state;
     const window_axis halving = axis_of(27, 2, 2, 1, 0, 0),
                       overlapping = axis_of(40, 3, 2, 1, 0, 1);
-    check((pool_problem){3, 32, {halving, halving}});
+    check((pool_problem){3, 32, .window = {halving, halving}});
     const window_axis padded_thirds = axis_of(41, 3, 3, 1, 1, 0);
-    check((pool_problem){2, 40, {padded_thirds, padded_thirds}});
-    check((pool_problem){2, 40, {axis_of(26, 2, 2, 1, 0, 0), axis_of(25, 2, 2, 1, 0, 1)}});
-    check((pool_problem){2, 19, {overlapping, overlapping}});
-    check((pool_problem){2, 20, {axis_of(1, 1, 1, 1, 0, 0), axis_of(1000, 3, 1, 1, 1, 1)}});
+    check((pool_problem){2, 40, .window = {padded_thirds, padded_thirds}});
+    check(
+        (pool_problem){2, 40, .window = {axis_of(26, 2, 2, 1, 0, 0), axis_of(25, 2, 2, 1, 0, 1)}});
+    check((pool_problem){2, 19, .window = {overlapping, overlapping}});
+    check(
+        (pool_problem){2, 20, .window = {axis_of(1, 1, 1, 1, 0, 0), axis_of(1000, 3, 1, 1, 1, 1)}});
 }
 
 static void there_may_be_no_images(void **state) {
     (void)state;
-    check((pool_problem){0, 8, {draw_axis(), draw_axis()}});
+    check((pool_problem){0, 8, .window = {draw_axis(), draw_axis()}});
 }
 
 int main(void) {
