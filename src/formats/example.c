@@ -11,12 +11,15 @@ enum { BYTES_LIST = 1, FLOAT_LIST = 2, INT64_LIST = 3 };
 
 /* Reading */
 
+/* These run for each feature of each record, and sequences give them a second caller. */
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
 typedef struct field {
     uint64_t tag;
     byte_range body; /* of a varint too */
 } field;
 
-static inline bool next_field(byte_range *from, field *next) {
+ALWAYS_INLINE bool next_field(byte_range *from, field *next) {
     uint64_t size = 0;
     if (!varint_read(&from->at, from->end, &next->tag) || next->tag < PROTOBUF_TAG(1, 0))
         return false;
@@ -74,7 +77,7 @@ static coh_dtype kind_of(uint64_t tag) {
 }
 
 /* Lists of one kind add up, and one of another kind replaces those before it. */
-static coh_status find_lists(byte_range value, example_feature *feature) {
+ALWAYS_INLINE coh_status find_lists(byte_range value, example_feature *feature) {
     for (field next; value.at < value.end;) {
         const byte_range rest = value;
         if (!next_field(&value, &next))
@@ -89,7 +92,7 @@ static coh_status find_lists(byte_range value, example_feature *feature) {
 }
 
 /* All steps that have a list must have one of the same kind. */
-static coh_status find_steps(byte_range steps, example_feature *feature) {
+__attribute__((noinline)) static coh_status find_steps(byte_range steps, example_feature *feature) {
     feature->lists = steps;
     byte_range step;
     coh_status status = COH_OK;
@@ -153,7 +156,7 @@ coh_status example_next(example_reader *self, example_feature *feature) {
         else
             has_unknown = true;
     }
-    TRY((feature->is_sequence ? find_steps : find_lists)(value, feature));
+    TRY(feature->is_sequence ? find_steps(value, feature) : find_lists(value, feature));
     /* Another message's fields can pass for an entry, but hardly for one with a list. */
     return feature->kind || !(has_unknown || has_control_bytes(feature->name)) ? COH_OK
                                                                                : COH_ERROR_DATA;
@@ -221,11 +224,8 @@ static coh_status add_lists(const example_feature *feature, void *values, int64_
     return COH_OK;
 }
 
-coh_status example_values(const example_feature *feature, void *values, int64_t room,
-                          int64_t *count) {
-    *count = 0;
-    if (!feature->is_sequence)
-        return add_lists(feature, values, room, count);
+__attribute__((noinline)) static coh_status add_steps(const example_feature *feature, void *values,
+                                                      int64_t room, int64_t *count) {
     for (byte_range steps = feature->lists, step;
          find_field(&steps, PROTOBUF_TAG(ONLY, WIRE_DELIMITED), &step) == COH_OK;) {
         example_feature own = {0};
@@ -233,6 +233,12 @@ coh_status example_values(const example_feature *feature, void *values, int64_t 
         TRY(add_lists(&own, values, room, count));
     }
     return COH_OK;
+}
+
+coh_status example_values(const example_feature *feature, void *values, int64_t room,
+                          int64_t *count) {
+    *count = 0;
+    return (feature->is_sequence ? add_steps : add_lists)(feature, values, room, count);
 }
 
 /* Writing */

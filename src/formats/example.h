@@ -21,8 +21,8 @@ typedef struct example_reader {
 typedef struct example_feature {
     coh_span name;
     coh_dtype kind;   /* COH_STRING, COH_FLOAT32 or COH_INT64; COH_NO_DTYPE if it has no list */
-    byte_range lists; /* or the steps, each of which has such lists */
     bool is_sequence;
+    byte_range lists; /* or the steps, each of which has such lists */
 } example_feature;
 
 /* The readers below raise no error: COH_ERROR_DATA says that the bytes are no tf.Example. */
