@@ -23,7 +23,6 @@ coh_status parallel_try(int threads, int64_t count, coh_status (*run)(void *cont
 /* What coh_skip_damaged has left out. */
 typedef struct damage {
     int64_t rows;
-    bool ends_a_file;
     failure first;
 } damage;
 

@@ -265,7 +265,6 @@ coh_status csv_reader_next(csv_reader *self, csv_cells *row, bool *can_go_on) {
 
 coh_status csv_reader_seek(csv_reader *self, int64_t offset, int64_t line) {
     self->hints.keeps_totals = true;
-    return csv_scanner_restart(&self->scanner, offset, line)
-               ? COH_OK
-               : text_reader_seek(self->file, offset, line);
+    return csv_scanner_restart(&self->scanner, offset, line) ? COH_OK
+                                                             : text_reader_seek(self->file, offset);
 }

@@ -94,7 +94,7 @@ ALWAYS_INLINE coh_status find_lists(byte_range value, example_feature *feature) 
 /* All steps that have a list must have one of the same kind. */
 __attribute__((noinline)) static coh_status find_steps(byte_range steps, example_feature *feature) {
     feature->lists = steps;
-    byte_range step;
+    byte_range step = {0};
     coh_status status = COH_OK;
     while ((status = find_field(&steps, PROTOBUF_TAG(ONLY, WIRE_DELIMITED), &step)) == COH_OK) {
         example_feature own = {0};
@@ -226,7 +226,7 @@ static coh_status add_lists(const example_feature *feature, void *values, int64_
 
 __attribute__((noinline)) static coh_status add_steps(const example_feature *feature, void *values,
                                                       int64_t room, int64_t *count) {
-    for (byte_range steps = feature->lists, step;
+    for (byte_range steps = feature->lists, step = {0};
          find_field(&steps, PROTOBUF_TAG(ONLY, WIRE_DELIMITED), &step) == COH_OK;) {
         example_feature own = {0};
         TRY(find_lists(step, &own));

@@ -20,7 +20,7 @@ typedef struct example_reader {
 
 typedef struct example_feature {
     coh_span name;
-    coh_dtype kind;   /* COH_STRING, COH_FLOAT32 or COH_INT64; COH_NO_DTYPE if it has no list */
+    coh_dtype kind; /* COH_STRING, COH_FLOAT32 or COH_INT64; COH_NO_DTYPE if it has no list */
     bool is_sequence;
     byte_range lists; /* or the steps, each of which has such lists */
 } example_feature;

@@ -21,7 +21,7 @@ typedef struct text_reader {
     int64_t lines;    /* that have been converted whole */
     size_t raw_size;  /* of the bytes that wait to be converted */
     size_t at, ready; /* in `text` */
-    size_t piece;     /* how much of `raw` is used */
+    bool has_moved;
     size_t mark_size; /* of a byte order mark in UTF-8 */
     char raw[RAW_BYTES], text[MOST_GROWTH * RAW_BYTES];
 } text_reader;
@@ -53,14 +53,14 @@ bool text_recognise(const void *start, size_t size) {
 
 static coh_status fill(text_reader *self) {
     size_t got = 0;
-    TRY(reader_some(self->file, self->raw + self->raw_size, self->piece - self->raw_size, &got));
+    TRY(reader_some(self->file, self->raw + self->raw_size, RAW_BYTES - self->raw_size, &got));
     self->raw_size += got;
     return COH_OK;
 }
 
 static coh_status convert(text_reader *self) {
     TRY(fill(self));
-    const bool is_last = self->raw_size < self->piece;
+    const bool is_last = self->raw_size < RAW_BYTES;
     char *from = self->raw, *to = self->text;
     size_t room = sizeof self->text;
     const bool stopped = iconv(self->converter, &from, &self->raw_size, &to, &room) == (size_t)-1;
@@ -83,6 +83,8 @@ static coh_status convert(text_reader *self) {
 
 static coh_status read_text(reader *base, void *to, size_t size, size_t *got) {
     text_reader *self = (text_reader *)base;
+    if (self->has_moved)
+        return reader_some(self->file, to, size, got);
     if (self->at == self->ready) {
         const bool is_first = base->offset == 0 && !self->mark_size;
         TRY(convert(self));
@@ -107,7 +109,6 @@ static coh_status start(text_reader *self, const char *encoding) {
     self->file = reader_open(self->base.name);
     if (!self->file)
         return error_pending();
-    self->piece = RAW_BYTES;
     TRY(fill(self));
     if (!encoding)
         encoding = wide_encoding((unsigned char *)self->raw, self->raw_size);
@@ -140,11 +141,9 @@ bool text_reader_can_seek(const reader *base) {
     return self->file->limit_is_size && strcasecmp(self->encoding, "UTF-8") == 0;
 }
 
-coh_status text_reader_seek(reader *base, uint64_t offset, int64_t line) {
+coh_status text_reader_seek(reader *base, uint64_t offset) {
     text_reader *self = (text_reader *)base;
-    self->raw_size = self->at = self->ready = 0;
-    self->piece = TEXT_SMALL_READ;
-    self->lines = line - 1;
+    self->has_moved = true;
     base->offset = offset;
     return reader_seek(self->file, offset + self->mark_size);
 }

@@ -18,7 +18,8 @@ reader *text_reader_open(const char *path, const char *encoding);
 enum { TEXT_SMALL_READ = 1 << 12 };
 /* Only a UTF-8 file that is not compressed can seek. */
 bool text_reader_can_seek(const reader *self);
-/* Goes to an offset in the text, which lies on this line. */
-coh_status text_reader_seek(reader *self, uint64_t offset, int64_t line);
+/* Goes to text that an earlier pass has read. Checking it again would cost more than parsing the
+ * one row that is wanted, so from then on the bytes come as they are. */
+coh_status text_reader_seek(reader *self, uint64_t offset);
 
 #endif

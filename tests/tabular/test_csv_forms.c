@@ -221,6 +221,20 @@ TEST(large_files_are_shuffled_and_resumed_by_position) {
     assert_int_equal(coh_next(iterator, (coh_tensor[2]){0}), COH_END);
 }
 
+TEST(rows_before_skipped_damage_can_be_read_by_position) {
+    write_part("a.csv", 0, 9000, "", "\n");
+    FILE *file = fopen("a.csv", "a");
+    fputs("9000,caf\xe9 noir\n", file);
+    fclose(file);
+    const coh_feature number = {.name = "n", .dtype = COH_INT32};
+    coh_dataset *good = coh_table_select(coh_table_open("a.csv", .skip_damaged = true), &number, 1,
+                                         COH_MISSING_ERROR);
+    coh_tensor all;
+    coh_next(coh_iterate(coh_batch(coh_shuffle(good, COH_SHUFFLE_AUTO), 9999)), &all);
+    assert_no_error();
+    assert_int_equal(coh_size(all), coh_dataset_cardinality(good));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(layouts_give_the_clean_result),
@@ -228,6 +242,7 @@ int main(void) {
         scratch_test(what_is_wrong_or_in_doubt_is_named),
         scratch_test(headers_are_told_from_data),
         scratch_test(large_files_are_shuffled_and_resumed_by_position),
+        scratch_test(rows_before_skipped_damage_can_be_read_by_position),
         scratch_test(a_row_past_the_limit_is_refused),
         scratch_test(numbers_round_as_strtod_rounds),
         scratch_test(any_bytes_give_rows_or_an_error_with_the_path),

@@ -66,8 +66,7 @@ static coh_status add_records(record_index *self, cursor *walk, row_list *drawn)
         TRY(add_record(self, drawn->items[0].held));
         rows_cut(drawn, 0);
     }
-    /* A format with its own reader looks ahead, and would run into damage that follows a record. */
-    self->is_usable = !self->source->format->fetch || !self->damage.ends_a_file;
+    self->is_usable = true;
     for (int64_t i = 0; i < self->file_count; i++)
         self->files[i].end = self->count += self->files[i].count;
     return status;

@@ -159,7 +159,6 @@ static coh_status draw_from_lane(const cursor *self, lane *from, row_list *rows)
         if (status != COH_ERROR_DATA)
             return status;
         damage_note(self->setup.damage, mark);
-        self->setup.damage->ends_a_file |= !from->input.goes_on;
         if (!from->input.goes_on)
             return COH_END;
     }
