@@ -98,10 +98,11 @@ coh_status communicator_all_reduce_status(communicator *comm, coh_status status)
 /* The replicas that run a graph. */
 typedef struct replica_group {
     replica_range range;
-    communicator *comm;                 /* NULL if this process has them all */
-    const struct device_group *devices; /* NULL for the native back end; see graph/backend.h */
-    coh_compute_precision precision;    /* of products and convolutions */
-    bool finds_shapes;                  /* its graphs are never run */
+    communicator *comm;                    /* NULL if this process has them all */
+    const struct device_group *devices;    /* NULL for the native back end; see graph/backend.h */
+    coh_compute_precision precision;       /* of products and convolutions */
+    bool finds_shapes;                     /* its graphs are never run */
+    const struct remote_variables *remote; /* NULL without servers; see graph/remote.h */
 } replica_group;
 
 static const replica_group solo_replica_group = {.range = {1, 0, 1}};

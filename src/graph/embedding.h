@@ -20,13 +20,6 @@ coh_tensor embedding_lookup(coh_tensor matrix, coh_tensor ids, coh_tensor weight
 coh_tensor embedding_gradient(coh_tensor matrix, coh_tensor upstream, coh_tensor ids,
                               coh_tensor weights, bool is_padded);
 
-/* Until it is set to NULL, the native back end calls `fetch` on this thread before each lookup in a
- * variable, which may write those rows into its storage. */
-typedef coh_status (*row_fetcher)(void *user, const tensor *matrix, const int64_t *ids,
-                                  int64_t count);
-void embedding_set_fetcher(row_fetcher fetch, void *user);
-coh_status embedding_fetch(const tensor *matrix, const int64_t *ids, int64_t count);
-
 /* In `index` of an OP_SCATTER_ADD whose indices a check has already tried. */
 enum { INDICES_ARE_CHECKED = 1 };
 

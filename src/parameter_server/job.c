@@ -116,8 +116,8 @@ static coh_status note_update(routine *self, coh_optimizer *optimizer, const coh
     return COH_OK;
 }
 
-static coh_status take_gradients(coh_optimizer *optimizer, const coh_tensor *gradients,
-                                 const coh_tensor *variables, int count, void *user) {
+static coh_status take_gradients(void *user, coh_optimizer *optimizer, const coh_tensor *gradients,
+                                 const coh_tensor *variables, int count) {
     routine *self = user;
     if (!self->diverted)
         TRY(note_update(self, optimizer, variables, count));
@@ -194,9 +194,8 @@ static void put_gradient(const routine *self, size_t place, coh_tensor gradient,
 /* The first trace, before there is a diverted function, is only to take notes. */
 static void run_diverted(const coh_tensor *inputs, coh_tensor *outputs, void *user) {
     routine *self = user;
-    optimizer_divert(take_gradients, self);
+    trace_current()->graph->replica_group.remote = &self->hooks;
     const coh_status status = coh_call(self->step, inputs, outputs);
-    optimizer_divert(NULL, NULL);
     if (status == COH_OK && !self->diverted)
         note_variables(self, trace_current()->graph, outputs);
     else if (status == COH_OK && self->gradients.count != self->trained.count)
@@ -291,6 +290,7 @@ coh_status job_add(job *self, const routine_plan *plan) {
               outputs = coh_function_output_count(plan->step);
     *added = (routine){self,
                        coh_keep(plan->step),
+                       .hooks = {take_gradients, .user = added},
                        .data = coh_keep(plan->data),
                        .columns = memory_new(inputs, sizeof(int)),
                        .has_own_data = plan->has_own_data,

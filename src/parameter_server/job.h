@@ -5,6 +5,7 @@
 #define COHORT_PARAMETER_SERVER_JOB_H
 
 #include "comm/endpoint.h"
+#include "graph/remote.h"
 #include "nn/optimizers/optimizer.h"
 #include "parameter_server/protocol.h"
 #include "tensor/tensor.h"
@@ -63,6 +64,7 @@ typedef struct routine {
     struct job *job;
     coh_function *step;
     coh_function *diverted; /* gives the step's outputs, its gradients and their terms */
+    remote_variables hooks; /* of `diverted`, with this routine as their user */
     coh_dataset *data;
     int *columns;
     bool has_own_data;
@@ -87,6 +89,7 @@ typedef struct job {
     LIST(coh_optimizer *) optimizers;
     LIST(piece) pieces; /* by variable and row; made once all routines are there */
     bool is_sealed;
+    struct worker *worker; /* while this task runs as one */
     uint64_t facts[FACT_COUNT];
 } job;
 

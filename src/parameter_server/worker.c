@@ -192,7 +192,7 @@ static coh_status ask_servers(worker *self, message_kind kind, wanted what) {
 
 /* In the middle of a step. If that has to be given up, it still runs to its end, on old rows. */
 static coh_status fetch_rows(void *user, const tensor *table, const int64_t *ids, int64_t count) {
-    worker *self = user;
+    worker *self = ((const routine *)user)->job->worker;
     const int index = job_share(self->base.job, table->handle);
     if (index < 0 || !job_sends_by_row(self->base.job, index) || self->ending != COH_OK)
         return index < 0 ? COH_ERROR_MEMORY : COH_OK;
@@ -296,11 +296,8 @@ static coh_status read_inputs(worker *self, comm_message *arguments) {
 static coh_status compute(worker *self) {
     TRY(note_old_values(self));
     TRY(own_embeddings(self->base.job));
-    embedding_set_fetcher(fetch_rows, self);
-    const coh_status status = coh_strategy_run(self->base.job->strategy, self->routine->diverted,
-                                               self->tensors, outputs_of(self));
-    embedding_set_fetcher(NULL, NULL);
-    TRY(status);
+    TRY(coh_strategy_run(self->base.job->strategy, self->routine->diverted, self->tensors,
+                         outputs_of(self)));
     return check_results(self);
 }
 
@@ -378,7 +375,8 @@ static coh_status work_on(worker *self) {
 coh_status worker_run(job *work) {
     size_t room = 0;
     for (size_t i = 0; i < work->routines.count; i++) {
-        const routine *each = work->routines.items[i];
+        routine *each = work->routines.items[i];
+        each->hooks.pull_rows = fetch_rows;
         room += each->input_count + each->output_count + each->trained.count + each->term_tensors +
                 each->assigned.count;
     }
@@ -391,7 +389,9 @@ coh_status worker_run(job *work) {
                    .connections = memory_new(work->servers, sizeof(uint64_t)),
                    .answers = (comm_message **)memory_new(work->servers, sizeof(comm_message *)),
                    .applied = memory_new(work->servers, sizeof(int64_t))};
+    work->worker = &self;
     const coh_status status = error_since(mark) == COH_OK ? work_on(&self) : COH_ERROR_MEMORY;
+    work->worker = NULL;
     for (size_t i = 0; self.feeds && i < work->routines.count; i++)
         batches_close(&self.feeds[i]);
     message_free(self.waiting.first);

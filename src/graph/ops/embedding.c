@@ -91,20 +91,6 @@ coh_tensor embedding_lookup(coh_tensor matrix, coh_tensor ids, coh_tensor weight
                        (coh_tensor[]){matrix, ids, weights}, weights.id ? 3 : 2);
 }
 
-static _Thread_local struct {
-    row_fetcher fetch;
-    void *user;
-} fetcher;
-
-void embedding_set_fetcher(row_fetcher fetch, void *user) {
-    fetcher.fetch = fetch;
-    fetcher.user = user;
-}
-
-coh_status embedding_fetch(const tensor *matrix, const int64_t *ids, int64_t count) {
-    return fetcher.fetch && matrix ? fetcher.fetch(fetcher.user, matrix, ids, count) : COH_OK;
-}
-
 /* Updates */
 
 typedef LIST(int) node_list;

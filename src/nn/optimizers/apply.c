@@ -2,6 +2,7 @@
  * constraints. */
 #include "graph/finite.h"
 #include "graph/op.h"
+#include "graph/remote.h"
 #include "nn/arithmetic.h"
 #include "nn/constraint.h"
 #include "nn/optimizers/optimizer.h"
@@ -171,26 +172,18 @@ static coh_status check_gradient(coh_tensor gradient, coh_tensor variable) {
                     describe_spec(&wanted).text);
 }
 
-static _Thread_local struct {
-    gradient_sink sink;
-    void *user;
-} diversion;
-
-void optimizer_divert(gradient_sink sink, void *user) {
-    diversion.sink = sink;
-    diversion.user = user;
-}
-
 static coh_status apply(coh_optimizer *self, coh_tensor *gradients, const coh_tensor *variables,
                         int count, size_t *places, const coh_tensor *unclipped) {
     for (int i = 0; i < count; i++) {
         TRY(find_place(self, variables[i], i, &places[i]));
         TRY(check_gradient(gradients[i], variables[i]));
     }
-    if (diversion.sink) {
+    const trace *open = trace_current();
+    const remote_variables *remote = open ? open->graph->replica_group.remote : NULL;
+    if (remote) {
         if (!self->options.common.gradient_accumulation_steps)
             clip_gradients(&self->options.common, gradients, count);
-        return diversion.sink(self, gradients, variables, count, diversion.user);
+        return remote->push_gradients(remote->user, self, gradients, variables, count);
     }
     const error_mark mark = error_mark_now();
     const step_factors factors = factors_of_step(self);

@@ -120,12 +120,6 @@ coh_tensor optimizer_rate(const coh_optimizer *self);
 coh_status optimizer_apply_sums(coh_optimizer *self, coh_tensor *gradients,
                                 const coh_tensor *variables, int count);
 
-/* Until it is set to NULL, this thread's optimizers hand their gradients to `sink` and apply none.
- * The gradients are clipped, unless they are to be accumulated first. */
-typedef coh_status (*gradient_sink)(coh_optimizer *optimizer, const coh_tensor *gradients,
-                                    const coh_tensor *variables, int count, void *user);
-void optimizer_divert(gradient_sink sink, void *user);
-
 /* NULL with an error, or with a refusal. The scope owns the result. */
 coh_optimizer *optimizer_from_json(json_object *json, refusals *refused);
 json_object *optimizer_to_json(const coh_optimizer *self);

@@ -2,6 +2,7 @@
 
 #include "backend/cpu/executor/exchange.h"
 #include "base/integers.h"
+#include "graph/remote.h"
 #include "tensor/resident.h"
 
 #include <string.h>
@@ -34,12 +35,14 @@ coh_status embedding_task_run(plan *self, const task *t, char *arena, bool has_f
 }
 
 coh_status embedding_task_fetch(const plan *self, const task *t) {
-    const node *n = t->kernel == NONE ? NULL : plan_node(self, t->kernel);
-    if (!n || node_kind(n) != OP_LOOKUP)
+    const remote_variables *remote = self->graph->replica_group.remote;
+    const node *n =
+        remote && remote->pull_rows && t->kernel != NONE ? plan_node(self, t->kernel) : NULL;
+    if (!n || node_kind(n) != OP_LOOKUP || !plan_node(self, n->inputs[0])->variable)
         return COH_OK;
-    return embedding_fetch(plan_node(self, n->inputs[0])->variable,
-                           (const int64_t *)part_data(self, n->inputs[1], self->parts),
-                           elements_before(self, n->inputs[1], 1));
+    return remote->pull_rows(remote->user, plan_node(self, n->inputs[0])->variable,
+                             (const int64_t *)part_data(self, n->inputs[1], self->parts),
+                             elements_before(self, n->inputs[1], 1));
 }
 
 /* Whoever else holds the storage, such as a checkpoint that is being written, keeps the old. */

@@ -12,7 +12,7 @@ size_t embedding_task_scratch(const plan *self, const task *t);
  */
 coh_status embedding_task_run(plan *self, const task *t, char *arena, bool has_failed);
 
-/* Before any other task, on a worker that has all replicas: see embedding_set_fetcher. */
+/* Before any other task, on a worker that has all replicas: see graph/remote.h. */
 coh_status embedding_task_fetch(const plan *self, const task *t);
 
 /* Before a run: makes sure that the variables which are updated by row can be written to. */
