@@ -194,7 +194,7 @@ record_shuffler *record_shuffler_new(const record_index *index, uint64_t key, in
                               pass,
                               min64(first, index->count),
                               min64(CHUNK_BYTES / each + 1, index->count),
-                              .fetcher = {index->source}};
+                              .fetcher = {.source = index->source}};
     self->ready = memory_new(self->room, sizeof *self->ready);
     self->next = memory_new(self->room, sizeof *self->next);
     self->picks = memory_new(self->room, sizeof *self->picks);

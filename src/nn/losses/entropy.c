@@ -259,7 +259,7 @@ const loss_class entropy_losses[] = {
     {"KLDivergence", "kl_divergence", "kld", score_divergence, NULL, "KLDivergence",
      TAKES_PROBABILITIES, .targets = TARGETS_CATEGORICAL},
     {NULL, "crossentropy", "ce", score_by_targets, .input = TAKES_EITHER},
-    {NULL},
+    {0},
 };
 /* clang-format on */
 

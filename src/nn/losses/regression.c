@@ -106,7 +106,7 @@ const loss_class regression_losses[] = {
     {"SquaredHinge", "squared_hinge", NULL, score_squared_hinge, .metric_class = "SquaredHinge"},
     {"CategoricalHinge", "categorical_hinge", NULL, score_categorical_hinge,
      .metric_class = "CategoricalHinge", .targets = TARGETS_CATEGORICAL},
-    {NULL},
+    {0},
 };
 /* clang-format on */
 

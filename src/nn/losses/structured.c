@@ -157,7 +157,7 @@ const loss_class structured_losses[] = {
      .defaults = {COH_OVERLAP_DEFAULTS, .axes.count = -1}},
     {"Circle", "circle", NULL, score_circle, map_circle, .defaults = {COH_CIRCLE_DEFAULTS}},
     {"CTC", "ctc", .score = score_ctc},
-    {NULL},
+    {0},
 };
 /* clang-format on */
 

@@ -224,7 +224,7 @@ const metric_class curve_metrics[] = {
     {"RecallAtPrecision", "recall_at_precision", POINT(RECALL_AT_PRECISION)},
     {"SensitivityAtSpecificity", "sensitivity_at_specificity", POINT(SENSITIVITY_AT)},
     {"SpecificityAtSensitivity", "specificity_at_sensitivity", POINT(SPECIFICITY_AT)},
-    {NULL},
+    {0},
 };
 
 static coh_metric *new_point(int kind, const coh_operating_point_options *options) {

@@ -111,7 +111,7 @@ const metric_class confusion_metrics[] = {
     {"FalsePositives", "false_positives", COUNT(FALSE_POSITIVES, false)},
     {"TrueNegatives", "true_negatives", COUNT(TRUE_NEGATIVES, true)},
     {"FalseNegatives", "false_negatives", COUNT(FALSE_NEGATIVES, false)},
-    {NULL},
+    {0},
 };
 
 static coh_metric *new_cell(int cell, const coh_precision_options *options) {

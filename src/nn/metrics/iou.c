@@ -135,7 +135,7 @@ const metric_class iou_metrics[] = {
     {"OneHotMeanIoU", "one_hot_mean_io_u", IOU(ONE_HOT)},
     {"OneHotIoU", "one_hot_io_u", IOU(ONE_HOT | HAS_IDS)},
     {"BinaryIoU", "binary_io_u", IOU(BINARY | HAS_IDS)},
-    {NULL},
+    {0},
 };
 
 static coh_metric *new_iou(const char *class_name, const char *name, coh_numbers ids) {

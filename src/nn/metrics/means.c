@@ -208,7 +208,7 @@ const metric_class mean_metrics[] = {
     {"CosineSimilarity", "cosine_similarity", SIMILARITY(COSINE)},
     {"PearsonCorrelation", "pearson_correlation", SIMILARITY(PEARSON)},
     {"ConcordanceCorrelation", "concordance_correlation", SIMILARITY(CONCORDANCE)},
-    {NULL},
+    {0},
 };
 
 coh_metric *coh_mean_metric_with(const coh_metric_options *options) {

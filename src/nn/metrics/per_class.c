@@ -166,7 +166,7 @@ const metric_class class_metrics[] = {
      .variant = F_BETA},
     {"R2Score", "r2_score", score_r2, sum_r2, finish_r2, map_r2, check_r2, true,
      .average = COH_MACRO},
-    {NULL},
+    {0},
 };
 
 coh_metric *coh_f_score_with(const coh_f_score_options *options) {

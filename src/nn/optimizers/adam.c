@@ -178,7 +178,7 @@ const optimizer_class adam_optimizers[] = {
     {"ScheduleFreeAdamW", "schedule_free_adamw", {.schedule_free = {COH_SCHEDULE_FREE_ADAMW_DEFAULTS}},
      map_schedule_free, check_schedule_free, two_slots, schedule_free_rule,
      .prepare = prepare_schedule_free},
-    {NULL},
+    {0},
 };
 /* clang-format on */
 

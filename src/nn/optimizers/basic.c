@@ -197,7 +197,7 @@ const optimizer_class basic_optimizers[] = {
      map_adadelta, check_adadelta, two_slots, .rule = adadelta_rule},
     {"Ftrl", "ftrl", {.ftrl = {COH_FTRL_DEFAULTS}},
      map_ftrl, check_ftrl, ftrl_slots, .rule = ftrl_rule},
-    {NULL},
+    {0},
 };
 /* clang-format on */
 

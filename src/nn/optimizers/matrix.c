@@ -186,7 +186,7 @@ const optimizer_class matrix_optimizers[] = {
      .needs_whole_weights = true},
     {"Muon", "muon", {.muon = {COH_MUON_DEFAULTS}}, map_muon, check_muon, muon_slots, muon_rule,
      prepare_muon, .needs_whole_weights = true, .decay = muon_decay},
-    {NULL},
+    {0},
 };
 /* clang-format on */
 
