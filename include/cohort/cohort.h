@@ -11,6 +11,7 @@
 #include <cohort/coordinator.h>
 #include <cohort/core.h>
 #include <cohort/dataset.h>
+#include <cohort/decoder.h>
 #include <cohort/device.h>
 #include <cohort/distributed_dataset.h>
 #include <cohort/files.h>

@@ -78,7 +78,8 @@ COH_API bool coh_is_valid(coh_tensor x);
 COH_API coh_dtype coh_dtype_of(coh_tensor x);
 COH_API coh_shape coh_shape_of(coh_tensor x);
 COH_API int coh_rank(coh_tensor x);
-/* An axis's extent. Here and in all ops, a negative axis counts from the end. */
+/* An axis's extent. Here and in all ops, a negative axis counts from the end. That of a batch
+ * axis is for shapes only, and coh_scalar refuses it: coh_extent gives the number. */
 COH_API int64_t coh_dim(coh_tensor x, int axis);
 /* The number of elements; a multiple of COH_BATCH if there is a batch axis. */
 COH_API int64_t coh_size(coh_tensor x);
@@ -127,7 +128,18 @@ COH_API coh_status coh_assign(coh_tensor variable, coh_tensor value);
 COH_API coh_status coh_assign_add(coh_tensor variable, coh_tensor change);
 COH_API coh_status coh_assign_sub(coh_tensor variable, coh_tensor change);
 
+/* For the macros below. */
+COH_API int64_t coh_extent_read_(int64_t extent, const char *function, int line);
+COH_API double coh_number_(double value, const char *function, int line);
+
 COH_END_DECLS
+
+/* These notice a batch axis's extent that is made into a scalar in the function that read it. */
+#define coh_dim(...) coh_extent_read_(coh_dim(__VA_ARGS__), __builtin_FUNCTION(), __LINE__)
+#define coh_size(...) coh_extent_read_(coh_size(__VA_ARGS__), __builtin_FUNCTION(), __LINE__)
+#define coh_scalar(...) \
+    coh_scalar(coh_number_(__VA_ARGS__, COH_UNLESS_CONSTANT_(__VA_ARGS__), __LINE__))
+#define COH_UNLESS_CONSTANT_(...) (__builtin_constant_p(__VA_ARGS__) ? NULL : __builtin_FUNCTION())
 
 /* COH_SHAPE(2, 3) is a shape. coh_keep(x) lets a tensor or object outlive its scope, until a
  * matching coh_release(x). */

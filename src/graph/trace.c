@@ -83,7 +83,7 @@ coh_status body_run(coh_function_body body, const coh_tensor *inputs, coh_tensor
         outputs[i] = INVALID_TENSOR;
     const error_mark mark = error_mark_now();
     const trace *open = trace_current();
-    body(inputs, outputs, user);
+    body(inputs ? inputs : &INVALID_TENSOR, outputs, user);
     if (open != trace_current())
         coh_fail(COH_ERROR_ARGUMENT, "the callback left out a coh_eager_%s",
                  open ? "end" : "begin");
@@ -115,10 +115,6 @@ coh_status op_require_alike(const char *what, const coh_tensor *first, const coh
                             what, describe_spec(&a).text, describe_spec(&b).text);
     }
     return COH_OK;
-}
-
-coh_tensor *scoped_list(size_t count) {
-    return (coh_tensor *)scope_adopt_text(memory_new(count, sizeof(coh_tensor)));
 }
 
 static bool needs_a_run(const node *n) {

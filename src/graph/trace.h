@@ -46,8 +46,6 @@ coh_status nested_body_run(coh_function_body body, const coh_tensor *inputs, coh
 /* Fails unless the lists have the same types and shapes. The message starts with `what`. */
 coh_status op_require_alike(const char *what, const coh_tensor *first, const coh_tensor *second,
                             int count);
-/* A list of zero handles, which the scope owns. */
-coh_tensor *scoped_list(size_t count);
 
 /* Computes a traced value now. It must not depend on an input or on the replica. */
 coh_tensor trace_evaluate(trace *self, coh_tensor value);

@@ -258,14 +258,6 @@ coh_status layer_expect_fraction(const char *option, double value) {
     return coh_fail(COH_ERROR_ARGUMENT, "%s must be from 0 to 1, not %g", option, value);
 }
 
-coh_tensor *scoped_tensors(size_t count) {
-    struct {
-        object base;
-        coh_tensor items[];
-    } *array = scope_adopt(object_new(sizeof *array + count * sizeof(coh_tensor), NULL));
-    return array ? array->items : NULL;
-}
-
 const char *coh_layer_name(const coh_layer *layer) {
     if (!layer) {
         error_invalid("the layer");

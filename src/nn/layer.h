@@ -5,6 +5,7 @@
 #include "base/object.h"
 #include "base/options.h"
 #include "nn/config.h"
+#include "tensor/tensor.h"
 
 #include <cohort/layer.h>
 
@@ -204,8 +205,6 @@ coh_status layer_expect_fraction(const char *option, double value);
 static inline coh_tensor layer_variable(const coh_layer *self, size_t index) {
     return self->weights.items[index].variable;
 }
-/* Room for tensors, all invalid at first, that lasts as long as the scope. NULL on failure. */
-coh_tensor *scoped_tensors(size_t count);
 /* Like coh_context_random_key, for a layer with a `seed` option, which may be zero. */
 coh_tensor layer_random_key(coh_context *context, int64_t seed);
 coh_status layer_call_sublayer(coh_context *context, const coh_layer *inner,

@@ -163,7 +163,7 @@ coh_status server_state_start_gathering(chief *self) {
  * while the servers' values come in. The next step then loads the servers with it. */
 static coh_status take_states(chief *self) {
     const job *work = self->job;
-    coh_tensor *assigned = scoped_list(work->shared.count);
+    coh_tensor *assigned = scoped_tensors(work->shared.count);
     if (!assigned)
         return COH_ERROR_MEMORY;
     const error_mark mark = error_mark_now();

@@ -8,7 +8,7 @@
 /* COH_END lets the function finish, and is then its call's status. */
 typedef coh_status (*host_function)(void *context, int64_t count);
 
-/* Calls `run` with the value of the integer scalar `count`: now, or while tracing at this point
+/* Calls `run` with the value of the whole number `count`: now, or while tracing at this point
  * of each call, retaining the context, an object. Of the tensors traced so far only the function's
  * inputs can be used afterwards; variables carry everything else across. */
 coh_status host_call_request(host_function run, void *context, coh_tensor count);

@@ -108,11 +108,16 @@ coh_status host_call_request(host_function run, void *context, coh_tensor count)
     const tensor *given = tensor_get(count);
     if (!given)
         return error_pending();
-    if (given->spec.shape.rank != 0 ||
-        !(dtype_is_integer(given->spec.dtype) ||
-          (given->is_literal && dtype_holds(COH_INT64, given->literal))))
+    if (given->spec.shape.rank != 0 || given->spec.dtype == COH_BOOL)
         return coh_fail(COH_ERROR_SHAPE, "a count must be an integer scalar, not %s",
                         describe_spec(&given->spec).text);
+    /* A coh_scalar arrives as float32 if it is an input. That is exact only below 2^24. */
+    if (dtype_is_float(given->spec.dtype) &&
+        !(given->is_literal && dtype_holds(COH_INT64, given->literal)))
+        TRY(coh_check(coh_logical_and(coh_equal(coh_floor(count), count),
+                                      coh_less(coh_abs(count), coh_scalar(0x1p24))),
+                      count, COH_ERROR_ARGUMENT,
+                      "a count must be a whole number, and as a float below 2^24, not {}"));
     const tensor *value = op_operand(coh_cast(count, COH_INT64));
     const trace *open = trace_current();
     if (!value)

@@ -4,6 +4,11 @@
 
 #include <cohort/tensor.h>
 
+/* The library computes with batch extents itself, so it goes without the guards for user code. */
+#undef coh_dim
+#undef coh_size
+#undef coh_scalar
+
 /* The most elements in a tensor, which keeps sizes in bytes far from overflow. */
 #define SHAPE_MAX_ELEMENTS (INT64_C(1) << 48)
 

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "tensor/batch_extent.h"
 #include "tensor/handles.h"
 #include "tensor/resident.h"
 
@@ -12,6 +13,7 @@ static _Thread_local bool is_tracing;
 
 void tensor_set_tracing(bool tracing) {
     is_tracing = tracing;
+    batch_extents_watch(tracing);
 }
 
 static _Thread_local int placement = NO_DEVICE;
@@ -240,6 +242,14 @@ coh_tensor coh_tensor_keep(coh_tensor x) {
 
 void coh_tensor_release(coh_tensor x) {
     coh_object_release(handle_target(x.id));
+}
+
+coh_tensor *scoped_tensors(size_t count) {
+    struct {
+        object base;
+        coh_tensor items[];
+    } *array = scope_adopt(object_new(sizeof *array + count * sizeof(coh_tensor), NULL));
+    return array ? array->items : NULL;
 }
 
 coh_status scope_return_all(coh_scope scope, coh_status status, coh_tensor *results, int count) {

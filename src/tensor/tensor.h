@@ -80,6 +80,9 @@ size_t tensor_replica_bytes(const tensor *whole, int replica);
 /* One local replica's part of a per-replica tensor, as a plain one. */
 tensor *tensor_replica_part(const tensor *whole, int replica);
 
+/* A list of zero handles, which the scope owns. */
+coh_tensor *scoped_tensors(size_t count);
+
 /* coh_scope_return for several results. They all become invalid unless the result is COH_OK. */
 coh_status scope_return_all(coh_scope scope, coh_status status, coh_tensor *results, int count);
 

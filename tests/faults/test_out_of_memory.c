@@ -1,6 +1,7 @@
 /* Jobs whose allocations are refused in turn; see sweep.h. */
 #include "allocator.h"
 #include "base/file.h"
+#include "graph/control_cases.h"
 #include "reviews.h"
 #include "sweep.h"
 #include "tiny_images.h"
@@ -52,6 +53,47 @@ static double train_by_hand(void) {
 
 TEST(a_traced_step_on_replicas) {
     sweep((job){.run = train_by_hand});
+}
+
+BODY(any_cell) {
+    out[0] = coh_tanh(coh_add(coh_matmul(in[0], *(coh_tensor *)user), in[1]));
+    out[1] = coh_cast(out[0], COH_BFLOAT16);
+}
+
+BODY(run_any_cell) {
+    out[0] = in[1];
+    coh_scan(any_cell, .states = out, .state_count = 1, .sequences = in, .sequence_count = 1,
+             .outputs = out + 1, .output_count = 1, .user = (void *)&in[1]);
+}
+
+BODY(sorted_rows) {
+    out[0] =
+        coh_scatter(coh_sort(*(coh_tensor *)user, 1), coh_range(2), coh_scalar(2), COH_SCATTER_MUL);
+}
+
+BODY(same_rows) {
+    out[0] = *(coh_tensor *)user;
+}
+
+BODY(branch_and_loop) {
+    coh_tape *tape = coh_tape_begin();
+    coh_tensor cell[2] = {0}, chosen = {0};
+    coh_recompute(run_any_cell, in, cell, 2, NULL);
+    coh_cond(coh_any(cell[1], COH_ALL_AXES), sorted_rows, same_rows, &chosen, 1, cell);
+    grow_until_limit((coh_tensor[]){coh_gradient(tape, chosen, in[1]), coh_scalar(30)}, out, user);
+}
+
+static double branch_and_loop_by_hand(void) {
+    coh_tensor trips = coh_variable(coh_scalar(0)), outputs[3] = {0};
+    const coh_tensor inputs[] = {coh_ones(COH_FLOAT32, S(2, 2, 2)),
+                                 coh_full(COH_FLOAT32, S(2, 2), 0.5)};
+    coh_call(coh_trace(branch_and_loop, .inputs = 2, .outputs = 3, .user = &trips), inputs,
+             outputs);
+    return coh_item(outputs[1]);
+}
+
+TEST(branches_and_loops) {
+    sweep((job){.run = branch_and_loop_by_hand});
 }
 
 static double build_and_compile(void) {
@@ -392,6 +434,7 @@ TEST(an_embedding_table) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(a_traced_step_on_replicas),
+        SCOPED(branches_and_loops),
         SCOPED(building),
         SCOPED(fitting),
         SCOPED(evaluating_and_predicting),

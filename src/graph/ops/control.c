@@ -44,7 +44,7 @@ static coh_status cond(coh_tensor predicate, coh_function_body if_true, coh_func
         return body_run(coh_item(truth->handle) != 0 ? if_true : if_false, NULL, outputs, count,
                         user);
     trace *open = trace_current();
-    coh_tensor *others = scoped_list(count);
+    coh_tensor *others = scoped_tensors(count);
     if (!others)
         return COH_ERROR_MEMORY;
     open->side_effects++;
@@ -298,7 +298,7 @@ coh_status coh_while(coh_function_body goes_on, coh_function_body body, coh_tens
     TRY(check_list(goes_on ? body : NULL, state, count));
     const loop self = {goes_on, body, state, count, user};
     const coh_scope scope = coh_scope_begin();
-    coh_tensor *room = scoped_list(2 * ((size_t)count + 1));
+    coh_tensor *room = scoped_tensors(2 * ((size_t)count + 1));
     coh_status status = room ? COH_OK : COH_ERROR_MEMORY;
     for (int i = 0; status == COH_OK && i < count; i++)
         status = (state[i] = coh_read(state[i])).id ? COH_OK : error_pending();

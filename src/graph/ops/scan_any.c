@@ -88,7 +88,7 @@ static coh_status read_log(replay *self) {
             !dtype_is_float(coh_dtype_of(self->results[i])))
             return COH_END;
     }
-    self->replayed = scoped_list(count);
+    self->replayed = scoped_tensors(count);
     return self->replayed ? COH_OK : COH_ERROR_MEMORY;
 }
 
@@ -141,7 +141,7 @@ static coh_status run_as_one_node(replay *self, const coh_tensor *given) {
                       coh_move_axis(o->sequences[i], o->axis, 1)));
     TRY(read_log(self));
     const error_mark mark = error_mark_now();
-    coh_tensor *states = scoped_list(o->state_count), joined;
+    coh_tensor *states = scoped_tensors(o->state_count), joined;
     const scan_request request = {self->inputs.items, (int)self->inputs.count, o->reverse,
                                   replay_step, self};
     const coh_status status = states ? scan(&request, states, &joined) : COH_ERROR_MEMORY;
@@ -196,10 +196,10 @@ static coh_status take_first_step(coh_function_body step, const coh_scan_options
 
 static coh_status run_steps(coh_function_body step, const coh_scan_options *o, int steps) {
     const size_t states = o->state_count;
-    coh_tensor *given = scoped_list(states + o->sequence_count);
-    coh_tensor *results = scoped_list(states + o->output_count);
-    coh_tensor *slices = scoped_list((size_t)o->sequence_count * steps);
-    coh_tensor *outputs = scoped_list((size_t)o->output_count * steps);
+    coh_tensor *given = scoped_tensors(states + o->sequence_count);
+    coh_tensor *results = scoped_tensors(states + o->output_count);
+    coh_tensor *slices = scoped_tensors((size_t)o->sequence_count * steps);
+    coh_tensor *outputs = scoped_tensors((size_t)o->output_count * steps);
     if (!given || !results || !slices || !outputs)
         return COH_ERROR_MEMORY;
     for (size_t i = 0; i < (size_t)o->sequence_count; i++)

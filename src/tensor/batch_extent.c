@@ -1,0 +1,53 @@
+/* While a function is traced, coh_dim gives a negative mark for the batch axis. It is meant for
+ * shapes, and as a number it would silently flip the sign of a loss. The macros in tensor.h report
+ * where user code reads one and where it makes a scalar, so that this can be refused. */
+#include "tensor/batch_extent.h"
+
+#include <cohort/tensor.h>
+
+#include <math.h>
+#include <string.h>
+
+enum { REMEMBERED = 8 };
+
+typedef struct reading {
+    const char *function;
+    int line;
+    int64_t extent;
+} reading;
+
+static _Thread_local struct {
+    bool is_on;
+    unsigned count;
+    reading latest[REMEMBERED];
+} watch;
+
+void batch_extents_watch(bool is_on) {
+    watch.is_on = is_on;
+    watch.count = is_on ? watch.count : 0;
+}
+
+int64_t coh_extent_read_(int64_t extent, const char *function, int line) {
+    if (extent < 0 && watch.is_on && function)
+        watch.latest[watch.count++ % REMEMBERED] = (reading){function, line, extent};
+    return extent;
+}
+
+static bool comes_from(const reading *read, double value, const char *function, int line) {
+    const double extent = (double)read->extent;
+    return strcmp(read->function, function) == 0 &&
+           (read->line == line || value == extent || fabs(value * extent - 1) < 1e-6);
+}
+
+double coh_number_(double value, const char *function, int line) {
+    for (unsigned i = 0; !(value >= 0) && function && i < watch.count && i < REMEMBERED; i++) {
+        if (comes_from(&watch.latest[i], value, function, line)) {
+            coh_fail(COH_ERROR_SHAPE,
+                     "%s, line %d: while a function is traced, the batch's extent from coh_dim or "
+                     "coh_size is only for shapes; use coh_extent or coh_count for the number",
+                     function, line);
+            return NAN;
+        }
+    }
+    return value;
+}
