@@ -4,7 +4,7 @@
 
 #include <malloc.h>
 
-/* Line i holds the number i. More than about 60,000 of them are read in several chunks. */
+/* Line i holds the number i. More than about 50,000 of them are read in several chunks. */
 static void write_lines(const char *path, int first, int end) {
     FILE *file = fopen(path, "w");
     for (int i = first; i < end; i++)

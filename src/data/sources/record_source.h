@@ -32,7 +32,7 @@ typedef struct record {
 } record;
 
 /* About what a record takes in a buffer besides its bytes. It decides orders, so it must stay. */
-enum { RECORD_OVERHEAD = 128 };
+enum { RECORD_OVERHEAD = 160 };
 
 /* Its `held` is NULL after a failure. */
 row_ref record_row(const record_place *place, coh_span bytes, bool is_packed, uint64_t pass);
