@@ -11,7 +11,9 @@ typedef struct arguments {
     const char *action; /* of the command "data" */
     const char *data, *validation_data, *split;
     const char *label, *ignore, *missing, *task;
-    const char *encoding, *delimiter, *decimal, *header, *list_separator;
+    const char *encoding, *delimiter, *decimal, *header, *list_separator, *date_order;
+    const char *id, *class_weight;
+    int64_t window, horizon;
     int64_t shuffle_buffer, limit, shard_megabytes;
     double validation_split;
     bool skip_damaged, try_gcs, shard_by_files;

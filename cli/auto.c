@@ -17,9 +17,7 @@ static coh_problem problem_of(const arguments *args) {
 }
 
 static void fill_in(arguments *args, const coh_plan *plan, const feed *data) {
-    if (!args->validation_split && !args->validation_data &&
-        !coh_has_split(data->path, "validation"))
-        args->validation_split = plan->validation_split;
+    args->validation_split = plan->validation_split;
     args->batch_size = plan->batch_size;
     args->epochs = args->epochs ? args->epochs : plan->epochs;
     args->shuffle_buffer = args->shuffle_buffer ? args->shuffle_buffer : plan->shuffle_buffer;
@@ -33,10 +31,14 @@ const coh_plan *auto_plan(arguments *args, feed *data) {
         exit_usage("auto scales its inputs itself, so leave --rescale out");
     if (data_open_for_training(args, data) != COH_OK)
         return NULL;
+    const double asked = args->validation_split;
     const coh_plan *plan =
         coh_auto(data->table, .label = args->label, .ignore = args->ignore,
                  .missing = data_missing(args), .problem = problem_of(args),
-                 .batch_size = args->batch_size, .patience = args->early_stopping);
+                 .batch_size = args->batch_size, .patience = args->early_stopping,
+                 .validation_split = asked > 0 || data_needs_own_split(args, data) ? asked : -1,
+                 .window = args->window, .horizon = args->horizon,
+                 .in_order = data_keeps_order(args), .old_defaults = args->old_defaults);
     if (!plan)
         return NULL;
     data->rows = plan->rows;
@@ -45,7 +47,8 @@ const coh_plan *auto_plan(arguments *args, feed *data) {
         return plan;
     fputs(plan->description, stderr);
     if (args->validation_split)
-        fprintf(stderr, "Holding out %.3g%% of the rows", 100 * args->validation_split);
+        fprintf(stderr, "Holding out %s%.3g%% of the rows", plan->in_order ? "the last " : "",
+                100 * args->validation_split);
     else
         fprintf(stderr, "Validating on %s",
                 args->validation_data ? printable(args->validation_data).text

@@ -5,54 +5,7 @@
 #include "topology.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
-
-typedef struct rescaling {
-    double factor;
-    int count;
-    int columns[COH_MAX_COLUMNS];
-} rescaling;
-
-static void rescale_batch(const coh_tensor *inputs, coh_tensor *outputs, void *user) {
-    const rescaling *self = user;
-    for (int i = 0; i < self->count; i++) {
-        const int column = self->columns[i];
-        outputs[column] = coh_mul(coh_cast(inputs[column], COH_FLOAT32), coh_scalar(self->factor));
-    }
-}
-
-/* Finds the columns that feed the model's float inputs. Those of integer inputs hold ids. */
-static coh_status find_float_inputs(const coh_dataset *data, const coh_model *model,
-                                    rescaling *found) {
-    const int inputs = coh_model_input_count(model);
-    if (inputs > COH_MAX_COLUMNS)
-        return coh_fail(COH_ERROR_UNSUPPORTED, "the model has over %d inputs", COH_MAX_COLUMNS);
-    const char *names[COH_MAX_COLUMNS] = {0};
-    int columns[COH_MAX_COLUMNS];
-    for (int i = 0; i < inputs; i++)
-        names[i] = coh_model_input_name(model, i);
-    TRY(coh_dataset_match(data, names, inputs, NULL, 0, columns));
-    for (int i = 0; i < inputs; i++)
-        if (coh_model_input_spec(model, i).dtype == COH_FLOAT32)
-            found->columns[found->count++] = columns[i];
-    if (found->count == 0)
-        return coh_fail(COH_ERROR_ARGUMENT, "--rescale needs a model with a float input");
-    return COH_OK;
-}
-
-static coh_dataset *rescale(coh_dataset *batches, const coh_model *model, double factor) {
-    rescaling found = {.factor = factor};
-    if (find_float_inputs(batches, model, &found) != COH_OK)
-        return NULL;
-    rescaling *kept = malloc(sizeof *kept);
-    if (!kept) {
-        coh_fail(COH_ERROR_MEMORY, "out of memory");
-        return NULL;
-    }
-    *kept = found;
-    return coh_map(batches, rescale_batch, .user = kept, .release = free);
-}
 
 /* "validation" if the data has a split that is held out, and otherwise NULL, which is all of it. */
 static const char *held_out_split(const char *path) {
@@ -95,13 +48,13 @@ coh_table *data_open(const arguments *args, const char *path, const char *split,
     const coh_header header = !args->header                      ? COH_HEADER_AUTO
                               : strcmp(args->header, "yes") == 0 ? COH_HEADER_YES
                                                                  : COH_HEADER_NO;
-    return coh_table_open(path, .split = split, .skip_damaged = args->skip_damaged,
-                          .mix_files = mixes,
-                          .find_all_features = args->action && strcmp(args->action, "dump") != 0,
-                          .encoding = args->encoding, .header = header,
-                          .delimiter = letter_of("--delimiter", args->delimiter),
-                          .decimal = letter_of("--decimal", args->decimal),
-                          .list_separator = letter_of("--list-separator", args->list_separator));
+    return coh_table_open(
+        path, .split = split, .skip_damaged = args->skip_damaged, .mix_files = mixes,
+        .find_all_features = args->action && strcmp(args->action, "dump") != 0,
+        .encoding = args->encoding, .header = header, .date_order = args->date_order,
+        .delimiter = letter_of("--delimiter", args->delimiter),
+        .decimal = letter_of("--decimal", args->decimal),
+        .list_separator = letter_of("--list-separator", args->list_separator));
 }
 
 coh_missing data_missing(const arguments *args) {
@@ -114,15 +67,14 @@ coh_missing data_missing(const arguments *args) {
 static coh_dataset *rows_for(coh_table *table, coh_model *model, const arguments *args,
                              coh_purpose purpose) {
     return coh_table_for(table, model, .purpose = purpose, .label = args->label,
-                         .ignore = args->ignore, .missing = data_missing(args));
+                         .ignore = args->ignore, .missing = data_missing(args),
+                         .rescale = isnan(args->rescale) ? 0 : args->rescale,
+                         .window = args->window, .horizon = args->horizon, .id = args->id,
+                         .verbose = !args->quiet, .old_defaults = args->old_defaults);
 }
 
-/* Of the size and scale that the flags ask for. */
-static coh_dataset *batches_of(const coh_table *table, coh_dataset *rows, const coh_model *model,
-                               const arguments *args) {
+static coh_dataset *batches_of(const coh_table *table, coh_dataset *rows, const arguments *args) {
     coh_dataset *batches = coh_batch(rows, model_batch_size(args));
-    if (batches && !isnan(args->rescale))
-        batches = rescale(batches, model, args->rescale);
     if (!batches || coh_table_kind_of(table) == COH_TABLE_ARRAYS)
         return batches;
     /* Each batch is decoded by one thread, so there must be as many on the way. */
@@ -131,31 +83,59 @@ static coh_dataset *batches_of(const coh_table *table, coh_dataset *rows, const 
     return coh_prefetch(batches, .elements = threads > FEWEST_AHEAD ? threads : FEWEST_AHEAD);
 }
 
+bool data_needs_own_split(const arguments *args, const feed *data) {
+    if (args->validation_split > 0 || args->validation_data)
+        return false;
+    const char *split = coh_find_split(data->path, "validation");
+    return !split || (strcmp(split, "test") == 0 && !args->old_defaults);
+}
+
+bool data_keeps_order(const arguments *args) {
+    return args->no_shuffle && !args->old_defaults;
+}
+
+/* A score is no test of a model that was chosen by it. */
+static double share_to_hold_out(const arguments *args, const feed *data) {
+    enum { MOST_HELD_OUT = 5000 };
+    const bool chooses = (args->early_stopping || args->reduce_on_plateau || args->save_best) &&
+                         (!args->monitor || strncmp(args->monitor, "val_", strlen("val_")) == 0);
+    if (!chooses || !data_needs_own_split(args, data) || !held_out_split(data->path))
+        return args->validation_split;
+    const double share = fmin(0.2, (double)MOST_HELD_OUT / (double)coh_dataset_count(data->rows));
+    if (!args->quiet)
+        say("Validating on %.3g%% of the training rows, so that the test split stays unseen",
+            100 * share);
+    return share;
+}
+
 static coh_status hold_out(coh_model *model, const arguments *args, feed *data) {
     coh_table *table = data->table;
     coh_dataset *rows = NULL;
+    const double share = share_to_hold_out(args, data);
     const char *path = args->validation_data ? args->validation_data : data->path;
-    const char *split = args->validation_split > 0 ? NULL : held_out_split(path);
-    if (args->validation_split > 0) {
-        TRY(coh_random_split(data->rows, args->validation_split, &data->rows, &rows));
+    const char *split = share > 0 ? NULL : held_out_split(path);
+    if (share > 0) {
+        const bool is_ordered = data_keeps_order(args) || coh_model_window(model);
+        TRY((is_ordered ? coh_ordered_split : coh_random_split)(data->rows, share, &data->rows,
+                                                                &rows));
     } else if (split || args->validation_data) {
         table = data_open(args, path, split, false);
-        rows = rows_for(table, model, args, COH_FOR_EVALUATION);
-        /* A competition's test rows come without their labels. */
-        if (table && !rows && !args->validation_data &&
-            coh_table_column_count(table) < coh_table_column_count(data->table)) {
-            warn_user("not validating: %s", coh_error_message());
-            coh_error_clear();
-            return COH_OK;
+        if (table && !args->validation_data && !coh_table_has_labels(table, model)) {
+            if (!args->quiet && coh_error_status() == COH_OK)
+                say("The held-out split has no labels; --validation-split validates on training "
+                    "rows");
+            return coh_error_status();
         }
+        rows = rows_for(table, model, args,
+                        args->validation_steps ? COH_FOR_EVALUATION : COH_FOR_VALIDATION);
     } else if (args->validation_steps) {
         exit_usage("--validation-steps needs --validation-data or --validation-split, since %s "
                    "holds no rows out",
                    path);
     } else {
-        return COH_OK;
+        return coh_error_status();
     }
-    data->validation = batches_of(table, rows, model, args);
+    data->validation = batches_of(table, rows, args);
     return coh_error_status();
 }
 
@@ -179,7 +159,7 @@ coh_status data_for_training(coh_model *model, const arguments *args, feed *data
     const int64_t buffer =
         args->shuffle_buffer ? args->shuffle_buffer : coh_table_shuffle_buffer(data->table);
     coh_dataset *rows = args->no_shuffle ? data->rows : coh_shuffle(data->rows, buffer);
-    data->batches = batches_of(data->table, rows, model, args);
+    data->batches = batches_of(data->table, rows, args);
     if (args->shard_by_files)
         data->batches = coh_shard_by_files(data->batches);
     return coh_error_status();
@@ -197,6 +177,6 @@ coh_status data_for_one_pass(coh_model *model, const arguments *args, coh_purpos
     }
     data->table = data_open(args, data->path, split, false);
     data->rows = rows_for(data->table, model, args, purpose);
-    data->batches = batches_of(data->table, data->rows, model, args);
+    data->batches = batches_of(data->table, data->rows, args);
     return coh_error_status();
 }

@@ -22,7 +22,12 @@ coh_table *data_open(const arguments *args, const char *path, const char *split,
 coh_missing data_missing(const arguments *args);
 
 coh_status data_open_for_training(const arguments *args, feed *data);
-/* Then its rows, unless they are set: shuffled as the flags say, and those to validate on. */
+/* Whether only training rows can validate: no flag names others, and the data has no held-out
+ * split, or just one for testing. */
+bool data_needs_own_split(const arguments *args, const feed *data);
+/* Whether the last rows are held out, in place of random ones. */
+bool data_keeps_order(const arguments *args);
+/* Its rows, unless they are set: shuffled as the flags say, and those to validate on. */
 coh_status data_for_training(coh_model *model, const arguments *args, feed *data);
 /* The rows of --data in order, to evaluate or predict. */
 coh_status data_for_one_pass(coh_model *model, const arguments *args, coh_purpose purpose,

@@ -49,6 +49,11 @@ static const char *task_at(int index) {
     return names[index];
 }
 
+static const char *date_order_at(int index) {
+    static const char *const names[] = {"dmy", "mdy", "ymd", NULL};
+    return names[index];
+}
+
 static const char *answer_at(int index) {
     static const char *const names[] = {"yes", "no", NULL};
     return names[index];
@@ -87,26 +92,36 @@ const flag flags[] = {
     {"--try-gcs", FLAG_SWITCH, READS_DATA | DATA, FIELD(try_gcs),
      .help = "look for a data set's name in TensorFlow Datasets' public bucket first"},
     {"--encoding", FLAG_TEXT, READS_DATA | DATA, FIELD(encoding), "NAME",
-     .help = "of a CSV file that is not Unicode, such as windows-1252"},
+     .help = "of a CSV file that is not UTF-8, such as windows-1252"},
     {"--delimiter", FLAG_TEXT, READS_DATA | DATA, FIELD(delimiter), "C",
-     .help = "between cells (default: found among comma, semicolon, tab and |)"},
+     .help = "between cells (default: found among comma, semicolon, tab, | and space)"},
     {"--decimal", FLAG_TEXT, READS_DATA | DATA, FIELD(decimal), "C",
      .help = "point or comma, where a file leaves it in doubt"},
     {"--header", FLAG_CHOICE, READS_DATA | DATA, FIELD(header), "yes|no",
      "whether a line names the columns (default: found out)", .choices = answer_at},
     {"--list-separator", FLAG_TEXT, READS_DATA, FIELD(list_separator), "C",
      .help = "between the items of a cell that holds a list (default: |)"},
+    {"--date-order", FLAG_CHOICE, READS_DATA, FIELD(date_order), "NAME",
+     "dmy, mdy or ymd, where dates such as 03/04/21 leave it in doubt", .choices = date_order_at},
+    {"--id", FLAG_TEXT, PREDICT, FIELD(id), "COLUMN",
+     .help = "copy this column to the .csv of predictions"},
+    {"--window", FLAG_INTEGER, READS_DATA, FIELD(window), "N",
+     "predict from each N consecutive rows (default: as in training)", COUNT},
+    {"--horizon", FLAG_INTEGER, READS_DATA, FIELD(horizon), "N",
+     "predict the label N rows after a window's last (default: 1)", COUNT},
+    {"--class-weight", FLAG_TEXT, TRAIN, FIELD(class_weight), "WHAT",
+     .help = "balanced, none, or weights by class such as spam=5,ham=1"},
     {"--limit", FLAG_INTEGER, DATA, FIELD(limit), "N", "dump only the first N rows", COUNT},
     {"--output", FLAG_TEXT, DATA, FIELD(output), "PREFIX",
      .help = "convert writes PREFIX-00000.tfrecord and so on"},
     {"--shard-mb", FLAG_INTEGER, DATA, FIELD(shard_megabytes), "N",
      "megabytes in each of those (default: 100)", COUNT},
     {"--validation-split", FLAG_NUMBER, TRAIN, FIELD(validation_split), "X",
-     .help = "hold out this random share of the rows, such as 0.2"},
+     .help = "hold out this share of the rows: at random, or with --no-shuffle the last"},
     {"--validation-data", FLAG_TEXT, TRAIN, FIELD(validation_data), "DATA",
      .help = "rows to score after each epoch (default: DATA's held-out split)"},
     {"--rescale", FLAG_NUMBER, READS_DATA, FIELD(rescale), "X",
-     .help = "multiply the inputs by a number or fraction, such as 1/255"},
+     .help = "multiply the inputs by a number such as 1/255 (default: as in training)", .least = 1},
     {"--batch-size", FLAG_INTEGER, READS_DATA | BENCH, FIELD(batch_size), "B",
      "rows in a step, over all replicas (default: 32, or a built-in's own)", COUNT},
     {"--epochs", FLAG_INTEGER, TRAIN, FIELD(epochs), "N", "passes over the data (default: 1)",

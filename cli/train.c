@@ -1,6 +1,6 @@
 #include "auto.h"
-#include "built_in.h"
 #include "callbacks.h"
+#include "class_weights.h"
 #include "cluster.h"
 #include "commands.h"
 #include "data.h"
@@ -15,7 +15,6 @@
 #include "trained.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 static void announce(const coh_model *model, const coh_dataset *rows, const arguments *args) {
     char count[32] = "the";
@@ -40,9 +39,10 @@ static coh_status fit(coh_model *model, const coh_plan *plan, feed data, const a
     if (!plan)
         TRY(data_open_for_training(args, &data));
     TRY(data_for_training(model, args, &data));
+    coh_numbers weights = plan ? plan->class_weight : (coh_numbers){0};
+    if (args->class_weight)
+        TRY(class_weights_read(args->class_weight, model, data.rows, &weights));
 
-    if (!isnan(args->rescale) && built_in_find(args->model))
-        warn_user("%s divides its input by 255 itself, on top of --rescale", args->model);
     if (!args->quiet)
         announce(model, data.rows, args);
     coh_callback *reporter = tasks_reporter();
@@ -59,9 +59,8 @@ static coh_status fit(coh_model *model, const coh_plan *plan, feed data, const a
     if (plan)
         own[count++] = plan->early_stopping;
     return coh_fit(model, data.batches, .epochs = args->epochs ? args->epochs : 1,
-                   .class_weight = plan ? plan->class_weight : (coh_numbers){0},
-                   .steps_per_epoch = args->steps_per_epoch, .validation_data = data.validation,
-                   .validation_steps = args->validation_steps,
+                   .class_weight = weights, .steps_per_epoch = args->steps_per_epoch,
+                   .validation_data = data.validation, .validation_steps = args->validation_steps,
                    .callbacks = callbacks_with_flags((coh_callbacks){count, own}, args),
                    .checkpoints = callbacks_checkpoints(args), .verbose = !args->quiet);
 }

@@ -28,6 +28,11 @@ typedef struct coh_auto_options {
     coh_problem problem;
     int64_t batch_size;
     int64_t patience; /* epochs without improvement that end the training */
+    /* The share of the rows that is held out, and gives no statistics; -1 if others validate. */
+    double validation_split;
+    int64_t window, horizon; /* for forecasting from so many rows: see coh_windows */
+    bool in_order;           /* holds out the last rows, as it always does with windows */
+    bool old_defaults;       /* makes the model that version 0.1 made, to go on with its run */
 } coh_auto_options;
 COH_API void coh_auto_defaults(coh_auto_options *options, size_t size);
 
@@ -38,11 +43,12 @@ typedef struct coh_plan {
     const char *description; /* lines that say what was made of the label and of each column */
 
     coh_dataset *rows;       /* all that have a label, not batched; in memory if they are few */
-    double validation_split; /* for coh_random_split */
+    double validation_split; /* for coh_random_split, or if `in_order` for coh_ordered_split */
     int64_t shuffle_buffer, batch_size;
     int64_t epochs, patience; /* at most so many, and so many without improvement */
     coh_numbers class_weight; /* none unless the classes are unbalanced */
     coh_callback *reduce_on_plateau, *early_stopping;
+    bool in_order;
 } coh_plan;
 
 /* Reads the table and chooses. Too few rows, a single class or no column to learn from is

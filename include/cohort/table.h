@@ -26,15 +26,20 @@ typedef struct coh_table_options {
     /* Takes the features of TFRecord files from all their records, not the first 1,000. */
     bool find_all_features;
     /* For CSV. What is left at zero is worked out from each file's first rows. */
-    const char *encoding; /* a name that iconv knows; UTF-8 and UTF-16 need none */
+    const char *encoding; /* a name that iconv knows; by default a byte order mark, or else UTF-8 */
     char delimiter, decimal;
-    coh_header header;   /* without one, the columns are called "1", "2" and so on */
-    char list_separator; /* between the items of a cell that is read as a list; '|' */
+    coh_header header;      /* without one, the columns are called "1", "2" and so on */
+    char list_separator;    /* between the items of a cell that is read as a list; '|' */
+    const char *date_order; /* "dmy", "mdy" or "ymd", for dates such as 03/04/21 */
 } coh_table_options;
 COH_API void coh_table_defaults(coh_table_options *options, size_t size);
 
 /* Opens what coh_load would, and finds its columns. */
 COH_API coh_table *coh_table_open_with(const char *path, const coh_table_options *options);
+
+/* The name of the split that serves for `split`, such as "test" for "validation"; or NULL, where
+ * coh_has_split is false. */
+COH_API const char *coh_find_split(const char *path, const char *split);
 
 /* The kinds of file that a table can come from. */
 typedef enum coh_table_kind {

@@ -4,6 +4,8 @@
 
 #include "formats/reader.h"
 
+#include <stdio.h>
+
 typedef struct archive archive;
 
 /* True if a file that starts with these bytes is meant to be a zip. */
@@ -23,7 +25,7 @@ reader *archive_reader(archive *self, const char *name);
  * bulk_free(bytes, *size + 1). One of more than `limit` bytes is refused. */
 char *archive_read(archive *self, const char *name, size_t limit, size_t *size);
 
-/* A member to write is `head`, which may be empty, and then `data`. */
+/* A member to write is `head`, which may be empty, and then `data`; or else all of `file`. */
 typedef struct archive_member {
     const char *name;
     const void *data;
@@ -31,6 +33,7 @@ typedef struct archive_member {
     const void *head;
     size_t head_size;
     bool compress;
+    FILE *file; /* flushed */
 } archive_member;
 
 /* Writes as file_replace does. The same members always give the same bytes. */

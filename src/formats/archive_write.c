@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 #include <zip.h>
 
 enum { DEFLATE_LEVEL = 6, FIRST_OF_JANUARY_1980 = 1 << 5 | 1, MEMBER_MODE = S_IFREG | 0644 };
@@ -50,6 +51,19 @@ static zip_int64_t serve_stream(void *context, void *data, zip_uint64_t length,
     }
 }
 
+/* libzip closes the stream that it is given. */
+static zip_source_t *source_of_file(zip_t *zip, FILE *file) {
+    const int descriptor = fcntl(fileno(file), F_DUPFD_CLOEXEC, 0);
+    FILE *copy =
+        descriptor >= 0 && lseek(descriptor, 0, SEEK_SET) == 0 ? fdopen(descriptor, "r") : NULL;
+    zip_source_t *source = copy ? zip_source_filep(zip, copy, 0, -1) : NULL;
+    if (copy && !source)
+        fclose(copy);
+    else if (!copy && descriptor >= 0)
+        close(descriptor);
+    return source;
+}
+
 static bool add_member(zip_t *zip, const archive_member *member) {
     zip_buffer_fragment_t fragments[2];
     size_t count = 0;
@@ -57,7 +71,8 @@ static bool add_member(zip_t *zip, const archive_member *member) {
         fragments[count++] = (zip_buffer_fragment_t){(void *)member->head, member->head_size};
     if (member->size)
         fragments[count++] = (zip_buffer_fragment_t){(void *)member->data, member->size};
-    zip_source_t *source = zip_source_buffer_fragment(zip, fragments, count, 0);
+    zip_source_t *source = member->file ? source_of_file(zip, member->file)
+                                        : zip_source_buffer_fragment(zip, fragments, count, 0);
     const zip_int64_t index =
         source ? zip_file_add(zip, member->name, source, ZIP_FL_ENC_GUESS) : -1;
     if (index < 0) {

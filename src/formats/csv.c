@@ -82,13 +82,6 @@ static void write_line(FILE *stream, const table *self, int64_t row) {
     fputc('\n', stream);
 }
 
-static coh_status write_table(FILE *stream, void *context) {
-    const table *self = context;
-    for (int64_t row = self->blocks[0].name ? -1 : 0; row < self->rows && !ferror(stream); row++)
-        write_line(stream, self, row);
-    return COH_OK;
-}
-
 static coh_status add_block(table *self, const char *name, coh_tensor x) {
     TRY(dtype_check(coh_dtype_of(x)));
     const void *data = coh_data(x);
@@ -106,19 +99,36 @@ static coh_status add_block(table *self, const char *name, coh_tensor x) {
     return COH_OK;
 }
 
+coh_status csv_write_tensors(FILE *stream, const char *const *names, const coh_tensor *tensors,
+                             int count) {
+    table self = {.blocks = memory_new(count, sizeof(block))};
+    coh_status status = self.blocks ? COH_OK : COH_ERROR_MEMORY;
+    for (int i = 0; status == COH_OK && i < count; i++)
+        status = names && !names[i] ? error_invalid("a column's name")
+                                    : add_block(&self, names ? names[i] : NULL, tensors[i]);
+    for (int64_t row = names ? -1 : 0; status == COH_OK && row < self.rows && !ferror(stream);
+         row++)
+        write_line(stream, &self, row);
+    memory_free(self.blocks);
+    return status;
+}
+
+typedef struct named_tensors {
+    const char *const *names;
+    const coh_tensor *tensors;
+    int count;
+} named_tensors;
+
+static coh_status write_file(FILE *stream, void *context) {
+    const named_tensors *self = context;
+    return csv_write_tensors(stream, self->names, self->tensors, self->count);
+}
+
 coh_status coh_save_csv(const char *path, const char *const *names, const coh_tensor *tensors,
                         int count) {
     if (!tensors)
         return error_invalid("the list of tensors");
     if (count < 1)
         return coh_fail(COH_ERROR_ARGUMENT, "save_csv: needs at least one tensor, not %d", count);
-    table self = {.blocks = memory_new(count, sizeof(block))};
-    coh_status status = self.blocks ? COH_OK : COH_ERROR_MEMORY;
-    for (int i = 0; status == COH_OK && i < count; i++)
-        status = names && !names[i] ? error_invalid("a column's name")
-                                    : add_block(&self, names ? names[i] : NULL, tensors[i]);
-    if (status == COH_OK)
-        status = file_replace_with(path, write_table, &self);
-    memory_free(self.blocks);
-    return status;
+    return file_replace_with(path, write_file, &(named_tensors){names, tensors, count});
 }

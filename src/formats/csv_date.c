@@ -167,30 +167,38 @@ static double day_of(const pieces *self, int year_at, int64_t month, int64_t day
     return (double)(days - DAYS_TO_1970) + self->seconds / 86400;
 }
 
+/* For the spellings that have only one reading. */
+static double day_of_plain(const pieces *self) {
+    const int64_t *n = self->numbers;
+    const bool starts_with_year = self->digits[0] == 4;
+    if (self->month && self->count == 2)
+        return day_of(self, !starts_with_year, self->month, n[starts_with_year]);
+    if (self->month)
+        return self->count == 1 && starts_with_year ? day_of(self, 0, self->month, 1) : NAN;
+    if (self->count == 3)
+        return starts_with_year ? day_of(self, 0, n[1], n[2]) : NAN;
+    const bool is_month = self->count == 2 && !strchr("., ", self->separator) &&
+                          (starts_with_year || self->digits[1] == 4);
+    return is_month ? day_of(self, !starts_with_year, n[starts_with_year], 1) : NAN;
+}
+
 date_value date_read(const char *text, size_t size) {
     pieces self = {.at = text, .end = text + size};
-    if (size < SHORTEST || size > LONGEST)
-        return (date_value){false, NAN, NAN};
-    while (self.at < self.end)
-        if (!take_piece(&self))
-            return (date_value){false, NAN, NAN};
+    bool is_read = size >= SHORTEST && size <= LONGEST;
+    while (is_read && self.at < self.end)
+        is_read = take_piece(&self);
+    const double plain = is_read ? day_of_plain(&self) : NAN;
+    date_value date = {.days = {plain, plain, plain}};
     const int64_t *n = self.numbers;
-    const bool starts_with_year = self.digits[0] == 4;
-    double days = NAN, other = NAN;
-    if (self.month && self.count == 2)
-        days = day_of(&self, !starts_with_year, self.month, n[starts_with_year]);
-    else if (self.month && self.count == 1 && starts_with_year)
-        days = day_of(&self, 0, self.month, 1);
-    else if (!self.month && self.count == 3 && starts_with_year)
-        days = day_of(&self, 0, n[1], n[2]);
-    else if (!self.month && self.count == 2 && self.separator != '.' && self.separator != ',' &&
-             self.separator != ' ' && (starts_with_year || self.digits[1] == 4))
-        days = day_of(&self, !starts_with_year, n[starts_with_year], 1);
-    else if (!self.month && self.count == 3 && self.separator && strchr("/-.", self.separator))
-        other = day_of(&self, 2, n[0], n[1]), days = day_of(&self, 2, n[1], n[0]);
-    /* Where points part the numbers, the day comes first. */
-    if (self.month || self.count != 3 || starts_with_year ||
-        (self.separator == '.' && !isnan(days)))
-        other = days;
-    return (date_value){!isnan(days) || !isnan(other), days, other};
+    if (is_read && !self.month && self.count == 3 && self.digits[0] < 4 && self.separator &&
+        strchr("/-.", self.separator)) {
+        date.days[DATE_DMY] = day_of(&self, 2, n[1], n[0]);
+        date.days[DATE_MDY] = day_of(&self, 2, n[0], n[1]);
+        date.days[DATE_YMD] = day_of(&self, 0, n[1], n[2]);
+        date.is_in_doubt =
+            self.separator != '.' && islessgreater(date.days[DATE_DMY], date.days[DATE_MDY]);
+    }
+    for (date_order order = 0; order < DATE_ORDERS; order++)
+        date.is_date |= !isnan(date.days[order]);
+    return date;
 }

@@ -4,12 +4,15 @@
 
 #include <cohort/core.h>
 
-/* Days since 1970-01-01, with the time of day as their fraction. A time zone is left aside, since
- * seasons and hours are those of the local clock. */
+typedef enum date_order { DATE_DMY, DATE_MDY, DATE_YMD, DATE_ORDERS } date_order;
+
 typedef struct date_value {
     bool is_date;
-    /* 03/04/2021 has two readings. Most dates have the same for both, and 13/04/2021 has NaN. */
-    double day_first, month_first;
+    bool is_in_doubt; /* as 03/04/2021 is, but not 03.04.2021, where the day usually comes first */
+    /* For each order, days since 1970-01-01 with the time of day as their fraction, or NaN. Most
+     * spellings give the same for all. A time zone is left aside, since seasons and hours are those
+     * of the local clock. */
+    double days[DATE_ORDERS];
 } date_value;
 
 /* Takes 2021-04-03, 20210403, 3/4/21, 3.4.2021, 3 Apr 2021, "Saturday, April 3rd 2021", 2021-04,

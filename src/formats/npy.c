@@ -207,7 +207,7 @@ coh_tensor coh_load_npy(const char *path) {
     return tensor_handle(npy_load(reader_open(path)));
 }
 
-coh_status npy_describe(coh_tensor x, npy_image *image) {
+coh_status npy_describe(coh_tensor x, int64_t rows, npy_image *image) {
     TRY(dtype_check(coh_dtype_of(x)));
     const char *type = dtype_info_of(coh_dtype_of(x))->names[NAMED_BY_NUMPY];
     if (!type)
@@ -216,10 +216,12 @@ coh_status npy_describe(coh_tensor x, npy_image *image) {
     image->data = coh_data(x);
     if (!image->data)
         return error_pending();
-    const coh_shape shape = coh_shape_of(x);
+    coh_shape shape = coh_shape_of(x);
     const coh_dtype dtype = coh_dtype_of(x);
     const size_t size = coh_dtype_size(dtype);
     image->data_size = shape_count(&shape) * size;
+    if (rows >= 0)
+        shape.dims[0] = rows;
 
     enum { PREFIX = MAGIC_SIZE + VERSION_SIZE + 2 };
     char *header = image->header;
@@ -249,6 +251,6 @@ static coh_status write_image(FILE *stream, void *context) {
 
 coh_status coh_save_npy(const char *path, coh_tensor x) {
     npy_image image;
-    TRY(npy_describe(x, &image));
+    TRY(npy_describe(x, -1, &image));
     return file_replace_with(path, write_image, &image);
 }

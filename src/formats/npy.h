@@ -17,6 +17,7 @@ typedef struct npy_image {
     size_t data_size;
 } npy_image;
 
-coh_status npy_describe(coh_tensor x, npy_image *image);
+/* Unless `rows` is -1, `x` is a batch, and the header is that of an array with so many rows. */
+coh_status npy_describe(coh_tensor x, int64_t rows, npy_image *image);
 
 #endif

@@ -52,7 +52,7 @@ static coh_status describe_member(const char *name, coh_tensor x, npy_image *ima
                                   archive_member *member) {
     if (!name)
         return error_invalid("an array's name");
-    TRY(npy_describe(x, image));
+    TRY(npy_describe(x, -1, image));
     *member = (archive_member){.name = memory_format("%s" EXTENSION, name),
                                .head = image->header,
                                .head_size = image->header_size,

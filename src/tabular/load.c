@@ -287,22 +287,30 @@ coh_dataset *coh_load(const char *path, const char *split) {
     return scope_adopt(dataset);
 }
 
-static bool has_split(const char *path, const char *split) {
+static const char *find_split(const char *path, const char *split) {
     const error_mark mark = error_mark_now();
+    data_split chosen = SPLIT_TRAIN;
     if (coh_is_tfds(path)) {
         const char *found = tfds_split(path, split);
-        return found && coh_tfds_load(path, found, .raw = true);
+        if (!found || !coh_tfds_load(path, found, .raw = true))
+            return NULL;
+        chosen = split_named(found, strlen(found));
+        return chosen < SPLIT_COUNT ? split_words[chosen][0] : split ? split : "train";
     }
     const data_format *format = recognise(path, mark);
-    data_split chosen = SPLIT_TRAIN;
-    return format && choose_split(path, format, split, &chosen) == COH_OK;
+    return format && choose_split(path, format, split, &chosen) == COH_OK ? split_words[chosen][0]
+                                                                          : NULL;
 }
 
-bool coh_has_split(const char *path, const char *split) {
+const char *coh_find_split(const char *path, const char *split) {
     const error_mark mark = error_mark_now();
     const coh_scope scope = coh_scope_begin();
-    const bool found = has_split(path, split);
+    const char *found = find_split(path, split);
     coh_scope_end(scope);
     error_forgive(mark);
     return found;
+}
+
+bool coh_has_split(const char *path, const char *split) {
+    return coh_find_split(path, split) != NULL;
 }

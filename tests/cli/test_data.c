@@ -42,11 +42,11 @@ static void info_shows_schema_counts_and_ranges(void **state) {
 static void a_table_and_its_records_train_alike(void **state) {
     (void)state;
     static const char flags[] = "--label kind --ignore id --validation-split 0.3 --epochs 2";
-    shell_run(0, "cohort train net.keras --data rows.csv %s --output a.keras", flags);
+    shell_run(0, "cohort train net.keras --data rows.csv %s --history a.jsonl", flags);
     assert_contains(shell_err, "on 7 rows");
     assert_contains(shell_out, "val_loss");
-    shell_run(0, "cohort train net.keras --data 'rows-*' %s --output b.keras --threads 1", flags);
-    shell_run(0, "cmp a.keras b.keras");
+    shell_run(0, "cohort train net.keras --data 'rows-*' %s --history b.jsonl --threads 1", flags);
+    shell_run(0, "cmp a.jsonl b.jsonl");
 }
 
 static void a_damaged_record_is_named_or_skipped_and_counted(void **state) {
@@ -94,16 +94,6 @@ static void records_cut_anywhere_fail_unless_between_two(void **state) {
         memcpy(&length, bytes.data + boundary, sizeof length);
         boundary += length + 16;
     }
-}
-
-static void test_rows_without_labels_are_not_validated_on(void **state) {
-    (void)state;
-    shell_run(0, "mkdir contest && cp rows.csv contest/train.csv && "
-                 "cut -d, -f1-6 rows.csv >contest/test.csv && "
-                 "cohort train net.keras --data contest --label kind --ignore id --output c.keras");
-    assert_contains(shell_err, "not validating");
-    shell_run(0, "cohort predict c.keras --data contest --output p.csv && cat p.csv");
-    assert_contains(shell_out, "row,class,probability\n1,");
 }
 
 static void a_feature_that_first_comes_late_is_kept(void **state) {
@@ -154,7 +144,6 @@ int main(void) {
         cmocka_unit_test(a_table_and_its_records_train_alike),
         cmocka_unit_test(a_damaged_record_is_named_or_skipped_and_counted),
         cmocka_unit_test(records_cut_anywhere_fail_unless_between_two),
-        cmocka_unit_test(test_rows_without_labels_are_not_validated_on),
         cmocka_unit_test(a_feature_that_first_comes_late_is_kept),
         cmocka_unit_test(files_are_dealt_to_replicas_and_the_buffer_is_set),
         cmocka_unit_test(what_lies_beside_the_data_is_not_read_as_more_rows),

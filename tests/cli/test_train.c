@@ -140,7 +140,7 @@ static void steps_are_counted_exactly(void **state) {
 static void doubtful_runs_get_a_warning(void **state) {
     (void)state;
     shell_run(0, "cohort train mlp --data mnist --rescale 1/255");
-    assert_contains(shell_err, "warning: mlp divides its input by 255 itself");
+    assert_contains(shell_err, "so --rescale does not do it again");
 
     const char *run = "cohort train net.json --data rows.npz --output a.keras";
     assert_refused(1, run, "--loss");

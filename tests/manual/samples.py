@@ -47,6 +47,10 @@ def write_data(folder: Path) -> None:
         "penguins.csv": ["island,body_mass_g,species", *penguins],
         "more.csv": ["island,body_mass_g,species", *penguins[:9]],
         "unlabelled.csv": ["island,body_mass_g", *measures[:9]],
+        "sales.csv": [
+            "day,sales",
+            *(f"2024-{1 + day // 28:02}-{1 + day % 28:02},{day + day % 7}.5" for day in range(84)),
+        ],
         "ratings.csv": ["user,rating", *(f"{row % 10},{row % 5 + 0.5}" for row in range(60))],
     }
     for name, lines in tables.items():

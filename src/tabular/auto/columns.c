@@ -2,13 +2,11 @@
 #include "tabular/auto/design.h"
 
 #include "base/error.h"
-#include "base/notice.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
-enum { MOST_TEXTS = 1 << 16, LONGEST_CATEGORY = 256 };
 enum { MOST_CODES = 32, ROWS_OF_A_CODE = 20, LARGEST_CODE = 1 << 22, FEW_CATEGORIES = 20 };
 
 static const char CONSTANT[] = "it is constant", IDENTIFIER[] = "it is a row identifier";
@@ -32,8 +30,7 @@ static bool counts_rows(const design *self, const table_column *subject) {
                                         "hour", "time",  "age",  NULL};
     if (self->table->columns.count <= 2 || name_ends_with(subject->name, times))
         return false;
-    const coh_column_facts *facts = &subject->stats.facts;
-    const double span = facts->greatest - facts->least + 1, rows = (double)self->table->scanned;
+    const double span = stats_span(&subject->stats) + 1, rows = (double)self->table->scanned;
     return span >= 0.98 * rows && span <= 1.1 * rows;
 }
 
@@ -42,26 +39,59 @@ static void judge_numbers(const design *self, const table_column *subject, featu
                                             "row", "number", "ref", "serial", "uid", NULL};
     static const char *const coding[] = {"id", "code", "zip", "zipcode", "postcode", NULL};
     const coh_column_facts *facts = &subject->stats.facts;
-    const bool is_whole = each->width == 1 && stats_are_integers(&subject->stats);
-    if (facts->least == facts->greatest && !(facts->missing || subject->stats.has_text)) {
+    const column_stats *stats = &subject->stats;
+    const bool is_whole = each->width == 1 && stats_are_integers(stats),
+               is_new = !self->options.old_defaults;
+    const double size = fmax(-facts->least, facts->greatest);
+    const bool is_constant = is_new ? stats_span(stats) == 0 : facts->least == facts->greatest;
+    /* No amount has over 15 digits, and one that float32 rounds is likelier an id if it repeats. */
+    const bool is_long = is_new && is_whole && size > 0x1p53;
+    const bool is_blurred =
+        is_new && each->width == 1 && size > 0x1p24 && size > 1e4 * stats_span(stats);
+    const bool is_id = is_long || (is_blurred && is_whole && facts->distinct > 0 &&
+                                   facts->distinct * 3 <= self->rows);
+    if (is_constant && !(facts->missing || stats->has_text)) {
         each->fault = CONSTANT;
     } else if (is_whole && never_repeats(self, facts) &&
-               (name_ends_with(subject->name, numbering) || counts_rows(self, subject))) {
+               (is_long || name_ends_with(subject->name, numbering) ||
+                counts_rows(self, subject))) {
         each->fault = IDENTIFIER;
-    } else if (is_whole && facts->distinct > MOST_CODES && name_ends_with(subject->name, coding)) {
+    } else if (is_id || (is_whole && facts->distinct > MOST_CODES &&
+                         name_ends_with(subject->name, coding))) {
         each->use = USE_CATEGORY;
-    } else if (facts->least == facts->greatest) {
+    } else if (is_constant) {
         each->fault = "it is constant but for gaps";
     } else {
         each->use = USE_NUMBER;
-        each->has_words = subject->stats.has_text;
-        each->is_skewed = each->width == 1 && facts->least >= 0 && facts->greatest > 10 &&
-                          facts->deviation > 1.5 * facts->mean;
-        each->is_coded = is_whole && !subject->stats.has_words &&
-                         fmax(-facts->least, facts->greatest) < LARGEST_CODE &&
+        each->has_words = stats->has_text;
+        each->needs_origin = is_blurred;
+        each->is_coded = is_whole && !stats->has_words && size < LARGEST_CODE &&
                          facts->distinct > 2 && facts->distinct <= MOST_CODES &&
-                         facts->distinct * ROWS_OF_A_CODE <= self->rows;
+                         !self->options.window;
     }
+}
+
+/* The units in a day if the column holds Unix time from 1973 to 2096, or else 0. */
+static double unix_units(const table_column *subject) {
+    static const char *const names[] = {"time",     "timestamp", "ts", "date",
+                                        "datetime", "epoch",     "at", NULL};
+    const coh_column_facts *facts = &subject->stats.facts;
+    for (int i = 0; i < 4 && !subject->stats.has_text && name_ends_with(subject->name, names); i++)
+        if (facts->least > 1e8 * pow(1000, i) && facts->greatest < 4e9 * pow(1000, i))
+            return 86400 * pow(1000, i);
+    return 0;
+}
+
+static coh_status judge_dates(design *self, int field) {
+    const table_column *subject = design_column(self, field);
+    feature *each = &self->features[field];
+    each->use = USE_DATE;
+    each->width = DATE_FEATURES;
+    each->date.per_day = unix_units(subject);
+    if (each->date.per_day || self->options.window)
+        return COH_OK;
+    each->has_words = subject->stats.dates.others > 0;
+    return column_date_order(self->table, field, DATE_ORDERS, &each->date.order);
 }
 
 /* By the statistics alone. Text counts as categories until it has been read. */
@@ -77,67 +107,32 @@ static coh_status judge_first(design *self, int field) {
         each->fault = field == self->image ? NULL : "the images are used alone";
     } else if (facts->fewest != facts->most || (facts->dtype == COH_STRING && facts->most > 1)) {
         each->fault = "it holds lists";
+    } else if (field == self->label) {
+        each->use = USE_NUMBER;
+    } else if (!self->options.old_defaults && facts->most == 1 && facts->distinct != 1 &&
+               (column_holds_dates(subject) || unix_units(subject))) {
+        TRY(judge_dates(self, field));
     } else if (stats_are_numeric(&subject->stats, self->table->scanned)) {
         judge_numbers(self, subject, each);
     } else {
         TRY(table_check_doubt(subject));
         each->use = USE_CATEGORY;
     }
-    if (each->use == USE_NUMBER && !(each->values = memory_new(each->width, sizeof(moments))))
-        return COH_ERROR_MEMORY;
-    return COH_OK;
+    if (self->options.window && each->use != USE_NONE && each->use != USE_NUMBER)
+        *each = (feature){.fault = "windows take only numbers"};
+    const bool has_moments = each->use == USE_NUMBER || each->use == USE_DATE;
+    each->values = has_moments ? memory_new(each->width, sizeof(moments)) : NULL;
+    return has_moments && !each->values ? COH_ERROR_MEMORY : COH_OK;
 }
 
-static void add_moment(moments *self, double value) {
-    const double before = value - self->mean;
-    self->mean += before / ++self->count;
-    self->squares += before * (value - self->mean);
-}
-
-static void read_numbers(feature *self, const table_value *value) {
-    const bool is_cell = value->dtype == COH_NO_DTYPE;
-    self->has_gaps |= !value->count;
-    for (int64_t i = 0; i < self->width && (is_cell || i < value->count); i++) {
-        const cell_value number = value_number(value, i);
-        const bool is_number = number.kind == CELL_INTEGER || number.kind == CELL_REAL;
-        self->has_gaps |= !is_number;
-        if (is_number)
-            add_moment(&self->values[i], number.real);
-        if (is_number && self->is_skewed)
-            add_moment(&self->logarithms, log1p(number.real));
-    }
-}
-
-static coh_status read_text(feature *self, const table_value *value) {
-    if (value_is_missing(value, true))
-        return COH_OK;
-    const bool is_text = value->dtype == COH_NO_DTYPE || value->dtype == COH_STRING;
-    element_text number = {""};
-    if (!is_text)
-        number = value_number_name(value_number(value, 0), value->dtype);
-    const coh_span text = is_text ? value_bytes(value, 0) : text_token(number.text);
-    const unsigned char *bytes = text.data;
-    self->filled++;
-    self->bytes += text.count;
-    for (int64_t i = 0; i < text.count; i++) {
-        self->words += bytes[i] > ' ' && (i == 0 || bytes[i - 1] <= ' ');
-        self->ideographs += bytes[i] >= 0xe3 && bytes[i] <= 0xe9; /* UTF-8's kana and Han */
-    }
-    if (text.count > LONGEST_CATEGORY || memchr(bytes, 0, text.count) ||
-        (vocabulary_count(&self->texts) >= MOST_TEXTS && vocabulary_find(&self->texts, text) < 0))
-        return COH_OK;
-    return vocabulary_tally(&self->texts, text, 1);
-}
-
-static coh_status read_row(const table_row *row, void *context) {
-    const design *self = context;
-    for (size_t i = 0; i < self->table->columns.count; i++) {
-        if (self->features[i].use == USE_NUMBER)
-            read_numbers(&self->features[i], &row->values[i]);
-        else if (self->features[i].use == USE_CATEGORY)
-            TRY(read_text(&self->features[i], &row->values[i]));
-    }
-    return COH_OK;
+static coh_status judge_values(const design *self, feature *each) {
+    const moments *values = each->values;
+    const int codes = vocabulary_count(&each->texts);
+    each->is_skewed = each->width == 1 && !each->needs_origin && values->least >= 0 &&
+                      values->greatest > 10 &&
+                      sqrt(values->squares / values->count) > 1.5 * values->mean;
+    each->is_coded &= codes > 2 && (int64_t)codes * ROWS_OF_A_CODE <= self->rows;
+    return names_sort(&each->texts, true);
 }
 
 static void judge_text(const design *self, feature *each) {
@@ -151,11 +146,11 @@ static void judge_text(const design *self, feature *each) {
         each->ideographs >= 6 * each->filled && each->ideographs > 3 * each->words;
     const bool is_wordy = each->words * 2 >= each->filled * 5 || each->has_no_spaces;
     const bool is_varied = distinct > FEW_CATEGORIES || repeated * 2 < each->filled;
-    if (distinct == 1 && listed == self->table->scanned)
+    if (distinct == 1 && listed == self->training_rows)
         each->fault = CONSTANT;
     else if (is_wordy && is_varied)
         each->use = USE_TEXT;
-    else if (repeated * 50 <= each->filled && each->filled * 2 > self->table->scanned)
+    else if (repeated * 50 <= each->filled && each->filled * 2 > self->training_rows)
         each->fault = UNIQUE_TEXT;
     else if (repeated * 5 < each->filled)
         each->fault = "its values hardly ever repeat";
@@ -163,7 +158,7 @@ static void judge_text(const design *self, feature *each) {
         each->use = USE_NONE;
 }
 
-/* An example shows the user an amount or a date that was taken for text. */
+/* An example shows the user an amount that was taken for text. */
 static void tell_fault(design *self, int field) {
     const feature *each = &self->features[field];
     design_say(self, "  left out \"%s\": %s", design_column(self, field)->name, each->fault);
@@ -183,18 +178,18 @@ coh_status design_judge_columns(design *self, const bool *is_ignored) {
         if (i != self->label && !is_ignored[i] && is_picture(design_column(self, i)))
             self->image = i;
     for (int i = 0; i < count; i++)
-        if (i != self->label && i != weights && !is_ignored[i])
+        if ((i != self->label || (self->options.window && !self->classifies)) && i != weights &&
+            !is_ignored[i])
             TRY(judge_first(self, i));
-    int64_t skipped = 0;
-    const bool was_muted = notice_mute(true);
-    const coh_status status =
-        self->image < 0 ? table_walk(table, 0, read_row, self, &skipped) : COH_OK;
-    notice_mute(was_muted);
-    TRY(status);
+    TRY(design_read_training_rows(self));
 
     int used = 0, faulty = -1;
     for (int i = 0; i < count; i++) {
         feature *each = &self->features[i];
+        if (each->use == USE_NUMBER)
+            TRY(judge_values(self, each));
+        if (each->use == USE_CATEGORY && !self->options.old_defaults)
+            TRY(spellings_merge(&each->texts));
         if (each->use == USE_CATEGORY)
             judge_text(self, each);
         used += each->use != USE_NONE;

@@ -10,6 +10,7 @@
 typedef enum column_use {
     USE_NONE,
     USE_NUMBER, /* or a list of as many in each row */
+    USE_DATE,
     USE_CATEGORY,
     USE_TEXT,
     USE_IMAGE,
@@ -17,6 +18,8 @@ typedef enum column_use {
 
 typedef struct moments {
     double count, mean, squares;
+    int64_t seen; /* `count` leaves out a value that is far from all others */
+    double least, greatest;
 } moments;
 
 static inline double moments_variance(const moments *self) {
@@ -28,13 +31,16 @@ typedef struct feature {
     column_use use;
     const char *fault; /* why it is left out, unless the user asked for that */
     int64_t width;
-    /* Of numbers. */
+    /* Of numbers and dates. */
     moments *values; /* for each place in a row */
     moments logarithms;
     bool has_gaps, has_words;
     bool is_skewed, is_coded; /* it also goes in as its logarithm, or as one of a few values */
+    bool needs_origin;        /* float32 could not tell its values apart */
+    double origin;
+    date_format date;
     /* Of text. */
-    vocabulary texts; /* the first so many different ones */
+    vocabulary texts; /* the first so many different ones, or else the codes */
     int64_t filled, words, bytes, ideographs;
     bool has_no_spaces;
 } feature;
@@ -47,9 +53,16 @@ typedef struct design {
     int label;
     int64_t rows; /* that have a label */
     bool classifies;
-    vocabulary classes; /* with their rows */
-    feature *features;  /* for each column */
-    int image;          /* the column that is one, or -1 */
+    vocabulary classes;    /* with their rows */
+    vocabulary class_keys; /* if other spellings count too */
+    feature *features;     /* for each column */
+    int image;             /* the column that is one, or -1 */
+
+    /* The rows that are not held out, and what their labels and images are like. */
+    double validation_split;
+    coh_dataset *training;
+    int64_t training_rows, *class_rows;
+    moments target, pixels;
 
     LIST(coh_symbol *) inputs;
     coh_regularizer penalty; /* for the layers that read the columns */
@@ -67,12 +80,6 @@ static inline const table_column *design_column(const design *self, int field) {
     return &self->table->columns.items[field];
 }
 
-/* A few words among many numbers stand for gaps, or are slips. */
-static inline bool stats_are_numeric(const column_stats *self, int64_t rows) {
-    return self->numbers && (!self->has_text ||
-                             self->numbers * 10 >= 9 * (rows - self->facts.missing - self->dashes));
-}
-
 /* Whether the name's last word, as in "user_id" or "userId", is among these; they end with NULL. */
 bool name_ends_with(const char *name, const char *const *words);
 /* Whether all the column's values are whole numbers, even if written as 3.0. */
@@ -80,6 +87,11 @@ bool stats_are_integers(const column_stats *self);
 
 coh_status design_judge_label(design *self, const bool *is_ignored);
 coh_status design_judge_columns(design *self, const bool *is_ignored);
+double design_usual_split(const design *self);
+/* Gathers what the columns hold in those rows, once each has its use. */
+coh_status design_read_training_rows(design *self);
+/* Keeps values within these bounds. */
+coh_layer *design_clip(double least, double greatest);
 /* Each gives what the output layer reads. */
 coh_symbol *design_table_network(design *self);
 coh_symbol *design_image_network(design *self);

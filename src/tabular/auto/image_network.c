@@ -86,7 +86,7 @@ static coh_symbol *from_files(design *self, int64_t *size) {
         self, COH_SHAPE(resizes ? COH_ANY : size[0], resizes ? COH_ANY : size[1], size[2]));
     if (resizes) {
         const coh_shape noted = COH_SHAPE(size[0], size[1]);
-        if (value_put(value_get(self->notes, RAW_NOTES), "image_size", value_from_shape(&noted)) !=
+        if (json_put(json_member(self->notes, RAW_NOTES), "image_size", value_from_shape(&noted)) !=
             COH_OK)
             return NULL;
         x = coh_apply(coh_resizing((int)size[0], (int)size[1]), x);
@@ -96,7 +96,6 @@ static coh_symbol *from_files(design *self, int64_t *size) {
 
 static coh_symbol *from_array(design *self, int64_t *size) {
     const table_column *source = design_column(self, self->image);
-    const coh_column_facts *facts = &source->stats.facts;
     const coh_shape *shape = &source->shape;
     size[0] = shape->dims[0];
     size[1] = shape->dims[1];
@@ -108,8 +107,8 @@ static coh_symbol *from_array(design *self, int64_t *size) {
         x = coh_apply(coh_resizing((int)size[0], (int)size[1]), x);
     design_say(self, "  \"%s\": images, normalized, at %" PRId64 "x%" PRId64 " pixels\n",
                source->name, size[1], size[0]);
-    const double scale = facts->deviation > 0 ? 1 / facts->deviation : 1;
-    return coh_apply(coh_rescaling(scale, .offset = -facts->mean * scale), x);
+    const double scale = 1 / sqrt(moments_variance(&self->pixels));
+    return coh_apply(coh_rescaling(scale, .offset = -self->pixels.mean * scale), x);
 }
 
 coh_symbol *design_image_network(design *self) {

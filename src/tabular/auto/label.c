@@ -93,23 +93,38 @@ static shown_text shown_class(const design *self, int index) {
     return describe_text(text_token(name));
 }
 
-/* Names the first class that looks like a slip, and the first that is too small. */
-static void tell_doubtful_classes(design *self) {
-    enum { MOST_COMPARED = 1000, FEW_ROWS = 5 };
-    const vocabulary *classes = &self->classes;
-    const int count = vocabulary_count(classes);
-    bool is_told = count > MOST_COMPARED;
-    for (int i = 0; i < count && !is_told; i++) {
-        for (int j = 0; j < i && !is_told; j++) {
-            is_told = strcasecmp(vocabulary_text(classes, i), vocabulary_text(classes, j)) == 0;
-            if (is_told)
-                design_say(self,
-                           "  \"%s\" and \"%s\" differ only in case, but count as two classes\n",
-                           shown_class(self, j).text, shown_class(self, i).text);
-        }
+/* An alphabet has both "a" and "A", and other labels differ so only by a slip. Classes that the
+ * data lists are meant as they are. */
+static coh_status merge_classes(design *self, const table_column *label) {
+    enum { MOST_SLIPS = 5 };
+    const int before = vocabulary_count(&self->classes);
+    int capitals = 0;
+    for (int i = 0; i < before; i++) {
+        const char *name = vocabulary_text(&self->classes, i);
+        capitals +=
+            *name >= 'A' && *name <= 'Z' && !name[1] &&
+            vocabulary_find(&self->classes, text_token((char[]){(char)(*name | 0x20), '\0'})) >= 0;
     }
-    for (int i = 0; i < count; i++) {
-        if (classes->counts.items[i] < FEW_ROWS) {
+    if (self->options.old_defaults || vocabulary_count(&label->class_names) ||
+        capitals > MOST_SLIPS || !(label->stats.has_text || label->stats.has_words))
+        return COH_OK;
+    TRY(spellings_merge(&self->classes));
+    TRY(names_sort(&self->classes, false));
+    return spellings_index(&self->classes, &self->class_keys);
+}
+
+static coh_status fail_one_class(const design *self, const char *name) {
+    return coh_fail(
+        COH_ERROR_DATA,
+        "%s has only one class: \"%s\" is always \"%s\", so there is nothing to tell apart",
+        self->table->path, design_column(self, self->label)->name,
+        describe_text(text_token(name)).text);
+}
+
+static void tell_small_class(design *self) {
+    enum { FEW_ROWS = 5 };
+    for (int i = 0; i < vocabulary_count(&self->classes); i++) {
+        if (self->classes.counts.items[i] < FEW_ROWS) {
             design_say(self, "  \"%s\" has under %d rows, too few both to learn and to check\n",
                        shown_class(self, i).text, FEW_ROWS);
             return;
@@ -128,14 +143,20 @@ static coh_status judge_classes(design *self, const table_column *label) {
                         label->stats.first_text ? ". Nor are they numbers: " : "",
                         label->stats.first_text ? label->stats.first_text : "");
     TRY(list_classes(self, label));
+    TRY(merge_classes(self, label));
     const int count = vocabulary_count(&self->classes);
+    if (count == 1)
+        return fail_one_class(self, vocabulary_text(&self->classes, 0));
     design_say(self, "Classification: \"%s\" has %d classes in %" PRId64 " rows:", label->name,
                count, self->rows);
     for (int i = 0; i < count && i < SHOWN; i++)
         design_say(self, "%s %s (%" PRId64 ")", i ? "," : "", shown_class(self, i).text,
                    self->classes.counts.items[i]);
     design_say(self, "%s\n", count > SHOWN ? " and more" : "");
-    tell_doubtful_classes(self);
+    if (count < distinct)
+        design_say(self,
+                   "  Labels that differ only in case, Unicode form or spaces are one class\n");
+    tell_small_class(self);
     if (!self->options.problem && count > 2 && !label->stats.has_text && !column_is_coded(label))
         design_say(self, "  If these numbers are amounts, give --task regression\n");
     return COH_OK;
@@ -157,10 +178,7 @@ coh_status design_judge_label(design *self, const bool *is_ignored) {
                         "%s: auto predicts one class or number, but \"%s\" holds %s", path,
                         label->name, facts->is_image ? "images" : "several in a row");
     if (facts->distinct == 1)
-        return coh_fail(
-            COH_ERROR_DATA,
-            "%s has only one class: \"%s\" is always \"%s\", so there is nothing to tell apart",
-            path, label->name, describe_text(text_token(*facts->values)).text);
+        return fail_one_class(self, *facts->values);
     TRY(table_check_doubt(label));
 
     const coh_problem asked = self->options.problem;

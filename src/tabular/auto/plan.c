@@ -14,7 +14,7 @@
 
 DEFINE_OPTIONS(auto, .label = NULL);
 
-enum { MOST_HELD_OUT = 5000, MOST_CACHED_BYTES = 512 << 20, UNBALANCED = 3 };
+enum { MOST_CACHED_BYTES = 512 << 20, UNBALANCED = 3 };
 
 void design_say(design *self, const char *format, ...) {
     char text[1024];
@@ -39,13 +39,15 @@ static const char *free_name(const design *self, const char *wish, int field) {
         if (!scope_adopt_text(name))
             return NULL;
         const int owner = coh_table_find_column(self->table, name);
-        if ((owner < 0 || owner == field) && !value_get(value_get(self->notes, "inputs"), name))
+        if ((owner < 0 || owner == field) && !json_member(json_member(self->notes, "inputs"), name))
             return name;
     }
 }
 
 coh_symbol *design_input(design *self, int field, coh_spec row, const char **name) {
     coh_input_options options = {.size = sizeof options, .dtype = row.dtype};
+    if (self->options.window)
+        row.shape = shape_insert(&row.shape, 0, self->options.window);
     memcpy(options.shape, row.shape.dims, row.shape.rank * sizeof *options.shape);
     options.name = *name =
         free_name(self, field < 0 ? "numbers" : design_column(self, field)->name, field);
@@ -70,7 +72,7 @@ static coh_status note_units(design *self) {
         const table_column *each = design_column(self, i);
         if (!each->unit || (i != self->label && self->features[i].use == USE_NONE))
             continue;
-        TRY(notes_append(value_get(self->notes, RAW_NOTES), "units", each->unit, each->name));
+        TRY(notes_append(json_member(self->notes, RAW_NOTES), "units", each->unit, each->name));
         design_say(self, "  \"%s\" is read without its %s\n", each->name, each->unit);
     }
     return COH_OK;
@@ -82,6 +84,9 @@ static coh_status judge(design *self) {
         TRY(table_scan(table, true, NULL));
     if (!table->scanned)
         return coh_fail(COH_ERROR_DATA, "%s is empty: it has no rows", table->path);
+    if (self->options.window >= table->scanned)
+        return coh_fail(COH_ERROR_DATA, "%s has %" PRId64 " rows, too few for the window",
+                        table->path, table->scanned);
     TRY(read_amounts(table));
     const binding finder = {.table = table};
     column_list ignored = {0};
@@ -101,6 +106,24 @@ static coh_status judge(design *self) {
     return status;
 }
 
+static double label_deviation(const design *self) {
+    return sqrt(moments_variance(&self->target));
+}
+
+/* A row far from all others would otherwise give a number far from any label. A trend needs more
+ * room than a rule does. */
+static coh_symbol *near_the_labels(const design *self, coh_symbol *x) {
+    double margin = self->options.window ? 1 : 0.25;
+    for (size_t i = 0; i < self->table->columns.count; i++)
+        margin = self->features[i].use == USE_DATE ? 1 : margin;
+    const moments *label = &self->target;
+    const double deviation = label_deviation(self),
+                 room = margin * fmax(label->greatest - label->least, deviation);
+    return coh_apply(design_clip((label->least - room - label->mean) / deviation,
+                                 (label->greatest + room - label->mean) / deviation),
+                     x);
+}
+
 static coh_status compile(const design *self, coh_model *model, const char *output) {
     coh_optimizer *optimizer = coh_adamw(.learning_rate = self->image < 0 ? 3e-3 : 2e-3,
                                          .weight_decay = self->rows < 5000 ? 0.1 : 0.01);
@@ -110,15 +133,15 @@ static coh_status compile(const design *self, coh_model *model, const char *outp
     TRY(coh_compile(model, .optimizer = optimizer, .loss = coh_mean_squared_error(),
                     .metrics = "mean_absolute_error,root_mean_squared_error"));
     /* So the loss and its gradients are those of a normalized label, whatever its units. */
-    const double deviation = design_column(self, self->label)->stats.facts.deviation;
+    const double deviation = label_deviation(self);
     return coh_compile_output(model, output, .loss_weight = 1 / (deviation * deviation));
 }
 
 static coh_model *make_model(design *self) {
-    self->notes = value_made(json_object_new_object());
-    if (value_put(self->notes, RAW_NOTES, value_made(json_object_new_object())) != COH_OK ||
-        value_put(self->notes, "has_header",
-                  value_made(json_object_new_boolean(self->table->has_header))) != COH_OK ||
+    self->notes = json_made(json_object_new_object());
+    if (json_put(self->notes, RAW_NOTES, json_made(json_object_new_object())) != COH_OK ||
+        json_put(self->notes, "has_header",
+                 json_made(json_object_new_boolean(self->table->has_header))) != COH_OK ||
         note_units(self) != COH_OK)
         return NULL;
     coh_symbol *x = (self->image < 0 ? design_table_network : design_image_network)(self);
@@ -129,21 +152,25 @@ static coh_model *make_model(design *self) {
         return NULL;
     const int classes = vocabulary_count(&self->classes);
     const coh_initializer zeros = {.kind = COH_ZEROS};
-    if (self->classifies)
+    if (self->classifies) {
         x = coh_apply(coh_dense(classes, COH_SOFTMAX, .kernel_initializer = zeros,
                                 .kernel_regularizer = self->penalty, .name = output),
                       x);
-    else
+    } else {
         x = coh_apply(
-            coh_rescaling(label->stats.facts.deviation, .offset = label->stats.facts.mean,
-                          .name = output),
-            coh_apply(
-                coh_dense(1, .kernel_initializer = zeros, .kernel_regularizer = self->penalty), x));
+            coh_dense(1, .kernel_initializer = zeros, .kernel_regularizer = self->penalty), x);
+        x = self->options.old_defaults ? x : near_the_labels(self, x);
+        x = coh_apply(
+            coh_rescaling(label_deviation(self), .offset = self->target.mean, .name = output), x);
+    }
     const coh_symbols inputs = {(int)self->inputs.count, self->inputs.items};
     coh_model *model = coh_functional(inputs, COH_SYMBOLS(x), .name = "auto");
     coh_status status = model ? compile(self, model, output) : error_pending();
     if (status == COH_OK)
         status = notes_append(self->notes, "labels", output, label->name);
+    if (status == COH_OK && vocabulary_count(&self->class_keys))
+        status = json_put(json_member(self->notes, RAW_NOTES), "merges_classes",
+                          json_made(json_object_new_boolean(true)));
     for (int i = 0; status == COH_OK && i < classes; i++)
         status = notes_append(self->notes, "classes", output, vocabulary_text(&self->classes, i));
     if (status != COH_OK)
@@ -155,26 +182,24 @@ static coh_model *make_model(design *self) {
 /* By the root of a class's rarity: between the most rows right and an equal say for each class. */
 static coh_status weigh_classes(design *self, coh_plan *plan) {
     const int classes = vocabulary_count(&self->classes);
-    const int64_t *rows = self->classes.counts.items;
-    int64_t fewest = INT64_MAX, most = 0;
+    const int64_t *rows = self->class_rows;
+    int64_t fewest = INT64_MAX, most = 0, all = 0;
     double total = 0;
     for (int i = 0; i < classes; i++) {
         fewest = rows[i] ? min64(fewest, rows[i]) : fewest;
         most = max64(most, rows[i]);
+        all += rows[i];
         total += sqrt((double)rows[i]);
     }
-    if (!classes || most <= UNBALANCED * fewest ||
+    if (!most || most <= UNBALANCED * fewest ||
         coh_table_find_column(self->table, "sample_weight") >= 0)
         return COH_OK;
-    struct {
-        object base;
-        double items[];
-    } *weights = scope_adopt(object_new(sizeof *weights + classes * sizeof(double), NULL));
+    double *weights = class_weights_new(classes);
     if (!weights)
         return COH_ERROR_MEMORY;
     for (int i = 0; i < classes; i++)
-        weights->items[i] = (double)self->rows / total / sqrt((double)max64(rows[i], 1));
-    plan->class_weight = (coh_numbers){.count = classes, .items = weights->items};
+        weights[i] = (double)all / total / sqrt((double)max64(rows[i], 1));
+    plan->class_weight = (coh_numbers){.count = classes, .items = weights};
     design_say(self, "The classes are unbalanced, so rows of the rarest weigh %.1f times as much\n",
                sqrt((double)most / (double)fewest));
     return COH_OK;
@@ -187,14 +212,15 @@ static int64_t within(int64_t value, int64_t least, int64_t most) {
 /* Patience and limits are meant in steps, since an epoch may be one step or ten thousand. */
 static void schedule(const design *self, coh_plan *plan) {
     const bool has_images = self->image >= 0;
-    plan->validation_split = fmin(0.2, (double)MOST_HELD_OUT / (double)self->rows);
+    plan->validation_split = self->validation_split;
+    plan->in_order = self->options.in_order || self->options.window;
     plan->batch_size = self->rows < 80 ? 8 : self->rows < 200 ? 16 : 32;
     while (plan->batch_size < (has_images ? 128 : 512) && self->rows > plan->batch_size * 300)
         plan->batch_size *= 2;
     if (self->options.batch_size)
         plan->batch_size = self->options.batch_size;
     const int64_t steps =
-        ceil_div(llround((double)self->rows * (1 - plan->validation_split)), plan->batch_size);
+        ceil_div(llround((double)self->rows * (1 - design_usual_split(self))), plan->batch_size);
     plan->epochs = has_images ? within(3500 / steps, 8, 60) : within(30000 / steps, 10, 200);
     plan->patience = self->options.patience
                          ? self->options.patience
@@ -207,9 +233,10 @@ static void schedule(const design *self, coh_plan *plan) {
 
 static coh_status find_rows(const design *self, coh_plan *plan) {
     coh_table *table = self->table;
-    plan->rows = coh_table_for(table, plan->model, .missing = self->options.missing);
+    plan->rows = coh_table_for(table, plan->model, .missing = self->options.missing,
+                               .window = self->options.window, .horizon = self->options.horizon);
     plan->shuffle_buffer = coh_table_shuffle_buffer(table);
-    if (plan->rows && table->kind != COH_TABLE_ARRAYS &&
+    if (plan->rows && table->kind != COH_TABLE_ARRAYS && !self->options.window &&
         self->row_bytes <= MOST_CACHED_BYTES / self->rows) {
         plan->rows = coh_cache(coh_prefetch(plan->rows));
         plan->shuffle_buffer = COH_SHUFFLE_ALL;
@@ -239,6 +266,8 @@ static void free_design(design *self) {
     memory_free(self->description.items);
     memory_free(self->inputs.items);
     vocabulary_free(&self->classes);
+    vocabulary_free(&self->class_keys);
+    memory_free(self->class_rows);
     json_object_put(self->notes);
 }
 
@@ -249,8 +278,11 @@ const coh_plan *coh_auto_with(coh_table *table, const coh_auto_options *options)
         return NULL;
     }
     if ((unsigned)self.options.problem > COH_REGRESSION || self.options.batch_size < 0 ||
-        self.options.patience < 0) {
-        coh_fail(COH_ERROR_ARGUMENT, "auto: the problem, batch size or patience is out of range");
+        self.options.patience < 0 || self.options.window < 0 || self.options.window > INT32_MAX ||
+        self.options.horizon < 0 || self.options.horizon > INT32_MAX ||
+        !(self.options.validation_split < 1)) {
+        coh_fail(COH_ERROR_ARGUMENT,
+                 "auto: the problem, batch size, patience, window or split is out of range");
         return NULL;
     }
     const error_mark mark = error_mark_now();
@@ -269,12 +301,14 @@ coh_logs *coh_fit_plan(const coh_plan *plan) {
         return NULL;
     }
     const coh_scope scope = coh_scope_begin();
-    coh_dataset *rows = NULL, *held_out = NULL;
-    coh_random_split(plan->rows, plan->validation_split, &rows, &held_out);
+    coh_dataset *rows = plan->rows, *held_out = NULL;
+    if (plan->validation_split)
+        (plan->in_order ? coh_ordered_split : coh_random_split)(plan->rows, plan->validation_split,
+                                                                &rows, &held_out);
     const coh_status status =
         coh_fit(plan->model, coh_batch(coh_shuffle(rows, plan->shuffle_buffer), plan->batch_size),
                 .epochs = plan->epochs, .class_weight = plan->class_weight,
-                .validation_data = coh_batch(held_out, plan->batch_size),
+                .validation_data = held_out ? coh_batch(held_out, plan->batch_size) : NULL,
                 .callbacks = COH_CALLBACKS(plan->reduce_on_plateau, plan->early_stopping));
     coh_scope_end(scope);
     return status == COH_OK ? coh_history(plan->model, (int)coh_best_epoch(plan->early_stopping))

@@ -39,9 +39,9 @@ static coh_layer *op_with(const char *name, const char *settings) {
     char text[256];
     snprintf(text, sizeof text, "{\"module\": \"%s\", \"class_name\": \"%s\", \"config\": {%s}}",
              type->module, name, settings);
-    json_object *json = value_parse(text, strlen(text));
+    json_object *json = json_parse(text, strlen(text));
     json_session session = {0};
-    coh_layer *made = value_hand_to_scope(json) == COH_OK ? layer_from_json(&session, json) : NULL;
+    coh_layer *made = json_hand_to_scope(json) == COH_OK ? layer_from_json(&session, json) : NULL;
     json_session_free(&session);
     return made;
 }
@@ -50,25 +50,32 @@ static coh_layer *op(const char *name) {
     return op_with(name, "");
 }
 
+coh_layer *design_clip(double least, double greatest) {
+    char settings[80];
+    text_print(settings, sizeof settings, "\"x_min\": %.6g, \"x_max\": %.6g", least, greatest);
+    return op_with("Clip", settings);
+}
+
 static coh_symbol *zero_where(coh_symbol *is_gap, coh_symbol *x) {
     return coh_apply(op("Where"), is_gap, coh_apply(op("ZerosLike"), x), x);
 }
 
 static coh_status add_statistics(encoder *self, const moments *values, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        TRY(LIST_PUSH(self->means, (float)values[i].mean));
-        TRY(LIST_PUSH(self->variances, (float)fmin(moments_variance(&values[i]), FLT_MAX)));
+    for (int64_t i = 0; i < count * max64(self->job->options.window, 1); i++) {
+        TRY(LIST_PUSH(self->means, (float)values[i % count].mean));
+        TRY(LIST_PUSH(self->variances, (float)fmin(moments_variance(&values[i % count]), FLT_MAX)));
     }
     return COH_OK;
 }
 
 /* Nothing says that code 2 lies between 1 and 3, so each also gets a place of its own. */
-static coh_status add_codes(encoder *self, const coh_column_facts *facts, coh_symbol *x) {
-    const int64_t count = facts->distinct - 1;
+static coh_status add_codes(encoder *self, const vocabulary *codes, coh_symbol *x) {
+    const int count = vocabulary_count(codes) - 1;
     float *bounds = memory_new(count, sizeof *bounds);
-    for (int64_t i = 0; bounds && i < count; i++)
-        bounds[i] =
-            (float)((text_to_double(facts->values[i]) + text_to_double(facts->values[i + 1])) / 2);
+    for (int i = 0; bounds && i < count; i++)
+        bounds[i] = (float)((text_to_double(vocabulary_text(codes, i)) +
+                             text_to_double(vocabulary_text(codes, i + 1))) /
+                            2);
     coh_layer *bins =
         bounds ? coh_discretization(.output_mode = COH_ONE_HOT,
                                     .bin_boundaries = coh_floats(COH_SHAPE(count), bounds))
@@ -85,7 +92,47 @@ static coh_status note_number(encoder *self, int field, const char *input) {
     TRY(notes_append(self->job->notes, "inputs", input, name));
     if (each->has_words)
         TRY(notes_append(self->job->notes, RAW_NOTES, "words_are_gaps", name));
-    return add_statistics(self, each->values, each->width);
+    json_object *raw = json_member(self->job->notes, RAW_NOTES);
+    if (each->origin)
+        TRY(json_put(notes_part(raw, "origins"), name,
+                     json_made(json_object_new_double(each->origin))));
+    return COH_OK;
+}
+
+/* A calendar's features need no scaling. One that training cannot teach, such as the season in less
+ * than a year, gets a variance that makes it zero. */
+static coh_status add_date(encoder *self, int field) {
+    enum { MOST_OF_A_YEAR = 330 };
+    design *job = self->job;
+    const feature *each = &job->features[field];
+    const table_column *subject = design_column(job, field);
+    const char *name = NULL;
+    TRY(push(&self->numbers,
+             design_input(job, field, (coh_spec){COH_FLOAT32, COH_SHAPE(DATE_FEATURES)}, &name)));
+    TRY(note_number(self, field, name));
+    TRY(add_statistics(self, each->values, 1));
+    const bool has_seasons = each->values->greatest - each->values->least >= MOST_OF_A_YEAR;
+    for (int i = 1; i < DATE_FEATURES; i++) {
+        const bool is_used =
+            each->values[i].least < each->values[i].greatest && (has_seasons || i >= DATE_WEEKDAY);
+        TRY(add_statistics(
+            self,
+            &(moments){.count = 1, .mean = each->values[i].mean, .squares = is_used ? 1 : FLT_MAX},
+            1));
+    }
+    json_object *notes =
+        notes_part(notes_part(json_member(job->notes, RAW_NOTES), "dates"), subject->name);
+    const bool has_order =
+        subject->stats.dates.order_matters || job->table->date_order < DATE_ORDERS;
+    TRY(json_put(notes, "per_day", json_made(json_object_new_double(each->date.per_day))));
+    if (has_order)
+        TRY(json_put_text(notes, "order", date_order_names[each->date.order]));
+    design_say(job, "  \"%s\": a date%s%s, as a trend%s and the calendar%s\n", subject->name,
+               has_order ? " in the order " : "",
+               has_order ? date_order_names[each->date.order] : "",
+               has_seasons ? ", the season" : "",
+               each->has_words ? "; cells that are no dates count as gaps" : "");
+    return COH_OK;
 }
 
 static coh_status add_number(encoder *self, int field) {
@@ -95,18 +142,22 @@ static coh_status add_number(encoder *self, int field) {
     const char *name = NULL;
     const coh_shape shape = subject->shape.rank > 1 ? subject->shape : COH_SHAPE(each->width);
     coh_symbol *x = design_input(job, field, (coh_spec){COH_FLOAT32, shape}, &name);
-    TRY(push(&self->numbers, shape.rank > 1 ? coh_apply(coh_flatten(), x) : x));
+    x = shape.rank > 1 || job->options.window ? coh_apply(coh_flatten(), x) : x;
+    TRY(push(&self->numbers, x));
     TRY(note_number(self, field, name));
+    TRY(add_statistics(self, each->values, each->width));
     if (each->is_skewed) {
         TRY(push(&self->numbers, coh_apply(op("Log1p"), coh_apply(op("Absolute"), x))));
         TRY(add_statistics(self, &each->logarithms, 1));
     }
     if (each->is_coded)
-        TRY(add_codes(self, &subject->stats.facts, x));
+        TRY(add_codes(self, &each->texts, x));
     design_say(job, "  \"%s\": %s, normalized%s%s%s\n", subject->name,
                each->width > 1 ? "a list of numbers" : "a number",
                each->is_skewed ? ", and its logarithm" : "", each->is_coded ? ", and one-hot" : "",
                each->has_gaps ? "; gaps are marked and get the mean" : "");
+    if (each->origin)
+        design_say(job, "    it is counted from %.0f, so that float32 holds it\n", each->origin);
     if (each->has_words && subject->stats.first_text)
         design_say(job, "    its few words count as gaps: %s\n", subject->stats.first_text);
     return COH_OK;
@@ -124,9 +175,16 @@ static coh_status add_numbers_as_one(encoder *self) {
     const char *name = NULL;
     TRY(push(&self->numbers,
              design_input(job, -1, (coh_spec){COH_FLOAT32, COH_SHAPE(width)}, &name)));
-    for (int i = 0; i < columns; i++)
-        if (job->features[i].use == USE_NUMBER)
-            TRY(note_number(self, i, name));
+    for (int i = 0; i < columns; i++) {
+        feature *each = &job->features[i];
+        if (each->use != USE_NUMBER)
+            continue;
+        /* Only an input of its own has an origin. */
+        each->values->mean += each->origin;
+        each->origin = 0;
+        TRY(note_number(self, i, name));
+        TRY(add_statistics(self, each->values, each->width));
+    }
     design_say(job, "  %" PRId64 " numbers, normalized, side by side in the input \"%s\"\n", width,
                name);
     return COH_OK;
@@ -142,8 +200,7 @@ static coh_status normalize(encoder *self) {
                                     .variance = coh_floats(shape, self->variances.items)),
                   joined(&self->numbers));
     coh_symbol *is_gap = coh_apply(op("Isnan"), x);
-    coh_layer *clip = op_with("Clip", "\"x_min\": -10, \"x_max\": 10");
-    TRY(push(&self->parts, coh_apply(clip, zero_where(is_gap, x))));
+    TRY(push(&self->parts, coh_apply(design_clip(-10, 10), zero_where(is_gap, x))));
     if (!self->has_gaps)
         return COH_OK;
     return push(&self->parts, coh_apply(op_with("Cast", "\"dtype\": \"float32\""), is_gap));
@@ -153,7 +210,7 @@ static coh_symbol *text_input(design *job, int field) {
     const feature *each = &job->features[field];
     const char *name = NULL;
     coh_symbol *x = design_input(job, field, (coh_spec){COH_STRING, COH_SHAPE(1)}, &name);
-    job->row_bytes += (int64_t)sizeof(coh_span) + each->bytes / job->table->scanned;
+    job->row_bytes += (int64_t)sizeof(coh_span) + each->bytes / max64(job->training_rows, 1);
     return x && notes_append(job->notes, "inputs", name, design_column(job, field)->name) == COH_OK
                ? x
                : NULL;
@@ -186,6 +243,11 @@ static coh_status add_category(encoder *self, int field) {
         design_say(job, "  left out \"%s\": its values are not lines of text\n", name);
         return COH_OK;
     }
+    for (int i = 0; i < count && !job->options.old_defaults; i++) {
+        const char *text = coh_text(tokens, i);
+        TRY(text ? notes_append(json_member(job->notes, RAW_NOTES), "categories", name, text)
+                 : error_pending());
+    }
     const bool embeds = count > MOST_ONE_HOT;
     coh_symbol *x = coh_apply(
         coh_string_lookup(.vocabulary = tokens, .output_mode = embeds ? COH_IDS : COH_ONE_HOT),
@@ -204,8 +266,14 @@ static coh_status add_text(encoder *self, int field) {
     coh_layer *words =
         coh_text_vectorization(.max_tokens = MOST_WORDS, .output_mode = COH_MULTI_HOT,
                                .split = by_letter ? COH_CHARACTERS : COH_WHITESPACE);
-    const coh_feature wanted = {.name = name, .dtype = COH_STRING};
-    TRY(coh_adapt(words, coh_table_select(job->table, &wanted, 1, COH_MISSING_DEFAULT)));
+    selection *chosen = selection_new(job->table);
+    pick *text = chosen ? selection_add(chosen, name, COH_ROLE_INPUT) : NULL;
+    if (!text)
+        return COH_ERROR_MEMORY;
+    text->row.dtype = COH_STRING;
+    TRY(LIST_PUSH(text->columns, field));
+    coh_dataset *rows = selection_over(chosen, job->training);
+    TRY(coh_adapt(words, job->table->options.skip_damaged ? coh_skip_damaged(rows) : rows));
     design_say(job, "  \"%s\": free text, as which of %d %s it has\n", name,
                coh_layer_vocabulary_size(words) - 1, by_letter ? "characters" : "words");
     /* Keras expects one more axis here than the layer gives, and would refuse to join it. */
@@ -218,19 +286,26 @@ static coh_status encode(encoder *self) {
     int used = 0, texts = 0;
     for (int i = 0; i < columns; i++) {
         used += job->features[i].use != USE_NONE;
-        texts += job->features[i].use == USE_CATEGORY || job->features[i].use == USE_TEXT;
+        texts += job->features[i].use > USE_NUMBER;
     }
     if (texts > MOST_INPUTS)
         return coh_fail(
             COH_ERROR_UNSUPPORTED,
             "%s has %d columns of text, and auto takes %d; leave some out with --ignore",
             job->table->path, texts, MOST_INPUTS);
+    if (used > MOST_INPUTS && job->options.window)
+        return coh_fail(
+            COH_ERROR_UNSUPPORTED,
+            "%s has %d columns, and auto takes windows of %d; leave some out with --ignore",
+            job->table->path, used, MOST_INPUTS);
     if (used > MOST_INPUTS)
         TRY(add_numbers_as_one(self));
     for (int i = 0; i < columns; i++) {
         const column_use use = job->features[i].use;
         if (use == USE_NUMBER && used <= MOST_INPUTS)
             TRY(add_number(self, i));
+        else if (use == USE_DATE)
+            TRY(add_date(self, i));
         else if (use == USE_CATEGORY || use == USE_TEXT)
             TRY((use == USE_TEXT ? add_text : add_category)(self, i));
     }
@@ -244,7 +319,8 @@ static coh_status encode(encoder *self) {
 static coh_symbol *learn_from(design *job, coh_symbol *features, size_t numbers) {
     enum { MANY_NUMBERS = 30, ROWS_FOR_A_NUMBER = 50 };
     /* With few rows for each, some numbers fit the label by chance. The penalty drops those. */
-    if (numbers > MANY_NUMBERS && (int64_t)numbers * ROWS_FOR_A_NUMBER > job->rows)
+    if (numbers > MANY_NUMBERS && !job->options.window &&
+        (int64_t)numbers * ROWS_FOR_A_NUMBER > job->rows)
         job->penalty.l1 = 0.1 / sqrt((double)job->rows);
     const int units = job->rows < 5000 ? 64 : job->rows < 100000 ? 128 : 256;
     coh_symbol *x = features;

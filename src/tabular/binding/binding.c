@@ -1,6 +1,7 @@
 #include "tabular/binding/binding.h"
 
 #include "base/error.h"
+#include "base/notice.h"
 #include "base/options.h"
 
 #include <math.h>
@@ -58,7 +59,7 @@ static coh_status leave_out_ignored(binding *self) {
     return status;
 }
 
-/* The labels' values are listed in the same pass that finds out about the other columns. */
+/* The values of labels and dates are listed in the same pass that finds out about the others. */
 static coh_status scan_table(const binding *self) {
     bool *listed = memory_new(self->table->columns.count, sizeof *listed);
     if (!listed)
@@ -66,8 +67,16 @@ static coh_status scan_table(const binding *self) {
     for (int output = 0; output < coh_model_output_count(self->model); output++)
         if (self->labels[output].count == 1 && self->options.purpose != COH_FOR_PREDICTION)
             listed[self->labels[output].items[0]] = true;
-    const coh_status status =
-        table_scan(self->table, self->options.missing >= COH_MISSING_SKIP, listed);
+    for (size_t i = 0; i < self->table->columns.count; i++)
+        listed[i] |= self->window > 0;
+    json_object *dates = json_member(raw_notes(self), "dates");
+    for (struct lh_entry *entry = json_entries(dates); entry; entry = lh_entry_next(entry)) {
+        const int field = coh_table_find_column(self->table, lh_entry_k(entry));
+        if (field >= 0)
+            listed[field] = true;
+    }
+    const bool is_whole = self->options.missing >= COH_MISSING_SKIP || self->window || dates;
+    const coh_status status = table_scan(self->table, is_whole, listed);
     memory_free(listed);
     return status;
 }
@@ -90,14 +99,15 @@ static coh_status add_weights(binding *self) {
 static coh_status add_origin(binding *self) {
     const coh_table *table = self->table;
     if (!table->options.skip_damaged && self->options.missing != COH_MISSING_SKIP &&
-        !table->skips_numbers)
+        !table->skips_numbers && !self->window)
         return COH_OK;
     const bool is_images = table->kind == COH_TABLE_IMAGES;
     for (int i = 0; i < 2; i++) {
         const bool is_file = i == 0;
         if (is_file ? !is_images && table->file_count < 2 : is_images)
             continue;
-        pick *origin = selection_add(self->chosen, is_file ? "file" : "row", COH_ROLE_BY_NAME);
+        pick *origin =
+            selection_add(self->chosen, is_file ? ORIGIN_FILE : ORIGIN_ROW, COH_ROLE_BY_NAME);
         if (!origin)
             return COH_ERROR_MEMORY;
         origin->kind = is_file ? PICK_FILE : PICK_ROW;
@@ -106,9 +116,33 @@ static coh_status add_origin(binding *self) {
     return COH_OK;
 }
 
+static coh_status add_id(binding *self) {
+    const int field = table_require(self->table, self->options.id, "--id");
+    if (field < 0)
+        return error_pending();
+    const char *name = self->table->columns.items[field].name;
+    const char *title = scope_adopt_text(memory_format(ORIGIN_ID "%s", name));
+    pick *id = title ? selection_add(self->chosen, title, COH_ROLE_BY_NAME) : NULL;
+    if (!id)
+        return COH_ERROR_MEMORY;
+    id->kind = PICK_ID;
+    id->row.dtype = COH_STRING;
+    /* It stays an input only if the model asks for it by name. */
+    bool is_input = false;
+    for (int i = 0; i < coh_model_input_count(self->model); i++) {
+        const char *input = coh_model_input_name(self->model, i);
+        json_object *names = noted_list(self->model, "inputs", input);
+        is_input |= coh_table_find_column(self->table, input) == field;
+        for (int place = 0; place < list_length(names); place++)
+            is_input |= coh_table_find_column(self->table, list_text(names, place)) == field;
+    }
+    self->is_free[field] &= is_input;
+    return LIST_PUSH(id->columns, field);
+}
+
 /* The means go by the names that the columns had in training. */
 static void take_noted_means(binding *self) {
-    json_object *means = value_get(model_data_notes(self->model), "means");
+    json_object *means = json_member(model_data_notes(self->model), "means");
     const selection *chosen = self->chosen;
     for (const pick *each = chosen->picks.items; each < chosen->picks.items + chosen->picks.count;
          each++) {
@@ -116,24 +150,9 @@ static void take_noted_means(binding *self) {
         if (each->role != COH_ROLE_INPUT || list_length(names) != (int)each->columns.count)
             continue;
         for (int i = 0; i < list_length(names); i++) {
-            json_object *mean = value_get(means, list_text(names, i));
-            if (value_is_number(mean))
+            json_object *mean = json_member(means, list_text(names, i));
+            if (json_is_number(mean))
                 chosen->fills[each->columns.items[i]] = json_object_get_double(mean);
-        }
-    }
-}
-
-static json_object *raw_notes(const binding *self) {
-    return value_get(model_data_notes(self->model), RAW_NOTES);
-}
-
-static void take_noted_units(const binding *self) {
-    for (const char *const *unit = cell_units; *unit; unit++) {
-        json_object *names = value_list(value_get(value_get(raw_notes(self), "units"), *unit));
-        for (int i = 0; i < list_length(names); i++) {
-            const int field = coh_table_find_column(self->table, list_text(names, i));
-            if (field >= 0)
-                table_set_unit(self->table, field, *unit);
         }
     }
 }
@@ -156,67 +175,26 @@ static void pass_gaps_on(binding *self) {
     }
 }
 
-coh_status notes_append(json_object *notes, const char *part, const char *key, const char *name) {
-    if (!value_get(notes, part))
-        TRY(value_put(notes, part, value_made(json_object_new_object())));
-    json_object *lists = value_get(notes, part);
-    if (!value_get(lists, key))
-        TRY(value_put(lists, key, value_made(json_object_new_array())));
-    return value_append(value_get(lists, key), value_made(json_object_new_string(name)));
-}
-
-static coh_status note_pick(const binding *self, const pick *each, json_object *notes) {
-    const char *part = each->role == COH_ROLE_INPUT ? "inputs" : "labels";
-    for (size_t i = 0; i < each->columns.count; i++) {
-        const char *name = pick_column(self->table, each, (int)i)->name;
-        TRY(notes_append(notes, part, each->name, name));
-        const double mean = self->chosen->fills[each->columns.items[i]];
-        if (!isfinite(mean))
-            continue;
-        if (!value_get(notes, "means"))
-            TRY(value_put(notes, "means", value_made(json_object_new_object())));
-        TRY(value_put(value_get(notes, "means"), name, value_made(json_object_new_double(mean))));
-    }
-    for (int i = 0; i < vocabulary_count(&each->classes); i++)
-        TRY(notes_append(notes, "classes", each->name, vocabulary_text(&each->classes, i)));
-    /* Labels that are class numbers leave the classes their names. */
-    json_object *kept = noted_list(self->model, "classes", each->name);
-    if (each->role == COH_ROLE_TARGET && !vocabulary_count(&each->classes))
-        for (int i = 0; i < list_length(kept); i++)
-            TRY(notes_append(notes, "classes", each->name, list_text(kept, i)));
-    return COH_OK;
-}
-
-static coh_status leave_notes(const binding *self) {
-    json_object *notes = value_made(json_object_new_object());
-    coh_status status = value_put(notes, "has_header",
-                                  value_made(json_object_new_boolean(self->table->has_header)));
-    if (status == COH_OK && raw_notes(self))
-        status = value_put(notes, RAW_NOTES, json_object_get(raw_notes(self)));
-    for (size_t i = 0; status == COH_OK && i < self->chosen->picks.count; i++)
-        if (self->chosen->picks.items[i].role != COH_ROLE_WEIGHT)
-            status = note_pick(self, &self->chosen->picks.items[i], notes);
-    if (status == COH_OK)
-        model_set_data_notes(self->model, notes);
-    json_object_put(notes);
-    return status;
-}
-
 static coh_status choose_columns(binding *self) {
     const coh_table_for_options *options = &self->options;
     for (size_t i = 0; i < self->table->columns.count; i++)
         self->is_free[i] = true;
     if (self->table->columns.count) {
-        take_noted_units(self);
         TRY(leave_out_ignored(self));
         TRY(binding_find_labels(self));
         TRY(scan_table(self));
     }
     if (!self->table->scanned)
         return coh_fail(COH_ERROR_DATA, "%s is empty: it has no rows", self->table->path);
+    if (self->window)
+        TRY(binding_start_windows(self));
+    if (options->id && options->purpose == COH_FOR_PREDICTION)
+        TRY(add_id(self));
     TRY(add_weights(self));
     TRY(binding_add_inputs(self));
     TRY((options->purpose == COH_FOR_PREDICTION ? add_origin : binding_add_labels)(self));
+    if (options->purpose == COH_FOR_VALIDATION)
+        TRY(binding_check_labels(self));
     if (raw_notes(self))
         pass_gaps_on(self);
     else if (options->missing == COH_MISSING_DEFAULT ||
@@ -229,7 +207,8 @@ static coh_status choose_columns(binding *self) {
 static bool takes_as_it_is(const binding *self) {
     const coh_table *table = self->table;
     if (table->kind != COH_TABLE_ARRAYS || self->options.label || self->options.ignore ||
-        self->options.missing >= COH_MISSING_SKIP || raw_notes(self))
+        self->options.missing >= COH_MISSING_SKIP || raw_notes(self) || self->window ||
+        self->options.id)
         return false;
     if (self->options.purpose == COH_FOR_PREDICTION || coh_model_output_count(self->model) > 1 ||
         label_use_of(self->model, 0) != LABEL_CATEGORICAL)
@@ -242,6 +221,43 @@ static bool takes_as_it_is(const binding *self) {
     return true;
 }
 
+static coh_dataset *arrays_for(const binding *self) {
+    if (self->options.purpose == COH_FOR_VALIDATION && binding_check_labels(self) != COH_OK)
+        return NULL;
+    coh_dataset *rows = binding_prepare_rows(self, scope_adopt(coh_object_keep(self->table->rows)));
+    json_object *notes = model_data_notes(self->model);
+    if (!rows || self->options.purpose != COH_FOR_TRAINING ||
+        !(notes || self->rescale || self->own_rescale))
+        return rows;
+    notes = notes ? json_object_get(notes) : json_made(json_object_new_object());
+    const bool is_noted = notes && binding_note_scale(self, notes) == COH_OK;
+    if (is_noted)
+        model_set_data_notes(self->model, notes);
+    json_object_put(notes);
+    return is_noted ? rows : NULL;
+}
+
+static coh_status tell_columns(const binding *self) {
+    const selection *chosen = self->chosen;
+    for (const pick *each = chosen->picks.items; each < chosen->picks.items + chosen->picks.count;
+         each++) {
+        if (each->role != COH_ROLE_INPUT && each->role != COH_ROLE_TARGET)
+            continue;
+        vocabulary names = {0};
+        coh_status status = COH_OK;
+        for (int i = 0; status == COH_OK && i < (int)each->columns.count; i++)
+            status = vocabulary_add(&names, text_token(pick_column(self->table, each, i)->name),
+                                    &(int){0});
+        if (status == COH_OK)
+            notice_send(each->role == COH_ROLE_INPUT ? "the input \"%s\" is fed by %s"
+                                                     : "the output \"%s\" is compared with %s",
+                        each->name, describe_names(&names, NULL).text);
+        vocabulary_free(&names);
+        TRY(status);
+    }
+    return COH_OK;
+}
+
 coh_dataset *coh_table_for_with(coh_table *table, coh_model *model,
                                 const coh_table_for_options *options) {
     if (!table || !model) {
@@ -249,8 +265,10 @@ coh_dataset *coh_table_for_with(coh_table *table, coh_model *model,
         return NULL;
     }
     binding self = {.table = table, .model = model, .options = table_for_options(options)};
+    if (binding_recall(&self) != COH_OK)
+        return NULL;
     if (takes_as_it_is(&self))
-        return scope_adopt(coh_object_keep(table->rows));
+        return arrays_for(&self);
     const int outputs = coh_model_output_count(model);
     self.chosen = selection_new(table);
     self.is_free = memory_new(table->columns.count, sizeof *self.is_free);
@@ -260,28 +278,15 @@ coh_dataset *coh_table_for_with(coh_table *table, coh_model *model,
     coh_dataset *rows = NULL;
     if (self.chosen && self.is_free && self.labels && choose_columns(&self) == COH_OK)
         rows = selection_dataset(self.chosen, skips ? COH_MISSING_MEAN : self.options.missing);
-    if (rows && self.options.purpose == COH_FOR_TRAINING && leave_notes(&self) != COH_OK)
+    rows = binding_prepare_rows(&self, rows);
+    /* In a model from auto, each input has the name of its column. */
+    if (rows && self.options.verbose && !raw_notes(&self) && tell_columns(&self) != COH_OK)
+        rows = NULL;
+    if (rows && self.options.purpose == COH_FOR_TRAINING && binding_leave_notes(&self) != COH_OK)
         rows = NULL;
     for (int i = 0; self.labels && i < outputs; i++)
         memory_free(self.labels[i].items);
     memory_free(self.labels);
     memory_free(self.is_free);
     return rows;
-}
-
-static json_object *classes_of(const coh_model *model, int output) {
-    const char *name = coh_model_output_name(model, output);
-    return model && name ? noted_list(model, "classes", name) : NULL;
-}
-
-int coh_model_class_count(const coh_model *model, int output) {
-    return list_length(classes_of(model, output));
-}
-
-const char *coh_model_class_name(const coh_model *model, int output, int index) {
-    json_object *classes = classes_of(model, output);
-    if (index >= 0 && index < list_length(classes))
-        return scope_adopt_text(memory_copy_text(list_text(classes, index)));
-    coh_fail(COH_ERROR_ARGUMENT, "the model's output %d has no class %d", output, index);
-    return NULL;
 }

@@ -1,4 +1,4 @@
-/* Which classes a classifier takes for which. */
+/* How many rows each class has, and which classes a classifier takes for which. */
 #include "tabular/binding/binding.h"
 #include "train/compile.h"
 
@@ -21,6 +21,7 @@ typedef struct tally {
     coh_model *model;
     int columns[COH_MAX_COLUMNS + 2];
     int64_t classes;
+    bool predicts; /* so that there is a count for each pair of classes */
     int64_t *counts;
 } tally;
 
@@ -31,34 +32,44 @@ static int64_t place_of_greatest(const float *values, int64_t count) {
     return best;
 }
 
+/* Gives -1 for a class that the loss ignores. */
+static int64_t true_class(const tally *self, const float *labels, int64_t row) {
+    const label_use use = label_use_of(self->model, 0);
+    if (use == LABEL_CATEGORICAL)
+        return place_of_greatest(labels + row * self->classes, self->classes);
+    if (use == LABEL_BINARY)
+        return labels[row] > 0.5F;
+    return labels[row] >= 0 && labels[row] < (float)self->classes ? (int64_t)labels[row] : -1;
+}
+
 static coh_status add_batch(const tally *self, coh_iterator *iterator) {
     coh_tensor batch[COH_MAX_COLUMNS], inputs[COH_MAX_COLUMNS], output;
     TRY(coh_next(iterator, batch));
     const int input_count = coh_model_input_count(self->model);
     for (int i = 0; i < input_count; i++)
         inputs[i] = batch[self->columns[i]];
-    TRY(coh_predict_on_batch(self->model, inputs, &output));
     const coh_tensor target = batch[self->columns[input_count]];
-    const float *scores = coh_data(coh_cast(output, COH_FLOAT32));
+    if (self->predicts)
+        TRY(coh_predict_on_batch(self->model, inputs, &output));
     const float *labels = coh_data(coh_cast(target, COH_FLOAT32));
+    const float *scores = self->predicts ? coh_data(coh_cast(output, COH_FLOAT32)) : labels;
     if (!scores || !labels)
         return error_pending();
 
-    const int64_t rows = coh_dim(output, 0), classes = self->classes;
+    const int64_t rows = coh_dim(target, 0), classes = self->classes;
     const label_use use = label_use_of(self->model, 0);
     if (coh_size(target) != rows * (use == LABEL_CATEGORICAL ? classes : 1))
-        return coh_fail(COH_ERROR_SHAPE, "confusion_matrix: the labels do not suit the loss");
-    const float threshold = training_output_is_logits(self->model, 0) ? 0 : 0.5F;
+        return coh_fail(COH_ERROR_SHAPE, "the labels do not suit the loss");
+    const float threshold = model_output_may_be_probabilities(self->model, 0) ? 0.5F : 0;
     for (int64_t row = 0; row < rows; row++) {
-        const int64_t guess = use == LABEL_BINARY
-                                  ? scores[row] > threshold
-                                  : place_of_greatest(scores + row * classes, classes);
-        const float truth = use == LABEL_SPARSE ? labels[row]
-                            : use == LABEL_BINARY
-                                ? (float)(labels[row] > 0.5F)
-                                : (float)place_of_greatest(labels + row * classes, classes);
-        if (truth >= 0 && truth < (float)classes) /* others are the loss's ignored class */
-            self->counts[(int64_t)truth * classes + guess]++;
+        const int64_t truth = true_class(self, labels, row);
+        if (truth >= 0 && !self->predicts)
+            self->counts[truth]++;
+        else if (truth >= 0)
+            self->counts[truth * classes +
+                         (use == LABEL_BINARY
+                              ? scores[row] > threshold
+                              : place_of_greatest(scores + row * classes, classes))]++;
     }
     return COH_OK;
 }
@@ -68,7 +79,7 @@ static coh_status add_all(tally *self, coh_dataset *data) {
     if (input_count > COH_MAX_COLUMNS || !coh_dataset_batch_size(data) ||
         coh_dataset_cardinality(data) == COH_ENDLESS)
         return coh_fail(COH_ERROR_ARGUMENT,
-                        "confusion_matrix: it needs batches that end, and %d inputs at most",
+                        "counting classes needs batches that end, and %d inputs at most",
                         COH_MAX_COLUMNS);
     const char *inputs[COH_MAX_COLUMNS] = {0}, *output = coh_model_output_name(self->model, 0);
     for (int i = 0; i < input_count; i++)
@@ -85,7 +96,7 @@ static coh_status add_all(tally *self, coh_dataset *data) {
 }
 
 coh_tensor coh_confusion_matrix(coh_model *model, coh_dataset *data) {
-    tally self = {.model = model, .classes = coh_confusion_class_count(model)};
+    tally self = {.model = model, .classes = coh_confusion_class_count(model), .predicts = true};
     if (!model || !data)
         error_invalid(model ? "the dataset" : "the model");
     else if (!self.classes)
@@ -99,4 +110,35 @@ coh_tensor coh_confusion_matrix(coh_model *model, coh_dataset *data) {
         matrix = coh_tensor_from(COH_INT64, COH_SHAPE(self.classes, self.classes), self.counts);
     memory_free(self.counts);
     return coh_scope_return(scope, matrix);
+}
+
+double *class_weights_new(int classes) {
+    struct {
+        object base;
+        double items[];
+    } *weights = scope_adopt(object_new(sizeof *weights + classes * sizeof(double), NULL));
+    return weights ? weights->items : NULL;
+}
+
+coh_numbers coh_balanced_class_weights(coh_model *model, coh_dataset *data) {
+    tally self = {.model = model, .classes = coh_confusion_class_count(model)};
+    if (!model || !data)
+        error_invalid(model ? "the dataset" : "the model");
+    else if (!self.classes)
+        coh_fail(COH_ERROR_ARGUMENT, "class weights need a classifier with one label for each row");
+    else
+        self.counts = memory_new(self.classes, sizeof *self.counts);
+    double *weights = self.counts ? class_weights_new((int)self.classes) : NULL;
+    const coh_scope scope = coh_scope_begin();
+    const bool is_counted = weights && add_all(&self, data) == COH_OK;
+    coh_scope_end(scope);
+    double rows = 0, present = 0;
+    for (int64_t i = 0; is_counted && i < self.classes; i++) {
+        rows += (double)self.counts[i];
+        present += self.counts[i] > 0;
+    }
+    for (int64_t i = 0; is_counted && i < self.classes; i++)
+        weights[i] = self.counts[i] ? rows / present / (double)self.counts[i] : 1;
+    memory_free(self.counts);
+    return is_counted ? (coh_numbers){(int)self.classes, weights} : (coh_numbers){0};
 }

@@ -40,7 +40,7 @@ static coh_status find_as_trained(const binding *self, const char *name, column_
     const coh_table *table = self->table;
     json_object *names = noted_list(self->model, "inputs", name);
     const bool had_header =
-        json_object_get_boolean(value_get(model_data_notes(self->model), "has_header"));
+        json_object_get_boolean(json_member(model_data_notes(self->model), "has_header"));
     size_t free_columns = 0;
     for (size_t i = 0; i < table->columns.count; i++)
         free_columns += self->is_free[i];
@@ -92,9 +92,10 @@ static coh_status fail_width(const binding *self, const pick *input, int64_t giv
         " in the columns that are no labels: %s%s",
         self->table->path, input->name, width, width == 1 ? "" : "s", given == 1 ? "is" : "are",
         given, describe_names(&self->table->names, self->is_free).text,
-        may_be_label    ? "; leave some out with --label or --ignore"
-        : given > width ? "; leave some out with --ignore"
-                        : "");
+        may_be_label                                  ? "; leave some out with --label or --ignore"
+        : given > width                               ? "; leave some out with --ignore"
+        : !self->window && input->row.shape.rank == 2 ? "; --window makes steps of consecutive rows"
+                                                      : "");
 }
 
 /* All the free columns in order, or else the one that suits the input. */
@@ -176,14 +177,43 @@ static coh_status close_shape(const binding *self, pick *input) {
     }
     if (open < 0)
         return COH_OK;
-    input->pads = input->columns.count == 1;
-    if (input->pads)
+    input->step = input->columns.count == 1 ? known : 0;
+    if (input->step)
         TRY(table_scan_whole(self->table));
     for (size_t i = 0; i < input->columns.count; i++)
-        given += input->pads ? stats_of(self, input->columns.items[i])->most_items
+        given += input->step ? stats_of(self, input->columns.items[i])->most_items
                              : binding_width(self, input->columns.items[i]);
-    row->dims[open] = max64((given + known - 1) / known, 1);
+    if (given % known)
+        return coh_fail(COH_ERROR_DATA,
+                        "%s: the model's input \"%s\" takes %" PRId64
+                        " values for each step, but a row has %" PRId64 " in all%s",
+                        self->table->path, input->name, known, given,
+                        self->window ? "" : "; --window makes steps of consecutive rows");
+    row->dims[open] = max64(given / known, 1);
     return COH_OK;
+}
+
+/* A pick gives one of a window's rows. */
+static coh_status remove_window(const binding *self, pick *input) {
+    coh_shape *row = &input->row.shape;
+    if (!row->rank || (row->dims[0] > 0 && row->dims[0] != self->window))
+        return coh_fail(COH_ERROR_SHAPE,
+                        "a window of %" PRId64 " rows needs an input of the shape (%" PRId64
+                        ", features), but \"%s\" has %s",
+                        self->window, self->window, input->name, describe_open_shape(row).text);
+    *row = shape_remove(row, 0);
+    return COH_OK;
+}
+
+/* A window has the labels' earlier values too, unless the input has no room for them. */
+static void fit_labels_to_window(binding *self, const pick *input) {
+    int64_t given = 0;
+    for (int i = 0; i < (int)self->table->columns.count; i++)
+        given += self->is_free[i] ? binding_width(self, i) : 0;
+    for (int output = 0;
+         given > width_of(&input->row) && output < coh_model_output_count(self->model); output++)
+        for (size_t i = 0; i < self->labels[output].count; i++)
+            self->is_free[self->labels[output].items[i]] = false;
 }
 
 static coh_status find_named_inputs(binding *self, size_t first) {
@@ -194,6 +224,8 @@ static coh_status find_named_inputs(binding *self, size_t first) {
             return COH_ERROR_MEMORY;
         input->row = coh_model_input_spec(self->model, i);
         input->row.shape = shape_remove(&input->row.shape, 0);
+        if (self->window)
+            TRY(remove_window(self, input));
         TRY(find_by_name(self, input, &input->columns));
     }
     for (size_t i = first; i < self->chosen->picks.count; i++)
@@ -217,8 +249,11 @@ coh_status binding_add_inputs(binding *self) {
                             "%s has no column \"%s\" for the model's input of that name; it has %s",
                             self->table->path, input->name,
                             describe_names(&self->table->names, NULL).text);
+        if (!input->columns.count && self->window && width_of(&input->row))
+            fit_labels_to_window(self, input);
         if (!input->columns.count)
             TRY(take_the_rest(self, input));
+        TRY(binding_prepare_input(self, input));
         const bool is_image = input->columns.count == 1 && input->row.dtype != COH_STRING &&
                               stats_of(self, input->columns.items[0])->facts.is_image;
         TRY((is_image ? shape_as_image : close_shape)(self, input));

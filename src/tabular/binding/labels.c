@@ -85,7 +85,7 @@ static coh_status find_unasked(binding *self, int output, bool is_only) {
     if (absent)
         found->count = 0;
     /* The notes on the inputs say all that prediction needs. */
-    if (!found->count && !(predicts && model_data_notes(self->model))) {
+    if (!found->count && !(predicts && json_member(model_data_notes(self->model), "inputs"))) {
         int field = coh_table_find_column(self->table, name);
         if ((field < 0 || !self->is_free[field]) && is_only)
             field = table_usual_label(self->table, self->is_free);
@@ -172,9 +172,12 @@ static coh_status take_noted_classes(const classing *self, bool *taken) {
         TRY(vocabulary_tally(classes, text_token(list_text(noted, i)), 1));
     const vocabulary *labels = labels_of(self->source);
     const char *stranger = NULL;
-    for (int i = 0; !stranger && i < vocabulary_count(labels); i++)
-        if (vocabulary_find(classes, text_token(vocabulary_text(labels, i))) < 0)
-            stranger = vocabulary_text(labels, i);
+    if (json_member(raw_notes(self->job), "merges_classes"))
+        TRY(spellings_index(classes, &self->target->keys));
+    for (int i = 0, found = 0; !stranger && i < vocabulary_count(labels); i++) {
+        TRY(spellings_find(classes, &self->target->keys, vocabulary_token(labels, i), &found));
+        stranger = found < 0 ? vocabulary_text(labels, i) : NULL;
+    }
     const bool are_numbers = !holds_names(self->source) && are_class_numbers(labels, self->room) &&
                              list_length(noted) && !strchr("-0123456789", *list_text(noted, 0));
     const bool trains = self->job->options.purpose == COH_FOR_TRAINING;
@@ -183,8 +186,10 @@ static coh_status take_noted_classes(const classing *self, bool *taken) {
         notice_send("%s has the label \"%s\", which the model did not have, so its classes are "
                     "numbered anew",
                     self->job->table->path, stranger);
-    if (!*taken)
+    if (!*taken) {
         vocabulary_free(classes);
+        vocabulary_free(&self->target->keys);
+    }
     return COH_OK;
 }
 
@@ -312,4 +317,62 @@ coh_status binding_add_labels(binding *self) {
         if (wants_labels(self, output))
             TRY(add_label(self, output));
     return COH_OK;
+}
+
+/* Arrays go to the model as they are, so they have no picks. */
+static coh_status check_array_labels(const binding *self) {
+    if (coh_model_output_count(self->model) != 1 || label_use_of(self->model, 0) != LABEL_SPARSE)
+        return COH_OK;
+    const coh_loss *loss = training_settings(self->model)->outputs[0].loss.object;
+    int field = table_usual_label(self->table, NULL);
+    const pick target = {.columns = {.items = &field, .count = 1},
+                         .outputs = coh_confusion_class_count(self->model)};
+    const bool is_plain = field >= 0 && target.outputs &&
+                          loss->settings.ignore_class == COH_NO_CLASS &&
+                          shape_count(&self->table->columns.items[field].shape) == 1;
+    return is_plain ? pick_check_labels(&target, self->table) : COH_OK;
+}
+
+coh_status binding_check_labels(const binding *self) {
+    if (self->table->options.skip_damaged)
+        return COH_OK;
+    if (!self->chosen)
+        return check_array_labels(self);
+    for (size_t i = 0; i < self->chosen->picks.count; i++) {
+        const pick *each = &self->chosen->picks.items[i];
+        if (each->kind == PICK_CLASS || each->kind == PICK_ONE_HOT)
+            TRY(pick_check_labels(each, self->table));
+    }
+    return COH_OK;
+}
+
+static bool is_filled(const coh_table *table, int field) {
+    if (field < 0 || table->kind == COH_TABLE_ARRAYS)
+        return field >= 0;
+    const column_stats *stats = &table->columns.items[field].stats;
+    const bool is_placeholder =
+        !stats->has_text && stats->facts.least == -1 && stats->facts.greatest == -1;
+    return stats->facts.missing < table->scanned && !is_placeholder;
+}
+
+bool coh_table_has_labels(coh_table *table, const coh_model *model) {
+    if (!table || !model) {
+        error_invalid(table ? "the model" : "a table");
+        return false;
+    }
+    if (table->kind != COH_TABLE_ARRAYS && table_scan_types(table) != COH_OK)
+        return false;
+    /* Without a header, only the number of columns can tell. */
+    size_t wanted = 0;
+    for (int i = 0; i < coh_model_input_count(model); i++)
+        wanted += list_length(noted_list(model, "inputs", coh_model_input_name(model, i)));
+    bool found = false;
+    for (int i = 0; i < coh_model_output_count(model); i++) {
+        const char *name = coh_model_output_name(model, i);
+        json_object *names = noted_list(model, "labels", name);
+        found |=
+            is_filled(table, coh_table_find_column(table, names ? list_text(names, 0) : name)) ||
+            (!names && is_filled(table, table_usual_label(table, NULL)));
+    }
+    return found && (table->has_header || table->columns.count > wanted);
 }

@@ -1,5 +1,4 @@
-/* Predictions as a table for people. */
-#include "tabular/binding/binding.h"
+#include "tabular/binding/predictions.h"
 #include "train/compile.h"
 
 #include "base/error.h"
@@ -19,15 +18,6 @@ typedef struct predicted {
     int64_t width;
     bool is_class, is_logits;
 } predicted;
-
-typedef struct report {
-    const coh_table *table;
-    coh_dataset *rows;
-    int64_t row_count;
-    predicted *outputs;
-    int output_count;
-    int file_column, row_column; /* of `rows`, or -1 */
-} report;
 
 static coh_status describe_output(const coh_model *model, int index, coh_tensor values,
                                   predicted *self) {
@@ -51,20 +41,25 @@ static coh_status describe_output(const coh_model *model, int index, coh_tensor 
     return COH_OK;
 }
 
-static void write_title(FILE *stream, const report *self, const predicted *output,
+static void write_title(FILE *stream, const prediction_report *self, const predicted *output,
                         const char *word) {
     char title[300];
-    const bool has_prefix = self->output_count > 1 || !output->is_class;
+    const bool has_prefix = coh_model_output_count(self->model) > 1 || !output->is_class;
     snprintf(title, sizeof title, "%s%s%s", has_prefix ? output->name : "",
              has_prefix && *word ? "_" : "", word);
     fputc(',', stream);
     csv_write_text(stream, title);
 }
 
-static void write_header(FILE *stream, const report *self) {
+static void write_header(FILE *stream, const prediction_report *self, const predicted *outputs) {
     const bool is_images = self->table->kind == COH_TABLE_IMAGES;
     fputs(is_images ? "file" : self->file_column >= 0 ? "file,row" : "row", stream);
-    for (const predicted *each = self->outputs; each < self->outputs + self->output_count; each++) {
+    if (self->id) {
+        fputc(',', stream);
+        csv_write_text(stream, self->id);
+    }
+    for (const predicted *each = outputs; each < outputs + coh_model_output_count(self->model);
+         each++) {
         for (int64_t i = 0; i < (each->is_class ? 2 : each->width); i++) {
             char number[24] = "";
             if (each->width > 1)
@@ -121,88 +116,120 @@ static void write_output(FILE *stream, const predicted *self, int64_t row) {
     fprintf(stream, ",%s", describe_element(COH_FLOAT32, &(float){(float)probability}, 0).text);
 }
 
-static coh_status write_origin(FILE *stream, const report *self, coh_iterator *iterator,
-                               int64_t row) {
-    if (!iterator && self->table->kind == COH_TABLE_IMAGES)
-        csv_write_text(stream, text_show_path(self->table->images.items[row]).text);
-    else if (!iterator)
-        fprintf(stream, "%" PRId64, row + 1);
-    if (!iterator)
-        return COH_OK;
+/* A window goes by its last row. */
+static const char *last_text(coh_tensor texts) {
+    return coh_text(texts, coh_size(texts) - 1);
+}
+
+static coh_status write_origin(FILE *stream, const prediction_report *self) {
+    const coh_table *table = self->table;
     coh_tensor element[COH_MAX_COLUMNS];
-    const coh_status status = coh_next(iterator, element);
-    if (status == COH_END)
-        return coh_fail(COH_ERROR_SHAPE, "%s has fewer rows than predictions", self->table->path);
+    const coh_status status = self->origins ? coh_next(self->origins, element) : COH_OK;
+    const bool is_images = table->kind == COH_TABLE_IMAGES;
+    if (status == COH_END || (is_images && self->written >= (int64_t)table->images.count))
+        return coh_fail(COH_ERROR_SHAPE, "%s has fewer rows than predictions", table->path);
     TRY(status);
-    if (self->file_column >= 0) {
-        const char *file = coh_text(element[self->file_column], 0);
-        if (!file)
-            return error_pending();
+    const char *file = self->file_column >= 0 ? last_text(element[self->file_column])
+                       : is_images            ? table->images.items[self->written]
+                                              : "";
+    const char *id = self->id ? last_text(element[self->id_column]) : "";
+    const int64_t *numbers =
+        self->row_column >= 0 ? coh_data(element[self->row_column]) : &self->written;
+    if (!file || !id || !numbers)
+        return error_pending();
+    if (*file)
         csv_write_text(stream, text_show_path(file).text);
+    if (!is_images)
+        fprintf(stream, "%s%" PRId64, *file ? "," : "",
+                self->row_column >= 0 ? numbers[coh_size(element[self->row_column]) - 1]
+                                      : self->written + 1);
+    if (self->id) {
+        fputc(',', stream);
+        csv_write_text(stream, id);
     }
-    if (self->row_column >= 0)
-        fprintf(stream, "%s%.0f", self->file_column >= 0 ? "," : "",
-                coh_item(element[self->row_column]));
     return COH_OK;
 }
 
-static coh_status write_report(FILE *stream, void *context) {
-    const report *self = context;
-    coh_iterator *iterator = NULL;
-    if ((self->file_column >= 0 || self->row_column >= 0) && !(iterator = coh_iterate(self->rows)))
-        return error_pending();
-    write_header(stream, self);
-    for (int64_t row = 0; row < self->row_count && !ferror(stream); row++) {
+coh_status prediction_report_add(prediction_report *self, FILE *stream, const coh_tensor *outputs) {
+    predicted described[COH_MAX_COLUMNS];
+    const int count = coh_model_output_count(self->model);
+    for (int i = 0; i < count; i++)
+        TRY(describe_output(self->model, i, outputs[i], &described[i]));
+    if (!self->written)
+        write_header(stream, self, described);
+    for (int64_t row = 0; row < coh_dim(outputs[0], 0) && !ferror(stream); row++, self->written++) {
         const coh_scope scope = coh_scope_begin();
-        const coh_status status = write_origin(stream, self, iterator, row);
+        const coh_status status = write_origin(stream, self);
         coh_scope_end(scope);
         TRY(status);
-        for (int i = 0; i < self->output_count; i++)
-            write_output(stream, &self->outputs[i], row);
+        for (int i = 0; i < count; i++)
+            write_output(stream, &described[i], row);
         fputc('\n', stream);
     }
     return COH_OK;
 }
 
-static int find_origin(const coh_table *table, const coh_dataset *rows, const char *name) {
-    for (int i = 0; rows != table->rows && i < coh_dataset_column_count(rows); i++)
-        if (coh_dataset_column_role(rows, i) == COH_ROLE_BY_NAME &&
-            strcmp(coh_dataset_column_name(rows, i), name) == 0)
+static int find_origin(const coh_dataset *rows, const char *start) {
+    for (int i = 0; i < rows->schema->count; i++)
+        if (strncmp(rows->schema->columns[i].name, start, strlen(start)) == 0 &&
+            rows->schema->columns[i].role == COH_ROLE_BY_NAME)
             return i;
     return -1;
 }
 
-static coh_status prepare(report *self, const coh_model *model, const coh_tensor *outputs) {
-    if (coh_dataset_batch_size(self->rows))
-        return coh_fail(COH_ERROR_ARGUMENT, "save_predictions: give the rows before coh_batch");
-    for (int i = 0; i < self->output_count; i++) {
-        TRY(describe_output(model, i, outputs[i], &self->outputs[i]));
-        const int64_t rows = coh_rank(outputs[i]) ? coh_dim(outputs[i], 0) : -1;
-        const int64_t known = i ? self->row_count : coh_dataset_cardinality(self->rows);
-        const bool lacks_images =
-            self->table->kind == COH_TABLE_IMAGES && rows > (int64_t)self->table->images.count;
-        if (rows < 0 || (known >= 0 && rows != known) || lacks_images)
+coh_status prediction_report_start(prediction_report *self, const coh_model *model,
+                                   const coh_table *table, coh_dataset *rows) {
+    *self = (prediction_report){model,
+                                table,
+                                rows,
+                                find_origin(rows, ORIGIN_FILE),
+                                find_origin(rows, ORIGIN_ROW),
+                                find_origin(rows, ORIGIN_ID),
+                                NULL,
+                                NULL,
+                                0};
+    if (coh_model_output_count(model) > COH_MAX_COLUMNS)
+        return coh_fail(COH_ERROR_UNSUPPORTED, "the model has over %d outputs", COH_MAX_COLUMNS);
+    if (coh_dataset_batch_size(rows))
+        return coh_fail(COH_ERROR_ARGUMENT, "give the rows of the predictions before coh_batch");
+    if (self->id_column >= 0)
+        self->id = rows->schema->columns[self->id_column].name + strlen(ORIGIN_ID);
+    if (self->file_column < 0 && self->row_column < 0 && !self->id)
+        return COH_OK;
+    self->origins = coh_iterate(rows);
+    return self->origins ? COH_OK : error_pending();
+}
+
+typedef struct whole_report {
+    prediction_report report;
+    const coh_tensor *outputs;
+} whole_report;
+
+static coh_status write_whole(FILE *stream, void *context) {
+    whole_report *self = context;
+    int64_t rows = coh_dataset_cardinality(self->report.rows);
+    for (int i = 0; i < coh_model_output_count(self->report.model); i++) {
+        const coh_tensor output = self->outputs[i];
+        if (!coh_data(output))
+            return error_pending();
+        if (!coh_rank(output) || (rows >= 0 && coh_dim(output, 0) != rows))
             return coh_fail(COH_ERROR_SHAPE,
                             "save_predictions: output %d has no row for each of %s", i,
-                            self->table->path);
-        self->row_count = rows;
+                            self->report.table->path);
+        rows = coh_dim(output, 0);
     }
-    self->file_column = find_origin(self->table, self->rows, "file");
-    self->row_column = find_origin(self->table, self->rows, "row");
-    return COH_OK;
+    return prediction_report_add(&self->report, stream, self->outputs);
 }
 
 coh_status coh_save_predictions(const char *path, coh_model *model, const coh_table *table,
                                 coh_dataset *rows, const coh_tensor *outputs) {
     if (!model || !table || !rows || !outputs)
         return error_invalid(!model ? "the model" : !outputs ? "the list of outputs" : "the data");
-    report self = {.table = table, .rows = rows, .output_count = coh_model_output_count(model)};
-    self.outputs = memory_new(self.output_count, sizeof *self.outputs);
-    coh_status status = self.outputs ? prepare(&self, model, outputs) : COH_ERROR_MEMORY;
+    whole_report self = {.outputs = outputs};
     const coh_scope scope = coh_scope_begin();
+    coh_status status = prediction_report_start(&self.report, model, table, rows);
     if (status == COH_OK)
-        status = file_replace_with(path, write_report, &self);
+        status = file_replace_with(path, write_whole, &self);
     coh_scope_end(scope);
-    memory_free(self.outputs);
     return status;
 }

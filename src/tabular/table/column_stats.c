@@ -1,5 +1,5 @@
 /* One pass over a table that finds out what each column holds. */
-#include "tabular/table/table.h"
+#include "tabular/table/dates.h"
 
 #include "base/error.h"
 #include "base/integers.h"
@@ -8,6 +8,8 @@
 #include <math.h>
 #include <string.h>
 
+/* A column is given up as one of dates once other values lead by so many. */
+enum { DATE_PATIENCE = 16 };
 /* These keep a scan's memory from growing with the files. */
 enum { MOST_LISTED = 1 << 16, LISTED_IN_ALL = 1 << 20, LONGEST_LISTED = 256 };
 /* What a shuffle's buffer needs for a record, beyond its bytes. */
@@ -24,6 +26,12 @@ void column_stats_free(column_stats *self) {
     memory_free(self->first_gap);
     memory_free(self->first_text);
     memory_free(self->first_doubt);
+    memory_free(self->dates.first_doubt);
+    memory_free(self->dates.first_short);
+    for (date_order order = 0; order < DATE_ORDERS; order++) {
+        memory_free(self->dates.readings[order].first_misfit);
+        memory_free(self->dates.readings[order].first_fall);
+    }
     *self = (column_stats){0};
 }
 
@@ -44,7 +52,14 @@ static coh_status list_text(const scan *job, column_stats *self, coh_span text) 
 }
 
 /* By Welford's method. */
-static void add_number(column_stats *self, double number) {
+static void add_number(column_stats *self, cell_value value) {
+    if (value.kind == CELL_INTEGER) {
+        const bool is_first = !self->integers++;
+        self->least_integer = is_first ? value.integer : min64(self->least_integer, value.integer);
+        self->greatest_integer =
+            is_first ? value.integer : max64(self->greatest_integer, value.integer);
+    }
+    const double number = value.real;
     coh_column_facts *facts = &self->facts;
     if (!self->numbers++ || number < facts->least)
         facts->least = number;
@@ -98,8 +113,11 @@ static coh_status add_cell(const scan *job, column_stats *self, const table_row 
     } else if (cell.kind == CELL_AMBIGUOUS) {
         TRY(note_first(&self->first_doubt, row, field, cell.kind));
     } else {
-        add_number(self, cell.real);
-        self->has_fraction |= cell.kind == CELL_REAL;
+        add_number(self, cell);
+        const bool is_huge = cell.kind == CELL_REAL && cell.real > 0x1p62 &&
+                             strspn(text.data, "0123456789") == (size_t)text.count;
+        self->has_huge |= is_huge;
+        self->has_fraction |= cell.kind == CELL_REAL && !is_huge;
         self->has_words |= strchr("tTfF", *(const char *)text.data) != NULL;
     }
     add_length(self, 1);
@@ -123,7 +141,7 @@ static coh_status add_numbers(const scan *job, column_stats *self, const table_v
     for (int64_t i = 0; i < value->count; i++) {
         const cell_value number = value_number(value, i);
         if (number.kind != CELL_MISSING)
-            add_number(self, number.real);
+            add_number(self, number);
     }
     if (value->count > 1)
         stop_listing(self);
@@ -142,6 +160,10 @@ static coh_status add_row(const table_row *row, void *context) {
     for (int i = 0; i < (int)table->columns.count; i++) {
         column_stats *stats = &table->columns.items[i].stats;
         const table_value *value = &row->values[i];
+        if (stats->was_asked && (value->dtype == COH_NO_DTYPE || value->count == 1) &&
+            stats->dates.others <= stats->dates.count + DATE_PATIENCE &&
+            !value_is_missing(value, false))
+            TRY(dates_add(&stats->dates, row, i));
         if (value->dtype == COH_NO_DTYPE) {
             TRY(add_cell(job, stats, row, i));
         } else if (value_is_missing(value, true)) {
@@ -174,10 +196,12 @@ static coh_status merge_spellings(column_stats *self) {
 static coh_status finish_column(const coh_table *table, table_column *subject) {
     column_stats *self = &subject->stats;
     coh_column_facts *facts = &self->facts;
-    const bool is_numeric = !self->has_text && !self->has_words;
+    /* Only as text do such numbers stay exact. They are ids, unless others have fractions. */
+    self->has_huge &= !self->has_fraction;
+    const bool is_numeric = !self->has_text && !self->has_words && !self->has_huge;
     facts->dtype = subject->dtype;
     facts->is_image |= table->kind == COH_TABLE_IMAGES && subject->role == COH_ROLE_INPUT;
-    if (subject->dtype == COH_NO_DTYPE && self->has_text) {
+    if (subject->dtype == COH_NO_DTYPE && (self->has_text || self->has_huge)) {
         facts->dtype = COH_STRING;
     } else if (subject->dtype == COH_NO_DTYPE) {
         const bool is_real = self->has_fraction || self->first_doubt || !self->numbers;

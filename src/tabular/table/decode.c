@@ -31,6 +31,7 @@ static coh_status check_room(const slot *self, int64_t count) {
 
 static coh_status put_number(slot *self, cell_value number) {
     TRY(check_room(self, 1));
+    number.real = value_from_origin(number, self->pick->origin);
     if (self->pick->is_binary && !(number.real >= 0 && number.real <= 1))
         return coh_fail(COH_ERROR_DATA, "the label %.15g is not between 0 and 1", number.real);
     if (self->dtype == COH_FLOAT32 && fabs(number.real) <= FLT_MAX)
@@ -55,6 +56,10 @@ static coh_status put_fill(slot *self, double fill) {
 
 static coh_status put_string(slot *self, coh_span text) {
     TRY(check_room(self, 1));
+    int category = -1;
+    TRY(spellings_find(&self->pick->categories, &self->pick->keys, text, &category));
+    if (category >= 0 && category < vocabulary_count(&self->pick->categories))
+        text = vocabulary_token(&self->pick->categories, category);
     char *copy = spans_allocate(self->whole, text.count);
     if (!copy)
         return COH_ERROR_MEMORY;
@@ -78,7 +83,7 @@ static coh_status put_text(slot *self, coh_span text, decimal_mark decimal, doub
 /* Images and other long arrays come this way. */
 static bool put_array(slot *self, const table_value *value) {
     const int64_t count = value->count;
-    if (count > self->room - self->used || self->pick->is_binary)
+    if (count > self->room - self->used || self->pick->is_binary || self->pick->origin)
         return false;
     float *floats = self->dtype == COH_FLOAT32 ? (float *)self->items + self->used : NULL;
     if (value->dtype == self->dtype && value->dtype != COH_FLOAT32) {
@@ -140,7 +145,7 @@ static coh_status put_item(slot *self, const table_value *value, int64_t index, 
 
 /* A cell, or a string that is read as a list of strings or numbers. */
 static bool is_listed_text(const slot *self, const table_value *value) {
-    const bool varies = self->pick->pads || coh_item_dtype(self->pick->row.dtype);
+    const bool varies = self->pick->step || coh_item_dtype(self->pick->row.dtype);
     return pick_reads_list(self->pick) &&
            (value->dtype == COH_NO_DTYPE ||
             (varies && value->dtype == COH_STRING && value->count == 1));
@@ -179,54 +184,24 @@ static coh_status put_image(slot *self, const table_row *row, int64_t position,
     return table_decode_image(value_bytes(value, 0), size, (uint8_t *)self->items);
 }
 
-static int find_class(const pick *self, const table_column *source, const table_value *value,
-                      cell_value number) {
-    const vocabulary *given = &source->class_names;
-    if (number.kind == CELL_INTEGER && column_is_coded(source)) {
-        if (number.integer < 0 || number.integer >= vocabulary_count(given))
-            return -1;
-        const char *name = vocabulary_text(given, number.integer);
-        return vocabulary_find(&self->classes, text_token(name));
-    }
-    if (value->dtype == COH_NO_DTYPE || value->dtype == COH_STRING) {
-        const coh_span text = value_bytes(value, 0);
-        const int found = vocabulary_find(&self->classes, text);
-        if (found >= 0 || number.kind == CELL_TEXT)
-            return found;
-    }
-    const element_text name = value_number_name(number, value->dtype);
-    return vocabulary_find(&self->classes, text_token(name.text));
+static coh_status put_date(slot *self, const table_value *value, double fill) {
+    const double days = value_date(value, self->pick->date);
+    const bool is_gap = value_is_missing(value, value->dtype == COH_STRING);
+    element_text room;
+    if (isnan(days) && is_gap && isnan(fill))
+        return fail_cell(value_as_text(value, &room), CELL_MISSING);
+    if (isnan(days) && !is_gap && fill != FILL_NAN_FOR_WORDS)
+        return coh_fail(COH_ERROR_DATA, "\"%s\" is not a date",
+                        describe_text(value_as_text(value, &room)).text);
+    date_features(days, self->pick->origin, (float *)self->items);
+    self->used = self->room;
+    return COH_OK;
 }
 
 static coh_status put_class(slot *self, const table_column *source, const table_value *value) {
-    const pick *each = self->pick;
-    const bool is_text = value->dtype == COH_NO_DTYPE || value->dtype == COH_STRING;
-    const coh_span text = is_text && value->count ? value_bytes(value, 0) : (coh_span){"", 0};
-    if (value_is_missing(value, true))
-        return fail_cell(text, CELL_MISSING);
-    if (value->dtype != COH_NO_DTYPE && value->count > 1)
-        return coh_fail(COH_ERROR_DATA, "it has %" PRId64 " labels, not one", value->count);
-    const cell_value number =
-        is_text ? cell_read(text.data, text.count, value->decimal) : value_number(value, 0);
-    int64_t chosen = -1;
-    if (vocabulary_count(&each->classes)) {
-        chosen = find_class(each, source, value, number);
-        if (chosen < 0)
-            return coh_fail(COH_ERROR_DATA, "the label \"%s\" is none of the model's classes: %s",
-                            is_text ? describe_text(text).text
-                                    : value_number_name(number, value->dtype).text,
-                            describe_names(&each->classes, NULL).text);
-    } else if (number.kind != CELL_INTEGER && number.kind != CELL_REAL) {
-        return fail_cell(text, number.kind);
-    } else if (number.real >= 0 && number.real < (double)each->outputs &&
-               number.real == floor(number.real)) {
-        chosen = (int64_t)number.real;
-    } else {
-        return coh_fail(COH_ERROR_DATA,
-                        "the label %.15g is none of the model's classes, 0 to %" PRId64,
-                        number.real, each->outputs - 1);
-    }
-    if (each->kind == PICK_CLASS)
+    int64_t chosen = 0;
+    TRY(pick_find_class(self->pick, source, value, &chosen));
+    if (self->pick->kind == PICK_CLASS)
         return put_number(self, (cell_value){CELL_INTEGER, chosen, (double)chosen});
     memset(self->items, 0, self->room * sizeof(float));
     ((float *)self->items)[chosen] = 1;
@@ -253,7 +228,12 @@ static coh_status finish(slot *self, coh_span *list) {
     const size_t size = coh_dtype_size(self->dtype);
     if (list)
         list->count = self->used;
-    else if (self->pick->pads)
+    else if (self->pick->step && self->used % self->pick->step)
+        return coh_fail(COH_ERROR_DATA,
+                        "\"%s\" takes %" PRId64 " values for each step, but gets %" PRId64
+                        " in all",
+                        self->pick->name, self->pick->step, self->used);
+    else if (self->pick->step)
         memset(self->items + self->used * size, 0, (self->room - self->used) * size);
     else if (!self->used)
         return fail_cell((coh_span){"", 0}, CELL_MISSING);
@@ -292,6 +272,10 @@ static coh_status fill(slot *self, const table_row *row, const row_request *requ
         const table_value *value = &row->values[field];
         if (each->kind == PICK_VALUES)
             status = put_value(self, value, list ? NAN : self->chosen->fills[field]);
+        else if (each->kind == PICK_DATE)
+            status = put_date(self, value, self->chosen->fills[field]);
+        else if (each->kind == PICK_ID)
+            status = put_string(self, value_as_text(value, &(element_text){""}));
         else if (each->kind == PICK_IMAGE)
             status = put_image(self, row, request->rows[index].position, value);
         else

@@ -76,7 +76,7 @@ static void write_cell(FILE *stream, const table_value *value, coh_dtype dtype) 
         return;
     if (dtype == COH_STRING || number.kind == CELL_TEXT || number.kind == CELL_AMBIGUOUS)
         write_text(stream, value_bytes(value, 0));
-    else if (dtype == COH_INT64 && number.kind == CELL_INTEGER)
+    else if (number.kind == CELL_INTEGER && (dtype == COH_INT64 || fabs(number.real) >= 0x1p53))
         fprintf(stream, "%" PRId64, number.integer);
     else
         write_real(stream, number.real, false);

@@ -139,12 +139,21 @@ static coh_status parse_columns(coh_table *self, const coh_tfds_info *info) {
                                     .dtype = coh_ragged_dtype(self->columns.items[i].dtype)};
     coh_dataset *rows = coh_parse_examples(self->records, features, count);
     memory_free(features);
+    bool is_encoded = false;
     for (int i = 0; i < count; i++) {
         const coh_tfds_feature *feature = declared(info, self->columns.items[i].name);
-        if (feature)
-            examples_set_encoding(rows, i, tfds_encoding(feature));
+        const feature_encoding encoding = feature ? tfds_encoding(feature) : (feature_encoding){0};
+        examples_set_encoding(rows, i, encoding);
+        is_encoded |= encoding.type.size > 0;
     }
-    return table_set_rows(self, rows);
+    TRY(table_set_rows(self, rows));
+    if (!is_encoded)
+        return COH_OK;
+    /* Records that are dumped or converted leave the description behind, so they need the values.
+     */
+    coh_object_release(self->records);
+    self->records = coh_object_keep(coh_encode_examples(rows));
+    return self->records ? COH_OK : error_pending();
 }
 
 static coh_status add_columns(coh_table *self, const feature_search *found, vocabulary *sorted) {

@@ -15,6 +15,8 @@ static void destroy_selection(void *pointer) {
         memory_free(self->picks.items[i].name);
         memory_free(self->picks.items[i].columns.items);
         vocabulary_free(&self->picks.items[i].classes);
+        vocabulary_free(&self->picks.items[i].categories);
+        vocabulary_free(&self->picks.items[i].keys);
     }
     memory_free(self->picks.items);
     memory_free(self->fills);
@@ -99,7 +101,7 @@ static coh_status plan(selection *self, coh_missing missing) {
     for (const pick *each = self->picks.items; each < self->picks.items + self->picks.count;
          each++) {
         const bool may_be_empty =
-            each->row.dtype == COH_STRING || coh_item_dtype(each->row.dtype) || each->pads;
+            each->row.dtype == COH_STRING || coh_item_dtype(each->row.dtype) || each->step;
         for (size_t i = 0; i < each->columns.count; i++) {
             if (takes_numbers(each) || (takes_label(each) && !vocabulary_count(&each->classes)))
                 TRY(check_numbers(self, each->columns.items[i]));
@@ -177,6 +179,10 @@ static coh_status count_rows(coh_dataset *rows, int64_t *good, int64_t *damaged)
     return COH_OK;
 }
 
+coh_dataset *selection_over(selection *self, coh_dataset *rows) {
+    return source_decoder(rows, "select", selection_decode, coh_object_keep(self), describe(self));
+}
+
 coh_dataset *selection_dataset(selection *self, coh_missing missing) {
     coh_table *table = self->table;
     if ((unsigned)missing > COH_MISSING_MEAN) {
@@ -187,8 +193,7 @@ coh_dataset *selection_dataset(selection *self, coh_missing missing) {
         plan(self, missing) != COH_OK)
         return NULL;
     coh_dataset *complete = without_gaps(self);
-    coh_dataset *rows =
-        source_decoder(complete, "select", selection_decode, coh_object_keep(self), describe(self));
+    coh_dataset *rows = selection_over(self, complete);
     name_identity(self, rows);
     if (!rows || (complete == table->rows && !table->options.skip_damaged))
         return table->stats_are_whole ? dataset_counted(rows, table->scanned) : rows;

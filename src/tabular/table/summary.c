@@ -61,9 +61,12 @@ static void print_contents(FILE *stream, const table_column *subject) {
     const coh_column_facts *facts = &stats->facts;
     const bool is_numeric = facts->dtype != COH_STRING && stats->numbers;
     char range[160];
-    text_print(range, sizeof range,
-               facts->dtype == COH_FLOAT32 ? "%.6g to %.6g, mean %.6g" : "%.0f to %.0f, mean %.6g",
-               facts->least, facts->greatest, facts->mean);
+    if (facts->dtype == COH_FLOAT32)
+        text_print(range, sizeof range, "%.6g to %.6g, mean %.6g", facts->least, facts->greatest,
+                   facts->mean);
+    else
+        text_print(range, sizeof range, "%" PRId64 " to %" PRId64 ", mean %.6g",
+                   stats->least_integer, stats->greatest_integer, facts->mean);
     if (is_numeric)
         fputs(range, stream);
     const bool has_classes = vocabulary_count(&subject->class_names) || !is_numeric ||
@@ -75,7 +78,7 @@ static void print_contents(FILE *stream, const table_column *subject) {
         print_values(stream, subject);
     } else if (stats->most_bytes) {
         fprintf(stream, "up to %" PRId64 " bytes", stats->most_bytes);
-    } else if (stats->has_text) {
+    } else if (facts->dtype == COH_STRING) {
         fputs("text, too varied to list", stream);
     }
 }

@@ -7,6 +7,7 @@
 #include "base/shortage.h"
 #include "base/text.h"
 #include "data/sources/load.h"
+#include "tabular/table/dates.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -36,6 +37,8 @@ static coh_status check_options(const coh_table_options *options) {
         return coh_fail(COH_ERROR_ARGUMENT, "the decimal mark is a point or a comma");
     if (options->delimiter && strchr("\"\r\n", options->delimiter))
         return coh_fail(COH_ERROR_ARGUMENT, "a quote or a line end cannot be the delimiter");
+    if (options->date_order && date_order_named(options->date_order) == DATE_ORDERS)
+        return coh_fail(COH_ERROR_ARGUMENT, "the order of a date is dmy, mdy or ymd");
     if ((unsigned)options->header > COH_HEADER_NO)
         return coh_fail(COH_ERROR_ARGUMENT, "%d is not a coh_header", (int)options->header);
     return COH_OK;
@@ -50,12 +53,14 @@ coh_table *coh_table_open_with(const char *path, const coh_table_options *option
         return NULL;
     self->options = full;
     self->options.list_separator = full.list_separator ? full.list_separator : '|';
+    self->has_own_separator = full.list_separator;
+    self->date_order = date_order_named(full.date_order);
     self->has_header = true;
     self->path = memory_copy_text(path);
     const coh_scope scope = coh_scope_begin();
     const coh_status status = self->path ? load_table(self, path, full.split) : COH_ERROR_MEMORY;
     coh_scope_end(scope);
-    self->options.split = self->options.encoding = NULL;
+    self->options.split = self->options.encoding = self->options.date_order = NULL;
     if (status == COH_OK)
         return scope_adopt(self);
     coh_object_release(self);
@@ -248,10 +253,10 @@ static coh_status visit_batch(const coh_table *self, const coh_tensor *batch, ta
     return status;
 }
 
-coh_status table_walk(const coh_table *self, int64_t limit, table_visitor visit, void *context,
-                      int64_t *skipped) {
+static coh_status walk(const coh_table *self, coh_dataset *rows, int64_t limit, table_visitor visit,
+                       void *context, int64_t *skipped) {
     const coh_scope scope = coh_scope_begin();
-    coh_dataset *rows = self->options.skip_damaged ? coh_skip_damaged(self->rows) : self->rows;
+    rows = self->options.skip_damaged ? coh_skip_damaged(rows) : rows;
     coh_iterator *iterator =
         coh_iterate(coh_batch(limit ? coh_take(rows, limit) : rows, WALK_ROWS));
     coh_status status = iterator ? COH_OK : error_pending();
@@ -268,4 +273,14 @@ coh_status table_walk(const coh_table *self, int64_t limit, table_visitor visit,
         *skipped += coh_iterator_skipped(iterator);
     coh_scope_end(scope);
     return status == COH_END ? COH_OK : status;
+}
+
+coh_status table_walk(const coh_table *self, int64_t limit, table_visitor visit, void *context,
+                      int64_t *skipped) {
+    return walk(self, self->rows, limit, visit, context, skipped);
+}
+
+coh_status table_walk_rows(const coh_table *self, coh_dataset *rows, table_visitor visit,
+                           void *context, int64_t *skipped) {
+    return walk(self, rows, 0, visit, context, skipped);
 }

@@ -8,6 +8,7 @@
 #include "base/vocabulary.h"
 #include "data/sources/source.h"
 #include "formats/csv_cell.h"
+#include "formats/csv_date.h"
 
 #include <cohort/image.h>
 #include <cohort/table.h>
@@ -16,6 +17,18 @@
 
 /* Enough to know TFRecord files by, where nothing calls for reading them twice. */
 enum { TABLE_SAMPLE_ROWS = 1000 };
+
+/* The texts are a cell's place and content. Only columns whose values are listed have these. */
+typedef struct date_stats {
+    int64_t count, others;
+    bool order_matters;
+    char *first_doubt, *first_short; /* that can be read month first too, or year first */
+    struct date_reading {
+        int64_t fits;
+        double least, greatest, latest;
+        char *first_misfit, *first_fall; /* the second is earlier than the date before it */
+    } readings[DATE_ORDERS];
+} date_stats;
 
 /* What a scan of the table has found in a column. */
 typedef struct column_stats {
@@ -26,7 +39,10 @@ typedef struct column_stats {
     bool has_text;             /* that is no number */
     bool has_fraction;         /* or a number that is written as one */
     decimal_mark decimal;
-    int64_t numbers;
+    bool has_huge; /* a whole number that 64 bits cannot hold */
+    int64_t numbers, integers;
+    int64_t least_integer, greatest_integer; /* which a double would round */
+    date_stats dates;
     const char *unit;             /* of the first text that is an amount, */
     int64_t amounts;              /* and how many have it */
     int64_t dashes;               /* and other cells that are gaps only among numbers */
@@ -36,6 +52,20 @@ typedef struct column_stats {
     char *first_gap, *first_text; /* of a CSV file: the error that each would be among numbers */
     char *first_doubt;            /* the same for a number such as 1,234 */
 } column_stats;
+
+/* A few words among many numbers stand for gaps, or are slips. */
+static inline bool stats_are_numeric(const column_stats *self, int64_t rows) {
+    return self->numbers && !self->has_huge &&
+           (!self->has_text ||
+            self->numbers * 10 >= 9 * (rows - self->facts.missing - self->dashes));
+}
+
+/* From the least number to the greatest. */
+static inline double stats_span(const column_stats *self) {
+    return self->integers < self->numbers
+               ? self->facts.greatest - self->facts.least
+               : (double)((uint64_t)self->greatest_integer - (uint64_t)self->least_integer);
+}
 
 typedef struct table_column {
     char *name;
@@ -56,8 +86,10 @@ struct coh_table {
     char *path;
     coh_table_kind kind;
     coh_table_options options; /* without its strings, once the table is open */
-    coh_dataset *rows;         /* for table_read_row */
-    coh_dataset *records;      /* of TFRecord files, as they are stored */
+    date_order date_order;     /* DATE_ORDERS unless the options gave one */
+    bool has_own_separator;
+    coh_dataset *rows;    /* for table_read_row */
+    coh_dataset *records; /* of TFRecord files, as they are stored */
     struct csv_files *csv;
     file_names images;
     int64_t file_count;
@@ -105,6 +137,9 @@ row_text table_row_place(const table_row *self, int field, const row_request *re
 typedef coh_status (*table_visitor)(const table_row *row, void *context);
 coh_status table_walk(const coh_table *self, int64_t limit, table_visitor visit, void *context,
                       int64_t *skipped);
+/* The same for a dataset of some of its rows. */
+coh_status table_walk_rows(const coh_table *self, coh_dataset *rows, table_visitor visit,
+                           void *context, int64_t *skipped);
 
 /* Gathers the column statistics, unless they are at hand: of all rows, or at least of a sample,
  * with the different values of the `listed` columns, or of all if that is NULL. CSV files and
@@ -162,6 +197,14 @@ cell_value value_number(const table_value *self, int64_t index);
 coh_span value_bytes(const table_value *self, int64_t index);
 /* A number's name as a class, which is the same for 1, 1.0 and 1,0. */
 element_text value_number_name(cell_value number, coh_dtype dtype);
+/* The bytes of the first item, or the name of a number, which then lies in `room`. Empty if there
+ * is no value. */
+coh_span value_as_text(const table_value *self, element_text *room);
+/* The difference is exact also for integers of 64 bits. */
+static inline double value_from_origin(cell_value number, double origin) {
+    return origin && number.kind == CELL_INTEGER ? (double)((long double)number.integer - origin)
+                                                 : number.real - origin;
+}
 /* The start of a text, cut between letters and unable to steer a terminal. */
 typedef struct shown_text {
     char text[64];
@@ -174,6 +217,16 @@ typedef struct cause_text {
 cause_text value_fault(coh_span text, cell_kind kind);
 /* Takes the next item off a list in a cell, and gives false at its end. */
 bool list_take(coh_span *rest, char separator, coh_span *item);
+
+/* Spellings: texts that differ only in letter case, Unicode form or kind of space. */
+
+/* Leaves the commonest spelling of each tallied name, with the count of all. */
+coh_status spellings_merge(vocabulary *names);
+/* Makes the keys by which any spelling finds one of such names. */
+coh_status spellings_index(const vocabulary *names, vocabulary *keys);
+/* Gives the name's number, or -1. Without keys, only its own spelling finds it. */
+coh_status spellings_find(const vocabulary *names, const vocabulary *keys, coh_span text,
+                          int *found);
 
 /* For the formats, which fill in a new table. */
 

@@ -54,6 +54,15 @@ element_text value_number_name(cell_value number, coh_dtype dtype) {
     return name;
 }
 
+coh_span value_as_text(const table_value *self, element_text *room) {
+    if (!self->count)
+        return text_token("");
+    if (self->dtype == COH_NO_DTYPE || self->dtype == COH_STRING)
+        return value_bytes(self, 0);
+    *room = value_number_name(value_number(self, 0), self->dtype);
+    return text_token(room->text);
+}
+
 shown_text describe_text(coh_span text) {
     const char *bytes = text.data;
     size_t size = text.count > SHOWN_BYTES ? SHOWN_BYTES : (size_t)text.count;
