@@ -66,7 +66,7 @@ TEST(the_chief_shows_communication_and_the_summed_update) {
     shell_run(0, MPIRUN "-n 2 " TRAIN "--trace t.json && cat t.json");
     assert_int_equal(count_of(shell_err, "whole step"), 1);
     assert_contains(shell_err, "\ncommunication ");
-    assert_contains(shell_out, "\"optimizer\",\"args\":{\"work\":\"join (784, 128)");
+    assert_contains(shell_out, "\"optimizer\",\"args\":{\"work\":\"reduce_scatter (784, 128)");
 }
 
 int main(void) {

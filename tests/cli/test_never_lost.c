@@ -36,8 +36,9 @@ static void a_model_whose_folder_has_gone_is_kept_elsewhere(void **state) {
 
 static void a_best_model_that_cannot_be_saved_does_not_end_training(void **state) {
     (void)state;
-    shell_run(1, "mkdir full; " MIDWAY("--save-best full/best.keras --output last.keras",
-                                       "mv full away"));
+    shell_run(1, "mkdir full; " MIDWAY(
+                     "--save-best full/best.keras --output last.keras",
+                     "until test -e full/best.keras; do sleep 0.01; done; mv full away"));
     assert_contains(shell_err, "warning: training goes on");
     assert_contains(shell_err, "error: the best model, of epoch");
     shell_run(0, SCORE("last.keras") " && " SCORE("away/best.keras"));

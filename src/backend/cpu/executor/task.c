@@ -58,8 +58,9 @@ void task_report(const plan *self, const task *t, const time_span *span) {
              describe_shape(&main->spec.shape).text, t->members.count,
              self->values[t->last].place == PLACE_TILED_FUSION ? ", in cache" : "");
     const origin unnamed = origin_named("ops");
-    /* The sum over replicas has no origin, and counts with what is fused into it. */
-    const origin *owner = main->origin.name[0] ? &main->origin : &plan_node(self, t->last)->origin;
+    /* The sum over replicas counts with what is fused into it. */
+    const bool has_owner = main->origin.name[0] && node_kind(main) != OP_REDUCE_SCATTER;
+    const origin *owner = has_owner ? &main->origin : &plan_node(self, t->last)->origin;
     time_span_end_for(span, owner->name[0] ? owner : &unnamed, detail);
     int count = 0;
     const part *parts = task_parts(self, t, &count);
