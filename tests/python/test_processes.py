@@ -10,7 +10,7 @@ import sys
 import pytest
 
 SCRIPT = """
-import hashlib, os, pathlib, sys, warnings
+import contextlib, hashlib, os, pathlib, sys, warnings
 import keras_cohort
 import keras, numpy as np
 from keras import layers, ops
@@ -46,7 +46,10 @@ callbacks = [
 ]
 model.fit(Noisy(), epochs=5, verbose=2, callbacks=callbacks)
 model.compile("sgd", pairwise)
-model.fit(x, x, batch_size=7, verbose=0)
+for stop in ([keras.callbacks.LambdaCallback(on_epoch_begin=lambda i, _: 1 / (i - 1))], []):
+    with contextlib.suppress(ZeroDivisionError):
+        backup = keras.callbacks.BackupAndRestore("backup")
+        assert model.fit(x, x, 7, 3, verbose=0, callbacks=[backup, *stop]).epoch == [1, 2]
 model.compile("sgd", "mse", run_eagerly=True)
 model.fit(x, x, batch_size=16, verbose=0)
 model.save("model.keras")

@@ -66,7 +66,9 @@ class Handle:
         with Scope():
             data = lib.coh_data(lib.coh_constant_value(self.id))
             if lib.coh_error_status():
-                raise take_error()
+                error = take_error()
+                error.add_note("A traced tensor has no values. Use keras.ops, or run_eagerly=True.")
+                raise error
             array = np.empty(self.dims, self.dtype)
             ffi.memmove(array.reshape(-1).view(np.uint8), data, array.nbytes)
         return array

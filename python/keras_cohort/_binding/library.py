@@ -54,7 +54,10 @@ def take_error() -> BaseException:
     status, message = lib.coh_error_status(), text(lib.coh_error_message())
     lib.coh_error_clear()
     raised, _thread.raised = _thread.raised, None
-    return raised or _EXCEPTIONS.get(status, RuntimeError)(message)
+    # The library may have recovered from that one, and failed for another reason since.
+    if raised is not None and f"{type(raised).__name__}:" in message:
+        return raised
+    return _EXCEPTIONS.get(status, RuntimeError)(message)
 
 
 def check(status: int) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _SAVERS = (
@@ -19,6 +20,21 @@ _LOADERS = (
     ("keras.saving", "load_weights"),
     ("keras.src.saving.saving_api", "load_weights"),
 )
+
+
+# The paths that this run has saved to.
+_saved: set[str | None] = set()
+
+
+@contextlib.contextmanager
+def loading_without_waiting() -> Iterator[None]:
+    """For a block in which the chief may load a file while the others do not."""
+    known = set(_saved)
+    _saved.clear()
+    try:
+        yield
+    finally:
+        _saved.update(known)
 
 
 def _path_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
@@ -38,16 +54,15 @@ def _wrap(places: tuple[tuple[str, str], ...], wrapper: Callable[..., Any]) -> N
 def leave_output_to_chief(is_chief: bool, wait_for_all: Callable[[], object]) -> None:
     """Saving waits for nobody, so a script may also do it on the chief alone. Loading what this run
     has saved waits for all, so that the chief has finished."""
-    saved: set[str | None] = set()
 
     def save(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         path = _path_among(args, kwargs)
-        saved.add(path)
+        _saved.add(path)
         return original(*args, **kwargs) if is_chief or path is None else None
 
     def load(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         path = _path_among(args, kwargs)
-        if path is not None and path in saved:
+        if path is not None and path in _saved:
             wait_for_all()
         return original(*args, **kwargs)
 

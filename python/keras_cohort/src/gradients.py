@@ -46,19 +46,17 @@ class GradientTape:
     """Records the ops in a `with` block, for gradients with respect to any tensor or variable."""
 
     _tape: Tape | None = None
-    _is_open = False
 
     def __enter__(self) -> GradientTape:
         self.__exit__()
-        self._tape, self._is_open = Tape(), True
-        tracing.tapes += 1
+        self._tape, self._token = Tape(), object()
+        tracing.tapes += (self._token,)
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._tape is not None and self._is_open:
+        if self._tape is not None:
             self._tape.end()
-            self._is_open = False
-            tracing.tapes -= 1
+            tracing.tapes = tuple(each for each in tracing.tapes if each is not self._token)
 
     def watch(self, _: Any) -> None:
         """Does nothing, since every tensor is watched. Programs for TensorFlow call it."""

@@ -10,7 +10,7 @@ from keras_cohort._binding.handles import DType, Shape
 from keras_cohort.src.convert import cast, convert_to_tensor, resolve_dtype, to_float
 from keras_cohort.src.ops import numpy as knp
 from keras_cohort.src.ops.missing import refusing
-from keras_cohort.src.tensor import Tensor, apply, dim_of, dims_of, whole_axis
+from keras_cohort.src.tensor import Tensor, apply, dim_of, dims_of, is_constant, whole_axis
 
 __all__ = ["SeedGenerator", "draw_seed", "make_default_seed"]
 
@@ -92,6 +92,53 @@ def shuffle(x: Any, axis: int = 0, seed: Any = None) -> Tensor:
     tensor = convert_to_tensor(x)
     keys = _draw("integers", (tensor.dims[whole_axis(tensor, axis)],), seed, -(2**31), 2**31 - 1)
     return apply("gather", tensor, knp.argsort(keys), axis)
+
+
+def _log_gamma_variates(alpha: Tensor, seed: Any) -> Tensor:
+    """The logarithms of Marsaglia and Tsang's draws for alpha + 1, scaled down to alpha. Each try
+    succeeds in over 95 of 100 cases, so all eight fail in one of 10^10."""
+    seeds = _draw("integers", (3, 2), seed, 0, 2**31 - 1)
+    tries = (*alpha.dims, 8)
+    x, u = _draw("normal", tries, seeds[0], 0, 1), _draw("uniform", tries, seeds[1], 0, 1)
+    d = alpha[..., None] + 2 / 3
+    v = knp.maximum(1 + x / knp.sqrt(9 * d), 1e-6) ** 3
+    first = knp.argmax(knp.log(u) < x * x / 2 + d * (1 - v + knp.log(v)), -1, keepdims=True)
+    scaling = knp.log1p(-_draw("uniform", alpha.dims, seeds[2], 0, 1)) / alpha
+    return knp.log(knp.take_along_axis(d * v, first, -1))[..., 0] + scaling
+
+
+def _spread(parameter: Any, shape: Any) -> Tensor:
+    return knp.broadcast_to(cast(parameter, "float32"), shape)
+
+
+def gamma(shape: Any, alpha: Any, dtype: Any = None, seed: Any = None) -> Tensor:
+    return cast(knp.exp(_log_gamma_variates(_spread(alpha, shape), seed)), dtype)
+
+
+def beta(shape: Any, alpha: Any, beta: Any, dtype: Any = None, seed: Any = None) -> Tensor:
+    logs = _log_gamma_variates(knp.stack([_spread(alpha, shape), _spread(beta, shape)], -1), seed)
+    return cast(apply("sigmoid", logs[..., 0] - logs[..., 1]), dtype)
+
+
+def binomial(
+    shape: Any, counts: Any, probabilities: Any, dtype: Any = None, seed: Any = None
+) -> Tensor:
+    """Devroye's method: the median of n uniform numbers is a beta variate, and settles half."""
+    left, chance = _spread(counts, shape), _spread(probabilities, shape)
+    most = knp.max(cast(counts, "float32"), initial=0)
+    rounds = int(most).bit_length() if is_constant(most) else 24
+    seeds = _draw("integers", (rounds, 2), seed, 0, 2**31 - 1)
+    hits = knp.zeros_like(left)
+    for own_seed in seeds:
+        rank = knp.floor((left + 1) / 2)
+        median = beta(shape, knp.maximum(rank, 1), left + 1 - rank, "float32", own_seed)
+        is_hit = median < chance
+        hits = hits + knp.where(is_hit, rank, 0)
+        left = knp.where(is_hit, left - rank, knp.maximum(rank - 1, 0))
+        chance = knp.where(
+            is_hit, (chance - median) / (1 - median), knp.divide_no_nan(chance, median)
+        )
+    return cast(hits, dtype)
 
 
 __getattr__ = refusing("random")

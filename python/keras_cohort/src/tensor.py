@@ -31,7 +31,7 @@ class Tracing(threading.local):
 
     splits_batch = False  # the replicas have different rows, as a symbolic batch axis
     finds_shapes = False  # the graph will never run
-    tapes = 0  # how many are recording
+    tapes: tuple[object, ...] = ()  # a token for each that is recording
 
 
 tracing = Tracing()
@@ -91,6 +91,9 @@ def _as_tensor(result: Tensor) -> Tensor:
 class Tensor(Handle, _Arithmetic):
     """An array whose values never change. Keras hangs masks on it, so it takes attributes."""
 
+    # Of the sum of a traced scalar and a Python integer, so that x[i : i + 3] has a known length.
+    offset: tuple[Tensor, int] | None = None
+
     @property
     def shape(self) -> tuple[int | None, ...]:
         return tuple([None if extent < 0 else extent for extent in self.dims])
@@ -148,6 +151,12 @@ class Tensor(Handle, _Arithmetic):
     def __round__(self, ndigits: int | None = None) -> Tensor:
         return _as_tensor(backend.ops.numpy.round(self, ndigits or 0))
 
+    def __add__(self, other: Any) -> Tensor:
+        result = _Arithmetic.__add__(self, other)
+        if type(other) is int and not self.dims and is_tracing():
+            result.offset = self, other
+        return result
+
     def __pos__(self) -> Tensor:
         return self
 
@@ -190,6 +199,8 @@ class Extent(_Arithmetic):
         return rows if self.multiple == 1 else rows * self.multiple
 
     def __mul__(self, other: Any) -> Any:
+        if isinstance(other, Tensor) and not other.dims and "int" in other.dtype:
+            other = int(other) if is_constant(other) else other
         if isinstance(other, (int, np.integer)) and other >= 0:
             return extent_of(-self.multiple * int(other))
         return self.tensor() * other
@@ -223,6 +234,15 @@ class Extent(_Arithmetic):
 
     def __repr__(self) -> str:
         return "batch" if self.multiple == 1 else f"{self.multiple} * batch"
+
+
+def is_constant(x: Tensor) -> bool:
+    """Whether its values can be read now."""
+    try:
+        x.to_array()
+    except ValueError:
+        return False
+    return True
 
 
 def extent_of(dim: int) -> int | Extent:

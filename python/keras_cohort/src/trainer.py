@@ -18,7 +18,7 @@ from keras.src.trainers.trainer import BaseTrainer
 from keras.src.utils.python_utils import pythonify_logs
 from keras.src.utils.traceback_utils import filter_traceback
 
-from keras_cohort.src import ops
+from keras_cohort.src import chief, ops
 from keras_cohort.src.compiled import CompiledFunction
 from keras_cohort.src.feed import Feed
 from keras_cohort.src.gradients import GradientTape
@@ -33,6 +33,7 @@ Logs = dict[str, Any]
 StepsFunction = Callable[[list[Any]], Any]
 
 _CHIEFS_CALLBACKS = (
+    keras_callbacks.BackupAndRestore,
     keras_callbacks.CSVLogger,
     keras_callbacks.ProgbarLogger,
     keras_callbacks.RemoteMonitor,
@@ -252,7 +253,10 @@ class Trainer(BaseTrainer):
         )
         self.stop_training = False
         self.make_train_function()
-        callbacks.on_train_begin()
+        with chief.loading_without_waiting():
+            callbacks.on_train_begin()
+        if self.distribute_strategy.num_workers > 1:  # BackupAndRestore sets it on the chief alone
+            self._initial_epoch = from_chief(self.distribute_strategy.pointer, self._initial_epoch)
         logs: Logs = {}
         with self._progress(feed, first_batch, callbacks) as progress:
             for epoch in range(progress.first_epoch(self._initial_epoch or initial_epoch), epochs):

@@ -14,7 +14,14 @@ from keras.src.backend.common.stateless_scope import in_stateless_scope
 from keras_cohort._binding import control
 from keras_cohort.src.convert import cast, convert_to_tensor
 from keras_cohort.src.ops import numpy as knp
-from keras_cohort.src.tensor import Tensor, is_tracing, resolve_axis, tracing, whole_axis
+from keras_cohort.src.tensor import (
+    Tensor,
+    is_constant,
+    is_tracing,
+    resolve_axis,
+    tracing,
+    whole_axis,
+)
 from keras_cohort.src.variables import Variable, watching_assignments
 
 # How far a loop without a bound is unrolled under a tape, while its condition is a constant.
@@ -23,12 +30,8 @@ _MOST_UNROLLED = 1000
 
 def _known(x: Any) -> Any:
     """The value of a scalar, or None if only a run will tell."""
-    try:
-        return convert_to_tensor(x).item()
-    except ValueError:
-        if convert_to_tensor(x).size != 1:
-            raise
-        return None
+    tensor = convert_to_tensor(x)
+    return tensor.item() if is_constant(tensor) else None
 
 
 def _tensors(structure: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import NoReturn
 _COMPOSED_BY_KERAS = """
     allclose angle argpartition array_split blackman cbrt copysign corrcoef correlate cov deg2rad
     diagflat dsplit dstack exp2 fabs fliplr flipud float_power fmax fmin fmod gcd geomspace hamming
-    hanning histogram hsplit hypot layer_normalization lgamma nanargmax nanargmin nancumprod
+    hanning histogram hsplit hypot lgamma nanargmax nanargmin nancumprod
     nancumsum nanmax nanmean nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum nanvar
     rad2deg rms_normalization squareplus vsplit
 """

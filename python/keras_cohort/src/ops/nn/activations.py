@@ -145,3 +145,12 @@ def log_softmax(x: Tensor, axis: Any = -1) -> Tensor:
         return apply("log_softmax", x, axis)
     shifted = below_maximum(x, axis)
     return shifted - knp.log(knp.sum(knp.exp(shifted), axis, keepdims=True))
+
+
+@formula
+def sparsemax(x: Tensor, axis: int = -1) -> Tensor:
+    """The nearest point of the simplex: x less a threshold, or zero."""
+    rows = knp.moveaxis(x, axis, -1)
+    falling = -knp.sort(-rows)
+    thresholds = (knp.cumsum(falling, -1) - 1) / (knp.arange(rows.dims[-1]) + 1)
+    return knp.moveaxis(relu(rows - knp.max(thresholds, -1, keepdims=True)), -1, axis)

@@ -90,3 +90,10 @@ def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> 
         return truth * softplus(-guess) + (1 - truth) * softplus(guess)
     guess = _clipped(guess)
     return -(truth * knp.log(guess) + (1 - truth) * knp.log(1 - guess))
+
+
+def psnr(x1: Any, x2: Any, max_val: Any) -> Tensor:
+    a, b = to_float(x1), to_float(x2)
+    if a.dims != b.dims:
+        raise ValueError(f"Input shapes {a.shape} and {b.shape} must match for PSNR calculation.")
+    return 10 * knp.log10(cast(max_val, b.dtype) ** 2 / knp.mean((a - b) ** 2))

@@ -26,7 +26,7 @@ def with_channels_last(inputs: Any, data_format: Any, op: Callable[[Tensor], Ten
     return knp.moveaxis(op(knp.moveaxis(x, 1, -1)), -1, 1)
 
 
-def _for_each_axis(value: Any, x: Tensor) -> Ints:
+def for_each_axis(value: Any, x: Tensor) -> Ints:
     given = (value,) if isinstance(value, int) else tuple(int(each) for each in value)
     given *= x.ndim - 2 if len(given) == 1 else 1
     if len(given) != x.ndim - 2 or min(given) < 1:
@@ -82,7 +82,7 @@ def conv(
                 "The number of input channels must be evenly divisible by kernel's in_channels. "
                 f"Received: inputs.shape={x.shape}, kernel.shape={weights.shape}"
             )
-        steps, gaps = _for_each_axis(strides, x), _for_each_axis(dilation_rate, x)
+        steps, gaps = for_each_axis(strides, x), for_each_axis(dilation_rate, x)
         return _conv(x, weights, steps, padding, gaps)
 
     return with_channels_last(inputs, data_format, op)
@@ -158,7 +158,7 @@ def conv_transpose(
     def op(x: Tensor) -> Tensor:
         weights = cast(kernel, x.dtype)
         backend_utils.check_conv_transpose_input_channels(x, weights, "channels_last")
-        steps, gaps = _for_each_axis(strides, x), _for_each_axis(dilation_rate, x)
+        steps, gaps = for_each_axis(strides, x), for_each_axis(dilation_rate, x)
         crops = backend_utils.compute_conv_transpose_output_crops_for_torch(
             x.shape, weights.shape, steps, padding, output_padding, gaps
         )
@@ -188,8 +188,8 @@ def _pooling(name: str) -> Callable[..., Tensor]:
         data_format: Any = None,
     ) -> Tensor:
         def op(x: Tensor) -> Tensor:
-            window = _for_each_axis(pool_size, x)
-            steps = window if strides is None else _for_each_axis(strides, x)
+            window = for_each_axis(pool_size, x)
+            steps = window if strides is None else for_each_axis(strides, x)
             return _pool(name, x, window, steps, padding)
 
         return with_channels_last(inputs, data_format, op)

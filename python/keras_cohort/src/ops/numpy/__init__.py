@@ -9,5 +9,7 @@ from keras_cohort.src.ops.numpy.logic import *
 from keras_cohort.src.ops.numpy.products import *
 from keras_cohort.src.ops.numpy.reductions import *
 from keras_cohort.src.ops.numpy.shapes import *
+from keras_cohort.src.ops.numpy.special import *
+from keras_cohort.src.ops.numpy.statistics import *
 
 __getattr__ = refusing("numpy")

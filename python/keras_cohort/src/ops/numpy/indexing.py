@@ -25,7 +25,15 @@ from keras_cohort.src.ops.numpy.shapes import (
     reshaped,
     transpose,
 )
-from keras_cohort.src.tensor import Extent, NeedsWholeBatch, Tensor, apply, dim_of, whole_axis
+from keras_cohort.src.tensor import (
+    Extent,
+    NeedsWholeBatch,
+    Tensor,
+    apply,
+    dim_of,
+    is_constant,
+    whole_axis,
+)
 
 
 def checked_index(indices: Any, length: int) -> Tensor:
@@ -70,6 +78,12 @@ def nonzero(x: Any) -> tuple[Tensor, ...]:
 
 
 def _slice(x: Tensor, axis: int, part: slice) -> Tensor:
+    offset = getattr(part.stop, "offset", None)
+    if offset and offset[0] is part.start and part.step is None and not is_constant(part.start):
+        last = x.dims[whole_axis(x, axis)] - offset[1]
+        is_inside = (part.start >= 0) & (part.start <= last)
+        require(is_inside, part.start, f"a traced slice must start from 0 to {last}, not at {{}}")
+        return apply("dynamic_slice", x, axis, part.start, offset[1])
     is_to_end = part.stop is None or (
         isinstance(part.stop, Extent) and dim_of(part.stop) == x.dims[axis]
     )

@@ -39,6 +39,11 @@ def reshaped(x: Tensor, dims: Sequence[int]) -> Tensor:
     return apply("reshape", x, Shape(dims))
 
 
+def stretched_to(x: Tensor, dims: Sequence[int]) -> Tensor:
+    """The same for a broadcast."""
+    return apply("broadcast_to", x, Shape(dims))
+
+
 def shape(x: Any) -> tuple[int | Extent, ...]:
     if not isinstance(x, Tensor) and hasattr(x, "shape"):
         return tuple(x.shape)
