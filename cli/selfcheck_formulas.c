@@ -24,6 +24,23 @@ static coh_tensor key(void) {
     return coh_random_fold(coh_random_key(7), coh_replica_id());
 }
 
+static void is_short(const coh_tensor *state, coh_tensor *answer, void *user) {
+    (void)user;
+    answer[0] = coh_less(state[0], coh_scalar(3));
+}
+
+static void take_trip(const coh_tensor *state, coh_tensor *next, void *user) {
+    (void)user;
+    next[0] = coh_add(state[0], coh_scalar(1));
+    next[1] = coh_tanh(coh_add(state[1], state[0]));
+}
+
+static coh_tensor looped(coh_tensor x) {
+    coh_tensor state[] = {coh_scalar(0), coh_stop_gradient(x)};
+    coh_while(is_short, take_trip, state, 2, NULL);
+    return state[1];
+}
+
 #define RANDOM_SHAPE coh_shape_of(in->x)
 #define PAIR(a, b) (coh_tensor[]){a, b}, 2
 
@@ -70,6 +87,7 @@ static coh_tensor key(void) {
     X(bitcast, OP, coh_shift_right(coh_bitcast(in->x, COH_INT32), coh_scalar(12)))                \
     X(argsort, OP, coh_argsort(coh_floor(spoiled(in->x)), 1))                                     \
     X(cumsum, OP, coh_cumsum(in->x, 1))                                                           \
+    X(while_loop, OP, looped(in->x))                                                              \
     X(reshape, OP, coh_reshape(in->images, COH_SHAPE(COH_BATCH, 16, 16)))                         \
     X(transpose, OP, coh_transpose(in->images, COH_AXES(0, 3, 1, 2)))                             \
     X(broadcast_to, OP, coh_broadcast_to(in->matrix, COH_SHAPE(3, 6, 5)))                         \

@@ -98,10 +98,10 @@ bool tapes_are_recording(void) {
 
 void tapes_note_gap(void) {
     for (coh_tape *tape = recording; tape; tape = tape->next)
-        tape->has_gap = true;
+        tape->has_gap |= tape->trace == current_trace_id();
 }
 
-/* The entry's inputs are the caller's list, or NULL to take them from `operands`. */
+/* A custom gradient's entry lists its inputs. Those of an op are `operands`. */
 static coh_status add_entry(entry model, const tensor *const *operands, bool has_gradient) {
     const trace *open = trace_current();
     model.guard = open ? open->guard : INVALID_TENSOR;
@@ -121,7 +121,7 @@ static coh_status add_entry(entry model, const tensor *const *operands, bool has
         coh_keep(added.custom);
         for (int i = 0; i < model.record.input_count; i++)
             added.record.inputs[i] =
-                coh_keep(operands ? operands[i]->handle : model.record.inputs[i]);
+                coh_keep(model.custom ? model.record.inputs[i] : operands[i]->handle);
     }
     return COH_OK;
 }

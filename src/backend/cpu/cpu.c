@@ -1,5 +1,5 @@
 /* The native back end: compiles a graph to a plan, and runs that for all local replicas. */
-#include "backend/cpu/cpu.h"
+#include "graph/backend.h"
 
 #include "backend/cpu/executor/embedding.h"
 #include "backend/cpu/executor/exchange.h"

@@ -1,6 +1,6 @@
-#include "backend/cpu/cpu.h"
 #include "backend/cpu/passes/plan.h"
 #include "backend/mixed_precision.h"
+#include "graph/backend.h"
 #include "graph/trace.h"
 
 TEST(gradients_are_near_those_of_float32) {

@@ -1,7 +1,7 @@
 /* What makes a step fast and small: the tasks and memory that the CPU back end plans for it. */
-#include "backend/cpu/cpu.h"
 #include "backend/cpu/passes/plan.h"
 #include "checks.h"
+#include "graph/backend.h"
 #include "graph/trace.h"
 
 enum { WIDTH = 512, LAYERS = 6, ROWS = 64 };

@@ -1,6 +1,6 @@
 /* Tasks that run a few rows at a time, and values that are computed twice, change no bit. */
-#include "backend/cpu/cpu.h"
 #include "backend/cpu/passes/tiled_fusion.h"
+#include "graph/backend.h"
 #include "graph/trace.h"
 #include "random_tiled_fusions.h"
 

@@ -221,6 +221,27 @@ TEST(the_first_failure_is_reported_and_changes_nothing) {
     }
 }
 
+BODY(products_of_one_type) {
+    const coh_tensor x = coh_cast(poisoned(in[0]), coh_dtype_of(in[1]));
+    coh_tape *tape = coh_tape_begin();
+    out[0] = coh_sort(coh_atan2(coh_matmul(x, in[1]), coh_scalar(2)), 1);
+    out[1] = coh_gradient(tape, coh_cumsum(out[0], 1), in[1]);
+    out[2] = coh_bitcast(in[1], coh_dtype_of(in[1]) == COH_FLOAT64 ? COH_INT64 : COH_INT16);
+}
+
+/* XLA may skip the rounding between two ops. */
+TEST(the_other_floats_agree) {
+    const coh_dtype types[] = {COH_FLOAT16, COH_BFLOAT16, COH_FLOAT64};
+    const double tolerances[] = {5e-3, 4e-2, 1e-6};
+    dice d = {4, 0};
+    coh_function *f = coh_trace(products_of_one_type, .inputs = 2, .outputs = 3);
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        compare_runs(f, 2,
+                     (coh_tensor[]){roll_floats(&d, S(3, 4), -1, 1),
+                                    coh_cast(roll_floats(&d, S(4, 3), -1, 1), types[i])},
+                     1, tolerances[i]);
+}
+
 TEST(loops_of_any_length_agree) {
     coh_tensor trips = coh_variable(coh_scalar(0));
     const coh_tensor inputs[] = {FLOATS(S(5, 1), 1, -2, 3, 0, 1), coh_scalar(1000)};
@@ -233,6 +254,7 @@ int main(void) {
                                        SCOPED(windows_and_their_gradients_agree),
                                        SCOPED(random_numbers_are_the_same_bits),
                                        SCOPED(loops_of_any_length_agree),
+                                       SCOPED(the_other_floats_agree),
                                        SCOPED(collectives_agree_when_some_replicas_have_no_rows),
                                        SCOPED(scans_and_their_gradients_agree),
                                        SCOPED(the_first_failure_is_reported_and_changes_nothing)};

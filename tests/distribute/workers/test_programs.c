@@ -1,8 +1,8 @@
 /* Processes: 2 3 4 */
 /* Traced programs on several workers: their bits, their traffic and their failures. */
-#include "backend/cpu/cpu.h"
 #include "backend/cpu/passes/plan.h"
 #include "distribute/strategy.h"
+#include "graph/backend.h"
 #include "graph/trace.h"
 #include "random_program.h"
 
