@@ -1,6 +1,7 @@
 /* Jobs whose allocations are refused in turn; see sweep.h. */
 #include "allocator.h"
 #include "base/file.h"
+#include "data/identity.h"
 #include "graph/control_cases.h"
 #include "reviews.h"
 #include "sweep.h"
@@ -218,6 +219,24 @@ static double stream_records(void) {
 
 TEST(a_streamed_pipeline) {
     sweep((job){.run = stream_records});
+}
+
+static double shuffle_and_identify(void) {
+    coh_dataset *rows = coh_load("?.csv", NULL);
+    data_identity identity;
+    if (!rows || dataset_identify(rows, &identity) != COH_OK)
+        return NAN;
+    coh_dataset *shuffled = coh_shuffle(rows, COH_SHUFFLE_AUTO);
+    coh_tensor batch[2];
+    if (coh_next(coh_iterate(coh_batch(coh_windows(shuffled, 2), 9)), batch) != COH_OK)
+        return NAN;
+    return digest(batch[1]) + identity.content[strlen(identity.content) - 1];
+}
+
+TEST(a_shuffle_by_position) {
+    write_file("a.csv", "x,y\n1,2\n3,4\n", 12);
+    write_file("b.csv", "x,y\n5,6\n7,8\n", 12);
+    sweep((job){.run = shuffle_and_identify});
 }
 
 static double learn_from_a_sequence(void) {
@@ -442,6 +461,7 @@ int main(void) {
         scratch_test(a_streamed_pipeline),
         scratch_test(csv_and_tfrecord_tables),
         scratch_test(array_files),
+        scratch_test(a_shuffle_by_position),
 #ifdef COHORT_HAS_IMAGES
         scratch_test(images),
 #endif
