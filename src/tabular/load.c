@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/shortage.h"
-#include "data/stages/image_stage.h"
+#include "data/stages/image_transform.h"
 #include "formats/image.h"
 #include "formats/reader.h"
 #include "tabular/table/table.h"

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "data/sources/records.h"
-#include "data/stages/image_stage.h"
+#include "data/stages/image_transform.h"
 #include "formats/image.h"
 #include "formats/reader.h"
 #include "formats/text_reader.h"

@@ -4,7 +4,7 @@
 #include "base/notice.h"
 #include "base/shortage.h"
 #include "data/file_set.h"
-#include "data/stages/image_stage.h"
+#include "data/stages/image_transform.h"
 #include "formats/image.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "data/file_set.h"
 #include "data/identity.h"
-#include "data/stages/image_stage.h"
+#include "data/stages/image_transform.h"
 #include "formats/image.h"
 
 static coh_spec decoded_spec(const coh_image_options *options) {

@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "base/options.h"
 #include "base/random.h"
-#include "data/stages/image_stage.h"
+#include "data/stages/image_transform.h"
 #include "formats/image_resize.h"
 
 #include <inttypes.h>

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "data/file_set.h"
-#include "data/stages/image_stage.h"
+#include "data/stages/image_transform.h"
 #include "formats/image.h"
 
 #include <string.h>

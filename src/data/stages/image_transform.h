@@ -1,6 +1,6 @@
 /* What the sources and stages of images share: one column, which is made row by row. */
-#ifndef COHORT_DATA_STAGES_IMAGE_STAGE_H
-#define COHORT_DATA_STAGES_IMAGE_STAGE_H
+#ifndef COHORT_DATA_STAGES_IMAGE_TRANSFORM_H
+#define COHORT_DATA_STAGES_IMAGE_TRANSFORM_H
 
 #include "data/sources/source.h"
 

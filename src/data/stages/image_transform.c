@@ -1,4 +1,4 @@
-#include "data/stages/image_stage.h"
+#include "data/stages/image_transform.h"
 
 #include "base/error.h"
 #include "data/cursor.h"
