@@ -124,6 +124,52 @@ TEST(float64_products_match_a_plain_loop) {
                   "[1.000000000000001] float64 (1)");
 }
 
+typedef struct network {
+    coh_optimizer *optimizer;
+    coh_tensor weights[2];
+} network;
+
+static void train_step(const coh_tensor *in, coh_tensor *out, void *user) {
+    const network *self = user;
+    coh_tape *tape = coh_tape_begin();
+    const coh_tensor hidden = coh_tanh(coh_matmul(in[0], self->weights[0]));
+    const coh_tensor error = coh_sub(coh_matmul(hidden, self->weights[1]), coh_sin(in[0]));
+    coh_tensor slopes[2];
+    out[0] = coh_mean(coh_square(error), COH_ALL_AXES);
+    coh_gradients(tape, out[0], self->weights, 2, slopes);
+    coh_apply_gradients(self->optimizer, slopes, self->weights, 2);
+}
+
+static coh_tensor trained_weight(coh_optimizer *optimizer, coh_dtype dtype) {
+    dice d = {6, 0};
+    const coh_tensor x = coh_cast(roll_floats(&d, S(16, 2), -1, 1), dtype);
+    network self = {optimizer, {{0}}};
+    for (int i = 0; i < 2; i++)
+        self.weights[i] =
+            coh_variable(coh_cast(roll_floats(&d, i ? S(8, 2) : S(2, 8), -1, 1), dtype));
+    coh_function *step = coh_trace(train_step, .inputs = 1, .outputs = 1, .user = &self);
+    coh_tensor first, last;
+    for (int i = 0; i < 6; i++)
+        coh_call(step, &x, i ? &last : &first);
+    assert_no_error();
+    assert_true(coh_item(last) != coh_item(first));
+    return coh_cast(self.weights[0], COH_FLOAT32);
+}
+
+static coh_optimizer *adam_with_everything(void) {
+    return coh_adam(0.01, .weight_decay = 0.1, .global_clipnorm = 0.1, .use_ema = true,
+                    .gradient_accumulation_steps = 2);
+}
+
+TEST(every_optimizer_trains_a_dense_network_in_float64) {
+    const char *name = NULL;
+    for (int i = 0; (name = coh_optimizer_name_at(i)); i++)
+        assert_near(trained_weight(coh_optimizer_named(name), COH_FLOAT64),
+                    trained_weight(coh_optimizer_named(name), COH_FLOAT32), 1e-5);
+    assert_near(trained_weight(adam_with_everything(), COH_FLOAT64),
+                trained_weight(adam_with_everything(), COH_FLOAT32), 1e-5);
+}
+
 TEST(sorting_is_stable_and_puts_nan_last) {
     const coh_tensor x = FLOATS(S(7), 2, NAN, 0, -0.0F, -INFINITY, 2, INFINITY);
     assert_prints(coh_argsort(x, 0), "[4, 2, 3, 0, 5, 6, 1] int32 (7)");
@@ -193,6 +239,7 @@ int main(void) {
         SCOPED(gradients_cross_casts_and_keep_their_type),
         SCOPED(bfloat16_sums_and_convolves_in_float32),
         SCOPED(float64_products_match_a_plain_loop),
+        SCOPED(every_optimizer_trains_a_dense_network_in_float64),
         SCOPED(sorting_is_stable_and_puts_nan_last),
         SCOPED(scatters_match_a_plain_loop),
         SCOPED(dynamic_slices_clamp_their_start),

@@ -21,6 +21,13 @@ typedef struct step_factors {
     coh_tensor due;   /* if gradients accumulate: whether this step updates */
 } step_factors;
 
+/* The shared scalars are float32, and a weight may be float64. Absent ones and bools stay. */
+static coh_tensor typed_like(coh_tensor scalar, coh_tensor x) {
+    return is_given(scalar) && coh_dtype_of(scalar) == COH_FLOAT32
+               ? coh_cast(scalar, coh_dtype_of(x))
+               : scalar;
+}
+
 static coh_tensor ends_period(coh_tensor done, int period) {
     const coh_tensor length = coh_full(COH_INT64, COH_SCALAR_SHAPE, period);
     return coh_equal(coh_mod(plus(done, 1), length), coh_scalar(0));
@@ -56,9 +63,9 @@ static coh_status accumulate_gradient(const coh_optimizer *self, const step_fact
 /* The factor that brings the joint norm of some gradients down to `limit`. */
 static coh_tensor norm_factor(const coh_tensor *gradients, int count, double limit) {
     const coh_scope scope = coh_scope_begin();
-    coh_tensor squares = sum_of_all(coh_square(gradients[0]));
+    coh_tensor squares = as_float(sum_of_all(coh_square(gradients[0])));
     for (int i = 1; i < count; i++)
-        squares = coh_add(squares, sum_of_all(coh_square(gradients[i])));
+        squares = coh_add(squares, as_float(sum_of_all(coh_square(gradients[i]))));
     const coh_tensor most = coh_scalar(limit);
     return coh_scope_return(scope, coh_div(most, coh_maximum(coh_sqrt(squares), most)));
 }
@@ -69,9 +76,10 @@ static void clip_gradients(const optimizer_common *common, coh_tensor *gradients
         global_factor = norm_factor(gradients, count, common->global_clipnorm);
     for (coh_tensor *gradient = gradients; gradient < gradients + count; gradient++) {
         if (common->global_clipnorm > 0)
-            *gradient = coh_mul(*gradient, global_factor);
+            *gradient = coh_mul(*gradient, typed_like(global_factor, *gradient));
         else if (common->clipnorm > 0)
-            *gradient = coh_mul(*gradient, norm_factor(gradient, 1, common->clipnorm));
+            *gradient = coh_mul(*gradient,
+                                typed_like(norm_factor(gradient, 1, common->clipnorm), *gradient));
         else if (common->clipvalue > 0)
             *gradient =
                 coh_clip(*gradient, coh_scalar(-common->clipvalue), coh_scalar(common->clipvalue));
@@ -88,6 +96,11 @@ static coh_status update_weight(const coh_optimizer *self, const step_factors *s
                                 coh_tensor gradient) {
     const coh_tensor variable = self->weights.items[place];
     step_factors own = *shared;
+    coh_tensor *scalars[] = {&own.rate,           &own.decay,           &own.rule.rate,
+                             &own.rule.updates,   &own.rule.factors[0], &own.rule.factors[1],
+                             &own.rule.factors[2]};
+    for (size_t i = 0; i < COUNT_OF(scalars); i++)
+        *scalars[i] = typed_like(*scalars[i], variable);
     if (self->kind->is_lazy && tensor_get(variable)->is_embedding) {
         const coh_tensor is_used =
             coh_expand_dims(coh_any(coh_not_equal(gradient, coh_scalar(0)), COH_AXES(-1)), -1);
@@ -137,8 +150,8 @@ static coh_status update_averages(const coh_optimizer *self, const step_factors 
         period ? ends_period(factors->updates_done, period) : (coh_tensor){0};
     for (size_t i = 0; i < self->weights.count; i++) {
         const coh_tensor weight = self->weights.items[i], average = self->states[i].average;
-        const coh_tensor old = coh_mul(average, kept);
-        TRY(coh_assign(average, coh_add(old, coh_mul(weight, taken))));
+        const coh_tensor old = coh_mul(average, typed_like(kept, weight));
+        TRY(coh_assign(average, coh_add(old, coh_mul(weight, typed_like(taken, weight)))));
         if (period)
             TRY(coh_assign(weight, coh_where(overwrite, average, weight)));
     }
@@ -164,7 +177,7 @@ static coh_status check_gradient(coh_tensor gradient, coh_tensor variable) {
     if (!coh_is_valid(gradient))
         return error_invalid("a gradient");
     const coh_spec given = {coh_dtype_of(gradient), coh_shape_of(gradient)};
-    const coh_spec wanted = {COH_FLOAT32, coh_shape_of(variable)};
+    const coh_spec wanted = spec_of(variable);
     if (spec_equal(&given, &wanted))
         return COH_OK;
     return coh_fail(COH_ERROR_SHAPE, "the gradient of '%s' is %s, but the variable is %s",

@@ -186,8 +186,9 @@ static coh_status add_state(coh_optimizer *self, const char *name, const tensor 
     const bool lies_as_weight = weight && weight->is_embedding &&
                                 shape_equal(&shape, &weight->spec.shape) &&
                                 (weight->shards || optimizer_row_rule(self).kind);
-    *variable = lies_as_weight ? new_embedding_state(name, weight, initial)
-                               : new_variable(name, COH_FLOAT32, shape, initial);
+    *variable = lies_as_weight
+                    ? new_embedding_state(name, weight, initial)
+                    : new_variable(name, weight ? weight->spec.dtype : COH_FLOAT32, shape, initial);
     if (coh_is_valid(*variable) && LIST_PUSH(self->variables, *variable) == COH_OK)
         return COH_OK;
     coh_release(*variable);
@@ -251,8 +252,10 @@ static coh_status add_weight(coh_optimizer *self, coh_tensor weight) {
     const size_t index = self->weights.count;
     if (!coh_is_valid(weight))
         return error_invalid("a variable");
-    if (!coh_is_variable(weight) || coh_dtype_of(weight) != COH_FLOAT32)
-        return coh_fail(COH_ERROR_ARGUMENT, "%s: tensor %zu is not a float32 variable",
+    if (!coh_is_variable(weight) ||
+        (coh_dtype_of(weight) != COH_FLOAT32 && coh_dtype_of(weight) != COH_FLOAT64))
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "%s: tensor %zu is not a float32 variable, nor a float64 one",
                         self->kind->class_name, index);
     coh_optimizer *own = weight_settings_of(weight)->optimizer;
     if (own && own != self) {
