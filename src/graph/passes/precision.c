@@ -4,7 +4,7 @@
 
 #include "graph/passes/rewrite.h"
 
-/* Narrower rows, such as losses and statistics, take little memory and need their precision. */
+/* Narrower rows take too little memory to repay the conversions. */
 enum { LEAST_ROW = 256 };
 
 static const op_type cast_op = {OP_CAST, "cast", NULL};
@@ -12,13 +12,19 @@ static const op_type cast_op = {OP_CAST, "cast", NULL};
 typedef struct finding {
     int products_before; /* in the graph's order, itself included */
     int readers;
-    bool follows_product, feeds_product;
+    bool follows_product; /* other than by way of a statistic */
+    bool feeds_product;
     bool is_stored, is_summed, needs_float32;
     bool is_narrow;
 } finding;
 
 static bool only_moves(const node *n) {
     return node_kind(n) == OP_RESHAPE || node_kind(n) == OP_TRANSPOSE;
+}
+
+static bool is_statistic(const node *n) {
+    return (node_kind(n) >= OP_REDUCE_SUM && node_kind(n) <= OP_ARGMAX) ||
+           node_kind(n) == OP_GATHER;
 }
 
 /* True if a back end can read the node's inputs from bfloat16 without a whole float32 copy. */
@@ -63,7 +69,7 @@ static bool find_narrow_values(const graph *source, finding *found) {
     for (int i = 0, products = 0; i < graph_size(source); i++) {
         found[i].follows_product = op_is_product(node_kind(&nodes[i]));
         found[i].products_before = products += found[i].follows_product;
-        for (int k = 0; k < nodes[i].input_count; k++)
+        for (int k = 0; !is_statistic(&nodes[i]) && k < nodes[i].input_count; k++)
             found[i].follows_product |= found[nodes[i].inputs[k]].follows_product;
     }
     for (size_t i = 0; i < source->outputs.count; i++)

@@ -51,4 +51,13 @@ static inline void epilogue_emit(const epilogue *to, int thread, const float *va
     to->take(to->context, thread, values, first, count);
 }
 
+/* Hands over dense rows of `length` elements, which lie `stride` apart in the result. */
+static inline void epilogue_emit_block(const epilogue *to, int thread, const float *values,
+                                       int64_t first, int64_t rows, int64_t length,
+                                       int64_t stride) {
+    const int64_t run = length == stride ? rows : 1;
+    for (int64_t row = 0; row < rows; row += run)
+        epilogue_emit(to, thread, values + row * length, first + row * stride, run * length);
+}
+
 #endif

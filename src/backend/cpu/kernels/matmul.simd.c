@@ -113,10 +113,8 @@ static panels whole_b(const job *j, const task *t) {
 static void emit_rows(const job *j, const task *t, span rows) {
     const float *block = of_thread(j->stack, t->thread);
     const int64_t width = t->columns.count, n = j->problem.n;
-    const int64_t run_rows = width == n ? rows.count : 1;
-    for (int64_t row = rows.first; row < span_end(rows); row += run_rows)
-        epilogue_emit(j->result, t->thread, block + row * width, t->first + row * n,
-                      run_rows * width);
+    epilogue_emit_block(j->result, t->thread, block + rows.first * width, t->first + rows.first * n,
+                        rows.count, width, n);
 }
 
 /* The step that finishes a block goes a few rows at a time, and hands those over while they are in
@@ -342,13 +340,16 @@ static void choose_blocks(job *j) {
     j->streams = p->batch * ((p->m + p->n) * p->k + p->m * p->n) > STREAM_FLOATS * j->threads;
 }
 
-/* Packing b pays unless its rows are short or few tiles read it. */
+/* Packing b pays unless its rows are short or few tiles read it. A weight's gradient would pack all
+ * of the larger operand, for a use or two. */
 static b_access choose_b_access(const job *j) {
     const matmul_problem *p = &j->problem;
     const bool readable =
         j->kind == WORD_FLOAT && !p->b_is_bf16 && !p->transpose_b && p->n % LANES == 0;
     const int64_t few_rows = (p->n <= 256 ? 8 : 2) * (int64_t)MR;
-    if (j->method == BY_ONE_ROW || (readable && (p->n <= 2 * NR || p->m <= few_rows)))
+    if (j->method == BY_ONE_ROW ||
+        (readable && (p->n <= 2 * NR || p->m <= few_rows ||
+                      (p->transpose_a && p->n <= 1024 && p->m <= MAX_ROWS))))
         return B_IN_PLACE;
     return j->shallow && j->row_blocks > 1 ? B_KEPT_PACKED : B_PACKED_BY_STEP;
 }

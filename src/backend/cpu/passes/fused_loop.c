@@ -123,7 +123,8 @@ static coh_status store_stream(fused_loop *self, const plan *whole, const task *
                     add_operand(self, whole, IN_MEMORY, t->streamed), &stream, 1);
 }
 
-/* Gives each result the first register that no earlier one, still to be read, is in. */
+/* Gives each result the first register that no earlier one, still to be read, is in. A formula
+ * takes a few elements at a time through all its steps, so values that share one have one size. */
 static void assign_registers(fused_loop *self) {
     for (int at = 0; at < (int)self->steps.count; at++) {
         operand *result = &self->operands.items[self->steps.items[at].out];
@@ -131,7 +132,8 @@ static void assign_registers(fused_loop *self) {
             continue;
         for (int earlier = 0; earlier < at; earlier++) {
             const operand *other = &self->operands.items[self->steps.items[earlier].out];
-            if (other->kind == IN_REGISTER && other->last_step >= at &&
+            if (other->kind == IN_REGISTER &&
+                (other->last_step >= at || other->item != result->item) &&
                 other->offset == result->offset) {
                 result->offset += REGISTER_BYTES;
                 earlier = -1;

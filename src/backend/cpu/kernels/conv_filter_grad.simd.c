@@ -1,0 +1,173 @@
+/* The filter's gradient, as the product of the transposed matrix of windows and the output's
+ * gradient. */
+#include "backend/cpu/kernels/conv_windows.h"
+#include "backend/cpu/kernels/partial_sums.h"
+#include "base/threads.h"
+
+enum { FILTER_ROWS = 48 * MR, FILTER_PIXELS = 256, FILTER_STRIDE = FILTER_ROWS + LINE_FLOATS };
+
+static const float ZEROS[FILTER_ROWS];
+
+/* A task sums one block of the filter's gradient over one slice of the patches. */
+typedef struct filter_job {
+    windows windows;
+    reals gradient;
+    /* With many channels, a task packs just its rows of the matrix of windows, as words of this
+     * kind. */
+    bool packs_windows;
+    word_kind kind;
+    int64_t row_at[FILTER_ROWS], word_at[FILTER_PIXELS];
+    int64_t rows, columns, row_blocks, column_blocks; /* columns are those of one group */
+    partial_sums sums;
+    const epilogue *result; /* if tasks finish their blocks, which then lie in `block` */
+    per_thread packed, packed_windows, block;
+} filter_job;
+
+/* The channels of an input pixel under one tap of a patch's window, or no values for padding. */
+static reals under_tap(const windows *w, const patch *box, int64_t pixel, int64_t tap) {
+    const window_axis *down = &w->problem->window.height, *across = &w->problem->window.width;
+    const int line = (int)pixel / (int)box->columns.count, tap_y = (int)tap / (int)across->taps;
+    const int image = line / (int)box->rows.count;
+    const int64_t y = (box->rows.first + line - image * box->rows.count) * down->stride -
+                      down->padding + tap_y * down->dilation;
+    const int64_t x = (box->columns.first + pixel - line * box->columns.count) * across->stride -
+                      across->padding + (tap - tap_y * across->taps) * across->dilation;
+    if (pixel >= patch_pixels(box) || y < 0 || y >= down->input || x < 0 || x >= across->input)
+        return (reals){NULL, w->input.is_bf16};
+    return reals_from(w->input,
+                      (((box->images.first + image) * down->input + y) * across->input + x) *
+                          w->problem->in_channels);
+}
+
+static const float *pack_windows(const filter_job *j, const patch *box, span rows, int thread) {
+    const int64_t channels = j->windows.problem->in_channels;
+    float *packed = of_thread(j->packed_windows, thread);
+    for (int64_t tap = rows.first / channels; tap * channels < span_end(rows); tap++) {
+        const span run = span_clip(tap * channels, (tap + 1) * channels, rows);
+        float *to = packed + run.first - rows.first;
+        for (int64_t pixel = 0; pixel < patch_pixels(box);
+             pixel += terms_in_word(j->kind), to += FILTER_STRIDE) {
+            reals lines[2] = {0};
+            for (int i = 0; i < terms_in_word(j->kind); i++) {
+                lines[i] = under_tap(&j->windows, box, pixel + i, tap);
+                lines[i] = lines[i].values ? reals_from(lines[i], run.first - tap * channels)
+                                           : (reals){ZEROS, lines[i].is_bf16};
+            }
+            pack_across(to, j->kind, lines[0], lines[1], run.count);
+        }
+    }
+    return packed;
+}
+
+static void filter_block(void *context, int64_t index, int thread) {
+    const filter_job *j = context;
+    const windows *w = &j->windows;
+    const conv_problem *p = w->problem;
+    const int64_t channels = p->out_channels, groups = conv_is_depthwise(p) ? 1 : p->groups;
+    const int64_t slice = index / j->row_blocks / j->column_blocks;
+    const span rows = span_of_block(index % j->row_blocks, j->rows, conv_depth(p));
+    const span columns =
+        span_of_block(index / j->row_blocks % j->column_blocks, j->columns, channels / groups);
+    const span patches = span_of_block(slice, j->sums.slice_terms, w->grid.count);
+    const bool in_place = j->kind == WORD_FLOAT && !j->gradient.is_bf16 &&
+                          columns.count % LANES == 0 &&
+                          (channels <= 4 * NR || rows.count <= 2 * MR);
+    const int64_t first = rows.first * channels + columns.first;
+    float *block =
+        j->result ? of_thread(j->block, thread) : j->sums.values + slice * j->sums.size + first;
+    for (int64_t i = patches.first; i < span_end(patches); i++) {
+        const patch box = patch_at(&w->grid, i);
+        const float *input =
+            j->packs_windows ? pack_windows(j, &box, rows, thread) : windows_open(w, &box, thread);
+        const int64_t pixels = patch_pixels(&box), depth = words_for(j->kind, pixels);
+        lookahead ahead;
+        look_past_patch(&ahead, w, i, groups * rows.count * columns.count * depth,
+                        index % (j->row_blocks * j->column_blocks) ? NULL : &j->gradient);
+        if (j->result && i + 1 == span_end(patches))
+            lookahead_add_epilogue(&ahead, j->result, first, rows.count, columns.count, channels);
+        for (int64_t group = 0; group < groups; group++) {
+            const int64_t column = group * (channels / groups) + columns.first;
+            const reals gradient =
+                reals_from(j->gradient, patch_first_pixel(&w->grid, &box) * channels + column);
+            gemm_block part = {.rows = rows.count,
+                               .columns = columns.count,
+                               .depth = depth,
+                               .a = input + group * (p->in_channels / groups),
+                               .row_at = j->packs_windows ? j->row_at : w->term_at + rows.first,
+                               .depth_at =
+                                   j->packs_windows ? j->word_at : of_thread(w->pixel_at, thread),
+                               .b = panels_in_place(gradient.values, channels),
+                               .c = block + column - columns.first,
+                               .c_stride = j->result ? columns.count : channels,
+                               .accumulate = i > patches.first,
+                               .ahead = &ahead,
+                               .is_paired = j->kind == WORD_PAIR};
+            if (conv_is_depthwise(p)) {
+                if (gradient.is_bf16) {
+                    pack_along(of_thread(j->packed, thread), WORD_FLOAT, gradient,
+                               pixels * channels);
+                    part.b.values = of_thread(j->packed, thread);
+                }
+                part.a += column;
+                multiply_depthwise(&part);
+                continue;
+            }
+            if (!in_place)
+                part.b = panels_pack_as(of_thread(j->packed, thread), j->kind, gradient, channels,
+                                        false, pixels, part.columns);
+            macrokernel(&part);
+        }
+    }
+    if (j->result)
+        epilogue_emit_block(j->result, thread, block, first, rows.count, columns.count, channels);
+}
+
+size_t conv_direct_filter_grad(const kernel_context *context, const conv_problem *problem, reals a,
+                               reals b, const epilogue *result) {
+    enum { MAX_SLICES = 64, PARTIAL_FLOATS = 1 << 20 };
+    const int threads = threads_worth(context->threads, conv_work(problem));
+    const int64_t depth = conv_depth(problem), channels = problem->out_channels;
+    const int64_t columns = conv_is_depthwise(problem) ? channels : channels / problem->groups;
+    arena memory = arena_of(context, result);
+    filter_job j = {.gradient = b,
+                    .rows = even_block(depth, FILTER_ROWS, MR),
+                    .columns =
+                        conv_is_depthwise(problem) ? channels : even_block(columns, 256, NR)};
+    j.row_blocks = ceil_div(depth, j.rows);
+    j.column_blocks = ceil_div(columns, j.columns);
+    const word_kind wanted = word_kind_for(context);
+    j.packs_windows =
+        problem->groups == 1 && problem->in_channels >= (wanted == WORD_FLOAT ? 128 : 32);
+    j.kind = j.packs_windows ? wanted : WORD_FLOAT;
+    /* Patches and slices decide bits, so they do not depend on the threads. */
+    const int64_t pixels = j.packs_windows            ? FILTER_PIXELS
+                           : depth <= 2 * (int64_t)MR ? min64(max64(8192 / channels, 32), 256)
+                                                      : 128;
+    j.windows = windows_of(problem, a, WORD_FLOAT, pixels, j.packs_windows ? 0 : threads, &memory);
+    j.packed_windows = arena_per_thread(
+        &memory, threads, j.packs_windows * FILTER_PIXELS * FILTER_STRIDE, sizeof(float));
+    const patch_grid *grid = &j.windows.grid;
+    const int64_t most_slices = min64(min64(MAX_SLICES, PARTIAL_FLOATS / (depth * channels)),
+                                      conv_output_pixels(problem) / 512);
+    j.sums = (partial_sums){.size = depth * channels,
+                            .slice_terms = ceil_div(grid->count, max64(most_slices, 1)),
+                            .shares = &grid->count,
+                            .share_count = 1};
+    const int64_t slices = ceil_div(grid->count, j.sums.slice_terms);
+    const bool finishes = slices == 1 && problem->groups == 1;
+    j.result = finishes ? result : NULL;
+    j.block = arena_per_thread(&memory, threads, finishes * j.rows * j.columns, sizeof(float));
+    j.sums.values = arena_take(&memory, !finishes * slices * j.sums.size, sizeof(float));
+    j.packed = arena_per_thread(&memory, threads,
+                                panels_packed_floats(patch_pixels(&grid->largest), j.columns),
+                                sizeof(float));
+    if (result) {
+        find_terms(&j.windows);
+        fill_offsets(j.row_at, j.rows, 1);
+        fill_offsets(j.word_at, FILTER_PIXELS, FILTER_STRIDE);
+        parallel_for(threads, slices * j.column_blocks * j.row_blocks, filter_block, &j);
+        if (!finishes)
+            partial_sums_emit(threads, &j.sums, result);
+    }
+    return memory.used;
+}
