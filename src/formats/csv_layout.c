@@ -250,7 +250,7 @@ static coh_status find_layout(sample *self, const char *name, const csv_hints *h
     if (found->has_header && ++row < self->end) {
         /* Words or dashes above several columns of numbers, and nothing else, cannot be data. */
         const evidence units = weigh(self, row);
-        if (units.names && row->filled > 1 && units.names + units.dashes == row->filled)
+        if (row->filled > 1 && units.names + units.dashes == row->filled)
             found->units_line = row->line;
     }
     found->decimal = find_decimal(self, row);

@@ -253,7 +253,7 @@ coh_status csv_reader_next(csv_reader *self, csv_cells *row, bool *can_go_on) {
     const int columns = self->layout.columns;
     /* The header may end with blank names, for which a row may have cells. */
     if (row->count >= columns &&
-        row->reach <= max64(columns, self->header.count + self->layout.first_named))
+        (row->reach <= columns || row->count == self->header.count + self->layout.first_named))
         return COH_OK;
     *can_go_on = true;
     const bool is_long = row->count > columns;

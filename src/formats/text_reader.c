@@ -16,7 +16,7 @@ typedef struct text_reader {
     reader base;
     reader *file;
     char *encoding;
-    bool converts;
+    bool converts, is_misencoded;
     iconv_t converter;
     int64_t lines;    /* that have been converted whole */
     size_t raw_size;  /* of the bytes that wait to be converted */
@@ -72,7 +72,8 @@ static coh_status convert(text_reader *self) {
     const size_t clean = strnlen(self->text, self->ready);
     for (size_t i = 0; i < clean; i++)
         self->lines += self->text[i] == '\n';
-    if (is_wrong || clean < self->ready)
+    self->is_misencoded = is_wrong || clean < self->ready;
+    if (self->is_misencoded)
         return coh_fail(COH_ERROR_DATA,
                         "%s: line %" PRId64 " is not in the encoding %s; save the file as UTF-8, "
                         "or name its encoding, as in --encoding %s",
@@ -134,6 +135,10 @@ reader *text_reader_open(const char *path, const char *encoding) {
         return &self->base;
     reader_close(&self->base);
     return NULL;
+}
+
+bool text_reader_is_misencoded(const reader *base) {
+    return ((const text_reader *)base)->is_misencoded;
 }
 
 bool text_reader_can_seek(const reader *base) {

@@ -13,6 +13,8 @@ bool text_has_wide_mark(const void *start, size_t size);
 /* `encoding` is a name that iconv knows. If it is NULL, a byte order mark decides, or else the text
  * must be UTF-8. Reading gives valid UTF-8 without zero bytes, or an error with the line. */
 reader *text_reader_open(const char *path, const char *encoding);
+/* Whether that was the cause of its error. */
+bool text_reader_is_misencoded(const reader *self);
 
 /* A reader that has been moved takes this many bytes at a time, since it will soon move again. */
 enum { TEXT_SMALL_READ = 1 << 12 };

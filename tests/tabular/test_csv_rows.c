@@ -31,6 +31,21 @@ TEST(total_is_a_name_unless_it_ends_the_file_with_sums) {
                          count_of_lines(texts[i]) - 1);
 }
 
+TEST(skipping_damage_does_not_drop_the_rest_of_a_file) {
+    assert_int_equal(coh_table_row_count(coh_table_open(sheet("a.csv", "a,b\n1,2\n3,4\n5,\"cu\n"),
+                                                        .skip_damaged = true)),
+                     2);
+    coh_table_row_count(
+        coh_table_open(sheet("a.csv", "a,b\n1,2\n3,\"open\n4,5\n6,7\n"), .skip_damaged = true));
+    assert_error(COH_ERROR_UNSUPPORTED, "line 3", "quote");
+    FILE *file = fopen("a.csv", "w");
+    for (int i = 0; i < 40000; i++)
+        fputs(i == 39000 ? "1,b\xe4r\n" : "1,2\n", file);
+    fclose(file);
+    coh_table_row_count(coh_table_open("a.csv", .skip_damaged = true));
+    assert_error(COH_ERROR_UNSUPPORTED, "line 39001", "--encoding");
+}
+
 enum { MOST_ROWS = 260, MOST_COLUMNS = 7, CELL_ROOM = 32 };
 enum { DIGIT, WHOLE, REAL, CATEGORY, DATE, PHRASE, KINDS };
 
@@ -161,6 +176,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(lines_that_are_passed_over_are_counted_and_named_once),
         scratch_test(total_is_a_name_unless_it_ends_the_file_with_sums),
+        scratch_test(skipping_damage_does_not_drop_the_rest_of_a_file),
         scratch_test(random_tables_in_random_dialects_come_back_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

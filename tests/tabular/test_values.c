@@ -221,6 +221,19 @@ TEST(held_out_rows_do_not_shape_the_model) {
     }
 }
 
+/* A checkpoint holds a run to its model's layers. */
+TEST(old_defaults_take_all_rows_and_no_dates) {
+    FILE *file = start_sheet("day,n,colour,y");
+    for (int i = 0; i < 28; i++)
+        fprintf(file, "2021-02-%02d,%d.5,%s,%d.5\n", i + 1, i, i % 2 ? "red" : "Red", i);
+    const coh_plan *plan = coh_auto(end_sheet(file), .label = "y", .old_defaults = true);
+    assert_says(plan, "left out \"day\"");
+    assert_says(plan, "\"colour\": 2 categories");
+    assert_true(element(predicted(plan->model, "n,colour\n3,red\n"), 0) == 14);
+    const int layers = coh_model_layer_count(plan->model);
+    assert_string_equal(coh_layer_class(coh_model_layer(plan->model, layers - 2)), "Dense");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(long_integers_stay_apart),
@@ -230,6 +243,7 @@ int main(void) {
         scratch_test(day_and_month_are_not_guessed),
         scratch_test(a_far_out_row_neither_spoils_nor_throws_a_regression),
         scratch_test(held_out_rows_do_not_shape_the_model),
+        scratch_test(old_defaults_take_all_rows_and_no_dates),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

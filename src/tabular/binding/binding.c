@@ -239,8 +239,8 @@ static coh_dataset *arrays_for(const binding *self) {
 
 static coh_status tell_columns(const binding *self) {
     const selection *chosen = self->chosen;
-    for (const pick *each = chosen->picks.items; each < chosen->picks.items + chosen->picks.count;
-         each++) {
+    for (size_t index = 0; index < chosen->picks.count; index++) {
+        const pick *each = &chosen->picks.items[index];
         if (each->role != COH_ROLE_INPUT && each->role != COH_ROLE_TARGET)
             continue;
         vocabulary names = {0};
@@ -280,7 +280,8 @@ coh_dataset *coh_table_for_with(coh_table *table, coh_model *model,
         rows = selection_dataset(self.chosen, skips ? COH_MISSING_MEAN : self.options.missing);
     rows = binding_prepare_rows(&self, rows);
     /* In a model from auto, each input has the name of its column. */
-    if (rows && self.options.verbose && !raw_notes(&self) && tell_columns(&self) != COH_OK)
+    if (rows && self.chosen && self.options.verbose && !raw_notes(&self) &&
+        tell_columns(&self) != COH_OK)
         rows = NULL;
     if (rows && self.options.purpose == COH_FOR_TRAINING && binding_leave_notes(&self) != COH_OK)
         rows = NULL;

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/notice.h"
 #include "base/text.h"
+#include "data/cursor.h"
 #include "formats/csv_reader.h"
 #include "formats/text_reader.h"
 
@@ -219,9 +220,26 @@ static reader *open_frames(const char *path, const void *state) {
     return NULL;
 }
 
+/* Skipping goes on with the next file, which is right only for one that was cut short. After an
+ * open quote or a wrong encoding, it would drop good rows and count them as one. */
+static coh_status refuse_to_skip(const csv_reader *csv, error_mark mark) {
+    const csv_scanner *scanner = &csv->scanner;
+    if (!text_reader_is_misencoded(csv->file) && scanner->at == scanner->size &&
+        scanner->line <= scanner->row.line + 1)
+        return COH_ERROR_DATA;
+    failure cause;
+    failure_take(&cause, COH_ERROR_DATA, mark);
+    return coh_fail(COH_ERROR_UNSUPPORTED, "%s. --skip-damaged cannot read on from there",
+                    cause.message);
+}
+
 static coh_status next_record(record_input *self, coh_span *record) {
     frame head;
-    TRY(byte_stream_fill(self->stream, sizeof head));
+    const error_mark mark = error_mark_now();
+    const coh_status status = byte_stream_fill(self->stream, sizeof head);
+    if (status == COH_ERROR_DATA && self->skips)
+        return refuse_to_skip(((frame_reader *)self->stream->source)->csv, mark);
+    TRY(status);
     if (self->stream->size < sizeof head)
         return COH_END;
     memcpy(&head, self->stream->data, sizeof head);
