@@ -38,6 +38,14 @@ ROW_BY_ROW = {
     "reshape": lambda x: ops.reshape(ops.reshape(x, (rows(x) * 3,)), (-1, 1, 3)),
     "repeat": lambda x: ops.repeat(x, 2, axis=0),
     "tile": lambda x: ops.tile(x[:, None] + ops.tile(WEIGHTS[None], (rows(x), 1, 1)), (1, 2, 1)),
+    "shape_tensor": lambda x: (
+        x[:, None]
+        * ops.tile(
+            WEIGHTS[None], ops.concatenate([ops.expand_dims(rows(x), -1), ops.array([1, 1])])
+        )
+    ),
+    "stacked_shape": lambda x: ops.reshape(x, ops.stack([ops.array(ops.shape(x))[0], 1, -1])),
+    "traced_slice": lambda x: x[:, (start := ops.argmin(WEIGHTS[0, :2])) : start + 2],
     "random": lambda x: x * keras.random.normal(ops.shape(x), seed=4),
     "segments": lambda x: ops.segment_sum(x, ops.argmax(x, 1), 3),
     "penalty": lambda x: ops.sum(ops.square(WEIGHTS)) + ops.sum(x),

@@ -58,9 +58,8 @@ def compute_output_spec(function: Callable[..., Any], *args: Any, **kwargs: Any)
         isinstance(leaf, (KerasTensor, Tensor)) and None in leaf.shape
         for leaf in tree.flatten((args, kwargs))
     )
-    with StatelessScope(), SymbolicScope():
-        results = [
-            rehearse(lambda given, named: function(*given, **named), (args, kwargs), stand_in)
-            for stand_in in _STAND_INS[: 1 + has_unknown]
-        ]
-        return tree.map_structure(_spec_of, *results)
+    results = []
+    for stand_in in _STAND_INS[: 1 + has_unknown]:
+        with StatelessScope(), SymbolicScope():
+            results.append(rehearse(lambda a, k: function(*a, **k), (args, kwargs), stand_in))
+    return tree.map_structure(_spec_of, *results)

@@ -18,7 +18,7 @@ from keras.src import backend
 from keras.src.backend.common import KerasTensor
 from numpy.typing import NDArray
 
-from keras_cohort._binding.handles import DType, Handle, call_op
+from keras_cohort._binding.handles import DType, Handle, call_op, eagerly
 from keras_cohort._binding.library import lib
 
 
@@ -93,6 +93,9 @@ class Tensor(Handle, _Arithmetic):
 
     # Of the sum of a traced scalar and a Python integer, so that x[i : i + 3] has a known length.
     offset: tuple[Tensor, int] | None = None
+    # Of a few integers with multiples of the batch among them, so that they still make a shape: a
+    # plain tensor in which k times the batch is -1 - k.
+    extents: Tensor | None = None
 
     @property
     def shape(self) -> tuple[int | None, ...]:
@@ -139,8 +142,8 @@ class Tensor(Handle, _Arithmetic):
         return int(self.item())
 
     def __float__(self) -> float:
-        if self.dims:
-            raise TypeError(f"only a scalar converts to a float, not shape {self.shape}")
+        if any(extent != 1 for extent in self.dims):
+            raise TypeError(f"only one element converts to a float, not shape {self.shape}")
         return float(self.item())
 
     def __index__(self) -> int:
@@ -196,7 +199,9 @@ class Extent(_Arithmetic):
 
     def tensor(self) -> Tensor:
         rows = apply("cast", apply("global_rows"), DType("int32"))
-        return rows if self.multiple == 1 else rows * self.multiple
+        rows = rows if self.multiple == 1 else rows * self.multiple
+        rows.extents = Tensor.from_array(np.array(-1 - self.multiple, np.int32))
+        return rows
 
     def __mul__(self, other: Any) -> Any:
         if isinstance(other, Tensor) and not other.dims and "int" in other.dtype:
@@ -252,6 +257,8 @@ def extent_of(dim: int) -> int | Extent:
 
 def dim_of(extent: Any) -> int:
     """The reverse of extent_of."""
+    if isinstance(extent, Tensor) and not extent.dims:
+        (extent,) = extents_in(extent)
     if isinstance(extent, Extent):
         return -extent.multiple
     dim = operator.index(extent)
@@ -260,12 +267,34 @@ def dim_of(extent: Any) -> int:
     return dim
 
 
-def dims_of(shape: Any) -> tuple[int, ...]:
-    if isinstance(shape, (int, np.integer, Extent)):
-        return (dim_of(shape),)
+def extents_in(shape: Any) -> list[int | Extent]:
+    """The items of a shape that is given as one number, a sequence or a tensor."""
+    if isinstance(shape, Tensor) and shape.extents is not None:
+        return [Extent(-1 - n) if n < -1 else n for n in np.ravel(shape.extents).tolist()]
     if isinstance(shape, (Tensor, np.ndarray)):
-        shape = np.ravel(np.asarray(shape))
-    return tuple([dim_of(extent) for extent in shape])
+        return [operator.index(item) for item in np.ravel(np.asarray(shape))]
+    if isinstance(shape, (int, np.integer, Extent)):
+        return [shape if isinstance(shape, Extent) else int(shape)]
+    return [
+        extents_in(item)[0] if isinstance(item, (Tensor, Extent)) else operator.index(item)
+        for item in shape
+    ]
+
+
+def dims_of(shape: Any) -> tuple[int, ...]:
+    return tuple([dim_of(extent) for extent in extents_in(shape)])
+
+
+def _moved_extents(name: str, arguments: tuple[Any, ...]) -> Tensor | None:
+    """The `extents` of the result of an op that only moves the elements of its first argument."""
+    parts = arguments[0] if type(arguments[0]) is list else [arguments[0]]
+    if all(x.extents is None for x in parts):
+        return None
+    if not all(x.extents is not None or is_constant(x) for x in parts):
+        return None
+    plain = [Tensor.from_array(x.to_array()) if x.extents is None else x.extents for x in parts]
+    with eagerly():
+        return apply(name, plain if type(arguments[0]) is list else plain[0], *arguments[1:])
 
 
 def _batch_axes(argument: Any) -> int:
@@ -281,6 +310,8 @@ def apply(name: str, *arguments: Any) -> Tensor:
         axes = _batch_axes(result)
         if axes > 1 or (axes == 0 and any(map(_batch_axes, arguments))):
             raise NeedsWholeBatch(f"{name} combines rows of the batch")
+        if name in ("concatenate", "reshape", "slice", "stack", "strided_slice"):
+            result.extents = _moved_extents(name, arguments)
     return result
 
 

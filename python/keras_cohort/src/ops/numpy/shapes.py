@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from keras_cohort.src.tensor import (
     dim_of,
     dims_of,
     extent_of,
+    extents_in,
     resolve_axis,
     whole_axis,
 )
@@ -60,10 +60,7 @@ def size(x: Any) -> Tensor:
 
 def reshape(x: Any, newshape: Any) -> Tensor:
     tensor = convert_to_tensor(x)
-    if isinstance(newshape, (Tensor, np.ndarray)):
-        newshape = np.ravel(np.asarray(newshape))
-    wanted = [newshape] if isinstance(newshape, (int, np.integer, Extent)) else list(newshape)
-    wanted = [each if isinstance(each, Extent) else operator.index(each) for each in wanted]
+    wanted = extents_in(newshape)
     is_open = [isinstance(each, int) and each == -1 for each in wanted]
     dims = [1 if is_open[i] else dim_of(each) for i, each in enumerate(wanted)]
     total, known = math.prod(tensor.dims), math.prod(dims)
