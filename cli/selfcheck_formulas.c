@@ -108,6 +108,7 @@ static coh_tensor looped(coh_tensor x) {
     X(average_pool, OP, coh_average_pool(in->images, .window = 3, .padding = COH_SAME))           \
     X(matmul, PRODUCT, coh_matmul(in->x, in->matrix))                                             \
     X(einsum, PRODUCT, coh_einsum("bhwc,bhvc->bwv", PAIR(in->images, in->images)))                \
+    X(attention, PRODUCT, coh_attention(in->images, in->images, in->images, .causal = true))      \
     X(conv, PRODUCT, coh_conv(in->images, in->filter, .strides = 2, .padding = COH_SAME))         \
     X(dilated_conv, PRODUCT, coh_conv(in->images, in->filter, .dilation = 2))                     \
     X(grouped_conv, PRODUCT, coh_conv(in->images, coh_slice(in->filter, 2, 0, 2)))                \

@@ -2,6 +2,7 @@
 #ifndef COHORT_COHORT_H
 #define COHORT_COHORT_H
 
+#include <cohort/attention.h>
 #include <cohort/auto.h>
 #include <cohort/callbacks.h>
 #include <cohort/checkpoint.h>

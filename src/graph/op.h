@@ -129,6 +129,10 @@ static inline bool op_is_product(op_kind kind) {
     return kind >= OP_MATMUL && kind <= OP_CONV_FILTER_GRAD;
 }
 
+static inline bool op_is_attention(op_kind kind) {
+    return kind == OP_ATTENTION || kind == OP_ATTENTION_GRAD;
+}
+
 typedef struct op_record op_record;
 
 typedef struct op_type {
@@ -139,6 +143,11 @@ typedef struct op_type {
     coh_tensor (*gradient)(const op_record *applied, int input, coh_tensor upstream);
 } op_type;
 
+typedef struct attention_settings {
+    double scale, dropout;
+    int64_t before, after; /* query i sees the keys from i - before to i + after */
+} attention_settings;
+
 /* It has no padding, so that equal ops have equal bytes. */
 typedef struct op {
     const op_type *type;
@@ -148,6 +157,7 @@ typedef struct op {
     int64_t start, step;
     int8_t order[COH_MAX_RANK];
     window window;
+    attention_settings attention;
 } op;
 
 /* One application of an op, as a tape remembers it. */

@@ -106,7 +106,9 @@ _TO_C: dict[type, Callable[[Any], Any]] = {
     DType: lambda given: dtype_code(given.name),
     Shape: lambda given: _counted(given.dims),
     Axes: lambda given: (*_counted(given.axes), given.keep_dims),
-    Options: lambda given: options(given.kind, **given.fields),
+    Options: lambda given: options(
+        given.kind, **{k: v.id if isinstance(v, Handle) else v for k, v in given.fields.items()}
+    ),
     list: lambda handles: [handle.id for handle in handles],
 }
 

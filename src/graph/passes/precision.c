@@ -2,6 +2,7 @@
  * made, and widened again for each reader, so that all arithmetic stays in float32. */
 #include "graph/passes/precision.h"
 
+#include "graph/attention.h"
 #include "graph/passes/rewrite.h"
 
 /* Narrower rows take too little memory to repay the conversions. */
@@ -27,9 +28,15 @@ static bool is_statistic(const node *n) {
            node_kind(n) == OP_GATHER;
 }
 
-/* True if a back end can read the node's inputs from bfloat16 without a whole float32 copy. */
-static bool widens_in_passing(const node *n) {
+static bool multiplies(const node *n) {
+    return op_is_product(node_kind(n)) || op_is_attention(node_kind(n));
+}
+
+/* True if a back end can read that input from bfloat16 without a whole float32 copy. */
+static bool widens_in_passing(const node *n, int input) {
     const op_kind kind = node_kind(n);
+    if (op_is_attention(kind))
+        return attention_multiplies(input);
     return op_is_elementwise(kind) || op_is_product(kind) || op_is_pool(kind) ||
            kind == OP_REDUCE_SUM;
 }
@@ -45,7 +52,7 @@ static bool rounds_in_passing(const node *n) {
 static void note_reader(const graph *source, finding *found, int reader) {
     const node *n = &source->nodes.items[reader];
     const finding *own = &found[reader];
-    const bool is_product = op_is_product(node_kind(n)), feeds = is_product || own->feeds_product;
+    const bool is_product = multiplies(n), feeds = is_product || own->feeds_product;
     for (int k = 0; k < n->input_count; k++) {
         finding *input = &found[n->inputs[k]];
         input->feeds_product |= feeds;
@@ -58,7 +65,7 @@ static void note_reader(const graph *source, finding *found, int reader) {
         } else {
             input->readers++;
             input->is_summed |= node_kind(n) == OP_REDUCE_SUM && n->op.axis == 0;
-            input->needs_float32 |= !widens_in_passing(n);
+            input->needs_float32 |= !widens_in_passing(n, k);
         }
     }
 }
@@ -67,7 +74,7 @@ static void note_reader(const graph *source, finding *found, int reader) {
 static bool find_narrow_values(const graph *source, finding *found) {
     const node *nodes = source->nodes.items;
     for (int i = 0, products = 0; i < graph_size(source); i++) {
-        found[i].follows_product = op_is_product(node_kind(&nodes[i]));
+        found[i].follows_product = multiplies(&nodes[i]);
         found[i].products_before = products += found[i].follows_product;
         for (int k = 0; !is_statistic(&nodes[i]) && k < nodes[i].input_count; k++)
             found[i].follows_product |= found[nodes[i].inputs[k]].follows_product;

@@ -33,7 +33,7 @@ static bool ends_phase(const rewrite *r, const node *n) {
     const op_kind kind = node_kind(n);
     if (kind == OP_MATMUL)
         return !can_share_a_tiled_fusion(r, n);
-    if (kind == OP_CONV || kind == OP_CONV_INPUT_GRAD)
+    if (kind == OP_CONV || kind == OP_CONV_INPUT_GRAD || op_is_attention(kind))
         return true;
     return n->input_count > 0 && has_rows(old_node(r, n->inputs[0])) && !has_rows(n);
 }

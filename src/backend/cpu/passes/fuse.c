@@ -4,6 +4,7 @@
 #include "backend/cpu/passes/plan.h"
 
 #include "base/error.h"
+#include "graph/attention.h"
 #include "graph/passes/precision.h"
 
 /* Bounds a fused loop's registers, and how many values wait in memory for it. */
@@ -18,6 +19,8 @@ static bool same_elements(const node *a, const node *b) {
 
 static bool reads_bf16_itself(const plan *self, const node *n, int input) {
     const op_kind kind = node_kind(n);
+    if (op_is_attention(kind))
+        return attention_multiplies(input);
     if (op_is_product(kind))
         return plan_rounds_operands(self, n) &&
                (input == 0 || kind == OP_MATMUL || kind == OP_CONV_FILTER_GRAD);

@@ -10,6 +10,7 @@
 #include "backend/cpu/kernels/reduce.h"
 #include "backend/cpu/kernels/sort.h"
 #include "backend/cpu/kernels/strided.h"
+#include "backend/cpu/passes/attention.h"
 #include "graph/failures.h"
 
 #include <string.h>
@@ -223,6 +224,8 @@ double call_multiply_adds(const call *c) {
     const op_kind kind = c->op->type->kind;
     if (kind == OP_MATMUL)
         return (double)shape_count(&c->result.shape) * (double)matmul_problem_of(c).k;
+    if (op_is_attention(kind))
+        return attention_multiply_adds(c);
     if (kind < OP_CONV || kind > OP_CONV_FILTER_GRAD)
         return 0;
     const conv_problem problem = conv_problem_of(c);
@@ -332,6 +335,8 @@ const lowering *lowering_of(op_kind kind) {
         [OP_MAX_POOL_PICK] = {run_pool, scratch_pool, .streams = true},
         [OP_AVERAGE_POOL] = {run_pool, scratch_pool, .streams = true},
         [OP_AVERAGE_POOL_GRAD] = {run_pool, scratch_pool, .streams = true},
+        [OP_ATTENTION] = {.run = run_attention, scratch_attention},
+        [OP_ATTENTION_GRAD] = {.run = run_attention, scratch_attention},
         [OP_RANGE] = {.run = run_range},
         [OP_RANDOM] = {run_random, scratch_random, .streams = true},
         [OP_ROWS] = {.run = run_rows},

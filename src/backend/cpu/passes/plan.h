@@ -124,7 +124,8 @@ static inline int plan_source(const plan *self, const node *reader, int input) {
 
 static inline bool plan_rounds_operands(const plan *self, const node *n) {
     return self->graph->replica_group.precision == COH_PRECISION_BF16 ||
-           (op_is_product(node_kind(n)) && n->op.index == OPERANDS_IN_BF16);
+           ((op_is_product(node_kind(n)) || op_is_attention(node_kind(n))) &&
+            n->op.index == OPERANDS_IN_BF16);
 }
 
 /* The elements of a node that this worker computes. */

@@ -153,7 +153,7 @@ static bool is_movable(const former *f, int index) {
 /* Bringing what lies beyond such a task forward would keep more values alive at once. */
 static bool is_layer_kernel(const former *f, const task *t) {
     const op_kind kind = t->kernel == NONE ? OP_COUNT : node_kind(plan_node(f->plan, t->kernel));
-    return kind >= OP_MATMUL && kind <= OP_CONV_FILTER_GRAD;
+    return op_is_product(kind) || op_is_attention(kind);
 }
 
 /* Failures keep their order, so a later task that can fail has to start behind this one. */

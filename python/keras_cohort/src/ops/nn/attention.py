@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import math
+from numbers import Real
 from typing import Any
 
-from keras_cohort.src.convert import cast, promote, widened
-from keras_cohort.src.ops import numpy as knp
-from keras_cohort.src.ops.nn.activations import softmax
-from keras_cohort.src.tensor import Tensor
-
-# It is finite, so that a query which may see no key attends to all alike.
-_MASKED_SCORE = -1e30
+from keras_cohort._binding.handles import Options, Shape
+from keras_cohort.src.convert import cast, promote
+from keras_cohort.src.tensor import NeedsWholeBatch, Tensor, apply
 
 
 def dot_product_attention(
@@ -32,17 +28,25 @@ def dot_product_attention(
             "`dot_product_attention` only supports 4D inputs. "
             f"Received: query.shape={q.shape}, key.shape={k.shape}, value.shape={v.shape}."
         )
-    if 0 < k.dims[2] < q.dims[2]:
-        k, v = (knp.repeat(each, q.dims[2] // k.dims[2], axis=2) for each in (k, v))
-    scale = 1 / math.sqrt(q.dims[3]) if scale is None else scale
-    scores = widened(knp.einsum("btnh,bsnh->bnts", q * cast(scale, q.dtype), k))
-    if attn_logits_soft_cap:
-        scores = knp.tanh(scores / attn_logits_soft_cap) * attn_logits_soft_cap
+    if scale is not None and not isinstance(scale, Real):
+        q, scale = q * cast(scale, q.dtype), 1
+    fields: dict[str, Any] = {
+        "causal": bool(is_causal),
+        "soft_cap": float(attn_logits_soft_cap or 0),
+        "average_if_masked": True,
+    }
+    if scale is not None:
+        fields["scale"] = float(scale)
     if bias is not None:
-        scores = scores + cast(bias, scores.dtype)
-    if is_causal:
-        past = knp.tri(q.dims[1], k.dims[1], dtype="bool")
-        mask = past if mask is None else knp.logical_and(mask, past)
+        fields["bias"] = cast(bias, "float64" if q.dtype == "float64" else "float32")
     if mask is not None:
-        scores = knp.where(mask, scores, _MASKED_SCORE)
-    return knp.einsum("bnts,bsnh->btnh", cast(softmax(scores), v.dtype), v)
+        fields["mask"] = cast(mask, "bool")
+    given = [q, k, v, *(each for each in fields.values() if isinstance(each, Tensor))]
+    if any(each.has_batch and (each.ndim < 4 or min(each.dims[1:]) < 0) for each in given):
+        raise NeedsWholeBatch("attention works along the batch axis")
+    rows = next((each.dims[0] for each in given if each.ndim == 4 and each.dims[0] != 1), 1)
+    q, k, v = (
+        apply("broadcast_to", each, Shape((rows, *each.dims[1:]))) if each.dims[0] != rows else each
+        for each in (q, k, v)
+    )
+    return apply("attention_with", q, k, v, Options("attention", fields))
