@@ -138,6 +138,11 @@ COH_API bool coh_layer_is_trainable(const coh_layer *layer);
  * which its optimizer has not served, the optimizer starts afresh. */
 COH_API coh_status coh_layer_set_trainable(coh_layer *layer, bool trainable);
 
+/* Freezes the kernels of the dense, convolution and embedding layers that it is or holds, and gives
+ * each a trainable update of this rank, scaled by alpha / rank. An alpha of 0 is the rank. As in
+ * Keras, a file has the kernels with their updates merged in, so loading starts fresh ones. */
+COH_API coh_status coh_layer_enable_lora(coh_layer *layer, int rank, double alpha);
+
 /* Variables, which live as long as what holds them. The scope owns the array. */
 typedef struct coh_weights {
     int count;

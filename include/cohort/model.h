@@ -31,6 +31,7 @@ typedef struct coh_input_options {
     int64_t shape[COH_MAX_RANK - 1]; /* of one row, up to the first zero; may hold COH_ANY */
     coh_dtype dtype;                 /* float32 by default */
     const char *name;
+    int64_t batch_size; /* only a stateful layer needs it */
 } coh_input_options;
 COH_API void coh_input_defaults(coh_input_options *options, size_t size);
 /* One of a model's inputs. */
@@ -38,6 +39,8 @@ COH_API coh_symbol *coh_input_with(const coh_input_options *options);
 
 /* The layer's first output for these inputs. Applying a layer again shares its weights. */
 COH_API coh_symbol *coh_apply_to(coh_layer *layer, coh_symbols inputs);
+/* Applies a coh_reversible_embedding to vectors, and gives a logit for each id. */
+COH_API coh_symbol *coh_apply_reversed(coh_layer *embedding, coh_symbol *x);
 /* Another output of the same application. */
 COH_API coh_symbol *coh_symbol_output(coh_symbol *symbol, int index);
 
@@ -86,6 +89,11 @@ COH_API coh_weights coh_model_weights(coh_model *model);
 COH_API coh_weights coh_model_trainable_weights(coh_model *model);
 /* The elements of all weights, trainable or not. */
 COH_API int64_t coh_model_parameter_count(const coh_model *model);
+
+/* The rows that each batch must have for its stateful layers, or 0 if it has none. */
+COH_API int64_t coh_model_stateful_rows(const coh_model *model);
+/* Sets the states of those layers to zero, as at the start of new sequences. */
+COH_API coh_status coh_model_reset_states(coh_model *model);
 
 /* Prints a table of the layers with their output shapes and parameter counts. */
 COH_API coh_status coh_model_summary(const coh_model *model, FILE *stream);

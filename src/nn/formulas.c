@@ -2,11 +2,18 @@
 
 #include "graph/logits.h"
 #include "nn/layer.h"
+#include "tensor/dtype.h"
+
+static int promotion_rank(coh_dtype dtype) {
+    return dtype == COH_BOOL ? 0 : 16 * dtype_is_float(dtype) + (int)coh_dtype_size(dtype);
+}
 
 coh_dtype promote_types(coh_dtype a, coh_dtype b) {
-    static const int order[] = {
-        [COH_BOOL] = 1, [COH_UINT8] = 2, [COH_INT32] = 3, [COH_INT64] = 4, [COH_FLOAT32] = 5};
-    return order[a] < order[b] ? b : a;
+    if (!a || !b)
+        return a ? a : b;
+    if (a != b && promotion_rank(a) == promotion_rank(b))
+        return dtype_is_float(a) ? COH_FLOAT32 : coh_dtype_size(a) < 4 ? COH_INT32 : COH_INT64;
+    return promotion_rank(a) < promotion_rank(b) ? b : a;
 }
 
 coh_tensor *promote_tensors(const coh_tensor *tensors, int count) {

@@ -6,7 +6,7 @@
 
 #define KERAS_EPSILON 1e-7
 
-/* Keras's type promotion: the later of the two among bool, uint8, int32, int64 and float32. */
+/* Keras's type promotion: a float before an integer before bool, and then the wider type. */
 coh_dtype promote_types(coh_dtype a, coh_dtype b);
 /* Copies of the tensors in the type that holds them all. The scope owns the array; NULL on failure.
  */

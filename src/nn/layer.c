@@ -2,6 +2,7 @@
 
 #include "graph/mirror.h"
 #include "nn/initializer.h"
+#include "nn/layers/lora.h"
 #include "nn/regularizer.h"
 #include "tensor/tensor.h"
 
@@ -38,7 +39,7 @@ coh_status layer_init(coh_layer *self, const layer_class *type) {
     return self->options ? COH_OK : COH_ERROR_MEMORY;
 }
 
-static void drop_weights(coh_layer *self, size_t kept) {
+void layer_drop_weights(coh_layer *self, size_t kept) {
     while (self->weights.count > kept) {
         const layer_weight *weight = &self->weights.items[--self->weights.count];
         memory_free(weight->name);
@@ -50,7 +51,7 @@ void layer_destroy(void *layer) {
     coh_layer *self = layer;
     if (self->options && self->type->destroy)
         self->type->destroy(self);
-    drop_weights(self, 0);
+    layer_drop_weights(self, 0);
     for (size_t i = 0; i < self->sublayers.count; i++) {
         memory_free(self->sublayers.items[i].name);
         coh_object_release(self->sublayers.items[i].layer);
@@ -206,12 +207,14 @@ coh_status layer_build(coh_layer *self, const coh_spec *inputs, int count) {
     const error_mark mark = error_mark_now();
     const coh_scope scope = coh_scope_begin();
     coh_status status = self->type->build ? self->type->build(self, inputs, count) : COH_OK;
+    if (status == COH_OK && self->lora_rank)
+        status = lora_add_weights(self);
     status = status != COH_OK ? status : error_since(mark);
     coh_scope_end(scope);
     self->is_built = status == COH_OK;
     if (!self->is_built) {
         /* The layer may yet serve in another model. */
-        drop_weights(self, weights);
+        layer_drop_weights(self, weights);
         while (self->sublayers.count > sublayers) {
             const sublayer *inner = &self->sublayers.items[--self->sublayers.count];
             memory_free(inner->name);

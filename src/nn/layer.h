@@ -35,6 +35,7 @@ typedef struct host_hooks {
 typedef struct layer_class {
     const char *name;   /* Keras's */
     const char *module; /* only for an op node: "keras.src.ops.numpy" */
+    const char *home;   /* the module of a layer that is not in keras.layers under its name */
 
     /* Of self->options: a public option struct, a struct that starts with one, or a private one. */
     size_t size;
@@ -48,6 +49,7 @@ typedef struct layer_class {
     bool float_inputs;          /* casts every input to float32 before the call */
     bool takes_mask;            /* a file may give the inputs' masks as an argument */
     bool own_dtype;             /* `map` handles the config's dtype, which is no float policy */
+    bool takes_lora;            /* its first weight may have adapters: see layers/lora.h */
     mask_rule mask_rule;
     const host_hooks *host;
 
@@ -90,6 +92,7 @@ typedef struct layer_weight {
     coh_initializer initializer;
     coh_regularizer regularizer;
     bool trainable;
+    bool is_unsaved; /* Keras's files lack it, so loading gives it initial values; it comes last */
     int64_t first_one, ones; /* these elements of a vector start as 1, whatever the initializer */
 } layer_weight;
 
@@ -117,6 +120,9 @@ struct coh_layer {
     int outputs;                /* 1, unless `prepare` or `applied` changes it */
     int min_inputs, max_inputs; /* the class's, likewise */
     int nesting, inner_calls;   /* the levels of layers inside it, and all the calls of those */
+    int64_t batch_size;         /* while it is built: that of the model's inputs, if they fix one */
+    int lora_rank;              /* 0 for none */
+    double lora_alpha;
     coh_regularizer activity_regularizer;
     /* What a file said, to write it back. Neither changes what is computed. */
     const char *policy;
@@ -179,6 +185,8 @@ coh_status layer_add_embedding(coh_layer *self, const char *name, coh_shape shap
 /* The same for one that training does not change by gradients. */
 coh_status layer_add_state(coh_layer *self, const char *name, coh_spec spec,
                            coh_initializer initializer);
+/* Releases all but the first `kept` of them. */
+void layer_drop_weights(coh_layer *self, size_t kept);
 /* Retains `inner`, and freezes it if self is frozen. The owner's `build` calls layer_build. */
 coh_status layer_add_sublayer(coh_layer *self, const char *name, coh_layer *inner);
 /* Fails if that takes the layer past the limits on nesting. Adding a sublayer counts as a call. */
@@ -204,6 +212,13 @@ coh_status layer_expect_fraction(const char *option, double value);
 
 static inline coh_tensor layer_variable(const coh_layer *self, size_t index) {
     return self->weights.items[index].variable;
+}
+/* How many of its weights are in Keras's files. */
+static inline size_t layer_saved_count(const coh_layer *self) {
+    size_t count = self->weights.count;
+    while (count && self->weights.items[count - 1].is_unsaved)
+        count--;
+    return count;
 }
 /* Like coh_context_random_key, for a layer with a `seed` option, which may be zero. */
 coh_tensor layer_random_key(coh_context *context, int64_t seed);

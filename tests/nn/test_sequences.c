@@ -101,6 +101,26 @@ TEST(attention_takes_a_mask_off_for_one_call_only) {
     assert_true(element(coh_model_call(model, plain), 0) != element(first, 0));
 }
 
+TEST(a_stateful_layer_goes_on_where_it_stopped) {
+    coh_model *model = coh_sequential(coh_input(COH_ANY, 3, .batch_size = 2), coh_lstm(4, .stateful = true));
+    const coh_tensor x = coh_random_normal(coh_random_key(1), S(2, 6, 3), 0, 1);
+    const coh_tensor whole = coh_model_call(model, x);
+    coh_model_reset_states(model);
+    coh_model_call(model, coh_slice(x, 1, 0, 2));
+    assert_near(coh_model_call(model, coh_slice(x, 1, 2, 6)), whole, 1e-6);
+    assert_int_equal(coh_model_weights(model).count, 3);
+    coh_sequential(coh_input(2, 3), coh_gru(4, .stateful = true));
+    assert_error(COH_ERROR_SHAPE, "needs a batch_size");
+}
+
+TEST(stochastic_depth_drops_whole_rows) {
+    coh_model *model = coh_sequential(coh_input(2, 3), coh_stochastic_depth(0.25));
+    const coh_tensor y = coh_model_call(model, coh_ones(COH_FLOAT32, S(4000, 2, 3)), .training = true);
+    assert_same_bits(coh_min(y, COH_AXES(1, 2)), coh_max(y, COH_AXES(1, 2)));
+    assert_near(coh_mean(y, COH_ALL_AXES), coh_scalar(1), 0.03);
+    assert_near(coh_max(y, COH_ALL_AXES), coh_scalar(4.0 / 3), 1e-6);
+}
+
 TEST(mistakes_are_named) {
     coh_sequential(coh_input(4), coh_lstm(2, .name = "reader"));
     assert_error(COH_ERROR_SHAPE, "layer 'reader' (LSTM) on (None, 4): the input needs 3 axes");
@@ -134,6 +154,8 @@ int main(void) {
         SCOPED(the_forget_gate_starts_open),
         SCOPED(mean_iou_leaves_out_classes_that_never_come),
         SCOPED(attention_takes_a_mask_off_for_one_call_only),
+        SCOPED(a_stateful_layer_goes_on_where_it_stopped),
+        SCOPED(stochastic_depth_drops_whole_rows),
         SCOPED(mistakes_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -64,9 +64,15 @@ typedef struct coh_embedding_options {
     coh_constraint embeddings_constraint;
     coh_split split;
     COH_LAYER_OPTIONS;
+    /* These two are for the reversible one. */
+    double logit_soft_cap; /* unless zero, the logits are cap * tanh(logits / cap) */
+    bool tie_weights;      /* both ways use one matrix; true by default */
 } coh_embedding_options;
+#define COH_EMBEDDING_DEFAULTS .trainable = true, .tie_weights = true
 COH_API void coh_embedding_defaults(coh_embedding_options *options, size_t size);
 COH_API coh_layer *coh_embedding_with(const coh_embedding_options *options);
+/* The same, which coh_apply_reversed also applies the other way: from vectors to logits. */
+COH_API coh_layer *coh_reversible_embedding_with(const coh_embedding_options *options);
 
 /* In training, zeroes the share `rate` of the values and scales the rest up: coh_dropout(0.2). */
 typedef struct coh_dropout_options {
@@ -92,6 +98,24 @@ COH_API void coh_spatial_dropout_defaults(coh_spatial_dropout_options *options, 
 COH_API coh_layer *coh_spatial_dropout1d_with(const coh_spatial_dropout_options *options);
 COH_API coh_layer *coh_spatial_dropout2d_with(const coh_spatial_dropout_options *options);
 COH_API coh_layer *coh_spatial_dropout3d_with(const coh_spatial_dropout_options *options);
+
+/* In training, zeroes whole rows of a residual branch and scales the rest up, as in ConvNeXt. */
+typedef struct coh_stochastic_depth_options {
+    size_t size;
+    double drop_path_rate;
+    COH_LAYER_OPTIONS;
+} coh_stochastic_depth_options;
+COH_API void coh_stochastic_depth_defaults(coh_stochastic_depth_options *options, size_t size);
+COH_API coh_layer *coh_stochastic_depth_with(const coh_stochastic_depth_options *options);
+
+/* Multiplies each feature by a weight that starts at `init_values`, as in ConvNeXt. */
+typedef struct coh_layer_scale_options {
+    size_t size;
+    double init_values;
+    COH_LAYER_OPTIONS;
+} coh_layer_scale_options;
+COH_API void coh_layer_scale_defaults(coh_layer_scale_options *options, size_t size);
+COH_API coh_layer *coh_layer_scale_with(const coh_layer_scale_options *options);
 
 /* Adds normal noise in training. */
 typedef struct coh_gaussian_noise_options {
@@ -128,7 +152,13 @@ COH_END_DECLS
 #define coh_einsum_dense(...) \
     COH_LAYER_(coh_einsum_dense_with, coh_einsum_dense_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
 #define coh_embedding(...) \
-    COH_LAYER_(coh_embedding_with, coh_embedding_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
+    COH_LAYER_(coh_embedding_with, coh_embedding_options, COH_EMBEDDING_DEFAULTS, __VA_ARGS__)
+#define coh_reversible_embedding(...) \
+    COH_LAYER_(coh_reversible_embedding_with, coh_embedding_options, COH_EMBEDDING_DEFAULTS, __VA_ARGS__)
+#define coh_layer_scale(...) \
+    COH_LAYER_(coh_layer_scale_with, coh_layer_scale_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
+#define coh_stochastic_depth(...) \
+    COH_LAYER_(coh_stochastic_depth_with, coh_stochastic_depth_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
 #define coh_dropout(...) \
     COH_LAYER_(coh_dropout_with, coh_dropout_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
 #define coh_spatial_dropout1d(...)                                                          \

@@ -39,9 +39,30 @@ COH_API coh_layer *coh_global_average_pooling1d_with(const coh_global_pooling_op
 COH_API coh_layer *coh_global_average_pooling2d_with(const coh_global_pooling_options *options);
 COH_API coh_layer *coh_global_average_pooling3d_with(const coh_global_pooling_options *options);
 
+/* Takes the maximum or mean of as many windows as give `output_size`, whatever the input's size. */
+typedef struct coh_adaptive_pooling_options {
+    size_t size;
+    int output_size[3];
+    coh_data_format data_format;
+    COH_LAYER_OPTIONS;
+} coh_adaptive_pooling_options;
+COH_API void coh_adaptive_pooling_defaults(coh_adaptive_pooling_options *options, size_t size);
+COH_API coh_layer *coh_adaptive_max_pooling1d_with(const coh_adaptive_pooling_options *options);
+COH_API coh_layer *coh_adaptive_max_pooling2d_with(const coh_adaptive_pooling_options *options);
+COH_API coh_layer *coh_adaptive_max_pooling3d_with(const coh_adaptive_pooling_options *options);
+COH_API coh_layer *coh_adaptive_average_pooling1d_with(const coh_adaptive_pooling_options *options);
+COH_API coh_layer *coh_adaptive_average_pooling2d_with(const coh_adaptive_pooling_options *options);
+COH_API coh_layer *coh_adaptive_average_pooling3d_with(const coh_adaptive_pooling_options *options);
+
 COH_END_DECLS
 
 #ifndef __cplusplus
+#define coh_adaptive_max_pooling1d(...) COH_LAYER_(coh_adaptive_max_pooling1d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
+#define coh_adaptive_max_pooling2d(...) COH_LAYER_(coh_adaptive_max_pooling2d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
+#define coh_adaptive_max_pooling3d(...) COH_LAYER_(coh_adaptive_max_pooling3d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
+#define coh_adaptive_average_pooling1d(...) COH_LAYER_(coh_adaptive_average_pooling1d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
+#define coh_adaptive_average_pooling2d(...) COH_LAYER_(coh_adaptive_average_pooling2d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
+#define coh_adaptive_average_pooling3d(...) COH_LAYER_(coh_adaptive_average_pooling3d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
 #define coh_max_pooling1d(...) \
     COH_LAYER_(coh_max_pooling1d_with, coh_pooling_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
 #define coh_max_pooling2d(...) \

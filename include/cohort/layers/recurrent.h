@@ -27,6 +27,9 @@ typedef struct coh_recurrent_options {
     coh_regularizer kernel_regularizer, recurrent_regularizer, bias_regularizer;
     coh_constraint kernel_constraint, recurrent_constraint, bias_constraint;
     COH_LAYER_OPTIONS;
+    /* If true, each row starts from the state that it ended with in the last batch. The model's
+     * input needs a `batch_size`, and every batch must have that many rows. */
+    int64_t stateful;
 } coh_recurrent_options;
 #define COH_RECURRENT_DEFAULTS                                                      \
     .trainable = true, .activation = COH_TANH, .recurrent_activation = COH_SIGMOID, \

@@ -2,6 +2,7 @@
 
 #include "base/notice.h"
 #include "nn/keras/values.h"
+#include "nn/layers/lora.h"
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
 #include "nn/regularizer.h"
@@ -66,6 +67,8 @@ static void map_common_options(coh_layer *self, config *c) {
     config_bool(c, "trainable", &self->trainable);
     if (!self->type->own_dtype && (!c->writing || self->type != &functional_class))
         map_policy(self, c);
+    if (self->type->takes_lora)
+        lora_map(self, c);
     if (!c->writing || regularizer_is_set(self->activity_regularizer))
         regularizer_map(c, "activity_regularizer", &self->activity_regularizer);
 }
@@ -168,7 +171,7 @@ static const char *module_of(const layer_class *type) {
         return "keras";
     if (type == &functional_class)
         return "keras.src.models.functional";
-    return type->module ? type->module : "keras.layers";
+    return type->module ? type->module : type->home ? type->home : "keras.layers";
 }
 
 /* Keras builds a Sequential only if this names the shape of its input layer. */
@@ -204,7 +207,7 @@ static json_object *write_again(const shared_layer *earlier, const char *name) {
 
 static coh_status complete_envelope(json_session *session, coh_layer *layer, json_object *written) {
     /* Keras finds the classes that it does not export by this name. */
-    if (layer->type->module || layer->type == &functional_class)
+    if (layer->type->module || layer->type->home || layer->type == &functional_class)
         TRY(json_put_text(written, "registered_name", layer->type->name));
     if (layer->type == &sequential_class)
         TRY(json_put(written, "build_config", chain_build_config(written)));

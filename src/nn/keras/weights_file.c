@@ -3,8 +3,11 @@
 
 #include "base/index_map.h"
 #include "base/notice.h"
+#include "base/random.h"
 #include "formats/hdf5_image.h"
+#include "nn/initializer.h"
 #include "nn/keras/assets.h"
+#include "nn/layers/lora.h"
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
 
@@ -123,7 +126,7 @@ static coh_status read_layer(hdf5_image *file, const placed_layer *placed, assig
     const coh_layer *layer = placed->layer;
     if (layer_has_idf_weights(layer))
         return idf_weights_read(file, layer, placed->path);
-    for (size_t i = 0; i < layer->weights.count; i++) {
+    for (size_t i = 0; i < layer_saved_count(layer); i++) {
         const coh_tensor variable = layer_variable(layer, i);
         const coh_spec spec = {coh_dtype_of(variable), coh_shape_of(variable)};
         const error_mark mark = error_mark_now();
@@ -133,14 +136,26 @@ static coh_status read_layer(hdf5_image *file, const placed_layer *placed, assig
         TRY(LIST_PUSH(*pending, (assignment){variable, values}));
     }
     const int64_t stored = count_variables(file, placed->path);
-    if (stored > (int64_t)layer->weights.count)
+    if (stored > (int64_t)layer_saved_count(layer))
         return coh_fail(COH_ERROR_DATA, "%svars has %lld arrays, but layer '%s' has %zu weights",
                         placed->path, (long long)stored, coh_layer_name(layer),
-                        layer->weights.count);
+layer_saved_count(layer));
     return COH_OK;
 }
 
-static coh_status read_weights(hdf5_image *file, coh_model *model) {
+/* Also tells whether that has left a trainable weight which the saved optimizer has not seen. */
+static coh_status start_unsaved(const placed_layers *placed, uint64_t seed, bool *has_fresh) {
+    for (size_t i = 0; i < placed->count; i++) {
+        const coh_layer *layer = placed->items[i].layer;
+        for (size_t j = layer_saved_count(layer); j < layer->weights.count; j++) {
+            TRY(initializer_apply(&layer->weights.items[j], random_fold(seed, i)));
+            *has_fresh |= layer->weights.items[j].trainable;
+        }
+    }
+    return COH_OK;
+}
+
+static coh_status read_weights(hdf5_image *file, coh_model *model, bool *has_fresh) {
     const coh_scope scope = coh_scope_begin();
     placed_layers placed = {0};
     assignments pending = {0};
@@ -149,6 +164,8 @@ static coh_status read_weights(hdf5_image *file, coh_model *model) {
         status = read_layer(file, &placed.items[i], &pending);
     for (size_t i = 0; i < pending.count && status == COH_OK; i++)
         status = coh_assign(pending.items[i].variable, pending.items[i].values);
+    if (status == COH_OK)
+        status = start_unsaved(&placed, model->seed, has_fresh);
     if (status == COH_OK)
         weights_mark_in_use(&model->layer);
     free_placed(&placed);
@@ -179,8 +196,9 @@ coh_status weights_file_read(coh_model *model, const void *bytes, size_t size,
                              coh_weights *optimizer) {
     const error_mark mark = error_mark_now();
     hdf5_image *file = hdf5_open(bytes, size);
-    coh_status status = file ? read_weights(file, model) : error_pending();
-    if (status == COH_OK && optimizer)
+    bool has_fresh = false;
+    coh_status status = file ? read_weights(file, model, &has_fresh) : error_pending();
+    if (status == COH_OK && optimizer && !has_fresh)
         status = read_optimizer(file, optimizer);
     hdf5_close(file);
     return status == COH_OK ? error_since(mark) : status; /* a count may have lacked memory */
@@ -200,13 +218,14 @@ static coh_status write_all(hdf5_image *file, const placed_layers *placed, coh_w
     for (size_t i = 0; i < placed->count; i++) {
         const placed_layer *entry = &placed->items[i];
         TRY(idf_weights_write(file, entry->layer, entry->path));
-        for (size_t j = 0; j < entry->layer->weights.count; j++) {
+        for (size_t j = 0; j < layer_saved_count(entry->layer); j++) {
             const coh_tensor variable = layer_variable(entry->layer, j);
-            if (!is_finite(variable))
+            const coh_tensor values = j == 0 ? lora_merged(entry->layer) : variable;
+            if (!is_finite(values))
                 return coh_fail(COH_ERROR_NUMERIC,
                                 "the model is not saved, since '%s' has values that are not finite",
                                 coh_variable_name(variable));
-            TRY(write_variable(file, entry->path, j, variable));
+            TRY(write_variable(file, entry->path, j, values));
         }
     }
     /* State that has overflowed is no reason to lose the weights. */

@@ -40,6 +40,6 @@ coh_status affine_add_weights(coh_layer *self, affine parts, const char *kernel_
 }
 
 coh_tensor affine_add_bias(const coh_layer *self, affine parts, coh_tensor product) {
-    return *parts.use_bias ? coh_add(product, layer_variable(self, self->weights.count - 1))
+    return *parts.use_bias ? coh_add(product, layer_variable(self, layer_saved_count(self) - 1))
                            : product;
 }

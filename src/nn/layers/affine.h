@@ -1,5 +1,5 @@
 /* What Dense, the convolutions and their kin share: a kernel, a bias and an activation. The bias is
- * their last weight. */
+ * their last saved weight. */
 #ifndef COHORT_NN_LAYERS_AFFINE_H
 #define COHORT_NN_LAYERS_AFFINE_H
 

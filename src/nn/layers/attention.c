@@ -1,9 +1,11 @@
+/* MultiHeadAttention and GroupQueryAttention. */
 #include "nn/arguments.h"
 #include "nn/formulas.h"
 #include "nn/initializer.h"
 #include "nn/layers/affine.h"
 #include "nn/layers/dropout.h"
 #include "nn/layers/lists.h"
+#include "nn/layers/resample.h"
 #include "nn/mask.h"
 #include "nn/regularizer.h"
 #include "tensor/tensor.h"
@@ -20,6 +22,8 @@ typedef struct attention {
     bool has_key;                         /* the third input is a key, rather than a mask */
 } attention;
 
+enum { MULTI_HEAD, GROUPED };
+
 static const char *const parameters[] = {"query",
                                          "value",
                                          "key",
@@ -35,9 +39,18 @@ static const char *const parameters[] = {"query",
 static void map_attention(coh_layer *self, config *c) {
     attention *layer = self->options;
     coh_multi_head_attention_options *options = &layer->options;
-    config_int(c, "num_heads", &options->num_heads);
-    config_int(c, "key_dim", &options->key_dim);
-    config_int(c, "value_dim", &options->value_dim);
+    const bool is_grouped = self->type->variant == GROUPED;
+    config_int(c, is_grouped ? "num_query_heads" : "num_heads", &options->num_heads);
+    config_int(c, is_grouped ? "head_dim" : "key_dim", &options->key_dim);
+    if (is_grouped) {
+        int shared = (int)options->num_key_value_heads;
+        config_int(c, "num_key_value_heads", &shared);
+        options->num_key_value_heads = shared;
+    } else {
+        config_int(c, "value_dim", &options->value_dim);
+        list_map_optional(c, "output_shape", options->output_shape);
+        list_map_optional(c, "attention_axes", options->attention_axes);
+    }
     config_number(c, "dropout", &options->dropout);
     config_bool(c, "use_bias", &options->use_bias);
     /* Older versions of Keras know neither. */
@@ -45,8 +58,6 @@ static void map_attention(coh_layer *self, config *c) {
         config_bool(c, "use_gate", &options->use_gate);
     if (!c->writing || options->sliding_window)
         config_int(c, "sliding_window", &options->sliding_window);
-    list_map_optional(c, "output_shape", options->output_shape);
-    list_map_optional(c, "attention_axes", options->attention_axes);
     weight_map(c, WEIGHT_OF(options, kernel));
     weight_map(c, WEIGHT_OF(options, bias));
     if (c->writing)
@@ -57,6 +68,14 @@ static void map_attention(coh_layer *self, config *c) {
 static coh_status prepare_attention(coh_layer *self) {
     attention *layer = self->options;
     coh_multi_head_attention_options *options = &layer->options;
+    const bool is_grouped = self->type->variant == GROUPED;
+    const int64_t shared = options->num_key_value_heads;
+    if (is_grouped ? shared < 1 || options->num_heads % shared || options->value_dim ||
+                         options->output_shape[0] || options->attention_axes[0]
+                   : shared != 0)
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "grouped attention alone needs num_key_value_heads, which must divide the "
+                        "heads, and it takes no value_dim, output_shape or attention_axes");
     options->value_dim = options->value_dim ? options->value_dim : options->key_dim;
     TRY(layer_expect_positive("num_heads", options->num_heads));
     TRY(layer_expect_positive("key_dim", options->key_dim));
@@ -68,7 +87,8 @@ static coh_status prepare_attention(coh_layer *self) {
         TRY(layer_expect_positive("output_shape", options->output_shape[i]));
     self->outputs = options->return_attention_scores ? 2 : 1;
     layer->activity_regularizer = self->activity_regularizer;
-    self->activity_regularizer = (coh_regularizer){0};
+    if (!is_grouped)
+        self->activity_regularizer = (coh_regularizer){0};
     TRY(initializer_prepare(self, &options->kernel_initializer, COH_GLOROT_UNIFORM));
     return initializer_prepare(self, &options->bias_initializer, COH_ZEROS);
 }
@@ -137,7 +157,9 @@ static coh_status add_projection(coh_layer *self, const char *name, const char *
                                       .activity_regularizer = layer->activity_regularizer};
     memcpy(dense.output_shape, extents, sizeof dense.output_shape);
     coh_layer *inner = coh_einsum_dense_with(&dense);
-    TRY(layer_add_sublayer(self, group, inner));
+    /* In Keras's files, the groups of a MultiHeadAttention lack the underscore, but for its gate. */
+    const bool is_public = self->type->variant == MULTI_HEAD && activation == COH_LINEAR;
+    TRY(layer_add_sublayer(self, group + is_public, inner));
     return layer_build(inner, input, 1);
 }
 
@@ -167,19 +189,23 @@ static coh_status build_attention(coh_layer *self, const coh_spec *inputs, int c
     TRY(layer_fixed_extent(value, -1, &features));
     TRY(layer_fixed_extent(query, -1, &features));
 
-    const int keys[COH_MAX_LIST] = {options->num_heads, options->key_dim};
-    const int values[COH_MAX_LIST] = {options->num_heads, options->value_dim};
-    TRY(add_projection(self, "query", "query_dense", query, 1, keys, COH_LINEAR));
-    TRY(add_projection(self, "key", "key_dense", key, 1, keys, COH_LINEAR));
+    const int shared =
+        options->num_key_value_heads ? (int)options->num_key_value_heads : options->num_heads;
+    const int queries[COH_MAX_LIST] = {options->num_heads, options->key_dim};
+    const int gates[COH_MAX_LIST] = {options->num_heads, options->value_dim};
+    const int keys[COH_MAX_LIST] = {shared, options->key_dim};
+    const int values[COH_MAX_LIST] = {shared, options->value_dim};
+    TRY(add_projection(self, "query", "_query_dense", query, 1, queries, COH_LINEAR));
+    TRY(add_projection(self, "key", "_key_dense", key, 1, keys, COH_LINEAR));
     if (options->use_gate)
-        TRY(add_projection(self, "gate", "_gate_dense", query, 1, values, COH_SIGMOID));
-    TRY(add_projection(self, "value", "value_dense", value, 1, values, COH_LINEAR));
+        TRY(add_projection(self, "gate", "_gate_dense", query, 1, gates, COH_SIGMOID));
+    TRY(add_projection(self, "value", "_value_dense", value, 1, values, COH_LINEAR));
 
     coh_spec heads = *query;
     heads.shape.dims[heads.shape.rank - 1] = options->num_heads;
     heads.shape.dims[heads.shape.rank++] = options->value_dim;
     const int as_query[COH_MAX_LIST] = {(int)features};
-    return add_projection(self, "attention_output", "output_dense", &heads, 2,
+    return add_projection(self, "attention_output", "_output_dense", &heads, 2,
                           options->output_shape[0] ? options->output_shape : as_query, COH_LINEAR);
 }
 
@@ -239,8 +265,11 @@ static coh_tensor find_mask(const coh_context *context, bool *may_be_empty) {
         if (keys.id)
             restrict_mask(&mask, coh_expand_dims(keys, -2));
     }
-    /* Keras ignores the argument query_mask. */
-    if (coh_mask_of(context->inputs[0]).id)
+    /* Keras's MultiHeadAttention ignores the argument query_mask. */
+    given = argument_get(context, "query_mask");
+    if (given->kind && context->layer->type->variant == GROUPED)
+        restrict_mask(&mask, coh_expand_dims(argument_tensor(context, given), -1));
+    else if (coh_mask_of(context->inputs[0]).id)
         restrict_mask(&mask, mask_over_features(context->inputs[0]));
     *may_be_empty = mask.id || options->sliding_window;
     const bool is_causal = argument_get(context, "use_causal_mask")->number != 0;
@@ -290,6 +319,14 @@ static coh_tensor project(coh_context *context, size_t *next, coh_tensor x) {
     return y;
 }
 
+/* Gives each query head the key or value of its group. */
+static coh_tensor for_each_head(const coh_multi_head_attention_options *options, coh_tensor x) {
+    const int64_t shared = options->num_key_value_heads;
+    return shared && coh_is_valid(x)
+               ? resample_repeat(x, coh_rank(x) - 2, options->num_heads / shared, false)
+               : x;
+}
+
 static void call_attention(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
                            coh_tensor *outputs) {
     const coh_multi_head_attention_options *options = self->options;
@@ -299,9 +336,9 @@ static void call_attention(const coh_layer *self, coh_context *context, const co
     size_t next = 0;
     coh_tensor query = project(context, &next, inputs[0]);
     const coh_tensor key =
-        project(context, &next, inputs[argument_get(context, "key")->kind ? 2 : 1]);
+        for_each_head(options, project(context, &next, inputs[argument_get(context, "key")->kind ? 2 : 1]));
     const coh_tensor gate = options->use_gate ? project(context, &next, inputs[0]) : INVALID_TENSOR;
-    const coh_tensor value = project(context, &next, inputs[1]);
+    const coh_tensor value = for_each_head(options, project(context, &next, inputs[1]));
 
     query = coh_mul(query, coh_scalar(1 / sqrt(options->key_dim)));
     const coh_tensor scores = coh_einsum(written.score, (coh_tensor[]){query, key}, 2);
@@ -315,25 +352,25 @@ static void call_attention(const coh_layer *self, coh_context *context, const co
     outputs[0] = coh_with_mask(outputs[0], coh_mask_of(inputs[0]));
     if (self->outputs == 2)
         outputs[1] = weights;
+    if (self->type->variant == GROUPED)
+        return;
     /* As in Keras, later readers of the inputs, such as a residual sum, find no mask. */
     for (int i = 0; i < (argument_get(context, "key")->kind ? 3 : 2); i++)
         mask_remove(inputs[i]);
 }
 
+#define ATTENTION(NAME, VARIANT)                                                          \
+    .name = (NAME), .variant = (VARIANT), .size = sizeof(attention),                      \
+    .defaults = &(const attention){.options = {COH_MULTI_HEAD_ATTENTION_DEFAULTS}},       \
+    .parameters = parameters, .min_inputs = 2, .max_inputs = 7, .mask_rule = MASK_OWN,    \
+    .map = map_attention, .prepare = prepare_attention, .keywords = add_keywords,         \
+    .applied = note_application, .build = build_attention, .call = call_attention
+
 static const layer_class classes[] = {
-    {.name = "MultiHeadAttention",
-     .size = sizeof(attention),
-     .defaults = &(const attention){.options = {COH_MULTI_HEAD_ATTENTION_DEFAULTS}},
-     .parameters = parameters,
-     .min_inputs = 2,
-     .max_inputs = 7,
-     .mask_rule = MASK_OWN,
-     .map = map_attention,
-     .prepare = prepare_attention,
-     .keywords = add_keywords,
-     .applied = note_application,
-     .build = build_attention,
-     .call = call_attention},
+    {ATTENTION("MultiHeadAttention", MULTI_HEAD)},
+    {ATTENTION("GroupedQueryAttention", GROUPED),
+     .home = "keras.src.layers.attention.grouped_query_attention"},
 };
 DEFINE_LAYER_FAMILY(attention, classes);
-DEFINE_LAYER(multi_head_attention, multi_head_attention, classes[0]);
+DEFINE_LAYER(multi_head_attention, multi_head_attention, classes[MULTI_HEAD]);
+DEFINE_LAYER(group_query_attention, multi_head_attention, classes[GROUPED]);

@@ -33,6 +33,8 @@ static coh_status name_half(coh_layer *half, const char *prefix, const char *ste
 static coh_status add_backward_layer(coh_bidirectional_options *options) {
     const coh_layer *forward = options->layer;
     recurrent copy = *recurrent_of(forward);
+    if (copy.cell)
+        return coh_fail(COH_ERROR_UNSUPPORTED, "around an RNN it needs a backward_layer");
     copy.options.go_backwards = true;
     options->backward_layer = layer_new(forward->type, &copy, sizeof copy, NULL, forward->trainable,
                                         forward->activity_regularizer);
@@ -44,8 +46,8 @@ static coh_status add_backward_layer(coh_bidirectional_options *options) {
 static coh_status check_half(const coh_layer *half) {
     if (!half)
         return error_invalid("its layer");
-    if (!recurrent_of(half))
-        return coh_fail(COH_ERROR_UNSUPPORTED, "it needs an LSTM, GRU or SimpleRNN, not %s",
+    if (!recurrent_of(half) || recurrent_of(half)->is_cell || recurrent_states(half) > MAX_STATES)
+        return coh_fail(COH_ERROR_UNSUPPORTED, "it needs an LSTM, a GRU, a SimpleRNN or an RNN of one cell, not %s",
                         half->type->name);
     if (half->is_built)
         return coh_fail(COH_ERROR_ARGUMENT, "layer '%s' is already part of a model",

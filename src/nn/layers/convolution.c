@@ -1,4 +1,5 @@
 #include "nn/layers/convolving.h"
+#include "nn/layers/lora.h"
 
 DEFINE_OPTIONS(convolution, COH_CONVOLUTION_DEFAULTS);
 
@@ -38,7 +39,7 @@ static void call_convolution(const coh_layer *self, coh_context *context, const 
                              coh_tensor *outputs) {
     coh_convolution_options *options = self->options;
     const convolving parts = CONVOLVING_OF(options, kernel);
-    const coh_tensor kernel = layer_variable(self, 0);
+    const coh_tensor kernel = lora_merged(self);
     const coh_tensor x = convolving_input(parts, inputs[0], coh_dim(kernel, -2) * options->groups);
     outputs[0] = convolving_output(context, parts, convolving_slide(parts, x, kernel));
 }
@@ -47,7 +48,7 @@ static void call_convolution(const coh_layer *self, coh_context *context, const 
     {                                                                                 \
         .name = (NAME), .variant = (RANK), .size = sizeof(coh_convolution_options),   \
         .defaults = &(const coh_convolution_options){COH_CONVOLUTION_DEFAULTS},       \
-        .float_inputs = true, .map = map_convolution, .prepare = prepare_convolution, \
+        .float_inputs = true, .takes_lora = true, .map = map_convolution, .prepare = prepare_convolution, \
         .build = build_convolution, .call = call_convolution                          \
     }
 

@@ -1,5 +1,6 @@
 #include "nn/activation.h"
 #include "nn/layers/affine.h"
+#include "nn/layers/lora.h"
 
 #include <cohort/layers.h>
 
@@ -33,7 +34,9 @@ static coh_status build_dense(coh_layer *self, const coh_spec *inputs, int count
 static void call_dense(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
                        coh_tensor *outputs) {
     coh_dense_options *options = self->options;
-    const coh_tensor product = coh_matmul(inputs[0], layer_variable(self, 0));
+    coh_tensor product = coh_matmul(inputs[0], layer_variable(self, 0));
+    if (self->lora_rank)
+        product = coh_add(product, lora_expand(self, coh_matmul(inputs[0], lora_first(self))));
     outputs[0] = activation_apply(context, options->activation,
                                   affine_add_bias(self, AFFINE_OF(options), product));
 }
@@ -43,6 +46,7 @@ static const layer_class classes[] = {
      .size = sizeof(coh_dense_options),
      .defaults = &(const coh_dense_options){COH_DENSE_DEFAULTS},
      .float_inputs = true,
+     .takes_lora = true,
      .mask_rule = MASK_KEPT,
      .map = map_dense,
      .prepare = prepare_dense,

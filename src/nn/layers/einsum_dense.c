@@ -2,6 +2,7 @@
 #include "nn/activation.h"
 #include "nn/layers/affine.h"
 #include "nn/layers/lists.h"
+#include "nn/layers/lora.h"
 
 #include <limits.h>
 #include <string.h>
@@ -146,7 +147,7 @@ static void call_einsum_dense(const coh_layer *self, coh_context *context, const
                               coh_tensor *outputs) {
     const coh_einsum_dense_options *options = self->options;
     coh_tensor y =
-        coh_einsum(options->equation, (coh_tensor[]){inputs[0], layer_variable(self, 0)}, 2);
+        coh_einsum(options->equation, (coh_tensor[]){inputs[0], lora_merged(self)}, 2);
     if (options->bias_axes)
         y = coh_add(y, layer_variable(self, 1));
     outputs[0] = activation_apply(context, options->activation, y);
@@ -156,6 +157,7 @@ static const layer_class classes[] = {
     {.name = "EinsumDense",
      .size = sizeof(einsum_dense),
      .float_inputs = true,
+     .takes_lora = true,
      .map = map_einsum_dense,
      .prepare = prepare_einsum_dense,
      .build = build_einsum_dense,

@@ -4,9 +4,12 @@
 #include "distribute/strategy.h"
 #include "graph/embedding.h"
 #include "graph/mirror.h"
+#include "nn/arithmetic.h"
 #include "nn/constraint.h"
 #include "nn/initializer.h"
 #include "nn/layers/affine.h"
+#include "nn/layers/lora.h"
+#include "nn/model/topology.h"
 #include "nn/optimizers/optimizer.h"
 #include "nn/regularizer.h"
 
@@ -16,7 +19,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-DEFINE_OPTIONS(embedding, .trainable = true);
+DEFINE_OPTIONS(embedding, COH_EMBEDDING_DEFAULTS);
+
+enum { PLAIN, REVERSIBLE };
 
 static coh_status find_split_size(double *bytes) {
     const char *text = getenv("COHORT_SPLIT_ABOVE");
@@ -93,6 +98,11 @@ static void map_embedding(coh_layer *self, config *c) {
     weight_map(c, WEIGHT_OF(options, embeddings));
     config_bool(c, "mask_zero", &options->mask_zero);
     config_require(c, "quantization_config", "null");
+    if (self->type->variant != REVERSIBLE)
+        return;
+    config_bool(c, "tie_weights", &options->tie_weights);
+    config_optional_number(c, "logit_soft_cap", &options->logit_soft_cap, 0);
+    config_require(c, "reverse_dtype", "\"float32\"");
 }
 
 static coh_status prepare_embedding(coh_layer *self) {
@@ -107,18 +117,36 @@ static coh_status build_embedding(coh_layer *self, const coh_spec *inputs, int c
     coh_embedding_options *options = self->options;
     const layer_weight weight = {.initializer = options->embeddings_initializer,
                                  .regularizer = options->embeddings_regularizer};
-    /* Each step would have to collect it. */
-    const bool is_read_whole = regularizer_is_set(weight.regularizer) ||
+    const bool is_reversible = self->type->variant == REVERSIBLE;
+    /* Sharding does not pay if each step must gather the whole embedding. */
+    const bool is_read_whole = (is_reversible && options->tie_weights) ||
+                               regularizer_is_set(weight.regularizer) ||
                                options->embeddings_constraint.kind != COH_UNCONSTRAINED;
     TRY(embedding_add_weight(
         self, "embeddings", COH_SHAPE(options->input_dim, options->output_dim), weight,
         is_read_whole && options->split == COH_SPLIT_IF_LARGE ? COH_SPLIT_NEVER : options->split));
+    if (is_reversible && !options->tie_weights)
+        TRY(layer_add_weight(self, "reverse_embeddings",
+                             COH_SHAPE(options->output_dim, options->input_dim), weight.initializer,
+                             (coh_regularizer){0}));
     return constraint_attach(layer_variable(self, 0), options->embeddings_constraint);
+}
+
+static coh_tensor logits_for(const coh_layer *self, coh_tensor x) {
+    const coh_embedding_options *options = self->options;
+    const bool is_tied = options->tie_weights;
+    const coh_tensor logits = coh_matmul_transposed(
+        as_float(x), is_tied ? lora_merged(self) : layer_variable(self, 1), false, is_tied);
+    const double cap = options->logit_soft_cap;
+    return cap != 0 ? times(coh_tanh(over(logits, cap)), cap) : logits;
 }
 
 static void call_embedding(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
                            coh_tensor *outputs) {
-    (void)context;
+    if (argument_get(context, "reverse")->number != 0) {
+        outputs[0] = logits_for(self, inputs[0]);
+        return;
+    }
     const coh_embedding_options *options = self->options;
     const int rows = options->input_dim;
     const coh_tensor ids = coh_cast(inputs[0], COH_INT64);
@@ -135,18 +163,37 @@ static void call_embedding(const coh_layer *self, coh_context *context, const co
         return;
     outputs[0] =
         embedding_lookup(layer_variable(self, 0), coh_expand_dims(ids, -1), INVALID_TENSOR, false);
+    if (self->lora_rank)
+        outputs[0] = coh_add(outputs[0], lora_expand(self, coh_gather(lora_first(self), ids, 0)));
     if (options->mask_zero)
         outputs[0] = coh_with_mask(outputs[0], coh_not_equal(inputs[0], coh_scalar(0)));
 }
 
+#define EMBEDDING(NAME, VARIANT)                                                    \
+    .name = (NAME), .variant = (VARIANT), .size = sizeof(coh_embedding_options),    \
+    .defaults = &(const coh_embedding_options){COH_EMBEDDING_DEFAULTS}, .takes_lora = true, \
+    .mask_rule = MASK_OWN, .map = map_embedding, .prepare = prepare_embedding,      \
+    .build = build_embedding, .call = call_embedding
+
 static const layer_class classes[] = {
-    {.name = "Embedding",
-     .size = sizeof(coh_embedding_options),
-     .mask_rule = MASK_OWN,
-     .map = map_embedding,
-     .prepare = prepare_embedding,
-     .build = build_embedding,
-     .call = call_embedding},
+    {EMBEDDING("Embedding", PLAIN)},
+    {EMBEDDING("ReversibleEmbedding", REVERSIBLE),
+     .parameters = (const char *const[]){"inputs", "reverse", NULL}},
 };
 DEFINE_LAYER_FAMILY(embedding, classes);
-DEFINE_LAYER(embedding, embedding, classes[0]);
+DEFINE_LAYER(embedding, embedding, classes[PLAIN]);
+DEFINE_LAYER(reversible_embedding, embedding, classes[REVERSIBLE]);
+
+coh_symbol *coh_apply_reversed(coh_layer *embedding, coh_symbol *x) {
+    if (!embedding || embedding->type != &classes[REVERSIBLE]) {
+        error_invalid("the reversible embedding");
+        return NULL;
+    }
+    json_object *json = arguments_for_inputs(embedding, 1, NULL);
+    coh_symbol *applied =
+        json && json_put(json_member(json, "kwargs"), "reverse", json_object_new_boolean(true)) == COH_OK
+            ? symbol_apply(embedding, COH_SYMBOLS(x), json)
+            : NULL;
+    json_object_put(json);
+    return applied;
+}

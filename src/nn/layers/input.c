@@ -58,9 +58,13 @@ const coh_spec *input_layer_spec(const coh_layer *layer) {
     return &((const input *)layer->options)->spec;
 }
 
+int64_t input_layer_batch_size(const coh_layer *layer) {
+    return ((const input *)layer->options)->batch_size;
+}
+
 coh_symbol *coh_input_with(const coh_input_options *given) {
     const coh_input_options options = input_options(given);
-    input made = {{options.dtype ? options.dtype : COH_FLOAT32, {.rank = 1}}, COH_BATCH, ""};
+    input made = {{options.dtype ? options.dtype : COH_FLOAT32, {.rank = 1}}, options.batch_size > 0 ? options.batch_size : COH_BATCH, ""};
     if (!dtype_is_span(made.spec.dtype) && dtype_check(made.spec.dtype) != COH_OK)
         return NULL;
     snprintf(made.type_name, sizeof made.type_name, "%s", coh_dtype_name(made.spec.dtype));

@@ -10,6 +10,8 @@
 
 DEFINE_OPTIONS(layer_normalization, COH_LAYER_NORMALIZATION_DEFAULTS);
 DEFINE_OPTIONS(group_normalization, COH_GROUP_NORMALIZATION_DEFAULTS);
+DEFINE_OPTIONS(rms_normalization, COH_RMS_NORMALIZATION_DEFAULTS);
+DEFINE_OPTIONS(unit_normalization, COH_UNIT_NORMALIZATION_DEFAULTS);
 DEFINE_OPTIONS(normalization, COH_NORMALIZATION_DEFAULTS);
 
 static coh_tensor standardize(gamma_beta parts, coh_tensor x, coh_axes axes, bool keeps_mean) {
@@ -118,6 +120,51 @@ static void call_group_normalization(const coh_layer *self, coh_context *context
     outputs[0] = scale_and_shift(self, parts, coh_reshape(x, shape), 1U << axis);
 }
 
+static void map_rms_normalization(coh_layer *self, config *c) {
+    coh_rms_normalization_options *options = self->options;
+    list_map(c, "axis", options->axis);
+    config_number(c, "epsilon", &options->epsilon);
+}
+
+static coh_status build_rms_normalization(coh_layer *self, const coh_spec *inputs, int count) {
+    (void)count;
+    const coh_rms_normalization_options *options = self->options;
+    unsigned axes = 0;
+    coh_shape shape;
+    if (!(options->epsilon >= 0) || list_length(options->axis) == 0)
+        return coh_fail(COH_ERROR_ARGUMENT, "it needs an axis, and an epsilon of at least 0");
+    TRY(list_resolve_axes(inputs[0].shape.rank, options->axis, &axes));
+    TRY(shape_along(&inputs[0], axes, &shape));
+    return layer_add_weight(self, "scale", shape, (coh_initializer){.kind = COH_ONES},
+                            (coh_regularizer){0});
+}
+
+static void call_rms_normalization(const coh_layer *self, coh_context *context,
+                                   const coh_tensor *inputs, coh_tensor *outputs) {
+    (void)context;
+    const coh_rms_normalization_options *options = self->options;
+    const coh_tensor x = inputs[0];
+    unsigned axes = 0;
+    if (list_resolve_axes(coh_rank(x), options->axis, &axes) != COH_OK)
+        return;
+    const coh_tensor power = coh_mean(coh_square(x), kept_axes(axes));
+    const coh_tensor unit = coh_mul(x, coh_rsqrt(coh_add(power, coh_scalar(options->epsilon))));
+    outputs[0] = coh_mul(unit, spread_along(layer_variable(self, 0), x, axes));
+}
+
+static void map_unit_normalization(coh_layer *self, config *c) {
+    list_map(c, "axis", ((coh_unit_normalization_options *)self->options)->axis);
+}
+
+static void call_unit_normalization(const coh_layer *self, coh_context *context,
+                                    const coh_tensor *inputs, coh_tensor *outputs) {
+    (void)context;
+    const coh_unit_normalization_options *options = self->options;
+    unsigned axes = 0;
+    if (list_resolve_axes(coh_rank(inputs[0]), options->axis, &axes) == COH_OK)
+        outputs[0] = unit_length(inputs[0], kept_axes(axes), 1e-12);
+}
+
 static void map_statistic(config *c, const char *key, coh_tensor *statistic) {
     json_object *json = config_take(c, key);
     const error_mark mark = error_mark_now();
@@ -202,8 +249,19 @@ static const layer_class classes[] = {
     NORMALIZATION("GroupNormalization", group_normalization, COH_GROUP_NORMALIZATION_DEFAULTS,
                   NULL),
     NORMALIZATION("Normalization", normalization, COH_NORMALIZATION_DEFAULTS, adapt_normalization),
+    {.name = "RMSNormalization", .size = sizeof(coh_rms_normalization_options),
+     .defaults = &(const coh_rms_normalization_options){COH_RMS_NORMALIZATION_DEFAULTS},
+     .parameters = (const char *const[]){"x", NULL},
+     .float_inputs = true, .map = map_rms_normalization, .build = build_rms_normalization,
+     .call = call_rms_normalization},
+    {.name = "UnitNormalization", .size = sizeof(coh_unit_normalization_options),
+     .defaults = &(const coh_unit_normalization_options){COH_UNIT_NORMALIZATION_DEFAULTS},
+     .float_inputs = true, .mask_rule = MASK_KEPT, .map = map_unit_normalization,
+     .call = call_unit_normalization},
 };
 DEFINE_LAYER_FAMILY(normalization, classes);
 DEFINE_LAYER(layer_normalization, layer_normalization, classes[0]);
 DEFINE_LAYER(group_normalization, group_normalization, classes[1]);
 DEFINE_LAYER(normalization, normalization, classes[2]);
+DEFINE_LAYER(rms_normalization, rms_normalization, classes[3]);
+DEFINE_LAYER(unit_normalization, unit_normalization, classes[4]);

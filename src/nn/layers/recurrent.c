@@ -6,27 +6,37 @@
 #include "nn/initializer.h"
 #include "nn/layers/affine.h"
 
+#include <string.h>
+
 DEFINE_OPTIONS(recurrent, COH_RECURRENT_DEFAULTS);
 
 const char *const recurrent_parameters[] = {"sequences", "initial_state", NULL};
 
 /* As in Keras's files, the weights belong to a layer inside, the last. It is never called. */
-static const layer_class cell_classes[] = {
+static const layer_class holder_classes[] = {
     [CELL_SIMPLE] = {.name = "SimpleRNNCell"},
     [CELL_GRU] = {.name = "GRUCell"},
     [CELL_LSTM] = {.name = "LSTMCell"},
 };
 
-static void map_recurrent(coh_layer *self, config *c) {
+void recurrent_map_loop(coh_layer *self, config *c) {
     recurrent *layer = self->options;
     coh_recurrent_options *options = &layer->options;
-    const cell_kind kind = self->type->variant;
     config_bool(c, "return_sequences", &options->return_sequences);
     config_bool(c, "return_state", &options->return_state);
     config_bool(c, "go_backwards", &options->go_backwards);
-    config_require(c, "stateful", "false");
+    bool is_stateful = options->stateful;
+    if (!c->writing || is_stateful)
+        config_bool(c, "stateful", &is_stateful);
+    options->stateful = is_stateful;
     config_bool(c, "unroll", &layer->unroll);
     config_bool(c, "zero_output_for_mask", &options->zero_output_for_mask);
+    config_require(c, "time_major", "false");
+}
+
+static void map_cell(coh_layer *self, config *c) {
+    coh_recurrent_options *options = self->options;
+    const cell_kind kind = self->type->variant;
     config_int(c, "units", &options->units);
     affine_map(self, c, AFFINE_OF(options));
     weight_map(c, WEIGHT_OF(options, recurrent));
@@ -41,7 +51,11 @@ static void map_recurrent(coh_layer *self, config *c) {
     config_seed(c, "seed", &options->seed);
     config_take(c, "use_cudnn");
     config_take(c, "implementation");
-    config_require(c, "time_major", "false");
+}
+
+static void map_recurrent(coh_layer *self, config *c) {
+    recurrent_map_loop(self, c);
+    map_cell(self, c);
 }
 
 static coh_status prepare_recurrent(coh_layer *self) {
@@ -49,7 +63,7 @@ static coh_status prepare_recurrent(coh_layer *self) {
     TRY(layer_expect_positive("units", options->units));
     TRY(layer_expect_fraction("dropout", options->dropout));
     TRY(layer_expect_fraction("recurrent_dropout", options->recurrent_dropout));
-    self->max_inputs = 1 + recurrent_states(self);
+    self->max_inputs = self->type->variant == CELL_LSTM ? 3 : 2;
     self->outputs = options->return_state ? self->max_inputs : 1;
     TRY(initializer_prepare(self, &options->recurrent_initializer, COH_ORTHOGONAL));
     return affine_prepare(self, AFFINE_OF(options));
@@ -76,6 +90,9 @@ coh_status recurrent_applied(coh_layer *self, const call_arguments *arguments) {
                        (states->kind <= ARGUMENT_INPUT || states->kind == ARGUMENT_LIST);
     for (int i = 0; i < states->count; i++)
         are_tensors &= states->items[i].kind == ARGUMENT_INPUT;
+    if (recurrent_of(self) && recurrent_of(self)->is_cell)
+        return coh_fail(COH_ERROR_UNSUPPORTED, "layer '%s' (%s): not supported outside an RNN",
+                        coh_layer_name(self), self->type->name);
     if (are_tensors)
         return COH_OK;
     return coh_fail(COH_ERROR_UNSUPPORTED,
@@ -119,36 +136,36 @@ static coh_status build_recurrent(coh_layer *self, const coh_spec *inputs, int c
     TRY(activation_build(self, options->activation, &state));
     TRY(activation_build(self, options->recurrent_activation, &state));
 
-    coh_layer *cell = layer_blank(&cell_classes[self->type->variant]);
-    TRY(layer_add_sublayer(self, "cell", cell));
-    TRY(layer_set_name(cell, coh_layer_name(self)));
-    cell->is_built = true;
+    coh_layer *cell = self;
+    if (!recurrent_of(self)->is_cell) {
+        cell = layer_blank(&holder_classes[self->type->variant]);
+        TRY(layer_add_sublayer(self, "cell", cell));
+        TRY(layer_set_name(cell, coh_layer_name(self)));
+        cell->is_built = true;
+    }
     TRY(weight_add(cell, "kernel", COH_SHAPE(features, width), WEIGHT_OF(options, kernel)));
     TRY(weight_add(cell, "recurrent_kernel", COH_SHAPE(options->units, width),
                    WEIGHT_OF(options, recurrent)));
-    return options->use_bias ? add_bias(self, cell, width) : COH_OK;
+    if (options->use_bias)
+        TRY(add_bias(self, cell, width));
+    return options->stateful ? recurrent_add_states(self) : COH_OK;
 }
 
-#define RECURRENT(NAME, KIND)                                                      \
-    [KIND] = {.name = (NAME),                                                      \
-              .variant = (KIND),                                                   \
-              .size = sizeof(recurrent),                                           \
-              .defaults = &(const recurrent){.options = {COH_RECURRENT_DEFAULTS}}, \
-              .parameters = recurrent_parameters,                                  \
-              .float_inputs = true,                                                \
-              .takes_mask = true,                                                  \
-              .mask_rule = MASK_OWN_OR_DROPPED,                                    \
-              .map = map_recurrent,                                                \
-              .prepare = prepare_recurrent,                                        \
-              .keywords = recurrent_keywords,                                      \
-              .applied = recurrent_applied,                                        \
-              .build = build_recurrent,                                            \
-              .call = recurrent_call}
+#define RECURRENT(NAME, KIND, IS_CELL)                                                          \
+    {                                                                                           \
+        .name = (NAME), .variant = (KIND), .size = sizeof(recurrent),                           \
+        .defaults = &(const recurrent){.options = {COH_RECURRENT_DEFAULTS}, .is_cell = (IS_CELL)}, \
+        .parameters = recurrent_parameters, .float_inputs = true, .takes_mask = true,           \
+        .mask_rule = (IS_CELL) ? MASK_OWN : MASK_OWN_OR_DROPPED,                                \
+        .map = (IS_CELL) ? map_cell : map_recurrent, .prepare = prepare_recurrent,              \
+        .keywords = recurrent_keywords, .applied = recurrent_applied, .build = build_recurrent, \
+        .call = recurrent_call                                                                  \
+    }
 
 static const layer_class classes[] = {
-    RECURRENT("SimpleRNN", CELL_SIMPLE),
-    RECURRENT("GRU", CELL_GRU),
-    RECURRENT("LSTM", CELL_LSTM),
+    RECURRENT("SimpleRNN", CELL_SIMPLE, false),    RECURRENT("GRU", CELL_GRU, false),
+    RECURRENT("LSTM", CELL_LSTM, false),           RECURRENT("SimpleRNNCell", CELL_SIMPLE, true),
+    RECURRENT("GRUCell", CELL_GRU, true),          RECURRENT("LSTMCell", CELL_LSTM, true),
 };
 DEFINE_LAYER_FAMILY(recurrent, classes);
 DEFINE_LAYER(simple_rnn, recurrent, classes[CELL_SIMPLE]);
@@ -156,5 +173,5 @@ DEFINE_LAYER(gru, recurrent, classes[CELL_GRU]);
 DEFINE_LAYER(lstm, recurrent, classes[CELL_LSTM]);
 
 recurrent *recurrent_of(const coh_layer *layer) {
-    return layer->type->call == recurrent_call ? layer->options : NULL;
+    return layer->type->call == recurrent_call || !strcmp(layer->type->name, "RNN") ? layer->options : NULL;
 }

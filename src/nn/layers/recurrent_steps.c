@@ -4,6 +4,7 @@
 #include "nn/activation.h"
 #include "nn/layers/dropout.h"
 #include "nn/layers/recurrent.h"
+#include "nn/model/run.h"
 
 enum { KERNEL, RECURRENT_KERNEL, BIAS };
 enum { ABSENT = -1 };
@@ -28,7 +29,9 @@ static int add_input(cell *self, scan_role role, coh_tensor value) {
 }
 
 static coh_tensor weight_of(const cell *self, int which) {
-    const coh_layer *owner = self->layer->sublayers.items[self->layer->sublayers.count - 1].layer;
+    const coh_layer *owner = self->layer;
+    if (!recurrent_of(owner)->is_cell)
+        owner = owner->sublayers.items[owner->sublayers.count - 1].layer;
     return layer_variable(owner, which);
 }
 
@@ -158,7 +161,9 @@ static coh_status add_inputs(cell *self, const coh_tensor *inputs, int count) {
     TRY(layer_expect_rank(&given, 3));
     const coh_shape state = COH_SHAPE(given.dims[0], self->options->units);
     for (int i = 0; i < recurrent_states(self->layer); i++) {
-        const coh_tensor initial = count > 1 ? inputs[1 + i] : coh_zeros(COH_FLOAT32, state);
+        const coh_tensor initial = count > 1 ? inputs[1 + i]
+                                   : self->options->stateful ? recurrent_recall(self->layer, i, inputs[0])
+                                   : coh_zeros(COH_FLOAT32, state);
         const coh_shape shape = coh_shape_of(initial);
         if (!shape_equal(&shape, &state))
             return coh_fail(COH_ERROR_SHAPE, "an initial state needs the shape %s, and has %s",
@@ -166,7 +171,7 @@ static coh_status add_inputs(cell *self, const coh_tensor *inputs, int count) {
         add_input(self, SCAN_STATE, initial);
     }
     const coh_tensor mask = coh_mask_of(recurrent_sequences(self->context));
-    self->held_output = mask.id && count > 1 && !self->options->zero_output_for_mask
+    self->held_output = mask.id && (count > 1 || self->options->stateful) && !self->options->zero_output_for_mask
                             ? add_input(self, SCAN_STATE, coh_zeros(COH_FLOAT32, state))
                             : ABSENT;
     self->projected = add_input(self, SCAN_SEQUENCE, project(self, inputs[0]));
@@ -203,4 +208,6 @@ void recurrent_call(const coh_layer *self, coh_context *context, const coh_tenso
     outputs[0] = options->return_sequences ? coh_with_mask(each, mask) : last_output(&loop, states);
     for (int i = 1; i < self->outputs; i++)
         outputs[i] = states[i - 1];
+    for (int i = 0; options->stateful && !context->run->finds_shapes && i < recurrent_states(self); i++)
+        recurrent_remember(self, i, states[i]);
 }

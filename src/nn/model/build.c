@@ -109,8 +109,18 @@ static coh_status infer_outputs(builder *self, const coh_layer *layer, coh_funct
     return coh_infer(function, inputs, outputs);
 }
 
+static void tell_batch_size(coh_layer *layer, int64_t batch_size) {
+    if (layer->is_built)
+        return;
+    layer->batch_size = batch_size;
+    for (size_t i = 0; i < layer->sublayers.count; i++)
+        tell_batch_size(layer->sublayers.items[i].layer, batch_size);
+}
+
 static coh_status build_node(builder *self, coh_layer *layer) {
     const model_node *node = self->node;
+    const model_node *first = &self->model->nodes.items[self->model->inputs.items[0].link.node];
+    tell_batch_size(layer, input_layer_batch_size(model_member(self->model, first)->layer));
     TRY(layer_build(layer, gather_inputs(self, self->model->specs), node->link_count));
     coh_function *function =
         coh_trace(trace_node, .inputs = node->link_count, .outputs = layer->outputs, .user = self);

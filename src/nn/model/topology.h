@@ -26,6 +26,8 @@ coh_symbol *symbol_for_input(coh_layer *layer);
 extern const layer_class *const input_class;
 /* With COH_BATCH and COH_ANY. */
 const coh_spec *input_layer_spec(const coh_layer *layer);
+/* Negative unless it was fixed. */
+int64_t input_layer_batch_size(const coh_layer *layer);
 
 /* One output of one node. */
 typedef struct model_link {
@@ -78,8 +80,8 @@ static inline coh_model *model_of(const coh_layer *layer) {
                                                                                 : NULL;
 }
 
-static inline const sublayer *model_member(const coh_model *model, const model_node *node) {
-    return &model->layer.sublayers.items[node->member];
+static inline const sublayer *model_member(const coh_model *model, const model_node *call) {
+    return &model->layer.sublayers.items[call->member];
 }
 
 static inline int model_value(const coh_model *model, model_link link) {

@@ -47,13 +47,18 @@ static bool is_trainable(const placed_weight *placed) {
     return placed->owner->trainable && placed->weight->trainable;
 }
 
+/* Keras does not count a stateful layer's states among its weights. */
+static bool is_listed(const placed_weight *placed) {
+    return placed->weight->trainable || !placed->weight->is_unsaved;
+}
+
 coh_status weights_count(const coh_layer *root, weight_counts *counts) {
     weight_walk all;
     const coh_status status = collect_weights(&all, root, 0);
     *counts = (weight_counts){0};
     for (size_t i = 0; i < all.found.count; i++) {
         const coh_tensor variable = all.found.items[i].weight->variable;
-        const int64_t size = coh_size(variable);
+        const int64_t size = is_listed(&all.found.items[i]) ? coh_size(variable) : 0;
         const double bytes = (double)size * (double)coh_dtype_size(coh_dtype_of(variable));
         counts->all += size;
         counts->bytes += bytes;
@@ -87,7 +92,7 @@ coh_weights weights_list(coh_layer *root, bool trainable_only) {
         collect_weights(&all, root, 0) == COH_OK ? scoped_tensors(all.found.count) : NULL;
     int count = 0;
     for (size_t i = 0; items && i < all.found.count; i++)
-        if (!trainable_only || is_trainable(&all.found.items[i]))
+        if ((trainable_only ? is_trainable : is_listed)(&all.found.items[i]))
             items[count++] = all.found.items[i].weight->variable;
     memory_free(all.found.items);
     return (coh_weights){count, items};
