@@ -86,6 +86,17 @@ static void store(arguments *args, const flag *given, const char *text) {
         *(const char **)field = text;
 }
 
+/* Unlike other flags, these may repeat, and their order matters. */
+static void list_freezing(arguments *args) {
+    if (!args->freeze && !args->unfreeze)
+        return;
+    if (args->freezing_count == MOST_FREEZINGS)
+        exit_usage("over %d of --freeze and --unfreeze; put commas between layers", MOST_FREEZINGS);
+    args->freezings[args->freezing_count++] =
+        (freezing){args->freeze ? args->freeze : args->unfreeze, !args->freeze};
+    args->freeze = args->unfreeze = NULL;
+}
+
 /* Reads "--name", "--name=value" or "--name value", and gives how many words that took. */
 static int read_flag(arguments *args, char *word, const char *next) {
     char *equals = strchr(word, '=');
@@ -101,6 +112,7 @@ static int read_flag(arguments *args, char *word, const char *next) {
     if (!equals && (!next || strncmp(next, "--", 2) == 0))
         exit_usage("%s needs a value: %s %s", word, word, given->value_name);
     store(args, given, equals ? equals + 1 : next);
+    list_freezing(args);
     if (equals)
         *equals = '='; /* others can read the command line of a running process */
     return equals ? 1 : 2;

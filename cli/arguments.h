@@ -4,6 +4,14 @@
 
 #include "names.h"
 
+enum { MOST_FREEZINGS = 32 };
+
+/* One --freeze or --unfreeze. */
+typedef struct freezing {
+    const char *layers;
+    bool trainable;
+} freezing;
+
 /* A flag that was not given is NULL, false or zero, unless it says otherwise here. */
 typedef struct arguments {
     const struct command *command;
@@ -18,7 +26,10 @@ typedef struct arguments {
     double validation_split;
     bool skip_damaged, try_gcs, shard_by_files;
     const char *output, *history;
-    const char *optimizer, *loss, *metrics;
+    const char *optimizer, *loss, *metrics, *exclude_from_weight_decay;
+    const char *freeze, *unfreeze; /* only until the parser has moved them to `freezings` */
+    freezing freezings[MOST_FREEZINGS];
+    int freezing_count;
     const char *device, *strategy, *precision;
     const char *plugin, *tpu;
     const char *checkpoint_dir, *log_dir, *csv_log, *save_best, *monitor;

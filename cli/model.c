@@ -47,10 +47,16 @@ void model_check_names(const arguments *args) {
         check_metric_names(args->metrics);
 }
 
+/* The batch size that the stateful layers of the opened model need, or 0. */
+static int64_t stateful_rows;
+
 coh_model *model_open(const arguments *args) {
     const built_in *known = built_in_find(args->model);
-    if (!known)
-        return coh_model_load(args->model);
+    if (!known) {
+        coh_model *loaded = coh_model_load(args->model);
+        stateful_rows = loaded ? coh_model_stateful_rows(loaded) : 0;
+        return loaded;
+    }
     coh_model *model = known->make(known->name);
     return model_compile_as_classifier(model, "accuracy") == COH_OK ? model : NULL;
 }
@@ -59,6 +65,8 @@ int64_t model_batch_size(const arguments *args) {
     const built_in *known = built_in_find(args->model);
     if (args->batch_size)
         return args->batch_size;
+    if (stateful_rows)
+        return stateful_rows;
     return known ? known->batch_size : DEFAULT_BATCH_SIZE;
 }
 
@@ -90,6 +98,16 @@ coh_status model_apply_flags(coh_model *model, const arguments *args) {
         .metrics = args->metrics, .steps_per_execution = args->steps_per_execution));
     if (!isnan(args->learning_rate))
         TRY(coh_optimizer_set_learning_rate(coh_model_optimizer(model), args->learning_rate));
+    if (args->exclude_from_weight_decay)
+        TRY(coh_optimizer_exclude_from_weight_decay(coh_model_optimizer(model),
+                                                    args->exclude_from_weight_decay));
+    for (int i = 0; i < args->freezing_count; i++)
+        TRY(coh_model_set_trainable(model, args->freezings[i].layers,
+                                    args->freezings[i].trainable));
+    if (args->freezing_count && !coh_model_trainable_weights(model).count)
+        return coh_fail(COH_ERROR_ARGUMENT,
+                        "every weight of %s is frozen; name the layers to train with --unfreeze",
+                        args->model);
     TRY(coh_check_outputs(model));
     return coh_error_status();
 }

@@ -16,7 +16,7 @@ int64_t model_batch_size(const arguments *args);
 bool model_has_loss(const coh_model *model);
 /* Adam, and sparse cross-entropy from logits. */
 coh_status model_compile_as_classifier(coh_model *model, const char *metrics);
-/* Replaces the compile settings that the flags give, and warns of doubtful ones. */
+/* Replaces the compile settings that the flags give, and freezes or unfreezes layers. */
 coh_status model_apply_flags(coh_model *model, const arguments *args);
 
 #endif

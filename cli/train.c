@@ -91,6 +91,8 @@ static coh_status train(arguments *args) {
     if (!model)
         return coh_error_status();
     TRY(model_apply_flags(model, args));
+    /* Each row of a stateful model's batch continues that row of the batch before. */
+    args->no_shuffle |= coh_model_stateful_rows(model) > 0;
 
     history_file history;
     bool finished = false;

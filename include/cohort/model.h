@@ -70,8 +70,8 @@ COH_API coh_layer *coh_model_find_layer(const coh_model *model, const char *name
  * each must match something:
  *
  *     all                 every layer
- *     dense_1, block5_*   a name or a shell pattern, perhaps after the path of a model:
- * base/block5_* BatchNormalization  a class
+ *     head, base/block5_* a name or a shell pattern, perhaps after the path of a model
+ *     BatchNormalization  a class
  *     :-2, base/block4:   a slice of a model's layers, by numbers or names, as in Python */
 COH_API coh_status coh_model_set_trainable(coh_model *model, const char *layers, bool trainable);
 

@@ -183,5 +183,37 @@ def test_embedding_ids(folder):
     assert "71" in cohort("predict", *files, "--output", folder / "out.npy", status=1).stderr
 
 
+def test_freezing_and_weight_decay(folder):
+    def build():
+        inner = [layers.Dense(5, name="a"), layers.BatchNormalization(), layers.Dense(4, name="b")]
+        base = keras.Sequential([keras.Input((4,)), *inner], name="base")
+        return keras.Sequential([keras.Input((4,)), base, layers.Dense(3, name="head")])
+
+    model = build()
+    model.compile(keras.optimizers.AdamW(0.01, weight_decay=2), from_logits())
+    files = save(folder, model)
+    base = model.get_layer("base")
+    for layer in base.layers[:2]:
+        layer.trainable = False
+    optimizer = keras.optimizers.AdamW(0.01, weight_decay=2)
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    model.compile(optimizer, from_logits())
+    flags = ["--freeze", "all", "--unfreeze", "head,base/1:", "--freeze", "BatchNormalization"]
+    train_alike(folder, files, [*flags, "--exclude-from-weight-decay", "bias"], model, X, Y)
+    trained = keras.models.load_model(folder / "trained.keras")
+    assert [w.shape for w in trained.trainable_weights] == [(5, 4), (4,), (4, 3), (3,)]
+
+    # The second stage goes on from that file with everything unfrozen.
+    base.trainable = True
+    optimizer = keras.optimizers.AdamW(0.01, weight_decay=2)
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    model.compile(optimizer, from_logits())
+    (folder / "trained.keras").rename(files[0])
+    train_alike(folder, files, ["--unfreeze", "all"], model, X, Y)
+
+    assert "--unfreeze" in cohort("train", *files, "--freeze", "all", status=1).stderr
+    assert "haed" in cohort("train", *files, "--freeze", "haed", status=1).stderr
+
+
 if __name__ == "__main__":
     main()

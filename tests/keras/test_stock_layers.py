@@ -99,7 +99,7 @@ def test_lora(folder):
             keras.Input((6,), dtype="int32"),
             layers.Embedding(9, 4, lora_rank=1),
             layers.Conv1D(5, 2, lora_rank=1, lora_alpha=4),
-            layers.EinsumDense("abc,cd->abd", (None, 4), bias_axes="d", lora_rank=1),
+            layers.EinsumDense("abc,cd->abd", (5, 4), bias_axes="d", lora_rank=1),
             layers.Flatten(),
             layers.Dense(3, lora_rank=1),
         ]
