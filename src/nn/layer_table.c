@@ -6,17 +6,17 @@
  */
 #define FAMILIES(ROW)           \
     ROW(activation_layers)      \
-    ROW(adaptive_pooling) \
+    ROW(adaptive_pooling)       \
     ROW(attention)              \
     ROW(batch_normalization)    \
     ROW(bidirectional)          \
     ROW(border)                 \
-    ROW(convnext) \
+    ROW(convnext)               \
     ROW(convolution)            \
     ROW(dense)                  \
     ROW(depthwise_convolution)  \
     ROW(discretization)         \
-    ROW(dot_attention) \
+    ROW(dot_attention)          \
     ROW(dropout)                \
     ROW(einsum_dense)           \
     ROW(embedding)              \
@@ -41,7 +41,7 @@
     ROW(rescaling)              \
     ROW(reshaping)              \
     ROW(resizing)               \
-    ROW(rnn) \
+    ROW(rnn)                    \
     ROW(steps)                  \
     ROW(transposed_convolution) \
     ROW(up_sampling)

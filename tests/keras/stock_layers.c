@@ -14,10 +14,12 @@ int main(int argc, char **argv) {
         coh_apply(coh_adaptive_average_pooling1d(3, .name = "case_3"), x),
         coh_apply(coh_layer_scale(0.5, .name = "case_4"), x),
         coh_apply(coh_stochastic_depth(0.25, .name = "case_5"), x), coh_apply(adapted, x),
-        coh_apply(coh_attention(.score_mode = COH_SCORE_CONCAT, .name = "case_7"), x, x),
+        coh_apply(coh_attention_layer(.score_mode = COH_SCORE_CONCAT, .name = "case_7"), x, x),
         coh_apply(coh_additive_attention(.use_causal_mask = true, .name = "case_8"), x, x, x),
-        coh_apply(coh_group_query_attention(4, 2, .num_key_value_heads = 2, .name = "case_9"), x, x),
-        coh_apply_reversed(coh_reversible_embedding(7, 3, .logit_soft_cap = 2, .name = "case_10"), x));
+        coh_apply(coh_group_query_attention(4, 2, .num_key_value_heads = 2, .name = "case_9"), x,
+                  x),
+        coh_apply_reversed(coh_reversible_embedding(7, 3, .logit_soft_cap = 2, .name = "case_10"),
+                           x));
     coh_model *model = coh_functional(COH_SYMBOLS(x), outputs);
     coh_layer_enable_lora(adapted, 1, 3);
     coh_model_save(model, argv[1]);

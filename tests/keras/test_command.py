@@ -185,7 +185,7 @@ def test_embedding_ids(folder):
 
 def test_freezing_and_weight_decay(folder):
     def build():
-        inner = [layers.Dense(5, name="a"), layers.BatchNormalization(), layers.Dense(4, name="b")]
+        inner = [layers.Dense(5, "tanh"), layers.BatchNormalization(), layers.Dense(4)]
         base = keras.Sequential([keras.Input((4,)), *inner], name="base")
         return keras.Sequential([keras.Input((4,)), base, layers.Dense(3, name="head")])
 
@@ -204,7 +204,8 @@ def test_freezing_and_weight_decay(folder):
     assert [w.shape for w in trained.trainable_weights] == [(5, 4), (4,), (4, 3), (3,)]
 
     # The second stage goes on from that file with everything unfrozen.
-    base.trainable = True
+    for layer in base.layers:
+        layer.trainable = True
     optimizer = keras.optimizers.AdamW(0.01, weight_decay=2)
     optimizer.exclude_from_weight_decay(var_names=["bias"])
     model.compile(optimizer, from_logits())

@@ -366,7 +366,7 @@ def test_all_that_is_unsupported_is_named_at_once(folder):
     x = keras.Input((4,))
     y = layers.Lambda(lambda t: t, name="one")(layers.Lambda(lambda t: t)(x))
     y = keras.Sequential([keras.Input((4,)), Dense(name="impostor")])(y)
-    y = layers.Dense(4, relu, name="tuned")(y)
+    y = layers.Dense(4, relu)(y)
     y = layers.Dense(4, kernel_regularizer=keras.regularizers.OrthogonalRegularizer())(y)
     y = keras.ops.cholesky(keras.ops.reshape(y, (-1, 2, 2)))
     message = refusal(

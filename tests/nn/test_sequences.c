@@ -102,7 +102,8 @@ TEST(attention_takes_a_mask_off_for_one_call_only) {
 }
 
 TEST(a_stateful_layer_goes_on_where_it_stopped) {
-    coh_model *model = coh_sequential(coh_input(COH_ANY, 3, .batch_size = 2), coh_lstm(4, .stateful = true));
+    coh_model *model =
+        coh_sequential(coh_input(COH_ANY, 3, .batch_size = 2), coh_lstm(4, .stateful = true));
     const coh_tensor x = coh_random_normal(coh_random_key(1), S(2, 6, 3), 0, 1);
     const coh_tensor whole = coh_model_call(model, x);
     coh_model_reset_states(model);
@@ -115,7 +116,8 @@ TEST(a_stateful_layer_goes_on_where_it_stopped) {
 
 TEST(stochastic_depth_drops_whole_rows) {
     coh_model *model = coh_sequential(coh_input(2, 3), coh_stochastic_depth(0.25));
-    const coh_tensor y = coh_model_call(model, coh_ones(COH_FLOAT32, S(4000, 2, 3)), .training = true);
+    const coh_tensor y =
+        coh_model_call(model, coh_ones(COH_FLOAT32, S(4000, 2, 3)), .training = true);
     assert_same_bits(coh_min(y, COH_AXES(1, 2)), coh_max(y, COH_AXES(1, 2)));
     assert_near(coh_mean(y, COH_ALL_AXES), coh_scalar(1), 0.03);
     assert_near(coh_max(y, COH_ALL_AXES), coh_scalar(4.0 / 3), 1e-6);

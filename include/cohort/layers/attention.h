@@ -40,7 +40,7 @@ COH_API coh_layer *coh_group_query_attention_with(const coh_multi_head_attention
 typedef enum coh_score_mode { COH_SCORE_DOT, COH_SCORE_CONCAT } coh_score_mode;
 
 /* Luong's attention, without projections. Apply it to (query, value) or (query, value, key). */
-typedef struct coh_attention_options {
+typedef struct coh_attention_layer_options {
     size_t size;
     bool use_scale; /* learns a factor */
     coh_score_mode score_mode;
@@ -48,11 +48,11 @@ typedef struct coh_attention_options {
     bool use_causal_mask, return_attention_scores;
     int64_t seed;
     COH_LAYER_OPTIONS;
-} coh_attention_options;
-COH_API void coh_attention_defaults(coh_attention_options *options, size_t size);
-COH_API coh_layer *coh_attention_with(const coh_attention_options *options);
+} coh_attention_layer_options;
+COH_API void coh_attention_layer_defaults(coh_attention_layer_options *options, size_t size);
+COH_API coh_layer *coh_attention_layer_with(const coh_attention_layer_options *options);
 
-typedef coh_attention_options coh_additive_attention_options;
+typedef coh_attention_layer_options coh_additive_attention_options;
 #define COH_ADDITIVE_ATTENTION_DEFAULTS .trainable = true, .use_scale = true
 COH_API void coh_additive_attention_defaults(coh_additive_attention_options *options, size_t size);
 /* Bahdanau's: the sum of tanh(query + key), with a learned factor for each feature. */
@@ -61,9 +61,15 @@ COH_API coh_layer *coh_additive_attention_with(const coh_additive_attention_opti
 COH_END_DECLS
 
 #ifndef __cplusplus
-#define coh_attention(...) COH_LAYER_(coh_attention_with, coh_attention_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
-#define coh_additive_attention(...) COH_LAYER_(coh_additive_attention_with, coh_additive_attention_options, COH_ADDITIVE_ATTENTION_DEFAULTS, __VA_ARGS__)
-#define coh_group_query_attention(...) COH_LAYER_(coh_group_query_attention_with, coh_multi_head_attention_options, COH_MULTI_HEAD_ATTENTION_DEFAULTS, __VA_ARGS__)
+#define coh_attention_layer(...)                                                          \
+    COH_LAYER_(coh_attention_layer_with, coh_attention_layer_options, COH_LAYER_DEFAULTS, \
+               __VA_ARGS__)
+#define coh_additive_attention(...)                                         \
+    COH_LAYER_(coh_additive_attention_with, coh_additive_attention_options, \
+               COH_ADDITIVE_ATTENTION_DEFAULTS, __VA_ARGS__)
+#define coh_group_query_attention(...)                                           \
+    COH_LAYER_(coh_group_query_attention_with, coh_multi_head_attention_options, \
+               COH_MULTI_HEAD_ATTENTION_DEFAULTS, __VA_ARGS__)
 #define coh_multi_head_attention(...)                                           \
     COH_LAYER_(coh_multi_head_attention_with, coh_multi_head_attention_options, \
                COH_MULTI_HEAD_ATTENTION_DEFAULTS, __VA_ARGS__)

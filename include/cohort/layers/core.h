@@ -153,12 +153,14 @@ COH_END_DECLS
     COH_LAYER_(coh_einsum_dense_with, coh_einsum_dense_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
 #define coh_embedding(...) \
     COH_LAYER_(coh_embedding_with, coh_embedding_options, COH_EMBEDDING_DEFAULTS, __VA_ARGS__)
-#define coh_reversible_embedding(...) \
-    COH_LAYER_(coh_reversible_embedding_with, coh_embedding_options, COH_EMBEDDING_DEFAULTS, __VA_ARGS__)
+#define coh_reversible_embedding(...)                                                        \
+    COH_LAYER_(coh_reversible_embedding_with, coh_embedding_options, COH_EMBEDDING_DEFAULTS, \
+               __VA_ARGS__)
 #define coh_layer_scale(...) \
     COH_LAYER_(coh_layer_scale_with, coh_layer_scale_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
-#define coh_stochastic_depth(...) \
-    COH_LAYER_(coh_stochastic_depth_with, coh_stochastic_depth_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
+#define coh_stochastic_depth(...)                                                           \
+    COH_LAYER_(coh_stochastic_depth_with, coh_stochastic_depth_options, COH_LAYER_DEFAULTS, \
+               __VA_ARGS__)
 #define coh_dropout(...) \
     COH_LAYER_(coh_dropout_with, coh_dropout_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
 #define coh_spatial_dropout1d(...)                                                          \

@@ -71,7 +71,7 @@ COH_API coh_layer *coh_group_normalization_with(const coh_group_normalization_op
 typedef struct coh_rms_normalization_options {
     size_t size;
     int axis[COH_MAX_LIST]; /* -1 by default */
-    double epsilon; /* 1e-6 by default */
+    double epsilon;         /* 1e-6 by default */
     COH_LAYER_OPTIONS;
 } coh_rms_normalization_options;
 #define COH_RMS_NORMALIZATION_DEFAULTS .trainable = true, .axis = {-1}, .epsilon = 1e-6
@@ -112,8 +112,12 @@ COH_END_DECLS
 #define coh_group_normalization(...)                                          \
     COH_LAYER_(coh_group_normalization_with, coh_group_normalization_options, \
                COH_GROUP_NORMALIZATION_DEFAULTS, __VA_ARGS__)
-#define coh_rms_normalization(...) COH_LAYER_(coh_rms_normalization_with, coh_rms_normalization_options, COH_RMS_NORMALIZATION_DEFAULTS, __VA_ARGS__)
-#define coh_unit_normalization(...) COH_LAYER_(coh_unit_normalization_with, coh_unit_normalization_options, COH_UNIT_NORMALIZATION_DEFAULTS, __VA_ARGS__)
+#define coh_rms_normalization(...)                                        \
+    COH_LAYER_(coh_rms_normalization_with, coh_rms_normalization_options, \
+               COH_RMS_NORMALIZATION_DEFAULTS, __VA_ARGS__)
+#define coh_unit_normalization(...)                                         \
+    COH_LAYER_(coh_unit_normalization_with, coh_unit_normalization_options, \
+               COH_UNIT_NORMALIZATION_DEFAULTS, __VA_ARGS__)
 #define coh_normalization(...)                                                                \
     COH_LAYER_(coh_normalization_with, coh_normalization_options, COH_NORMALIZATION_DEFAULTS, \
                __VA_ARGS__)

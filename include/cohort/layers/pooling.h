@@ -57,12 +57,24 @@ COH_API coh_layer *coh_adaptive_average_pooling3d_with(const coh_adaptive_poolin
 COH_END_DECLS
 
 #ifndef __cplusplus
-#define coh_adaptive_max_pooling1d(...) COH_LAYER_(coh_adaptive_max_pooling1d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
-#define coh_adaptive_max_pooling2d(...) COH_LAYER_(coh_adaptive_max_pooling2d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
-#define coh_adaptive_max_pooling3d(...) COH_LAYER_(coh_adaptive_max_pooling3d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
-#define coh_adaptive_average_pooling1d(...) COH_LAYER_(coh_adaptive_average_pooling1d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
-#define coh_adaptive_average_pooling2d(...) COH_LAYER_(coh_adaptive_average_pooling2d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
-#define coh_adaptive_average_pooling3d(...) COH_LAYER_(coh_adaptive_average_pooling3d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
+#define coh_adaptive_max_pooling1d(...)                                                           \
+    COH_LAYER_(coh_adaptive_max_pooling1d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, \
+               __VA_ARGS__)
+#define coh_adaptive_max_pooling2d(...)                                                           \
+    COH_LAYER_(coh_adaptive_max_pooling2d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, \
+               __VA_ARGS__)
+#define coh_adaptive_max_pooling3d(...)                                                           \
+    COH_LAYER_(coh_adaptive_max_pooling3d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, \
+               __VA_ARGS__)
+#define coh_adaptive_average_pooling1d(...)                                       \
+    COH_LAYER_(coh_adaptive_average_pooling1d_with, coh_adaptive_pooling_options, \
+               COH_LAYER_DEFAULTS, __VA_ARGS__)
+#define coh_adaptive_average_pooling2d(...)                                       \
+    COH_LAYER_(coh_adaptive_average_pooling2d_with, coh_adaptive_pooling_options, \
+               COH_LAYER_DEFAULTS, __VA_ARGS__)
+#define coh_adaptive_average_pooling3d(...)                                       \
+    COH_LAYER_(coh_adaptive_average_pooling3d_with, coh_adaptive_pooling_options, \
+               COH_LAYER_DEFAULTS, __VA_ARGS__)
 #define coh_max_pooling1d(...) \
     COH_LAYER_(coh_max_pooling1d_with, coh_pooling_options, COH_LAYER_DEFAULTS, __VA_ARGS__)
 #define coh_max_pooling2d(...) \

@@ -139,7 +139,7 @@ static coh_status read_layer(hdf5_image *file, const placed_layer *placed, assig
     if (stored > (int64_t)layer_saved_count(layer))
         return coh_fail(COH_ERROR_DATA, "%svars has %lld arrays, but layer '%s' has %zu weights",
                         placed->path, (long long)stored, coh_layer_name(layer),
-layer_saved_count(layer));
+                        layer_saved_count(layer));
     return COH_OK;
 }
 

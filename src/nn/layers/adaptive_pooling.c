@@ -61,20 +61,17 @@ static void call_adaptive(const coh_layer *self, coh_context *context, const coh
     outputs[0] = x;
 }
 
-#define ADAPTIVE(NAME, RANK, TAKES_MAX)                                                     \
-    {                                                                                       \
-        .name = (NAME), .variant = (RANK), .size = sizeof(adaptive_pooling),                \
+#define ADAPTIVE(NAME, RANK, TAKES_MAX)                                                        \
+    {                                                                                          \
+        .name = (NAME), .variant = (RANK), .size = sizeof(adaptive_pooling),                   \
         .defaults = &(const adaptive_pooling){.takes_max = (TAKES_MAX)}, .float_inputs = true, \
-        .map = map_adaptive, .prepare = prepare_adaptive, .call = call_adaptive             \
+        .map = map_adaptive, .prepare = prepare_adaptive, .call = call_adaptive                \
     }
 
 static const layer_class classes[] = {
-    ADAPTIVE("AdaptiveMaxPooling1D", 1, true),
-    ADAPTIVE("AdaptiveMaxPooling2D", 2, true),
-    ADAPTIVE("AdaptiveMaxPooling3D", 3, true),
-    ADAPTIVE("AdaptiveAveragePooling1D", 1, false),
-    ADAPTIVE("AdaptiveAveragePooling2D", 2, false),
-    ADAPTIVE("AdaptiveAveragePooling3D", 3, false),
+    ADAPTIVE("AdaptiveMaxPooling1D", 1, true),      ADAPTIVE("AdaptiveMaxPooling2D", 2, true),
+    ADAPTIVE("AdaptiveMaxPooling3D", 3, true),      ADAPTIVE("AdaptiveAveragePooling1D", 1, false),
+    ADAPTIVE("AdaptiveAveragePooling2D", 2, false), ADAPTIVE("AdaptiveAveragePooling3D", 3, false),
 };
 DEFINE_LAYER_FAMILY(adaptive_pooling, classes);
 DEFINE_LAYER(adaptive_max_pooling1d, adaptive_pooling, classes[0]);

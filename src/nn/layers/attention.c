@@ -157,7 +157,8 @@ static coh_status add_projection(coh_layer *self, const char *name, const char *
                                       .activity_regularizer = layer->activity_regularizer};
     memcpy(dense.output_shape, extents, sizeof dense.output_shape);
     coh_layer *inner = coh_einsum_dense_with(&dense);
-    /* In Keras's files, the groups of a MultiHeadAttention lack the underscore, but for its gate. */
+    /* In Keras's files, the groups of a MultiHeadAttention lack the underscore, but for its gate.
+     */
     const bool is_public = self->type->variant == MULTI_HEAD && activation == COH_LINEAR;
     TRY(layer_add_sublayer(self, group + is_public, inner));
     return layer_build(inner, input, 1);
@@ -335,8 +336,8 @@ static void call_attention(const coh_layer *self, coh_context *context, const co
         return;
     size_t next = 0;
     coh_tensor query = project(context, &next, inputs[0]);
-    const coh_tensor key =
-        for_each_head(options, project(context, &next, inputs[argument_get(context, "key")->kind ? 2 : 1]));
+    const coh_tensor key = for_each_head(
+        options, project(context, &next, inputs[argument_get(context, "key")->kind ? 2 : 1]));
     const coh_tensor gate = options->use_gate ? project(context, &next, inputs[0]) : INVALID_TENSOR;
     const coh_tensor value = for_each_head(options, project(context, &next, inputs[1]));
 
@@ -359,11 +360,11 @@ static void call_attention(const coh_layer *self, coh_context *context, const co
         mask_remove(inputs[i]);
 }
 
-#define ATTENTION(NAME, VARIANT)                                                          \
-    .name = (NAME), .variant = (VARIANT), .size = sizeof(attention),                      \
-    .defaults = &(const attention){.options = {COH_MULTI_HEAD_ATTENTION_DEFAULTS}},       \
-    .parameters = parameters, .min_inputs = 2, .max_inputs = 7, .mask_rule = MASK_OWN,    \
-    .map = map_attention, .prepare = prepare_attention, .keywords = add_keywords,         \
+#define ATTENTION(NAME, VARIANT)                                                       \
+    .name = (NAME), .variant = (VARIANT), .size = sizeof(attention),                   \
+    .defaults = &(const attention){.options = {COH_MULTI_HEAD_ATTENTION_DEFAULTS}},    \
+    .parameters = parameters, .min_inputs = 2, .max_inputs = 7, .mask_rule = MASK_OWN, \
+    .map = map_attention, .prepare = prepare_attention, .keywords = add_keywords,      \
     .applied = note_application, .build = build_attention, .call = call_attention
 
 static const layer_class classes[] = {

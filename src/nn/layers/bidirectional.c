@@ -30,24 +30,24 @@ static coh_status name_half(coh_layer *half, const char *prefix, const char *ste
     return status;
 }
 
-static coh_status add_backward_layer(coh_bidirectional_options *options) {
-    const coh_layer *forward = options->layer;
+static coh_layer *backward_copy(const coh_layer *forward) {
     recurrent copy = *recurrent_of(forward);
-    if (copy.cell)
-        return coh_fail(COH_ERROR_UNSUPPORTED, "around an RNN it needs a backward_layer");
+    if (copy.cell) {
+        coh_fail(COH_ERROR_UNSUPPORTED, "around an RNN it needs a backward_layer");
+        return NULL;
+    }
     copy.options.go_backwards = true;
-    options->backward_layer = layer_new(forward->type, &copy, sizeof copy, NULL, forward->trainable,
-                                        forward->activity_regularizer);
-    return options->backward_layer
-               ? name_half(options->backward_layer, "backward_", coh_layer_name(forward))
-               : error_pending();
+    coh_layer *made = layer_new(forward->type, &copy, sizeof copy, NULL, forward->trainable,
+                                forward->activity_regularizer);
+    return made && name_half(made, "backward_", coh_layer_name(forward)) == COH_OK ? made : NULL;
 }
 
 static coh_status check_half(const coh_layer *half) {
     if (!half)
         return error_invalid("its layer");
     if (!recurrent_of(half) || recurrent_of(half)->is_cell || recurrent_states(half) > MAX_STATES)
-        return coh_fail(COH_ERROR_UNSUPPORTED, "it needs an LSTM, a GRU, a SimpleRNN or an RNN of one cell, not %s",
+        return coh_fail(COH_ERROR_UNSUPPORTED,
+                        "it needs an LSTM, a GRU, a SimpleRNN or an RNN of one cell, not %s",
                         half->type->name);
     if (half->is_built)
         return coh_fail(COH_ERROR_ARGUMENT, "layer '%s' is already part of a model",
@@ -61,7 +61,9 @@ static coh_status prepare_bidirectional(coh_layer *self) {
         return coh_fail(COH_ERROR_ARGUMENT, "%d is no merge_mode", options->merge_mode);
     TRY(check_half(options->layer));
     if (!options->backward_layer)
-        TRY(add_backward_layer(options));
+        options->backward_layer = backward_copy(options->layer);
+    if (!options->backward_layer)
+        return error_pending();
     TRY(check_half(options->backward_layer));
     coh_recurrent_options *forward = options->layer->options;
     coh_recurrent_options *backward = options->backward_layer->options;

@@ -54,7 +54,8 @@ static void call_scale(const coh_layer *self, coh_context *context, const coh_te
     outputs[0] = coh_mul(inputs[0], layer_variable(self, 0));
 }
 
-#define CONVNEXT(NAME) .name = (NAME), .home = "keras.src.applications.convnext", .float_inputs = true
+#define CONVNEXT(NAME) \
+    .name = (NAME), .home = "keras.src.applications.convnext", .float_inputs = true
 
 static const layer_class classes[] = {
     {CONVNEXT("StochasticDepth"), .size = sizeof(coh_stochastic_depth_options), .map = map_depth,

@@ -44,12 +44,12 @@ static void call_convolution(const coh_layer *self, coh_context *context, const 
     outputs[0] = convolving_output(context, parts, convolving_slide(parts, x, kernel));
 }
 
-#define CONVOLUTION(NAME, RANK)                                                       \
-    {                                                                                 \
-        .name = (NAME), .variant = (RANK), .size = sizeof(coh_convolution_options),   \
-        .defaults = &(const coh_convolution_options){COH_CONVOLUTION_DEFAULTS},       \
-        .float_inputs = true, .takes_lora = true, .map = map_convolution, .prepare = prepare_convolution, \
-        .build = build_convolution, .call = call_convolution                          \
+#define CONVOLUTION(NAME, RANK)                                                              \
+    {                                                                                        \
+        .name = (NAME), .variant = (RANK), .size = sizeof(coh_convolution_options),          \
+        .defaults = &(const coh_convolution_options){COH_CONVOLUTION_DEFAULTS},              \
+        .float_inputs = true, .takes_lora = true, .map = map_convolution,                    \
+        .prepare = prepare_convolution, .build = build_convolution, .call = call_convolution \
     }
 
 static const layer_class classes[] = {

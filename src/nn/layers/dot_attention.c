@@ -5,14 +5,14 @@
 
 #include <cohort/layers.h>
 
-DEFINE_OPTIONS(attention, .trainable = true);
+DEFINE_OPTIONS(attention_layer, .trainable = true);
 DEFINE_OPTIONS(additive_attention, COH_ADDITIVE_ATTENTION_DEFAULTS);
 
 enum { PLAIN, ADDITIVE };
 
 static void map_attention(coh_layer *self, config *c) {
     static const char *const modes[] = {"dot", "concat", NULL};
-    coh_attention_options *options = self->options;
+    coh_attention_layer_options *options = self->options;
     config_bool(c, "use_scale", &options->use_scale);
     if (self->type->variant == PLAIN)
         config_choice(c, "score_mode", &options->score_mode, modes);
@@ -22,7 +22,7 @@ static void map_attention(coh_layer *self, config *c) {
 }
 
 static coh_status prepare_attention(coh_layer *self) {
-    const coh_attention_options *options = self->options;
+    const coh_attention_layer_options *options = self->options;
     if ((unsigned)options->score_mode > (self->type->variant == PLAIN))
         return coh_fail(COH_ERROR_ARGUMENT, "it has no score_mode %d", options->score_mode);
     self->outputs = options->return_attention_scores ? 2 : 1;
@@ -30,7 +30,7 @@ static coh_status prepare_attention(coh_layer *self) {
 }
 
 static coh_status add_keywords(const coh_layer *self, json_object *arguments) {
-    const coh_attention_options *options = self->options;
+    const coh_attention_layer_options *options = self->options;
     json_object *keywords = json_member(arguments, "kwargs");
     if (self->outputs == 2)
         TRY(json_put(keywords, "return_attention_scores", json_object_new_boolean(true)));
@@ -58,7 +58,7 @@ static coh_status note_application(coh_layer *self, const call_arguments *argume
 
 static coh_status build_attention(coh_layer *self, const coh_spec *inputs, int count) {
     (void)count;
-    const coh_attention_options *options = self->options;
+    const coh_attention_layer_options *options = self->options;
     const coh_initializer ones = {.kind = COH_ONES};
     const coh_regularizer none = {0};
     int64_t features = 0;
@@ -74,12 +74,12 @@ static coh_status build_attention(coh_layer *self, const coh_spec *inputs, int c
 }
 
 static coh_tensor scaled(const coh_layer *self, coh_tensor x) {
-    const coh_attention_options *options = self->options;
+    const coh_attention_layer_options *options = self->options;
     return options->use_scale ? coh_mul(x, layer_variable(self, 0)) : x;
 }
 
 static coh_tensor score(const coh_layer *self, coh_tensor query, coh_tensor key) {
-    const coh_attention_options *options = self->options;
+    const coh_attention_layer_options *options = self->options;
     if (self->type->variant == PLAIN && options->score_mode == COH_SCORE_DOT)
         return scaled(self, coh_matmul_transposed(query, key, false, true));
     const coh_tensor pairs = coh_add(coh_expand_dims(query, -2), coh_expand_dims(key, -3));
@@ -91,7 +91,7 @@ static coh_tensor score(const coh_layer *self, coh_tensor query, coh_tensor key)
 
 static void call_attention(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
                            coh_tensor *outputs) {
-    const coh_attention_options *options = self->options;
+    const coh_attention_layer_options *options = self->options;
     const coh_tensor query = inputs[0], value = inputs[1];
     if (coh_rank(query) < 3) {
         coh_fail(COH_ERROR_SHAPE, "the query needs at least 3 axes with the batch axis");
@@ -118,14 +118,14 @@ static void call_attention(const coh_layer *self, coh_context *context, const co
 static const char *const parameters[] = {
     "inputs", MASK_KEY, TRAINING_KEY, "return_attention_scores", "use_causal_mask", NULL};
 
-#define ATTENTION(NAME, VARIANT)                                                               \
-    {                                                                                          \
-        .name = (NAME), .variant = (VARIANT), .size = sizeof(coh_attention_options),           \
-        .defaults = &(const coh_attention_options){.use_scale = (VARIANT) == ADDITIVE},        \
-        .parameters = parameters, .min_inputs = 2, .max_inputs = 3, .takes_list = true,        \
+#define ATTENTION(NAME, VARIANT)                                                                \
+    {                                                                                           \
+        .name = (NAME), .variant = (VARIANT), .size = sizeof(coh_attention_layer_options),      \
+        .defaults = &(const coh_attention_layer_options){.use_scale = (VARIANT) == ADDITIVE},   \
+        .parameters = parameters, .min_inputs = 2, .max_inputs = 3, .takes_list = true,         \
         .float_inputs = true, .takes_mask = true, .mask_rule = MASK_KEPT, .map = map_attention, \
-        .prepare = prepare_attention, .keywords = add_keywords, .applied = note_application,   \
-        .build = build_attention, .call = call_attention                                       \
+        .prepare = prepare_attention, .keywords = add_keywords, .applied = note_application,    \
+        .build = build_attention, .call = call_attention                                        \
     }
 
 static const layer_class classes[] = {
@@ -133,5 +133,5 @@ static const layer_class classes[] = {
     ATTENTION("AdditiveAttention", ADDITIVE),
 };
 DEFINE_LAYER_FAMILY(dot_attention, classes);
-DEFINE_LAYER(attention, attention, classes[PLAIN]);
+DEFINE_LAYER(attention_layer, attention_layer, classes[PLAIN]);
 DEFINE_LAYER(additive_attention, additive_attention, classes[ADDITIVE]);

@@ -146,8 +146,7 @@ static coh_status build_einsum_dense(coh_layer *self, const coh_spec *inputs, in
 static void call_einsum_dense(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
                               coh_tensor *outputs) {
     const coh_einsum_dense_options *options = self->options;
-    coh_tensor y =
-        coh_einsum(options->equation, (coh_tensor[]){inputs[0], lora_merged(self)}, 2);
+    coh_tensor y = coh_einsum(options->equation, (coh_tensor[]){inputs[0], lora_merged(self)}, 2);
     if (options->bias_axes)
         y = coh_add(y, layer_variable(self, 1));
     outputs[0] = activation_apply(context, options->activation, y);

@@ -169,10 +169,10 @@ static void call_embedding(const coh_layer *self, coh_context *context, const co
         outputs[0] = coh_with_mask(outputs[0], coh_not_equal(inputs[0], coh_scalar(0)));
 }
 
-#define EMBEDDING(NAME, VARIANT)                                                    \
-    .name = (NAME), .variant = (VARIANT), .size = sizeof(coh_embedding_options),    \
+#define EMBEDDING(NAME, VARIANT)                                                            \
+    .name = (NAME), .variant = (VARIANT), .size = sizeof(coh_embedding_options),            \
     .defaults = &(const coh_embedding_options){COH_EMBEDDING_DEFAULTS}, .takes_lora = true, \
-    .mask_rule = MASK_OWN, .map = map_embedding, .prepare = prepare_embedding,      \
+    .mask_rule = MASK_OWN, .map = map_embedding, .prepare = prepare_embedding,              \
     .build = build_embedding, .call = call_embedding
 
 static const layer_class classes[] = {
@@ -190,10 +190,10 @@ coh_symbol *coh_apply_reversed(coh_layer *embedding, coh_symbol *x) {
         return NULL;
     }
     json_object *json = arguments_for_inputs(embedding, 1, NULL);
-    coh_symbol *applied =
-        json && json_put(json_member(json, "kwargs"), "reverse", json_object_new_boolean(true)) == COH_OK
-            ? symbol_apply(embedding, COH_SYMBOLS(x), json)
-            : NULL;
+    coh_symbol *applied = json && json_put(json_member(json, "kwargs"), "reverse",
+                                           json_object_new_boolean(true)) == COH_OK
+                              ? symbol_apply(embedding, COH_SYMBOLS(x), json)
+                              : NULL;
     json_object_put(json);
     return applied;
 }

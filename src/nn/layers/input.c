@@ -64,7 +64,9 @@ int64_t input_layer_batch_size(const coh_layer *layer) {
 
 coh_symbol *coh_input_with(const coh_input_options *given) {
     const coh_input_options options = input_options(given);
-    input made = {{options.dtype ? options.dtype : COH_FLOAT32, {.rank = 1}}, options.batch_size > 0 ? options.batch_size : COH_BATCH, ""};
+    input made = {{options.dtype ? options.dtype : COH_FLOAT32, {.rank = 1}},
+                  options.batch_size > 0 ? options.batch_size : COH_BATCH,
+                  ""};
     if (!dtype_is_span(made.spec.dtype) && dtype_check(made.spec.dtype) != COH_OK)
         return NULL;
     snprintf(made.type_name, sizeof made.type_name, "%s", coh_dtype_name(made.spec.dtype));

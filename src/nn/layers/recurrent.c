@@ -151,21 +151,21 @@ static coh_status build_recurrent(coh_layer *self, const coh_spec *inputs, int c
     return options->stateful ? recurrent_add_states(self) : COH_OK;
 }
 
-#define RECURRENT(NAME, KIND, IS_CELL)                                                          \
-    {                                                                                           \
-        .name = (NAME), .variant = (KIND), .size = sizeof(recurrent),                           \
+#define RECURRENT(NAME, KIND, IS_CELL)                                                             \
+    {                                                                                              \
+        .name = (NAME), .variant = (KIND), .size = sizeof(recurrent),                              \
         .defaults = &(const recurrent){.options = {COH_RECURRENT_DEFAULTS}, .is_cell = (IS_CELL)}, \
-        .parameters = recurrent_parameters, .float_inputs = true, .takes_mask = true,           \
-        .mask_rule = (IS_CELL) ? MASK_OWN : MASK_OWN_OR_DROPPED,                                \
-        .map = (IS_CELL) ? map_cell : map_recurrent, .prepare = prepare_recurrent,              \
-        .keywords = recurrent_keywords, .applied = recurrent_applied, .build = build_recurrent, \
-        .call = recurrent_call                                                                  \
+        .parameters = recurrent_parameters, .float_inputs = true, .takes_mask = true,              \
+        .mask_rule = (IS_CELL) ? MASK_OWN : MASK_OWN_OR_DROPPED,                                   \
+        .map = (IS_CELL) ? map_cell : map_recurrent, .prepare = prepare_recurrent,                 \
+        .keywords = recurrent_keywords, .applied = recurrent_applied, .build = build_recurrent,    \
+        .call = recurrent_call                                                                     \
     }
 
 static const layer_class classes[] = {
-    RECURRENT("SimpleRNN", CELL_SIMPLE, false),    RECURRENT("GRU", CELL_GRU, false),
-    RECURRENT("LSTM", CELL_LSTM, false),           RECURRENT("SimpleRNNCell", CELL_SIMPLE, true),
-    RECURRENT("GRUCell", CELL_GRU, true),          RECURRENT("LSTMCell", CELL_LSTM, true),
+    RECURRENT("SimpleRNN", CELL_SIMPLE, false), RECURRENT("GRU", CELL_GRU, false),
+    RECURRENT("LSTM", CELL_LSTM, false),        RECURRENT("SimpleRNNCell", CELL_SIMPLE, true),
+    RECURRENT("GRUCell", CELL_GRU, true),       RECURRENT("LSTMCell", CELL_LSTM, true),
 };
 DEFINE_LAYER_FAMILY(recurrent, classes);
 DEFINE_LAYER(simple_rnn, recurrent, classes[CELL_SIMPLE]);
@@ -173,5 +173,6 @@ DEFINE_LAYER(gru, recurrent, classes[CELL_GRU]);
 DEFINE_LAYER(lstm, recurrent, classes[CELL_LSTM]);
 
 recurrent *recurrent_of(const coh_layer *layer) {
-    return layer->type->call == recurrent_call || !strcmp(layer->type->name, "RNN") ? layer->options : NULL;
+    return layer->type->call == recurrent_call || !strcmp(layer->type->name, "RNN") ? layer->options
+                                                                                    : NULL;
 }

@@ -162,8 +162,9 @@ static coh_status add_inputs(cell *self, const coh_tensor *inputs, int count) {
     const coh_shape state = COH_SHAPE(given.dims[0], self->options->units);
     for (int i = 0; i < recurrent_states(self->layer); i++) {
         const coh_tensor initial = count > 1 ? inputs[1 + i]
-                                   : self->options->stateful ? recurrent_recall(self->layer, i, inputs[0])
-                                   : coh_zeros(COH_FLOAT32, state);
+                                   : self->options->stateful
+                                       ? recurrent_recall(self->layer, i, inputs[0])
+                                       : coh_zeros(COH_FLOAT32, state);
         const coh_shape shape = coh_shape_of(initial);
         if (!shape_equal(&shape, &state))
             return coh_fail(COH_ERROR_SHAPE, "an initial state needs the shape %s, and has %s",
@@ -171,9 +172,10 @@ static coh_status add_inputs(cell *self, const coh_tensor *inputs, int count) {
         add_input(self, SCAN_STATE, initial);
     }
     const coh_tensor mask = coh_mask_of(recurrent_sequences(self->context));
-    self->held_output = mask.id && (count > 1 || self->options->stateful) && !self->options->zero_output_for_mask
-                            ? add_input(self, SCAN_STATE, coh_zeros(COH_FLOAT32, state))
-                            : ABSENT;
+    self->held_output =
+        mask.id && (count > 1 || self->options->stateful) && !self->options->zero_output_for_mask
+            ? add_input(self, SCAN_STATE, coh_zeros(COH_FLOAT32, state))
+            : ABSENT;
     self->projected = add_input(self, SCAN_SEQUENCE, project(self, inputs[0]));
     self->mask = !mask.id ? ABSENT
                           : add_input(self, SCAN_SEQUENCE,
@@ -208,6 +210,7 @@ void recurrent_call(const coh_layer *self, coh_context *context, const coh_tenso
     outputs[0] = options->return_sequences ? coh_with_mask(each, mask) : last_output(&loop, states);
     for (int i = 1; i < self->outputs; i++)
         outputs[i] = states[i - 1];
-    for (int i = 0; options->stateful && !context->run->finds_shapes && i < recurrent_states(self); i++)
+    for (int i = 0; options->stateful && !context->run->finds_shapes && i < recurrent_states(self);
+         i++)
         recurrent_remember(self, i, states[i]);
 }

@@ -1,5 +1,5 @@
-/* Keras's RNN over one built-in cell or a stack of them. It comes only from files. Here each cell is
- * a whole recurrent layer, which runs through all steps before the next one starts. */
+/* Keras's RNN over one built-in cell or a stack of them. It comes only from files. Here each cell
+ * is a whole recurrent layer, which runs through all steps before the next one starts. */
 #include "nn/keras/layer_json.h"
 #include "nn/keras/values.h"
 #include "nn/layers/recurrent.h"
@@ -19,7 +19,8 @@ static void add_to_stack(coh_layer *self, config *c, coh_layer *cell) {
         config_refuse(c, "a stack with %s, or of over %d cells", cell->type->name, MAX_CELLS);
     } else if (cell) {
         char name[96];
-        snprintf(name, sizeof name, earlier ? "cells/%s_%d" : "cells/%s", cell->snake_class, earlier);
+        snprintf(name, sizeof name, earlier ? "cells/%s_%d" : "cells/%s", cell->snake_class,
+                 earlier);
         layer_add_sublayer(self, name, cell);
     }
 }
@@ -116,8 +117,16 @@ static void call_rnn(const coh_layer *self, coh_context *context, const coh_tens
 
 static const layer_class classes[] = {
     {.name = "StackedRNNCells", .map = map_stack, .call = call_stack},
-    {.name = "RNN", .size = sizeof(recurrent), .parameters = recurrent_parameters,
-     .float_inputs = true, .takes_mask = true, .mask_rule = MASK_OWN_OR_DROPPED, .map = map_rnn,
-     .prepare = prepare_rnn, .applied = recurrent_applied, .build = build_rnn, .call = call_rnn},
+    {.name = "RNN",
+     .size = sizeof(recurrent),
+     .parameters = recurrent_parameters,
+     .float_inputs = true,
+     .takes_mask = true,
+     .mask_rule = MASK_OWN_OR_DROPPED,
+     .map = map_rnn,
+     .prepare = prepare_rnn,
+     .applied = recurrent_applied,
+     .build = build_rnn,
+     .call = call_rnn},
 };
 DEFINE_LAYER_FAMILY(rnn, classes);

@@ -16,7 +16,8 @@ coh_status recurrent_add_states(coh_layer *self) {
     const coh_spec spec = {COH_FLOAT32,
                            COH_SHAPE(self->batch_size, recurrent_of(self)->options.units)};
     for (int i = 0; i < recurrent_states(self); i++) {
-        TRY(layer_add_state(self, i ? "carry" : "state", spec, (coh_initializer){.kind = COH_ZEROS}));
+        TRY(layer_add_state(self, i ? "carry" : "state", spec,
+                            (coh_initializer){.kind = COH_ZEROS}));
         self->weights.items[self->weights.count - 1].is_unsaved = true;
     }
     return COH_OK;
