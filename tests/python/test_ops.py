@@ -1,6 +1,7 @@
 """The composed ops against NumPy and SciPy, and their gradients against finite differences."""
 
 import colorsys
+import copy
 import functools
 import itertools
 
@@ -132,3 +133,16 @@ def test_distributions(name, parameters, law):
     drawn = np.asarray(getattr(keras.random, name)((8000,), *parameters, seed=3))
     for point in law.ppf([0.05, 0.3, 0.6, 0.95]):
         assert np.mean(drawn <= point) == pytest.approx(law.cdf(point), abs=0.02)
+
+
+def test_products_with_a_transposed_matrix():
+    table = RNG.standard_normal((300, 256)).astype("f4")
+    matrix, x = ops.array(table), table[:2]
+    earlier = matrix.T
+    with keras_cohort.GradientTape() as tape:
+        cut, whole = ops.matmul(x, earlier), ops.matmul(x, matrix.T)
+    for product in (cut, whole, ops.matmul(x, earlier), STRATEGY.run(lambda x: x @ earlier, (x,))):
+        np.testing.assert_allclose(product, x @ table.T, rtol=1e-4, atol=1e-3)
+    assert tape.gradient(cut, matrix) is None
+    np.testing.assert_allclose(tape.gradient(whole, matrix), [x.sum(0)] * 300, rtol=1e-5)
+    np.testing.assert_array_equal(copy.deepcopy(earlier), table.T)

@@ -7,6 +7,7 @@ other use of the batch axis raises NeedsWholeBatch, and the program is traced ag
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import threading
@@ -18,7 +19,7 @@ from keras.src import backend
 from keras.src.backend.common import KerasTensor
 from numpy.typing import NDArray
 
-from keras_cohort._binding.handles import DType, Handle, call_op, eagerly
+from keras_cohort._binding.handles import Axes, DType, Handle, call_op, eagerly
 from keras_cohort._binding.library import lib
 
 
@@ -96,6 +97,9 @@ class Tensor(Handle, _Arithmetic):
     # Of a few integers with multiples of the batch among them, so that they still make a shape: a
     # plain tensor in which k times the batch is -1 - k.
     extents: Tensor | None = None
+    # Of a transposed matrix: the matrix, and the tapes that saw the op. A product can use that
+    # instead, which spares a language model a copy of its embeddings at each step.
+    transpose_of: tuple[Tensor, tuple[object, ...]] | None = None
 
     @property
     def shape(self) -> tuple[int | None, ...]:
@@ -186,6 +190,31 @@ class Tensor(Handle, _Arithmetic):
         except ValueError:
             values = "<traced>"
         return f"Tensor({values}, shape={self.shape}, dtype={self.dtype})"
+
+
+class DeferredTranspose(Tensor):
+    """An eager transpose that no tape sees, which is computed only if something needs it."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        self.dims, self.dtype = matrix.dims[::-1], matrix.dtype
+        self.transpose_of = matrix, ()
+        self._matrix = matrix
+
+    @functools.cached_property
+    def _computed(self) -> Tensor:
+        with eagerly():
+            return apply("transpose", apply("stop_gradient", self._matrix), Axes((1, 0)))
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "id":
+            raise AttributeError(name)
+        return self._computed.id
+
+    def __del__(self, _: Any = None) -> None:
+        """It has no handle of its own."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._computed.__reduce__()
 
 
 class Extent(_Arithmetic):

@@ -9,7 +9,7 @@ from typing import Any
 from keras_cohort._binding.handles import DType
 from keras_cohort.src.convert import FLOATS, cast, promote
 from keras_cohort.src.ops.numpy.shapes import ravel, resolve_axes
-from keras_cohort.src.tensor import NeedsWholeBatch, Tensor, apply, apply_summing
+from keras_cohort.src.tensor import NeedsWholeBatch, Tensor, apply, apply_summing, tracing
 
 
 def _factors(*values: Any) -> tuple[list[Tensor], str]:
@@ -25,6 +25,8 @@ def _factors(*values: Any) -> tuple[list[Tensor], str]:
 
 def matmul(x1: Any, x2: Any) -> Tensor:
     (a, b), dtype = _factors(x1, x2)
+    if b.transpose_of is not None and b.transpose_of[1] == tracing.tapes:
+        return cast(apply_summing("matmul_transposed", a, b.transpose_of[0], False, True), dtype)
     return cast(apply_summing("matmul", a, b), dtype)
 
 

@@ -12,6 +12,7 @@ from keras.src.backend.common.backend_utils import normalize_shift_and_axis
 from keras_cohort._binding.handles import Axes, Shape
 from keras_cohort.src.convert import convert_to_tensor, operand, promote
 from keras_cohort.src.tensor import (
+    DeferredTranspose,
     Extent,
     Tensor,
     apply,
@@ -19,10 +20,13 @@ from keras_cohort.src.tensor import (
     dims_of,
     extent_of,
     extents_in,
+    is_tracing,
     resolve_axis,
+    tracing,
     whole_axis,
 )
 
+_WORTH_DEFERRING = 1 << 16  # elements
 OPEN = -(2**63)  # COH_OPEN: an omitted start or stop
 
 
@@ -98,7 +102,14 @@ def squeeze(x: Any, axis: Any = None) -> Tensor:
 def transpose(x: Any, axes: Any = None) -> Tensor:
     tensor = convert_to_tensor(x)
     order = resolve_axes(axes, tensor.ndim)
-    return apply("transpose", tensor, Axes(order[::-1] if axes is None else order))
+    order = order[::-1] if axes is None else order
+    if order != [1, 0]:
+        return apply("transpose", tensor, Axes(order))
+    if not is_tracing() and not tracing.tapes and math.prod(tensor.dims) > _WORTH_DEFERRING:
+        return DeferredTranspose(tensor)
+    result = apply("transpose", tensor, Axes(order))
+    result.transpose_of = tensor, tracing.tapes
+    return result
 
 
 def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
