@@ -34,7 +34,8 @@ static void forward_patch(void *context, int64_t index, int thread) {
     const int64_t depth = words_for(w->kind, conv_depth(p)),
                   count = patch_pixels(&box) * p->out_channels;
     const int64_t first = patch_first_pixel(&w->grid, &box) * p->out_channels;
-    look_past_patch(&ahead, w, index, count * depth, NULL);
+    lookahead_begin(&ahead, count * depth);
+    lookahead_add(&ahead, region_after_patch(w, index));
     lookahead_add_epilogue(&ahead, j->result, first, 1, count, 0);
     gemm_block part = {.rows = patch_pixels(&box),
                        .columns = p->out_channels,

@@ -19,8 +19,7 @@ typedef struct filter_job {
     int64_t row_at[FILTER_ROWS], word_at[FILTER_PIXELS];
     int64_t rows, columns, row_blocks, column_blocks; /* columns are those of one group */
     partial_sums sums;
-    const epilogue *result; /* if tasks finish their blocks, which then lie in `block` */
-    per_thread packed, packed_windows, block;
+    per_thread packed, packed_windows;
 } filter_job;
 
 /* The channels of an input pixel under one tap of a patch's window, or no values for padding. */
@@ -59,6 +58,34 @@ static const float *pack_windows(const filter_job *j, const patch *box, span row
     return packed;
 }
 
+/* Some channels of a patch of the output's gradient, if there is such a patch. */
+static region region_of_gradient(const filter_job *j, int64_t index, span columns) {
+    const patch_grid *grid = &j->windows.grid;
+    if (index == grid->count)
+        return (region){0};
+    const patch box = patch_at(grid, index);
+    const int64_t channels = j->windows.problem->out_channels;
+    return region_of_rows(
+        reals_from(j->gradient, patch_first_pixel(grid, &box) * channels + columns.first),
+        patch_pixels(&box), columns.count, channels);
+}
+
+/* The right operand for the gradient of that many pixels. */
+static panels gradient_panels(const filter_job *j, reals gradient, int64_t pixels, int64_t columns,
+                              int thread) {
+    const int64_t channels = j->windows.problem->out_channels;
+    float *packed = of_thread(j->packed, thread);
+    const bool is_depthwise = conv_is_depthwise(j->windows.problem);
+    if (lies_as_words(j->kind, gradient, 1) &&
+        (is_depthwise ||
+         (columns % LANES == 0 && (channels <= 4 * (int64_t)NR || j->rows <= 2 * (int64_t)MR))))
+        return panels_in_place(gradient.values, channels);
+    if (!is_depthwise)
+        return panels_pack_as(packed, j->kind, gradient, channels, false, pixels, columns);
+    pack_along(packed, WORD_FLOAT, gradient, pixels * channels);
+    return panels_in_place(packed, channels);
+}
+
 static void filter_block(void *context, int64_t index, int thread) {
     const filter_job *j = context;
     const windows *w = &j->windows;
@@ -69,57 +96,37 @@ static void filter_block(void *context, int64_t index, int thread) {
     const span columns =
         span_of_block(index / j->row_blocks % j->column_blocks, j->columns, channels / groups);
     const span patches = span_of_block(slice, j->sums.slice_terms, w->grid.count);
-    const bool in_place = j->kind == WORD_FLOAT && !j->gradient.is_bf16 &&
-                          columns.count % LANES == 0 &&
-                          (channels <= 4 * NR || rows.count <= 2 * MR);
-    const int64_t first = rows.first * channels + columns.first;
-    float *block =
-        j->result ? of_thread(j->block, thread) : j->sums.values + slice * j->sums.size + first;
+    float *block = j->sums.values + slice * j->sums.size + rows.first * channels + columns.first;
+    gemm_block part = {.rows = rows.count,
+                       .columns = columns.count,
+                       .row_at = j->packs_windows ? j->row_at : w->term_at + rows.first,
+                       .depth_at = j->packs_windows ? j->word_at : of_thread(w->pixel_at, thread),
+                       .c_stride = channels,
+                       .is_paired = j->kind == WORD_PAIR};
     for (int64_t i = patches.first; i < span_end(patches); i++) {
         const patch box = patch_at(&w->grid, i);
         const float *input =
             j->packs_windows ? pack_windows(j, &box, rows, thread) : windows_open(w, &box, thread);
-        const int64_t pixels = patch_pixels(&box), depth = words_for(j->kind, pixels);
-        lookahead ahead;
-        look_past_patch(&ahead, w, i, groups * rows.count * columns.count * depth,
-                        index % (j->row_blocks * j->column_blocks) ? NULL : &j->gradient);
-        if (j->result && i + 1 == span_end(patches))
-            lookahead_add_epilogue(&ahead, j->result, first, rows.count, columns.count, channels);
+        /* A task that packs its windows reads only a few of many channels. */
+        const bool reads_most = !j->packs_windows || p->in_channels <= rows.count;
+        const region next[] = {reads_most ? region_after_patch(w, i) : (region){0},
+                               region_of_gradient(j, i + 1, columns)};
+        part.depth = words_for(j->kind, patch_pixels(&box));
+        part.accumulate = i > patches.first;
         for (int64_t group = 0; group < groups; group++) {
-            const int64_t column = group * (channels / groups) + columns.first;
-            const reals gradient =
-                reals_from(j->gradient, patch_first_pixel(&w->grid, &box) * channels + column);
-            gemm_block part = {.rows = rows.count,
-                               .columns = columns.count,
-                               .depth = depth,
-                               .a = input + group * (p->in_channels / groups),
-                               .row_at = j->packs_windows ? j->row_at : w->term_at + rows.first,
-                               .depth_at =
-                                   j->packs_windows ? j->word_at : of_thread(w->pixel_at, thread),
-                               .b = panels_in_place(gradient.values, channels),
-                               .c = block + column - columns.first,
-                               .c_stride = j->result ? columns.count : channels,
-                               .accumulate = i > patches.first,
-                               .ahead = &ahead,
-                               .is_paired = j->kind == WORD_PAIR};
-            if (conv_is_depthwise(p)) {
-                if (gradient.is_bf16) {
-                    pack_along(of_thread(j->packed, thread), WORD_FLOAT, gradient,
-                               pixels * channels);
-                    part.b.values = of_thread(j->packed, thread);
-                }
-                part.a += column;
+            const int64_t column = group * (channels / groups);
+            const int64_t first =
+                patch_first_pixel(&w->grid, &box) * channels + column + columns.first;
+            part.a = input + group * (p->in_channels / groups);
+            part.b = gradient_panels(j, reals_from(j->gradient, first), patch_pixels(&box),
+                                     columns.count, thread);
+            part.c = block + column;
+            if (conv_is_depthwise(p))
                 multiply_depthwise(&part);
-                continue;
-            }
-            if (!in_place)
-                part.b = panels_pack_as(of_thread(j->packed, thread), j->kind, gradient, channels,
-                                        false, pixels, part.columns);
-            macrokernel(&part);
+            else
+                macrokernel_into(part, group == 0 ? next : NULL, (destination){0});
         }
     }
-    if (j->result)
-        epilogue_emit_block(j->result, thread, block, first, rows.count, columns.count, channels);
 }
 
 size_t conv_direct_filter_grad(const kernel_context *context, const conv_problem *problem, reals a,
@@ -154,10 +161,7 @@ size_t conv_direct_filter_grad(const kernel_context *context, const conv_problem
                             .shares = &grid->count,
                             .share_count = 1};
     const int64_t slices = ceil_div(grid->count, j.sums.slice_terms);
-    const bool finishes = slices == 1 && problem->groups == 1;
-    j.result = finishes ? result : NULL;
-    j.block = arena_per_thread(&memory, threads, finishes * j.rows * j.columns, sizeof(float));
-    j.sums.values = arena_take(&memory, !finishes * slices * j.sums.size, sizeof(float));
+    j.sums.values = arena_take(&memory, slices * j.sums.size, sizeof(float));
     j.packed = arena_per_thread(&memory, threads,
                                 panels_packed_floats(patch_pixels(&grid->largest), j.columns),
                                 sizeof(float));
@@ -166,8 +170,7 @@ size_t conv_direct_filter_grad(const kernel_context *context, const conv_problem
         fill_offsets(j.row_at, j.rows, 1);
         fill_offsets(j.word_at, FILTER_PIXELS, FILTER_STRIDE);
         parallel_for(threads, slices * j.column_blocks * j.row_blocks, filter_block, &j);
-        if (!finishes)
-            partial_sums_emit(threads, &j.sums, result);
+        partial_sums_emit(threads, &j.sums, result);
     }
     return memory.used;
 }

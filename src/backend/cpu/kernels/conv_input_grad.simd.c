@@ -247,7 +247,7 @@ static size_t by_flipping(const kernel_context *context, const conv_problem *pro
         arena_take(&memory, conv_depth(problem) * problem->out_channels, sizeof(float));
     kernel_context rest = *context;
     rest.scratch = arena_take(&memory, 0, 1);
-    if (result)
+    if (flipped)
         flip_filter(flipped, b.values, problem);
     return memory.used + conv_direct_forward(&rest, &forward, a, (reals){flipped, false}, result);
 }

@@ -112,20 +112,12 @@ static inline const float *windows_open(const windows *w, const patch *box, int 
     return of_thread(w->copy, thread);
 }
 
-/* Starts to fetch the input of the patch after this one, and that patch's `gradient` if given. */
-static inline void look_past_patch(lookahead *ahead, const windows *w, int64_t index, int64_t work,
-                                   const reals *gradient) {
-    const conv_problem *p = w->problem;
-    lookahead_begin(ahead, work);
+/* The input of the patch after this one. */
+static inline region region_after_patch(const windows *w, int64_t index) {
     if (index + 1 == w->grid.count)
-        return;
+        return (region){0};
     const patch next = patch_at(&w->grid, index + 1);
-    lookahead_add(ahead, region_under(w->input, p->in_channels, &p->window, &next));
-    if (gradient)
-        lookahead_add(ahead,
-                      region_of_run(reals_from(*gradient, patch_first_pixel(&w->grid, &next) *
-                                                              p->out_channels),
-                                    patch_pixels(&next) * p->out_channels));
+    return region_under(w->input, w->problem->in_channels, &w->problem->window, &next);
 }
 
 /* Depthwise counterpart of macrokernel(), in which every column has an `a` of its own:

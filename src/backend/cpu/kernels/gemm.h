@@ -65,6 +65,25 @@ typedef struct gemm_block {
 #define macrokernel SIMD_NAME(macrokernel)
 void macrokernel(const gemm_block *p);
 
+/* Where a finished block goes: its rows lie `stride` apart in the result, from element `first`. */
+typedef struct destination {
+    const epilogue *epilogue; /* NULL while more terms are to come */
+    int thread;
+    int64_t first, stride;
+} destination;
+
+/* Multiplies while it fetches the two regions of `next`, unless that is NULL. A block that this
+ * finishes must have dense rows. It goes a few of them at a time, fetches what the epilogue will
+ * touch, and hands them over while they are in cache. */
+#define macrokernel_into SIMD_NAME(macrokernel_into)
+void macrokernel_into(gemm_block p, const region *next, destination to);
+
+/* The rows of a block that are few enough for that. */
+static inline int64_t hot_rows_for(int64_t columns) {
+    enum { HOT_FLOATS = 12 * 1024 };
+    return max64(HOT_FLOATS / columns / MR, 8) * MR;
+}
+
 static inline void fill_offsets(int64_t *table, int64_t count, int64_t step) {
     for (int64_t i = 0; i < count; i++)
         table[i] = i * step;

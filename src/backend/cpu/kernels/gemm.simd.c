@@ -5,6 +5,8 @@
 /* Narrow panels leave registers for more rows, which they need to keep the multipliers busy. */
 enum { NARROW_MR = 8 };
 
+enum { TERMS_FOR_A_FETCH = 2, MOST_FETCHES = 256 };
+
 /* One panel of a product, over at most KC terms. */
 typedef struct strip {
     const float *a, *b;
@@ -17,6 +19,10 @@ typedef struct strip {
     /* The matrices to add, from c + (addends - 1) * stack_stride down to c. */
     int64_t addends, stack_stride;
     bool is_paired;
+    /* Lines for the micro-kernel to prefetch among its first terms. In a burst they would fill the
+     * CPU's queue of cache misses, and stall the arithmetic. */
+    const char **fetches;
+    int64_t fetch_count;
 } strip;
 
 typedef vec tile_sums[NARROW_MR][NR_VECTORS];
@@ -86,6 +92,13 @@ SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors, 
     }
     const float *b = s->b;
     const int64_t *at = s->depth_at, *end = at + s->depth, b_stride = s->b_stride;
+    for (const char **line = s->fetches, **last = line + s->fetch_count;
+         vectors == NR_VECTORS && line != last; line++) {
+        __builtin_prefetch(*line, 0, 2);
+        UNROLLED
+        for (int i = 0; i < TERMS_FOR_A_FETCH; i++, at++, b += b_stride)
+            tile_term(sums, a, *at, b, rows, vectors, paired);
+    }
 #pragma GCC unroll 4
     for (; at != end; at++, b += b_stride)
         tile_term(sums, a, *at, b, rows, vectors, paired);
@@ -140,7 +153,7 @@ static void fetch_panel_rows(const strip *s, span rows) {
 }
 
 /* Rows are shared evenly among the tiles, since a very low tile waits on its own sums. */
-static void multiply_strip(const strip *s, int64_t rows, int64_t width, lookahead *ahead) {
+static void multiply_strip(strip *s, int64_t rows, int64_t width, lookahead *ahead) {
     const int64_t vectors = ceil_div(width, LANES);
     const int64_t tiles = vectors == NR_VECTORS ? ceil_div(rows, MR) : ceil_div(rows, NARROW_MR);
     microkernel *const *of_height = MICROKERNELS[vectors];
@@ -149,8 +162,12 @@ static void multiply_strip(const strip *s, int64_t rows, int64_t width, lookahea
     const int64_t least = tiles ? rows / tiles : 0, taller = rows - least * tiles;
     for (int64_t i = 0, row = 0; i < tiles; i++) {
         const int64_t height = least + (i < taller);
-        if (ahead)
-            lookahead_advance(ahead, height * width * s->depth);
+        const int64_t due =
+            ahead ? lookahead_advance(ahead, height * width * s->depth, s->fetches, MOST_FETCHES)
+                  : 0;
+        s->fetch_count = vectors == NR_VECTORS ? min64(due, s->depth / TERMS_FOR_A_FETCH) : 0;
+        for (int64_t k = s->fetch_count; k < due; k++)
+            __builtin_prefetch(s->fetches[k], 0, 2);
         if (s->next_b)
             fetch_panel_rows(s, span_of_block(i, ceil_div(s->depth, tiles), s->depth));
         of_height[height](s, row);
@@ -159,6 +176,7 @@ static void multiply_strip(const strip *s, int64_t rows, int64_t width, lookahea
 }
 
 void macrokernel(const gemm_block *p) {
+    const char *fetches[MOST_FETCHES];
     int64_t k = 0;
     do {
         const int joins = k + KC >= p->depth ? p->joins : 0;
@@ -170,7 +188,8 @@ void macrokernel(const gemm_block *p) {
                    .c_stride = p->c_stride,
                    .addends = joins + (k > 0 || p->accumulate),
                    .stack_stride = p->stack_stride,
-                   .is_paired = p->is_paired};
+                   .is_paired = p->is_paired,
+                   .fetches = fetches};
         for (int64_t column = 0; column < p->columns; column += NR) {
             const int64_t width = min64(p->columns - column, NR);
             s.b = p->b.values + panels_offset(&p->b, k, column);
@@ -181,4 +200,26 @@ void macrokernel(const gemm_block *p) {
         }
         k += KC;
     } while (k < p->depth);
+}
+
+void macrokernel_into(gemm_block p, const region *next, destination to) {
+    const int64_t rows = p.rows;
+    const int64_t height = to.epilogue ? even_block(rows, hot_rows_for(p.columns), MR) : rows;
+    lookahead ahead;
+    p.ahead = next ? &ahead : NULL;
+    for (int64_t part = 0, parts = ceil_div(rows, height); part < parts; part++) {
+        p.rows = span_of_block(part, height, rows).count;
+        lookahead_begin(&ahead, p.rows * p.columns * p.depth);
+        for (int i = 0; next && i < 2; i++)
+            lookahead_add(&ahead, region_part(next[i], part, parts));
+        if (next && to.epilogue)
+            lookahead_add_epilogue(&ahead, to.epilogue, to.first, p.rows, p.columns, to.stride);
+        macrokernel(&p);
+        if (to.epilogue)
+            epilogue_emit_block(to.epilogue, to.thread, p.c - p.joins * p.stack_stride, to.first,
+                                p.rows, p.columns, to.stride);
+        p.row_at += p.rows;
+        p.c += p.rows * p.c_stride;
+        to.first += p.rows * to.stride;
+    }
 }

@@ -32,7 +32,7 @@ static inline region region_part(region whole, int64_t part, int64_t parts) {
     return (region){whole.first + first, 1, bytes * (part + 1) / parts - first, 0};
 }
 
-enum { MAX_REGIONS = 8, BURST_LINES = 8 };
+enum { MAX_REGIONS = 8 };
 
 typedef struct lookahead {
     region regions[MAX_REGIONS]; /* fetched from the last to the first */
@@ -68,27 +68,32 @@ static inline void lookahead_add_epilogue(lookahead *ahead, const epilogue *resu
     }
 }
 
-static inline void lookahead_advance(lookahead *ahead, int64_t work) {
+/* Lists up to `room` of the lines that are due after that much more work, and counts them. */
+static inline int64_t lookahead_advance(lookahead *ahead, int64_t work, const char **lines,
+                                        int64_t room) {
     ahead->credit += work * ahead->lines;
-    while (ahead->credit > 0 && ahead->count > 0) {
+    if (ahead->credit <= 0 || ahead->count == 0)
+        return 0;
+    const int64_t due = min64(ceil_div(ahead->credit, ahead->work), room);
+    int64_t listed = 0;
+    while (listed < due && ahead->count > 0) {
         region *now = &ahead->regions[ahead->count - 1];
+        const int64_t run = min64(ceil_div(now->length - ahead->done, CACHE_LINE), due - listed);
         const char *from = now->first + ahead->done;
-        const int64_t left = now->length - ahead->done;
-        if (left > BURST_LINES * CACHE_LINE) {
-            for (int64_t line = 0; line < BURST_LINES; line++)
-                __builtin_prefetch(from + line * CACHE_LINE, 0, 2);
-            ahead->credit -= BURST_LINES * ahead->work;
-            ahead->done += BURST_LINES * CACHE_LINE;
-            continue;
-        }
-        for (int64_t at = 0; at < left; at += CACHE_LINE, ahead->credit -= ahead->work)
-            __builtin_prefetch(from + at, 0, 2);
+        for (int64_t i = 0; i < run; i++)
+            lines[listed + i] = from + i * CACHE_LINE;
+        listed += run;
+        ahead->done += run * CACHE_LINE;
+        if (ahead->done < now->length)
+            break;
         ahead->done = 0;
         if (--now->rows > 0)
             now->first += now->stride;
         else
             ahead->count--;
     }
+    ahead->credit -= listed * ahead->work;
+    return listed;
 }
 
 /* The rows of images that the windows of a patch of their output read. */

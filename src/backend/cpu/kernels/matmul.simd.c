@@ -13,7 +13,6 @@ enum {
     /* The most of b that stays packed from task to task. CPUs with AVX-512 have larger L2 caches.
      */
     KEPT_WORDS = (LANES == 16 ? 192 : 96) * 1024,
-    HOT_FLOATS = 12 * 1024, /* a block of results that reaches the epilogue from a near cache */
 };
 
 typedef enum method { BY_TILES, BY_DOTS, BY_ONE_ROW } method;
@@ -29,7 +28,6 @@ typedef struct job {
     int64_t step_depth;          /* the terms that are packed and multiplied at a time */
     int64_t slice_depth, slices; /* no slices unless some share is deeper than one */
     int64_t rows, columns;       /* of a block */
-    int64_t hot_rows;            /* that go to the epilogue at a time */
     int64_t row_blocks, column_blocks, tasks;
     bool shallow; /* all of k fits in one packed block of b */
     bool streams; /* the operands are too large to be in a near cache */
@@ -110,43 +108,11 @@ static panels whole_b(const job *j, const task *t) {
     return pack_b(j, t, t->depth);
 }
 
-static void emit_rows(const job *j, const task *t, span rows) {
-    const float *block = of_thread(j->stack, t->thread);
-    const int64_t width = t->columns.count, n = j->problem.n;
-    epilogue_emit_block(j->result, t->thread, block + rows.first * width, t->first + rows.first * n,
-                        rows.count, width, n);
-}
-
-/* The step that finishes a block goes a few rows at a time, and hands those over while they are in
- * cache. Meanwhile it fetches the `next` operands, and what the epilogue will touch. */
-static void multiply_step(const job *j, const task *t, gemm_block p, const region next[2],
-                          bool emits) {
-    const int64_t height = emits ? j->hot_rows : t->rows.count,
-                  parts = ceil_div(t->rows.count, height);
-    lookahead ahead;
-    p.ahead = j->streams ? &ahead : NULL;
-    for (int64_t part = 0; part < parts; part++) {
-        const span rows = span_of_block(part, height, t->rows.count);
-        p.rows = rows.count;
-        p.row_at = j->row_at + rows.first;
-        if (j->streams) {
-            lookahead_begin(&ahead, p.rows * p.columns * p.depth);
-            for (int i = 0; i < 2; i++)
-                lookahead_add(&ahead, region_part(next[i], part, parts));
-            if (emits)
-                lookahead_add_epilogue(&ahead, j->result, t->first + rows.first * j->problem.n,
-                                       p.rows, p.columns, j->problem.n);
-        }
-        macrokernel(&p);
-        if (emits)
-            emit_rows(j, t, rows);
-        p.c += p.rows * p.c_stride;
-    }
-}
-
 static void sum_by_tiles(const job *j, const task *t, span depth, gemm_block p, bool emits) {
     const int joins = p.joins;
+    p.rows = t->rows.count;
     p.columns = t->columns.count;
+    p.row_at = j->row_at;
     p.depth_at = j->depth_at;
     p.stack_stride = j->rows * j->columns;
     p.is_paired = j->kind == WORD_PAIR;
@@ -172,7 +138,9 @@ static void sum_by_tiles(const job *j, const task *t, span depth, gemm_block p, 
         p.accumulate = k > depth.first;
         k += j->step_depth;
         p.joins = k >= span_end(depth) ? joins : 0;
-        multiply_step(j, t, p, next, emits && k >= span_end(depth));
+        macrokernel_into(p, j->streams ? next : NULL,
+                         (destination){emits && k >= span_end(depth) ? j->result : NULL, t->thread,
+                                       t->first, j->problem.n});
     } while (k < span_end(depth));
 }
 
@@ -189,7 +157,8 @@ static void sum_over(const job *j, const task *t, span depth, gemm_block to, boo
     for (int64_t i = 0; j->method == BY_DOTS && i < t->rows.count; i++)
         to.c[i] = dot(a + i * p->k, b, depth.count);
     if (emits)
-        emit_rows(j, t, (span){0, t->rows.count});
+        epilogue_emit_block(j->result, t->thread, to.c, t->first, t->rows.count, t->columns.count,
+                            p->n);
 }
 
 static span slice_at(const job *j, int64_t slice) {
@@ -326,14 +295,13 @@ static void choose_blocks(job *j) {
                             : j->shallow            ? fitting
                                                     : 256,
                             NR);
-    j->hot_rows = min64(max64(HOT_FLOATS / j->columns / MR * MR, 8 * (int64_t)MR), MAX_ROWS);
+    const int64_t hot_rows = min64(hot_rows_for(j->columns), MAX_ROWS);
     const int64_t most_rows = !j->shallow            ? MAX_ROWS
-                              : p->transpose_a       ? max64(j->hot_rows, 96)
+                              : p->transpose_a       ? max64(hot_rows, 96)
                               : p->k > j->step_depth ? 8 * (int64_t)MR
-                                                     : j->hot_rows;
+                                                     : hot_rows;
     j->rows = even_block(p->m, most_rows, MR);
     share_among_threads(j, matrices);
-    j->hot_rows = even_block(j->rows, j->hot_rows, MR);
     j->row_blocks = ceil_div(p->m, j->rows);
     j->column_blocks = ceil_div(p->n, j->columns);
     j->tasks = matrices * j->row_blocks * j->column_blocks;

@@ -1,66 +1,7 @@
-/* 3x3 convolutions by Winograd's method. A block of tiles is transformed into 36 matrices, one for
- * each point, with a row for each tile and a column for each channel. Each pass is then 36 matrix
- * products and a transform back. */
-#include "backend/cpu/kernels/conv_methods.h"
-#include "backend/cpu/kernels/pack.h"
-#include "backend/cpu/kernels/winograd_transforms.h"
+#include "backend/cpu/kernels/winograd.h"
 #include "base/threads.h"
 
 #include <string.h>
-
-/* Images on which tile (y, x) starts at pixel (STEP * y - top, STEP * x - left). */
-typedef struct tiled {
-    reals values;
-    int64_t height, width, channels, top, left;
-} tiled;
-
-static tiled tiled_input(const conv_problem *p, reals values) {
-    const window_axis *down = &p->window.height, *across = &p->window.width;
-    return (tiled){values,         down->input,   across->input,
-                   p->in_channels, down->padding, across->padding};
-}
-
-static tiled tiled_output(const conv_problem *p, reals values) {
-    return (tiled){values, p->window.height.output, p->window.width.output, p->out_channels, 0, 0};
-}
-
-static int64_t tiles_to_cover(const tiled *images) {
-    return ceil_div(images->height, STEP) * ceil_div(images->width, STEP);
-}
-
-static patch_grid blocks_over(const tiled *images, int64_t count, int64_t block_tiles) {
-    return patch_grid_of(count, ceil_div(images->height, STEP), ceil_div(images->width, STEP),
-                         block_tiles);
-}
-
-/* The pixels that a block reads, if there is such a block. */
-static region region_of_block(transform kind, const tiled *images, const patch_grid *blocks,
-                              int64_t index) {
-    if (index >= blocks->count)
-        return (region){0};
-    const window tiles = {{images->height, blocks->height, side_of(kind), STEP, 1, images->top},
-                          {images->width, blocks->width, side_of(kind), STEP, 1, images->left}};
-    const patch box = patch_at(blocks, index);
-    return region_under(images->values, images->channels, &tiles, &box);
-}
-
-/* An odd number of cache lines, so that the points of a tile fall in different cache sets. */
-static int64_t point_stride_for(int64_t floats) {
-    return round_up(floats, LINE_FLOATS) | LINE_FLOATS;
-}
-
-/* The 36 matrices, `stride` apart, each laid out as `layout` says. */
-typedef struct points {
-    float *values;
-    int64_t stride;
-    panels layout;
-} points;
-
-static panels matrix_of_point(const points *all, int64_t point) {
-    panels matrix = all->layout;
-    matrix.values = all->values + point * all->stride;
-    return matrix;
-}
 
 SPECIALIZED void row_to_points(transform kind, const void *const *pixels, bool is_bf16,
                                int64_t channels, const points *to, int64_t row) {
@@ -72,16 +13,6 @@ SPECIALIZED void row_to_points(transform kind, const void *const *pixels, bool i
     if (c < channels)
         tile_to_points(kind, pixels, is_bf16, c, channels - c,
                        all.values + panels_offset(&all.layout, row, c), all.stride);
-}
-
-/* Here the matrices are row-major. */
-SPECIALIZED void row_from_points(transform kind, const float *row, int64_t stride,
-                                 float *const *pixels, int64_t channels) {
-    int64_t c = 0;
-    for (; c + LANES <= channels; c += LANES)
-        tile_from_points(kind, row + c, stride, pixels, c, LANES);
-    if (c < channels)
-        tile_from_points(kind, row + c, stride, pixels, c, channels - c);
 }
 
 SPECIALIZED void tiles_to_points_as(transform kind, bool is_bf16, const tiled *from,
@@ -118,9 +49,8 @@ SPECIALIZED void tiles_to_points_as(transform kind, bool is_bf16, const tiled *f
     }
 }
 
-/* Transforms some of a block's tiles. `zeros` stands for every pixel of padding. */
-static void tiles_to_points(transform kind, const tiled *from, const float *zeros, const patch *box,
-                            span tiles, const points *to) {
+void tiles_to_points(transform kind, const tiled *from, const float *zeros, const patch *box,
+                     span tiles, const points *to) {
     if (kind == FROM_INPUT && from->values.is_bf16)
         tiles_to_points_as(FROM_INPUT, true, from, zeros, box, tiles, to);
     else if (kind == FROM_INPUT)
@@ -279,8 +209,7 @@ static size_t run_image_job(const kernel_context *context, const conv_problem *p
     const int threads = threads_worth(context->threads, conv_work(problem) / 2);
     const int64_t depth = j->from.channels, columns = j->to.channels;
     const tiled *covered = j->direction == TRANSPOSED ? &j->from : &j->to;
-    /* A block stays in the L2 cache beside a small filter, and repays the fetching of a large one.
-     */
+    /* A block stays in the L2 cache beside a small filter, and repays fetching a large one. */
     int64_t tiles = depth * columns <= 64 * 64 ? 6 * MR : 12 * MR;
     tiles = min64(tiles, ceil_div(problem->images * tiles_to_cover(covered), threads));
     if (j->direction == TRANSPOSED)
@@ -333,158 +262,4 @@ size_t conv_winograd_input_grad(const kernel_context *context, const conv_proble
         j.to.top = j.to.left = 0;
     }
     return run_image_job(context, problem, &j);
-}
-
-/* The filter's gradient is summed over all tiles as points, and transformed back once. Small sums
- * are cut into slices of blocks, one to a task. A large sum exists once, and the threads share
- * the work on each block. */
-typedef struct filter_job {
-    tiled input, gradient;
-    const epilogue *result;
-    patch_grid blocks;
-    int64_t slices, slice_blocks;
-    int block_threads;
-    int64_t task_tiles, task_rows, row_parts; /* how those threads share a block */
-    points input_points, gradient_points;     /* without values */
-    int64_t row_stride, point_stride;         /* of the sums */
-    float *sums;                              /* [slices, points, in_channels, row_stride] */
-    int64_t *channel_at, *tile_at;
-    float *zeros;
-    per_thread input_values, gradient_values, taps;
-} filter_job;
-
-typedef struct filter_block {
-    const filter_job *job;
-    patch box;
-    points input, gradient;
-    float *sums;
-    bool accumulate;
-    region next_input, next_gradient;
-} filter_block;
-
-enum { MAX_SLICES = 16, TASK_CHANNELS = 8 };
-
-static void block_to_points(void *context, int64_t index, int thread) {
-    (void)thread;
-    const filter_block *block = context;
-    const filter_job *j = block->job;
-    const span tiles = span_of_block(index, j->task_tiles, patch_pixels(&block->box));
-    tiles_to_points(FROM_INPUT, &j->input, j->zeros, &block->box, tiles, &block->input);
-    tiles_to_points(FROM_OUTPUT, &j->gradient, j->zeros, &block->box, tiles, &block->gradient);
-}
-
-static void sum_point(void *context, int64_t index, int thread) {
-    (void)thread;
-    const filter_block *block = context;
-    const filter_job *j = block->job;
-    const int64_t point = index / j->row_parts, tiles = patch_pixels(&block->box);
-    const span rows = span_of_block(index % j->row_parts, j->task_rows, j->input.channels);
-    lookahead ahead;
-    lookahead_begin(&ahead, tiles * rows.count * j->row_stride);
-    lookahead_add(&ahead, region_part(block->next_input, index, POINTS * j->row_parts));
-    lookahead_add(&ahead, region_part(block->next_gradient, index, POINTS * j->row_parts));
-    macrokernel(
-        &(gemm_block){.rows = rows.count,
-                      .columns = j->row_stride,
-                      .depth = tiles,
-                      .a = matrix_of_point(&block->input, point).values,
-                      .row_at = j->channel_at + rows.first,
-                      .depth_at = j->tile_at,
-                      .b = matrix_of_point(&block->gradient, point),
-                      .c = block->sums + point * j->point_stride + rows.first * j->row_stride,
-                      .c_stride = j->row_stride,
-                      .accumulate = block->accumulate,
-                      .ahead = &ahead});
-}
-
-static void sum_slice(void *context, int64_t slice, int thread) {
-    const filter_job *j = context;
-    const span blocks = span_of_block(slice, j->slice_blocks, j->blocks.count);
-    filter_block block = {.job = j,
-                          .input = j->input_points,
-                          .gradient = j->gradient_points,
-                          .sums = j->sums + slice * POINTS * j->point_stride};
-    block.input.values = of_thread(j->input_values, thread);
-    block.gradient.values = of_thread(j->gradient_values, thread);
-    for (int64_t i = blocks.first; i < span_end(blocks); i++) {
-        block.box = patch_at(&j->blocks, i);
-        block.next_input = region_of_block(FROM_INPUT, &j->input, &j->blocks, i + 1);
-        block.next_gradient = region_of_block(FROM_OUTPUT, &j->gradient, &j->blocks, i + 1);
-        block.accumulate = i > blocks.first;
-        parallel_for(j->block_threads, ceil_div(patch_pixels(&block.box), j->task_tiles),
-                     block_to_points, &block);
-        parallel_for(j->block_threads, POINTS * j->row_parts, sum_point, &block);
-    }
-}
-
-static void emit_filter_rows(void *context, int64_t index, int thread) {
-    const filter_job *j = context;
-    const int64_t columns = j->gradient.channels;
-    const span rows = span_of_block(index, TASK_CHANNELS, j->input.channels);
-    float *sums = j->sums + rows.first * j->row_stride, *taps = of_thread(j->taps, thread);
-    for (int64_t point = 0; point < POINTS; point++)
-        for (int64_t slice = 1; slice < j->slices; slice++)
-            floats_add(sums + point * j->point_stride,
-                       sums + (slice * POINTS + point) * j->point_stride,
-                       rows.count * j->row_stride);
-    const int64_t run = rows.count * columns;
-    for (int64_t row = 0; row < rows.count; row++) {
-        float *pixels[TAPS * TAPS];
-        for (int64_t tap = 0; tap < TAPS * TAPS; tap++)
-            pixels[tap] = taps + tap * run + row * columns;
-        row_from_points(TO_FILTER, sums + row * j->row_stride, j->point_stride, pixels, columns);
-    }
-    for (int64_t tap = 0; tap < TAPS * TAPS; tap++)
-        epilogue_emit(j->result, thread, taps + tap * run,
-                      (tap * j->input.channels + rows.first) * columns, run);
-}
-
-static points packed_points(int64_t tiles, int64_t channels) {
-    return (points){NULL, point_stride_for(panels_packed_floats(tiles, channels)),
-                    panels_packed(NULL, tiles, channels)};
-}
-
-size_t conv_winograd_filter_grad(const kernel_context *context, const conv_problem *problem,
-                                 reals a, reals b, const epilogue *result) {
-    const int threads = threads_worth(context->threads, conv_work(problem) / 2);
-    const int64_t rows = problem->in_channels, columns = problem->out_channels;
-    filter_job j = {
-        .input = tiled_input(problem, a), .gradient = tiled_output(problem, b), .result = result};
-    /* Blocks and slices decide bits, so they do not depend on the threads. */
-    const bool small = rows * columns <= 64 * 64;
-    j.blocks = blocks_over(&j.gradient, problem->images, small ? 128 : 144);
-    j.slice_blocks = max64(ceil_div(j.blocks.count, small ? MAX_SLICES : 1), 1);
-    j.slices = ceil_div(j.blocks.count, j.slice_blocks);
-    j.block_threads = j.slices == 1 ? threads : 1;
-    const int slice_threads = j.slices == 1 ? 1 : threads;
-    const int64_t tiles = patch_pixels(&j.blocks.largest);
-    j.task_tiles = ceil_div(tiles, 4 * (int64_t)j.block_threads);
-    j.task_rows =
-        even_block(rows, ceil_div(rows, ceil_div(4 * (int64_t)j.block_threads, POINTS)), MR);
-    j.row_parts = ceil_div(rows, j.task_rows);
-    j.input_points = packed_points(tiles, rows);
-    j.gradient_points = packed_points(tiles, columns);
-    j.row_stride = round_up(columns, LANES);
-    j.point_stride = point_stride_for(rows * j.row_stride);
-
-    arena memory = arena_of(context, result);
-    j.sums = arena_take(&memory, j.slices * POINTS * j.point_stride, sizeof(float));
-    j.channel_at = arena_take(&memory, rows, sizeof(int64_t));
-    j.tile_at = arena_take(&memory, tiles, sizeof(int64_t));
-    j.zeros = arena_take(&memory, max64(rows, columns), sizeof(float));
-    j.input_values =
-        arena_per_thread(&memory, slice_threads, POINTS * j.input_points.stride, sizeof(float));
-    j.gradient_values =
-        arena_per_thread(&memory, slice_threads, POINTS * j.gradient_points.stride, sizeof(float));
-    j.taps =
-        arena_per_thread(&memory, threads, columns * TAPS * TAPS * TASK_CHANNELS, sizeof(float));
-    if (result) {
-        for (int64_t channel = 0; channel < rows; channel++)
-            j.channel_at[channel] = panels_offset(&j.input_points.layout, 0, channel);
-        fill_offsets(j.tile_at, tiles, j.input_points.layout.stride);
-        memset(j.zeros, 0, (size_t)max64(rows, columns) * sizeof(float));
-        parallel_for(slice_threads, j.slices, sum_slice, &j);
-        parallel_for(threads, ceil_div(rows, TASK_CHANNELS), emit_filter_rows, &j);
-    }
-    return memory.used;
 }
