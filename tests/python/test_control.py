@@ -120,3 +120,23 @@ def test_recurrent_layers_against_their_cells(kind, masked, options):
     program = with_gradients(lambda x, mask: layer(x, mask=mask if masked else None))
     for ours, right in zip(STRATEGY.run(program, (x, mask)), expected, strict=True):
         np.testing.assert_allclose(ours, right, rtol=1e-4, atol=1e-5)
+
+
+class Halving(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.dense = layers.Dense(1, kernel_initializer="ones")
+
+    def call(self, x):
+        while ops.sum(x) > 1:
+            x = x / 2
+        return self.dense(x)
+
+
+def test_python_that_branches_on_values_runs_op_by_op():
+    model = Halving()
+    model.compile("sgd", "mse")
+    with pytest.warns(UserWarning, match="op by op"):
+        losses = model.fit(X, np.zeros(5), epochs=2, verbose=0).history["loss"]
+    assert losses[0] == pytest.approx(np.mean((X.sum(1) / 16) ** 2))
+    assert losses[1] < losses[0]

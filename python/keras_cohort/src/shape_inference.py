@@ -9,8 +9,10 @@ from keras.src import tree
 from keras.src.backend.common import KerasTensor, StatelessScope, SymbolicScope
 
 from keras_cohort._binding.functions import TracedFunction
+from keras_cohort._binding.handles import eagerly
 from keras_cohort.src.convert import resolve_dtype
-from keras_cohort.src.tensor import Tensor, is_tracing, tracing
+from keras_cohort.src.ops.numpy import ones
+from keras_cohort.src.tensor import NeedsValue, Tensor, is_tracing, tracing
 
 # What stands in for an unknown extent. One that differs between the two traces is unknown too.
 # They can be halved several times, as images are.
@@ -43,6 +45,15 @@ def rehearse(function: Callable[..., Any], arguments: Any, stand_in: int = _STAN
     return results[0]
 
 
+def _with_ones(arguments: Any, stand_in: int) -> Any:
+    def filled(x: Any) -> Any:
+        if not isinstance(x, (KerasTensor, Tensor)):
+            return x
+        return ones([stand_in if n is None else n for n in x.shape], x.dtype)
+
+    return tree.map_structure(filled, arguments)
+
+
 def _spec_of(first: Any, *others: Any) -> Any:
     if not isinstance(first, Tensor):
         return first
@@ -60,6 +71,11 @@ def compute_output_spec(function: Callable[..., Any], *args: Any, **kwargs: Any)
     )
     results = []
     for stand_in in _STAND_INS[: 1 + has_unknown]:
-        with StatelessScope(), SymbolicScope():
-            results.append(rehearse(lambda a, k: function(*a, **k), (args, kwargs), stand_in))
+        try:
+            with StatelessScope(), SymbolicScope():
+                results.append(rehearse(lambda a, k: function(*a, **k), (args, kwargs), stand_in))
+        except NeedsValue:
+            with eagerly(), StatelessScope(), SymbolicScope():
+                given, named = _with_ones((args, kwargs), stand_in)
+                results.append(function(*given, **named))
     return tree.map_structure(_spec_of, *results)

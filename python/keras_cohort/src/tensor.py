@@ -27,6 +27,11 @@ class NeedsWholeBatch(Exception):
     """The program does something that a replica cannot do with its own rows."""
 
 
+class NeedsValue(ValueError):
+    """Python branches on a traced tensor, or counts with one. No gradient is at stake in that, so
+    the program may run op by op instead."""
+
+
 class Tracing(threading.local):
     """What this thread is tracing for."""
 
@@ -139,11 +144,19 @@ class Tensor(Handle, _Arithmetic):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.to_array(), dtype)
 
+    def _for_python(self) -> NDArray[Any]:
+        try:
+            return self.to_array()
+        except ValueError as error:
+            raise NeedsValue(
+                f"Python branches on or counts with a traced tensor: {error}"
+            ) from None
+
     def __bool__(self) -> bool:
-        return bool(self.to_array())
+        return bool(self._for_python())
 
     def __int__(self) -> int:
-        return int(self.item())
+        return int(self._for_python().item())
 
     def __float__(self) -> float:
         if any(extent != 1 for extent in self.dims):
@@ -153,7 +166,7 @@ class Tensor(Handle, _Arithmetic):
     def __index__(self) -> int:
         if self.dims or "int" not in self.dtype:
             raise TypeError(f"only an integer scalar is an index, not {self.dtype} {self.shape}")
-        return int(self.item())
+        return int(self)
 
     def __round__(self, ndigits: int | None = None) -> Tensor:
         return _as_tensor(backend.ops.numpy.round(self, ndigits or 0))

@@ -26,6 +26,7 @@ from keras_cohort.src.progress import Progress, Saver
 from keras_cohort.src.shape_inference import rehearse
 from keras_cohort.src.sharing import from_chief
 from keras_cohort.src.strategies import Strategy, ambient_strategy, get_strategy, named_strategy
+from keras_cohort.src.tensor import NeedsValue
 from keras_cohort.src.variables import Variable, watching_assignments
 
 Logs = dict[str, Any]
@@ -115,15 +116,19 @@ class Trainer(BaseTrainer):
         return getattr(self, name)(batch)
 
     def _on_batches(self, name: str, join: Callable[[list[Any]], Any]) -> StepsFunction:
-        compiled: dict[Strategy, CompiledFunction] = {}
+        compiled = functools.cache(lambda strategy: CompiledFunction(name, strategy.pointer))
+        needs_values = False
 
         def step(batch: Any) -> Any:
-            strategy = self.distribute_strategy
-            if self.run_eagerly or not self._can_be_traced():
-                return self._run_step(name, self._as_on_chief(batch))
-            if strategy not in compiled:
-                compiled[strategy] = CompiledFunction(name, strategy.pointer)
-            return compiled[strategy](lambda given: self._run_step(name, given), batch)
+            nonlocal needs_values
+            if not (needs_values or self.run_eagerly) and self._can_be_traced():
+                try:
+                    run = compiled(self.distribute_strategy)
+                    return run(functools.partial(self._run_step, name), batch)
+                except NeedsValue as error:
+                    needs_values = True
+                    warnings.warn(f"{name} runs op by op, which is slow: {error}", stacklevel=2)
+            return self._run_step(name, self._as_on_chief(batch))
 
         return lambda batches: join([step(_to_tensors(batch)) for batch in batches])
 
@@ -171,7 +176,8 @@ class Trainer(BaseTrainer):
         specs = tree.map_structure(
             lambda x: KerasTensor(x.shape, x.dtype), batch, none_is_leaf=False
         )
-        rehearse(lambda given: self._run_step(name, given), (specs,))
+        with contextlib.suppress(NeedsValue):
+            rehearse(functools.partial(self._run_step, name), (specs,))
 
     def _feed(self, x: Any, y: Any, weights: Any, batch_size: Any, steps: Any, **more: Any) -> Feed:
         named_strategy()  # turns off the sharding of a distribution that was set after the model
