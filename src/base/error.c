@@ -90,6 +90,13 @@ void error_rewind(error_mark mark) {
     current.failures = mark.failures;
 }
 
+coh_status error_forgive(error_mark mark) {
+    if (error_since(mark) == COH_ERROR_MEMORY)
+        return COH_ERROR_MEMORY;
+    error_rewind(mark);
+    return COH_OK;
+}
+
 uint64_t error_identity(void) {
     return current.messages + 1;
 }

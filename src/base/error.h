@@ -15,6 +15,16 @@
  * that call's message and status stay. Never returns COH_OK. */
 coh_status error_invalid(const char *what);
 
+/* The same as a test: false, with that error, unless the argument is given. */
+static inline bool check_given(bool is_given, const char *what) {
+    if (!is_given)
+        error_invalid(what);
+    return is_given;
+}
+
+/* coh_fail for a function that gives a pointer. */
+#define FAIL_NULL(...) (coh_fail(__VA_ARGS__), NULL)
+
 /* The status to return after a callee gave NULL or an invalid tensor. Never COH_OK. */
 static inline coh_status error_pending(void) {
     const coh_status status = coh_error_status();
@@ -33,6 +43,9 @@ coh_status error_since(error_mark mark);
 void error_add_context(error_mark mark, const char *format, ...) COH_PRINTF(2, 3);
 /* Forgets what was raised since the mark. */
 void error_rewind(error_mark mark);
+/* The same for the failure of an optional step. Running out of memory is never forgotten, and is
+ * the only error that this returns. */
+coh_status error_forgive(error_mark mark);
 
 /* Tells this thread's pending error from earlier and later ones. Never 0. */
 uint64_t error_identity(void);

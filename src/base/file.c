@@ -1,7 +1,6 @@
 #include "base/file.h"
 
 #include "base/error.h"
-#include "base/file_faults.h"
 #include "base/random.h"
 #include "base/remote/remote.h"
 

@@ -114,5 +114,7 @@ coh_status file_replace(const char *path, const void *data, size_t size);
  * on. Stopping tells whether any failed. */
 void file_faults_start(int successes, bool persistent);
 bool file_faults_stop(void);
+/* Asked before each change to the disk. If a test wants that to fail, it is true and sets errno. */
+bool file_fault(void);
 
 #endif

@@ -1,4 +1,3 @@
-#include "base/file_faults.h"
 
 #include "base/file.h"
 

@@ -2,7 +2,6 @@
 #include "base/file.h"
 
 #include "base/error.h"
-#include "base/file_faults.h"
 #include "base/library.h"
 #include "base/remote/remote.h"
 

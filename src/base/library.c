@@ -1,7 +1,7 @@
 #include "base/library.h"
 
+#include "base/error.h"
 #include "base/memory.h"
-#include "base/shortage.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

@@ -156,3 +156,8 @@ double machine_seconds(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
+
+const char *environment_text(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}

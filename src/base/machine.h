@@ -26,4 +26,7 @@ extern const char *machine_root;
 /* Seconds on a clock that never goes back. */
 double machine_seconds(void);
 
+/* An environment variable's value, or NULL if it is not set or is empty. */
+const char *environment_text(const char *name);
+
 #endif

@@ -1,5 +1,6 @@
 #include "base/memory.h"
 
+#include "base/error.h"
 #include "base/machine.h"
 #include "base/text.h"
 
@@ -15,8 +16,8 @@ enum { HUGE_PAGE = 2 << 20, CHECKED_SIZE = 32 << 20 };
 static atomic_size_t bulk_held, unchecked_up_to = CHECKED_SIZE;
 
 static void *out_of_memory(double bytes) {
-    coh_fail(COH_ERROR_MEMORY, "out of memory: cannot allocate %s", describe_bytes(bytes).text);
-    return NULL;
+    return FAIL_NULL(COH_ERROR_MEMORY, "out of memory: cannot allocate %s",
+                     describe_bytes(bytes).text);
 }
 
 /* Blocks that are not yet written do not show in the system's figure, so our own count is held
@@ -90,6 +91,15 @@ coh_status memory_reserve(void *items_address, size_t *capacity, size_t needed, 
     return COH_OK;
 }
 
+coh_status bytes_append(byte_list *self, const void *data, size_t size) {
+    TRY(LIST_RESERVE(*self, self->count + size + 1));
+    if (size)
+        memcpy(self->items + self->count, data, size);
+    self->count += size;
+    self->items[self->count] = 0;
+    return COH_OK;
+}
+
 void *bulk_new(size_t bytes) {
     /* Reading the limits is slow, so small blocks look only when the total has grown by a step. */
     const size_t total = atomic_load(&bulk_held) + bytes;
@@ -112,6 +122,16 @@ void bulk_free(void *block, size_t bytes) {
     if (block)
         atomic_fetch_sub(&bulk_held, bytes);
     free(block);
+}
+
+coh_status memory_check_room(size_t bytes) {
+    void *trial = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (trial == MAP_FAILED)
+        return coh_fail(COH_ERROR_MEMORY, "out of memory: there is no room for %s more",
+                        describe_bytes((double)bytes).text);
+    munmap(trial, bytes);
+    return COH_OK;
 }
 
 size_text describe_bytes(double bytes) {

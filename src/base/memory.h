@@ -24,12 +24,19 @@ coh_status memory_reserve(void *items_address, size_t *capacity, size_t needed, 
         size_t count, capacity; \
     }
 
+/* Makes room for `needed` items in all, and gives a status. */
+#define LIST_RESERVE(list, needed) \
+    memory_reserve(&(list).items, &(list).capacity, needed, sizeof(__typeof__(*(list).items)))
+
 /* Appends an item and gives a status. */
-#define LIST_PUSH(list, ...)                                           \
-    (memory_reserve(&(list).items, &(list).capacity, (list).count + 1, \
-                    sizeof(__typeof__(*(list).items))) == COH_OK       \
-         ? ((list).items[(list).count++] = (__VA_ARGS__), COH_OK)      \
+#define LIST_PUSH(list, ...)                                      \
+    (LIST_RESERVE(list, (list).count + 1) == COH_OK               \
+         ? ((list).items[(list).count++] = (__VA_ARGS__), COH_OK) \
          : COH_ERROR_MEMORY)
+
+typedef LIST(uint8_t) byte_list;
+/* A zero follows the bytes, so that they can be read as text. */
+coh_status bytes_append(byte_list *self, const void *data, size_t size);
 
 /* Bulk memory for tensors and workspaces: not zeroed, aligned to BULK_ALIGNMENT, and on huge pages
  * when large. What the machine cannot hold is refused here, because Linux would grant it and later
@@ -37,6 +44,10 @@ coh_status memory_reserve(void *items_address, size_t *capacity, size_t needed, 
 enum { BULK_ALIGNMENT = 64 };
 void *bulk_new(size_t bytes);
 void bulk_free(void *block, size_t bytes);
+
+/* Fails unless the process could take this much more. It is for just before a call into a library
+ * that does not survive a failed allocation. */
+coh_status memory_check_room(size_t bytes);
 
 /* "1.5 GiB", for messages. */
 typedef struct size_text {

@@ -96,3 +96,7 @@ const char *scope_adopt_text(char *text) {
     memory_free(text);
     return NULL;
 }
+
+void *scoped_memory(size_t count, size_t size) {
+    return (void *)scope_adopt_text(memory_new(count, size));
+}

@@ -24,6 +24,8 @@ void *scope_adopt(void *self);
 
 /* The same for text from memory.h. */
 const char *scope_adopt_text(char *text);
+/* Zeroed memory that the scope owns, or NULL. */
+void *scoped_memory(size_t count, size_t size);
 
 /* True if someone besides the caller holds the object. */
 static inline bool object_is_shared(const void *self) {

@@ -8,7 +8,6 @@
 #include <omp.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -151,22 +150,18 @@ static void spread_over_places(pthread_attr_t *attributes) {
         pthread_attr_setaffinity_np(attributes, sizeof all, &all);
 }
 
-/* Helpers take none of the host's signals. If one cannot start, the others do its share. */
-static void start_thread(thread_pool *pool, int count) {
+/* If one cannot start, the others do its part. */
+static void start_helpers(thread_pool *pool, int count) {
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0)
         return;
     spread_over_places(&attributes);
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     for (; pool->helper_count < count; pool->helper_count++) {
         helper *added = &pool->helpers[pool->helper_count];
         added->pool = pool;
-        if (pthread_create(&added->thread, &attributes, run_helper, added) != 0)
+        if (thread_start(&added->thread, &attributes, run_helper, added) != 0)
             break;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
 }
 
@@ -179,7 +174,7 @@ static thread_pool *thread_pool_for(int threads) {
         pthread_setspecific(thread_end, own_pool);
     }
     if (own_pool && own_pool->helper_count < threads - 1)
-        start_thread(own_pool, threads - 1);
+        start_helpers(own_pool, threads - 1);
     return own_pool;
 }
 

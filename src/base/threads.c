@@ -7,6 +7,7 @@
 #include <cohort/core.h>
 
 #include <omp.h>
+#include <signal.h>
 #include <stdatomic.h>
 
 #if defined(__x86_64__)
@@ -49,6 +50,16 @@ uint64_t float_mode_for_kernels(void) {
     const uint64_t mode = float_mode();
     float_mode_set(KERNEL_MODE);
     return mode;
+}
+
+int thread_start(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
+                 void *argument) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int error = pthread_create(thread, attributes, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
 }
 
 static _Thread_local int chosen_threads;
@@ -108,26 +119,26 @@ static void run_block(block_function run, void *context, int64_t block, int thre
         heartbeat.call(heartbeat.context);
 }
 
-typedef struct share {
+typedef struct block_range {
     _Alignas(64) _Atomic int64_t next; /* a cache line each */
     int64_t end;
-} share;
+} block_range;
 
-enum { MAX_SHARES = 64 };
+enum { MAX_RANGES = 64 };
 
 typedef struct job {
     block_function run;
     void *context;
     uint64_t float_mode;
-    int share_count;
-    share *shares;
+    int range_count;
+    block_range *ranges;
 } job;
 
 static void take_blocks(void *pointer, int thread) {
     const job *self = pointer;
     float_mode_set(self->float_mode);
-    for (int i = 0; i < self->share_count; i++) {
-        share *from = &self->shares[(thread + i) % self->share_count];
+    for (int i = 0; i < self->range_count; i++) {
+        block_range *from = &self->ranges[(thread + i) % self->range_count];
         while (atomic_load_explicit(&from->next, memory_order_relaxed) < from->end) {
             const int64_t block = atomic_fetch_add_explicit(&from->next, 1, memory_order_relaxed);
             if (block < from->end)
@@ -142,11 +153,11 @@ void parallel_for(int threads, int64_t blocks, block_function run, void *context
             run_block(run, context, block, 0);
         return;
     }
-    share shares[MAX_SHARES];
-    const int count = (int)min64(min64(threads, blocks), MAX_SHARES);
+    block_range ranges[MAX_RANGES];
+    const int count = (int)min64(min64(threads, blocks), MAX_RANGES);
     for (int i = 0; i < count; i++) {
-        atomic_init(&shares[i].next, blocks * i / count);
-        shares[i].end = blocks * (i + 1) / count;
+        atomic_init(&ranges[i].next, blocks * i / count);
+        ranges[i].end = blocks * (i + 1) / count;
     }
-    thread_pool_run(threads, take_blocks, &(job){run, context, float_mode(), count, shares});
+    thread_pool_run(threads, take_blocks, &(job){run, context, float_mode(), count, ranges});
 }

@@ -37,8 +37,8 @@ coh_status vocabulary_add(vocabulary *self, coh_span token, int *number) {
     if (*number == MOST_TOKENS)
         return coh_fail(COH_ERROR_UNSUPPORTED, "there are over %d different tokens", MOST_TOKENS);
     const size_t end = self->bytes.count + token.count + 1;
-    TRY(memory_reserve(&self->bytes.items, &self->bytes.capacity, end, 1));
-    TRY(memory_reserve(&self->ends.items, &self->ends.capacity, self->ends.count + 1, sizeof end));
+    TRY(LIST_RESERVE(self->bytes, end));
+    TRY(LIST_RESERVE(self->ends, self->ends.count + 1));
     TRY(index_map_put(&self->by_hash, key, *number));
     if (token.count)
         memcpy(self->bytes.items + self->bytes.count, token.data, token.count);
@@ -49,8 +49,7 @@ coh_status vocabulary_add(vocabulary *self, coh_span token, int *number) {
 
 coh_status vocabulary_tally(vocabulary *self, coh_span token, int64_t times) {
     int number = 0;
-    TRY(memory_reserve(&self->counts.items, &self->counts.capacity, self->counts.count + 1,
-                       sizeof times));
+    TRY(LIST_RESERVE(self->counts, self->counts.count + 1));
     TRY(vocabulary_add(self, token, &number));
     if ((size_t)number == self->counts.count)
         self->counts.items[self->counts.count++] = 0;

@@ -32,11 +32,9 @@ coh_checkpoints *coh_checkpoints_in_with(const char *path, const coh_checkpoints
     if (file_check_path(path) != COH_OK)
         return NULL;
     if (options.every_steps < 0 || options.keep < 0 ||
-        !(options.every_seconds >= 0 || options.every_seconds == COH_NO_TIMER)) {
-        coh_fail(COH_ERROR_ARGUMENT,
-                 "checkpoints: every_steps, every_seconds and keep must not be negative");
-        return NULL;
-    }
+        !(options.every_seconds >= 0 || options.every_seconds == COH_NO_TIMER))
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "checkpoints: every_steps, every_seconds and keep must not be negative");
     coh_checkpoints *self = scope_adopt(object_new(sizeof *self, destroy_checkpoints));
     if (!self)
         return NULL;
@@ -145,9 +143,7 @@ coh_status checkpoints_mark(coh_checkpoints *self, const char *path, int64_t ste
 }
 
 const char *coh_checkpoints_latest(const coh_checkpoints *self) {
-    if (!self)
-        error_invalid("the checkpoints");
-    return self ? self->latest : NULL;
+    return check_given(self, "the checkpoints") ? self->latest : NULL;
 }
 
 /* When to save */

@@ -65,7 +65,7 @@ coh_status contents_add(contents *self, entry added) {
     TRY(find_extent(&added));
     TRY(LIST_PUSH(self->entries, added));
     return json_put(self->places, added.name,
-                    json_made(json_object_new_int64((int64_t)self->entries.count - 1)));
+                    json_object_new_int64((int64_t)self->entries.count - 1));
 }
 
 coh_status contents_add_variable(contents *self, const char *name, coh_tensor variable) {
@@ -113,8 +113,8 @@ typedef struct difference {
 } difference;
 
 static void describe(char *text, size_t size, json_object *value) {
-    const char *name = json_text(json_member(value, "name"));
-    const char *kind = json_text(json_member(value, "class_name"));
+    const char *name = json_member_text(value, "name");
+    const char *kind = json_member_text(value, "class_name");
     if (kind)
         snprintf(text, size, name ? "%s '%s'" : "%s", kind, name);
     else
@@ -128,7 +128,7 @@ static bool differ_here(json_object *saved, json_object *own, difference *found)
 }
 
 static bool same_text_at(json_object *a, json_object *b, const char *key) {
-    const char *first = json_text(json_member(a, key)), *second = json_text(json_member(b, key));
+    const char *first = json_member_text(a, key), *second = json_member_text(b, key);
     return !first || !second || strcmp(first, second) == 0;
 }
 
@@ -157,21 +157,17 @@ static bool objects_differ(json_object *saved, json_object *own, difference *fou
     return false;
 }
 
-static json_object *item_at(json_object *list, size_t index) {
-    return index < json_object_array_length(list) ? json_object_array_get_idx(list, index) : NULL;
-}
-
 static bool lists_differ(json_object *saved, json_object *own, difference *found) {
     const size_t used = strlen(found->place);
     const size_t length = json_object_array_length(own), theirs = json_object_array_length(saved);
-    const bool holds_objects = json_object_is_type(item_at(own, 0), json_type_object);
+    const bool holds_objects = json_object_is_type(json_item(own, 0), json_type_object);
     for (size_t i = 0; i < length || i < theirs; i++) {
-        const char *name = json_text(json_member(item_at(own, i), "name"));
-        if (name && i < theirs && same_text_at(item_at(saved, i), item_at(own, i), "name"))
+        const char *name = json_member_text(json_item(own, i), "name");
+        if (name && i < theirs && same_text_at(json_item(saved, i), json_item(own, i), "name"))
             snprintf(found->place + used, sizeof found->place - used, " '%s'", name);
         else
             snprintf(found->place + used, sizeof found->place - used, " %zu", i);
-        const bool is_different = differs(item_at(saved, i), item_at(own, i), found);
+        const bool is_different = differs(json_item(saved, i), json_item(own, i), found);
         if (is_different && holds_objects)
             return true;
         found->place[used] = '\0';

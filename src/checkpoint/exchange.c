@@ -1,22 +1,12 @@
 #include "checkpoint/exchange.h"
 
 #include "base/error.h"
-#include "base/memory.h"
 #include "distribute/agreement.h"
-#include "distribute/strategy.h"
 
 #include <string.h>
 
-communicator *exchange_communicator(const coh_strategy *strategy) {
-    return strategy->replica_group.comm;
-}
-
-void *scoped_memory(size_t count, size_t size) {
-    return (void *)scope_adopt_text(memory_new(count, size));
-}
-
 const char *broadcast_bytes(coh_strategy *strategy, const char *bytes, size_t *size) {
-    communicator *comm = exchange_communicator(strategy);
+    communicator *comm = strategy->replica_group.comm;
     const int64_t *sizes = workers_all_gather(
         strategy, "the broadcast of a checkpoint's description", &(int64_t){(int64_t)*size}, 1);
     if (!sizes)

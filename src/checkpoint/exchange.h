@@ -3,12 +3,8 @@
 #ifndef COHORT_CHECKPOINT_EXCHANGE_H
 #define COHORT_CHECKPOINT_EXCHANGE_H
 
-#include "comm/communicator.h"
+#include "distribute/strategy.h"
 
-#include <cohort/workers.h>
-
-/* NULL for a single worker. */
-communicator *exchange_communicator(const coh_strategy *strategy);
 /* The chief's bytes, with a zero after them, and their count. The scope owns them. */
 const char *broadcast_bytes(coh_strategy *strategy, const char *bytes, size_t *size);
 /* Sends or receives, and returns once that is done. */
@@ -21,7 +17,5 @@ typedef struct extent {
 
 /* The `count` extents of each worker in turn, which the scope owns, or NULL. */
 const extent *all_gather_extents(coh_strategy *strategy, const extent *own, size_t count);
-/* Zeroed memory that the scope owns, or NULL. */
-void *scoped_memory(size_t count, size_t size);
 
 #endif

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/index_map.h"
 #include "base/machine.h"
-#include "base/shortage.h"
 #include "checkpoint/format.h"
 
 #include <dirent.h>
@@ -71,7 +70,6 @@ static coh_status list_once(folder *self) {
     if (self->is_listed)
         return COH_OK;
     file_names_free(&self->names);
-    self->names = (file_names){0};
     file_names all;
     coh_status status = folder_list(self->path, &all);
     self->last_number = status == COH_OK && all.count ? folder_number_of(all.items[0]) : 0;
@@ -217,5 +215,4 @@ void folder_unlock(folder *self) {
         close(self->lock);
     self->locked = self->is_listed = false;
     file_names_free(&self->names);
-    self->names = (file_names){0};
 }

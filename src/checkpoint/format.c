@@ -8,16 +8,12 @@
 #include <isa-l/crc.h>
 #include <string.h>
 
-static uint32_t checksum(uint32_t so_far, const void *data, size_t size) {
-    return crc32_gzip_refl(so_far, data, size);
-}
-
 coh_status format_writer_open(format_writer *self, const char *path, const char *start,
                               size_t size) {
     *self = (format_writer){.output = file_output_open(path), .filled = BLOCK_BYTES};
     if (!self->output)
         return error_pending();
-    TRY(LIST_PUSH(self->checksums, checksum(0, start, size)));
+    TRY(LIST_PUSH(self->checksums, crc32_gzip_refl(0, (const void *)start, size)));
     return file_output_write(self->output, start, size);
 }
 
@@ -29,7 +25,7 @@ coh_status format_write(format_writer *self, const void *data, size_t size) {
         }
         const size_t piece = (size_t)min64((int64_t)size, BLOCK_BYTES - (int64_t)self->filled);
         uint32_t *sum = &self->checksums.items[self->checksums.count - 1];
-        *sum = checksum(*sum, at, piece);
+        *sum = crc32_gzip_refl(*sum, (const void *)at, piece);
         TRY(file_output_write_once(self->output, at, piece));
         self->filled += piece;
         at += piece;
@@ -94,7 +90,7 @@ static coh_status read_checksums(format_reader *self) {
     if (!self->checksums)
         return COH_ERROR_MEMORY;
     TRY(read_exactly(self, offset, self->checksums, bytes));
-    if (self->checksums[0] != checksum(0, self->start, self->start_size))
+    if (self->checksums[0] != crc32_gzip_refl(0, (const void *)self->start, self->start_size))
         return coh_fail(COH_ERROR_DATA, "the checksum of its header is wrong");
     if (self->header->version != FORMAT_VERSION)
         return coh_fail(COH_ERROR_UNSUPPORTED,
@@ -116,7 +112,7 @@ format_reader *format_reader_open(const char *path) {
 static coh_status read_block(format_reader *self, uint64_t index, void *to, size_t size) {
     const uint64_t offset = self->start_size + index * BLOCK_BYTES;
     TRY(read_exactly(self, offset, to, size));
-    if (checksum(0, to, size) == self->checksums[1 + index])
+    if (crc32_gzip_refl(0, to, size) == self->checksums[1 + index])
         return COH_OK;
     return coh_fail(COH_ERROR_DATA, "the checksum of bytes %" PRIu64 " to %" PRIu64 " is wrong",
                     offset, offset + size - 1);

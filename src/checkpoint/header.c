@@ -2,7 +2,6 @@
 #include "checkpoint/format.h"
 
 #include "base/error.h"
-#include "tensor/shape.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,11 +1,11 @@
 #include "checkpoint/lineage.h"
 
+#include "base/error.h"
 #include "base/file.h"
 #include "base/integers.h"
 #include "base/random.h"
-#include "base/shortage.h"
-#include "comm/communicator.h"
 #include "distribute/agreement.h"
+#include "graph/mirror.h"
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
 #include "tensor/resident.h"
@@ -43,10 +43,7 @@ static coh_status add_weight(weights_digest *self, const tensor *weight, int ind
     TRY(weight ? variable_fetch(weight) : error_pending());
     const char *data = weight->storage->data;
     const size_t size = coh_dtype_size(weight->spec.dtype);
-    const int64_t first = weight->shards
-                              ? shard_start_of(weight->shards, shape_count(&weight->spec.shape),
-                                               weight->shards->worker)
-                              : 0;
+    const int64_t first = variable_first_element(weight);
     const int64_t count = (int64_t)(weight->storage->bytes / size);
     const uint64_t key = place_key(random_fold(0, (uint64_t)index), first);
     /* The usual size is a constant, so that its copies become loads. */

@@ -1,7 +1,6 @@
 /* A model as part of a run's state: its weights, its random state, what it is made of, and the
  * weights that it started from. */
 #include "base/error.h"
-#include "base/shortage.h"
 #include "checkpoint/checkpoints.h"
 #include "checkpoint/lineage.h"
 #include "checkpoint/writer.h"
@@ -94,7 +93,7 @@ static coh_status describe_link(const coh_model *model, model_link link, json_ob
     char text[256];
     snprintf(text, sizeof text, link.index ? "%s:%d" : "%s",
              model_member(model, &model->nodes.items[link.node])->name, link.index);
-    return json_append(list, json_made(json_object_new_string(text)));
+    return json_append(list, json_object_new_string(text));
 }
 
 static coh_status describe_connections(const coh_model *model, json_object *layers,
@@ -124,7 +123,7 @@ static coh_status describe_layers(const coh_model *model, json_object *into) {
         TRY(json_put_text(layer, "class_name", member->layer->type->name));
         TRY(model_of(member->layer) ? describe_layers(model_of(member->layer), layer)
                                     : describe_settings(member, layer));
-        TRY(json_put(layer, "inputs", json_made(json_object_new_array())));
+        TRY(json_put(layer, "inputs", json_object_new_array()));
     }
     return describe_connections(model, layers, into);
 }
@@ -154,8 +153,7 @@ static coh_status write_start(const model_part *self, json_object *state) {
     char checksum[24];
     snprintf(checksum, sizeof checksum, "%016" PRIx64, self->start.checksum);
     TRY(json_put_text(state, "first_checksum", checksum));
-    TRY(json_put(state, "first_projection",
-                 json_made(json_object_new_int64(self->start.projection))));
+    TRY(json_put(state, "first_projection", json_object_new_int64(self->start.projection)));
     return json_put(state, "first_writer", json_object_get(self->first_writer));
 }
 

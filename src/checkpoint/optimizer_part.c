@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/notice.h"
 #include "checkpoint/checkpoints.h"
-#include "nn/keras/values.h"
 #include "nn/optimizers/optimizer.h"
 
 typedef struct optimizer_part {
@@ -46,8 +45,8 @@ static coh_status list_optimizer(state_part *part, contents *all) {
     const optimizer_part *self = (optimizer_part *)part;
     const coh_optimizer *optimizer = part->subject;
     TRY(contents_add_setting(all, contents_name(part->name, "class"),
-                             value_get(self->settings, "class_name"), true));
-    TRY(contents_add_setting(all, part->name, value_get(self->settings, "config"), false));
+                             json_member(self->settings, "class_name"), true));
+    TRY(contents_add_setting(all, part->name, json_member(self->settings, "config"), false));
     TRY(list_counts(optimizer, part->name, all));
     if (all->saved || !optimizer->options.common.schedule)
         TRY(contents_add_value(all, contents_name(part->name, "learning_rate"),
@@ -60,8 +59,8 @@ static coh_status list_optimizer(state_part *part, contents *all) {
     if (all->saved)
         return COH_OK;
     json_object *state = contents_new_state(all, part->name);
-    TRY(value_put(state, "first_rate", json_object_get(self->first_rate)));
-    return value_put(state, "first_step", value_made(json_object_new_int64(self->first_step)));
+    TRY(json_put(state, "first_rate", json_object_get(self->first_rate)));
+    return json_put(state, "first_step", json_object_new_int64(self->first_step));
 }
 
 static coh_status accept_optimizer(state_part *part, const contents *all) {
@@ -70,8 +69,8 @@ static coh_status accept_optimizer(state_part *part, const contents *all) {
     const char *name = contents_name(part->name, "learning_rate");
     if (!state || !name)
         return error_pending();
-    json_object *first_rate = value_get(state, "first_rate");
-    const int64_t first_step = json_object_get_int64(value_get(state, "first_step"));
+    json_object *first_rate = json_member(state, "first_rate");
+    const int64_t first_step = json_object_get_int64(json_member(state, "first_step"));
     bool is_same = true;
     if (first_step == self->first_step)
         TRY(setting_is_same(first_rate, self->first_rate, &is_same));
@@ -109,7 +108,8 @@ coh_status coh_checkpoints_add_optimizer(coh_checkpoints *self, const char *name
     }
     made->settings = settings;
     made->first_step = *steps;
-    made->first_rate = json_object_get(value_get(value_get(settings, "config"), "learning_rate"));
-    json_object_object_del(value_get(settings, "config"), "learning_rate");
+    made->first_rate =
+        json_object_get(json_member(json_member(settings, "config"), "learning_rate"));
+    json_object_object_del(json_member(settings, "config"), "learning_rate");
     return COH_OK;
 }

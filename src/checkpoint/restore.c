@@ -239,7 +239,7 @@ static coh_status restore_file(restoring *self) {
 /* Gives COH_END, and the reason, if the file is damaged. */
 static coh_status try_file(coh_checkpoints *owner, const char *path, char *reason, size_t size) {
     restoring self = {owner, checkpoints_strategy(owner), .path = path};
-    self.comm = exchange_communicator(self.strategy);
+    self.comm = self.strategy->replica_group.comm;
     const error_mark mark = error_mark_now();
     const coh_scope scope = coh_scope_begin();
     const coh_status status = communicator_all_reduce_status(self.comm, restore_file(&self));

@@ -88,10 +88,8 @@ static storage *piece_of(const entry *self, extent wanted) {
     if (self->kind == ENTRY_VARIABLE)
         return storage_view(tensor_get(self->tensor)->storage,
                             bytes_of(self, wanted.first - self->first), bytes_of(self, count));
-    if (!self->ranges->save) {
-        coh_fail(COH_ERROR_ARGUMENT, "'%s' has no function to save it", self->name);
-        return NULL;
-    }
+    if (!self->ranges->save)
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "'%s' has no function to save it", self->name);
     storage *piece = storage_new(bytes_of(self, count));
     const coh_status status =
         piece ? self->ranges->save(wanted.first, count, piece->data, self->ranges->user) : COH_OK;
@@ -209,7 +207,7 @@ static coh_status save(coh_checkpoints *owner, int64_t step) {
         return coh_fail(COH_ERROR_ARGUMENT, "the step must not be negative, but is %" PRId64, step);
     TRY(checkpoints_lock(owner));
     saving self = {.strategy = checkpoints_strategy(owner)};
-    self.comm = exchange_communicator(self.strategy);
+    self.comm = self.strategy->replica_group.comm;
     contents *all = checkpoints_list(owner, NULL, NULL);
     if (!all)
         return error_pending();

@@ -1,11 +1,11 @@
 #include "checkpoint/snapshot.h"
 
 #include "base/error.h"
+#include "base/threads.h"
 #include "checkpoint/format.h"
 
 #include <math.h>
 #include <pthread.h>
-#include <signal.h>
 
 typedef struct piece {
     storage *values;
@@ -27,7 +27,7 @@ struct snapshot {
     char message[1024];
 };
 
-static void join(snapshot *self) {
+static void wait_for_thread(snapshot *self) {
     if (self->running)
         pthread_join(self->thread, NULL);
     self->running = false;
@@ -41,7 +41,7 @@ static void release_piece(piece *self) {
 
 static void destroy_snapshot(void *released) {
     snapshot *self = released;
-    join(self);
+    wait_for_thread(self);
     format_writer_close(&self->writer, COH_END);
     for (size_t i = 0; i < self->pieces.count; i++)
         release_piece(&self->pieces.items[i]);
@@ -121,14 +121,8 @@ static void *write_behind(void *pointer) {
 }
 
 coh_status snapshot_commit(snapshot *self) {
-    if (!self->plan.streams) {
-        /* The program's signals are for its own threads. */
-        sigset_t all, before;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before);
-        self->running = pthread_create(&self->thread, NULL, write_behind, self) == 0;
-        pthread_sigmask(SIG_SETMASK, &before, NULL);
-    }
+    if (!self->plan.streams)
+        self->running = thread_start(&self->thread, NULL, write_behind, self) == 0;
     if (self->running)
         return COH_OK;
     self->written = true;
@@ -140,6 +134,6 @@ bool snapshot_is_written(const snapshot *self) {
 }
 
 coh_status snapshot_wait(snapshot *self) {
-    join(self);
+    wait_for_thread(self);
     return self->status == COH_OK ? COH_OK : coh_fail(self->status, "%s", self->message);
 }

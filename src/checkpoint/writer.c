@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/notice.h"
-#include "base/shortage.h"
 #include "checkpoint/exchange.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/format.h"
@@ -28,8 +27,7 @@ coh_status writer_describe(json_object *writer, const coh_strategy *strategy) {
     if (!device || !chief)
         return error_pending();
     const bool is_mixed = coh_strategy_precision(strategy) == COH_PRECISION_BF16;
-    TRY(json_put(writer, "replicas",
-                 json_made(json_object_new_int(coh_strategy_replica_count(strategy)))));
+    TRY(json_put(writer, "replicas", json_object_new_int(coh_strategy_replica_count(strategy))));
     TRY(json_put_text(writer, "device", device));
     TRY(json_put_text(writer, "precision", is_mixed ? "bf16" : "f32"));
     TRY(json_put_text(writer, "instruction_set", chief->instruction_set));
@@ -103,7 +101,7 @@ int coh_saved_replicas(coh_strategy *workers, const char *path) {
     const int64_t count = json_object_get_int64(json_member(writer, "replicas"));
     const bool fits = status == COH_OK && count >= coh_worker_count(workers) &&
                       count <= COH_MAX_REPLICAS &&
-                      has_logical_replicas(json_text(json_member(writer, "device"))) &&
+                      has_logical_replicas(json_member_text(writer, "device")) &&
                       has_logical_replicas(device_type_in(workers));
     coh_scope_end(scope);
     return status != COH_OK ? -1 : fits ? (int)count : 0;
@@ -118,7 +116,7 @@ const char *coh_saved_setting(coh_strategy *workers, const char *path, const cha
     json_object *settings = NULL;
     char *copy = NULL;
     if (broadcast_newest(workers, path, SECTION_SETTINGS, &settings) == COH_OK && settings) {
-        const char *value = json_text(json_member(settings, name));
+        const char *value = json_member_text(settings, name);
         copy = memory_copy_text(value ? value : "");
     }
     coh_scope_end(scope);

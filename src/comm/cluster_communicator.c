@@ -105,7 +105,7 @@ static coh_status handle_all(cluster_communicator *self) {
 
 static coh_status request_join(cluster_communicator *self, int worker) {
     peer *other = &self->peers[worker];
-    const line *over = &self->endpoint->lines[worker];
+    const channel *over = &self->endpoint->channels[worker];
     if (over->connection == other->connection) {
         /* The machine may have gone without a word. */
         if (over->connection && !other->nonce && !over->rejection &&
@@ -208,7 +208,7 @@ static coh_status idle(communicator *comm, int waiting_for, double waited) {
     const double now = machine_seconds();
     for (int worker = 0; worker < comm->workers; worker++) {
         peer *other = &self->peers[worker];
-        const uint64_t connection = self->endpoint->lines[worker].connection;
+        const uint64_t connection = self->endpoint->channels[worker].connection;
         if (connection == other->connection)
             continue;
         other->gone_since = other->gone_since > 0 ? other->gone_since : now;

@@ -2,7 +2,6 @@
 #include "comm/communicator.h"
 
 #include "base/error.h"
-#include "base/integers.h"
 #include "base/machine.h"
 #include "base/timeline.h"
 

@@ -36,9 +36,9 @@ uint64_t endpoint_nonce(void) {
 static void disconnect(endpoint *self, int task, double linger) {
     socket_close(self->sockets[task], linger);
     self->sockets[task] = NULL;
-    self->lines[task].connection = 0;
-    memory_free(self->lines[task].rejection);
-    self->lines[task].rejection = NULL;
+    self->channels[task].connection = 0;
+    memory_free(self->channels[task].rejection);
+    self->channels[task].rejection = NULL;
 }
 
 void endpoint_close(endpoint *self, double linger) {
@@ -53,7 +53,7 @@ void endpoint_close(endpoint *self, double linger) {
 static bool all_know_of_failure(const endpoint *self, bool evaluator_knows) {
     const int evaluator = cluster_first(self->cluster, COH_TASK_EVALUATOR);
     for (int task = 1; task < evaluator; task++)
-        if (!self->lines[task].knows_of_failure)
+        if (!self->channels[task].knows_of_failure)
             return false;
     return evaluator_knows || (evaluator == task_count(self) && !self->evaluator.route.length);
 }
@@ -75,13 +75,13 @@ static void announce_failure(endpoint *self) {
             (!all_know_of_failure(self, evaluator_knows) && machine_seconds() < end)) &&
            !interrupt_is_pending() && endpoint_wait(self, REDIAL_AFTER) == COH_OK) {
         for (comm_message *item = NULL; (item = endpoint_next(self)); message_free(item)) {
-            endpoint_reply(self, &item->route, MESSAGE_TURNED_AWAY, &text, 1);
-            if (!self->lines[item->sender].knows_of_failure)
+            endpoint_reply(self, &item->route, MESSAGE_REJECTED, &text, 1);
+            if (!self->channels[item->sender].knows_of_failure)
                 last_told = machine_seconds();
-            self->lines[item->sender].knows_of_failure = true;
+            self->channels[item->sender].knows_of_failure = true;
         }
         if (self->evaluator.route.length && !evaluator_knows) {
-            endpoint_reply(self, &self->evaluator.route, MESSAGE_TURNED_AWAY, &text, 1);
+            endpoint_reply(self, &self->evaluator.route, MESSAGE_REJECTED, &text, 1);
             last_told = machine_seconds();
             evaluator_knows = true;
         }
@@ -92,7 +92,7 @@ static void destroy(void *pointer) {
     endpoint *self = pointer;
     announce_failure(self);
     endpoint_close(self, LINGER);
-    memory_free(self->lines);
+    memory_free(self->channels);
     memory_free((void *)self->sockets);
     coh_object_release(self->cluster);
 }
@@ -124,9 +124,9 @@ endpoint *endpoint_open(const coh_cluster *cluster, double timeout, bool heartbe
                            .chiefs = coh_cluster_task_count(cluster, COH_TASK_CHIEF),
                            .workers = coh_cluster_task_count(cluster, COH_TASK_WORKER),
                            .servers = coh_cluster_task_count(cluster, COH_TASK_SERVER)};
-    self->lines = memory_new(task_count(self) + 1, sizeof *self->lines);
+    self->channels = memory_new(task_count(self) + 1, sizeof *self->channels);
     self->sockets = (comm_socket **)memory_new(task_count(self) + 1, sizeof(comm_socket *));
-    if (self->lines && self->sockets && start_listening(self, heartbeats) == COH_OK)
+    if (self->channels && self->sockets && start_listening(self, heartbeats) == COH_OK)
         return self;
     coh_object_release(self);
     return NULL;
@@ -147,7 +147,7 @@ static coh_status send_over(endpoint *self, comm_socket *over, const route *to, 
 
 coh_status endpoint_send(endpoint *self, int task, message_kind kind, const chunk *chunks,
                          size_t count) {
-    comm_socket *over = self->lines[task].connection ? self->sockets[task] : NULL;
+    comm_socket *over = self->channels[task].connection ? self->sockets[task] : NULL;
     return send_over(self, over, NULL, kind, chunks, count, NULL);
 }
 
@@ -160,10 +160,10 @@ coh_status endpoint_reply(endpoint *self, const route *to, message_kind kind, co
 coh_status endpoint_answer(endpoint *self, const comm_message *from, const chunk *chunks,
                            size_t count) {
     return send_over(self, self->sockets[task_count(self)], &from->route, MESSAGE_ANSWER, chunks,
-                     count, &self->lines[from->sender].unsent);
+                     count, &self->channels[from->sender].unsent);
 }
 
-coh_status endpoint_turn_away(endpoint *self, const comm_message *from, const char *format, ...) {
+coh_status endpoint_reject(endpoint *self, const comm_message *from, const char *format, ...) {
     char reason[REASON_SIZE];
     va_list arguments;
     va_start(arguments, format);
@@ -175,13 +175,13 @@ coh_status endpoint_turn_away(endpoint *self, const comm_message *from, const ch
                     reason);
         self->last_notice = machine_seconds();
     }
-    return endpoint_reply(self, &from->route, MESSAGE_TURNED_AWAY, &(chunk){reason, strlen(reason)},
+    return endpoint_reply(self, &from->route, MESSAGE_REJECTED, &(chunk){reason, strlen(reason)},
                           1);
 }
 
 /* Receiving */
 
-static coh_status note_rejection(line *over, comm_message *item) {
+static coh_status note_rejection(channel *over, comm_message *item) {
     char reason[REASON_SIZE];
     message_read_text(item, reason, sizeof reason);
     memory_free(over->rejection);
@@ -199,10 +199,10 @@ static coh_status note_evaluator(endpoint *self, comm_message *item) {
 
 static coh_status refuse_version(endpoint *self, const comm_message *item, envelope *head) {
     head->version[sizeof head->version - 1] = '\0';
-    return endpoint_turn_away(self, item,
-                              "it runs cohort %.*s with protocol %u, not %s with protocol %d",
-                              (int)strspn(head->version, "0123456789."), head->version,
-                              head->protocol, COH_VERSION, PROTOCOL);
+    return endpoint_reject(self, item,
+                           "it runs cohort %.*s with protocol %u, not %s with protocol %d",
+                           (int)strspn(head->version, "0123456789."), head->version, head->protocol,
+                           COH_VERSION, PROTOCOL);
 }
 
 /* Deals with a message from the socket at `place`, unless it sets `is_wanted`. */
@@ -213,12 +213,12 @@ static coh_status check_envelope(endpoint *self, int place, comm_message *item, 
     if (!message_read(item, &head, sizeof head) ||
         memcmp(head.product, own->product, sizeof head.product) != 0)
         return COH_OK;
-    if (head.kind == MESSAGE_TURNED_AWAY)
-        return item->route.length ? COH_OK : note_rejection(&self->lines[place], item);
+    if (head.kind == MESSAGE_REJECTED)
+        return item->route.length ? COH_OK : note_rejection(&self->channels[place], item);
     if (head.protocol != PROTOCOL || memcmp(head.version, own->version, sizeof head.version) != 0)
         return refuse_version(self, item, &head);
     if (head.chiefs != own->chiefs || head.workers != own->workers || head.servers != own->servers)
-        return endpoint_turn_away(
+        return endpoint_reject(
             self, item, "its cluster has %d chief, %d worker and %d ps tasks, not %d, %d and %d",
             head.chiefs, head.workers, head.servers, own->chiefs, own->workers, own->servers);
     if (head.kind == MESSAGE_WATCH)
@@ -255,15 +255,15 @@ static coh_status receive_from(endpoint *self, int place, bool *has_more) {
     return COH_OK;
 }
 
-/* Lines */
+/* Channels */
 
 void endpoint_dial(endpoint *self, int task) {
     disconnect(self, task, 0);
-    self->lines[task].is_wanted = true;
+    self->channels[task].is_wanted = true;
 }
 
 static coh_status connect_if_due(endpoint *self, int task, double now) {
-    line *own = &self->lines[task];
+    channel *own = &self->channels[task];
     if (!own->is_wanted || self->sockets[task] || now < own->next_call)
         return COH_OK;
     const char *address = self->cluster->tasks.items[task].address;
@@ -273,7 +273,7 @@ static coh_status connect_if_due(endpoint *self, int task, double now) {
 }
 
 static void note_silence(endpoint *self, int task, double now) {
-    line *own = &self->lines[task];
+    channel *own = &self->channels[task];
     if (own->connection || own->down_since == 0) {
         own->down_since = own->connection ? 0 : now;
     } else if (now - own->down_since > endpoint_missed_after(self)) {
@@ -284,7 +284,7 @@ static void note_silence(endpoint *self, int task, double now) {
 }
 
 static void update_connection(endpoint *self, int task, double now) {
-    line *own = &self->lines[task];
+    channel *own = &self->channels[task];
     const socket_state state = socket_state_of(self->sockets[task]);
     if (state == SOCKET_UP && !own->connection)
         own->connection = ++self->connections_made;
@@ -317,7 +317,7 @@ coh_status endpoint_wait(endpoint *self, double seconds) {
         TRY(receive_from(self, place, &has_more));
         if (place < count && self->sockets[place] && !has_more)
             update_connection(self, place, now);
-        if (place < count && self->lines[place].is_wanted)
+        if (place < count && self->channels[place].is_wanted)
             note_silence(self, place, now);
     }
     return COH_OK;
@@ -328,7 +328,7 @@ comm_message *endpoint_next(endpoint *self) {
 }
 
 coh_status endpoint_check_welcome(const endpoint *self, int task) {
-    const line *own = &self->lines[task];
+    const channel *own = &self->channels[task];
     if (own->rejection)
         return coh_fail(COH_ERROR_CLUSTER, "%s turns %s away: %s",
                         describe_task(self->cluster, task).text,
@@ -341,9 +341,9 @@ coh_status endpoint_check_welcome(const endpoint *self, int task) {
 
 coh_status endpoint_fail_silent(const endpoint *self, int task) {
     const task_text other = describe_task(self->cluster, task);
-    if (self->lines[task].rejection)
+    if (self->channels[task].rejection)
         return endpoint_check_welcome(self, task);
-    if (self->lines[task].refusals > 1)
+    if (self->channels[task].refusals > 1)
         return coh_fail(COH_ERROR_CLUSTER, "%s %s", other.text, KEY_HINT);
     return coh_fail(
         COH_ERROR_CLUSTER,

@@ -1,7 +1,7 @@
-/* A task's messages to and from the others. It listens on its own address, and keeps a line (an
+/* A task's messages to and from the others. It listens on its own address, and keeps a channel (an
  * outgoing connection that is made again when it breaks) to each task that it calls. Messages on
  * one connection arrive whole and in order; those under way when it ends are lost. Peers of another
- * version or cluster are turned away here. */
+ * version or cluster are rejected here. */
 #ifndef COHORT_COMM_ENDPOINT_H
 #define COHORT_COMM_ENDPOINT_H
 
@@ -12,7 +12,7 @@
 
 enum { REASON_SIZE = 512 };
 
-typedef struct line {
+typedef struct channel {
     bool is_wanted;
     uint64_t connection; /* 0 while it is down; each new one has another number */
     double next_call, called_at;
@@ -20,9 +20,9 @@ typedef struct line {
     double refused_since;
     double down_since;     /* 0 while it is up, and infinite once the user has been told */
     bool knows_of_failure; /* the task has been told of the chief's */
-    char *rejection;       /* why the task on the present connection turns this one away, or NULL */
+    char *rejection;       /* why the task on the present connection rejects this one, or NULL */
     atomic_size_t unsent;  /* bytes of answers that the task has yet to take */
-} line;
+} channel;
 
 /* What the chief knows of the evaluator, which calls in whatever the strategy is. */
 typedef struct watcher {
@@ -44,8 +44,8 @@ typedef struct endpoint {
     socket_context *context; /* NULL once closed */
     bool ipv6;
     envelope own;
-    line *lines;
-    comm_socket **sockets; /* one for each line, and then the listening one */
+    channel *channels;
+    comm_socket **sockets; /* one for each channel, and then the listening one */
     uint64_t connections_made;
     message_queue inbox;
     double last_notice;
@@ -57,9 +57,9 @@ endpoint *endpoint_open(const coh_cluster *cluster, double timeout, bool heartbe
  * queued. */
 void endpoint_close(endpoint *self, double linger);
 
-/* Keeps a line to the task from now on. If there is one, it starts afresh. */
+/* Keeps a channel to the task from now on. If there is one, it starts afresh. */
 void endpoint_dial(endpoint *self, int task);
-/* Over the line to the task. While that is down, the message is lost. */
+/* Over the channel to the task. While that is down, the message is lost. */
 coh_status endpoint_send(endpoint *self, int task, message_kind kind, const chunk *chunks,
                          size_t count);
 /* Back over a connection that the other side made. */
@@ -69,7 +69,7 @@ coh_status endpoint_reply(endpoint *self, const route *to, message_kind kind, co
 coh_status endpoint_answer(endpoint *self, const comm_message *from, const chunk *chunks,
                            size_t count);
 /* Tells the sender why it is not heard, and the user too. */
-coh_status endpoint_turn_away(endpoint *self, const comm_message *from, const char *format, ...)
+coh_status endpoint_reject(endpoint *self, const comm_message *from, const char *format, ...)
     COH_PRINTF(3, 4);
 
 /* Takes in what has come, after a wait of at most `seconds` that may end sooner. */
@@ -77,7 +77,7 @@ coh_status endpoint_wait(endpoint *self, double seconds);
 /* The next message that a wait has taken in, for the caller to free, or NULL. */
 comm_message *endpoint_next(endpoint *self);
 
-/* Fails if the task that a line leads to has turned this one away, or keeps refusing its key. */
+/* Fails if the task that a channel leads to has rejected this one, or keeps refusing its key. */
 coh_status endpoint_check_welcome(const endpoint *self, int task);
 /* The error for a task that has been silent for the time-out. */
 coh_status endpoint_fail_silent(const endpoint *self, int task);

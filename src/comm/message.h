@@ -5,7 +5,7 @@
 #include "comm/socket.h"
 
 typedef enum message_kind {
-    MESSAGE_TURNED_AWAY, /* with the reason, in every version */
+    MESSAGE_REJECTED, /* with the reason, in every version */
     /* Synchronous training: comm/cluster_communicator.c */
     MESSAGE_JOIN,
     MESSAGE_JOINED,
@@ -42,7 +42,7 @@ typedef struct comm_message {
     struct comm_message *next; /* for whoever queues it */
     message_kind kind;
     int sender;  /* a task of the cluster */
-    route route; /* empty if it came over a line that this task dialled */
+    route route; /* empty if it came over a channel that this task dialled */
     size_t left; /* bytes that are not yet read */
     frame *frames, *current;
     size_t offset;

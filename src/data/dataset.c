@@ -21,11 +21,9 @@ static void destroy_schema(void *pointer) {
 }
 
 schema *schema_new(int count) {
-    if (count < 1 || count > COH_MAX_COLUMNS) {
-        coh_fail(COH_ERROR_ARGUMENT, "a dataset has 1 to %d columns, not %d", COH_MAX_COLUMNS,
-                 count);
-        return NULL;
-    }
+    if (count < 1 || count > COH_MAX_COLUMNS)
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "a dataset has 1 to %d columns, not %d",
+                         COH_MAX_COLUMNS, count);
     schema *self = object_new(sizeof *self + count * sizeof(column), destroy_schema);
     if (self)
         self->pool = buffer_pool_new();
@@ -230,12 +228,6 @@ static void destroy_dataset(void *pointer) {
     coh_object_release(self->strategy);
 }
 
-static bool is_given(const coh_dataset *dataset) {
-    if (!dataset)
-        error_invalid("a dataset");
-    return dataset != NULL;
-}
-
 coh_status dataset_check_not_distributed(const coh_dataset *self) {
     if (!self->strategy)
         return COH_OK;
@@ -244,7 +236,7 @@ coh_status dataset_check_not_distributed(const coh_dataset *self) {
 }
 
 coh_dataset *dataset_after(coh_dataset *input, const stage *kind) {
-    if (!is_given(input) || dataset_check_not_distributed(input) != COH_OK)
+    if (!check_given(input, "a dataset") || dataset_check_not_distributed(input) != COH_OK)
         return NULL;
     coh_dataset *self = scope_adopt(object_new(sizeof *self, destroy_dataset));
     if (!self)
@@ -271,10 +263,8 @@ coh_dataset *dataset_source(const stage *kind, schema *columns, const char *desc
 }
 
 coh_dataset *dataset_of_parts(const stage *kind, coh_strategy *strategy, int room) {
-    if (!strategy) {
-        error_invalid("the strategy");
+    if (!check_given(strategy, "the strategy"))
         return NULL;
-    }
     coh_dataset *self = scope_adopt(object_new(sizeof *self, destroy_dataset));
     if (!self)
         return NULL;
@@ -286,11 +276,11 @@ coh_dataset *dataset_of_parts(const stage *kind, coh_strategy *strategy, int roo
 }
 
 int64_t coh_dataset_cardinality(const coh_dataset *dataset) {
-    return is_given(dataset) ? dataset->cardinality : 0;
+    return check_given(dataset, "a dataset") ? dataset->cardinality : 0;
 }
 
 int64_t coh_dataset_batch_size(const coh_dataset *dataset) {
-    return is_given(dataset) ? dataset->batch_size : 0;
+    return check_given(dataset, "a dataset") ? dataset->batch_size : 0;
 }
 
 int64_t dataset_batch_rows(const coh_dataset *self) {
@@ -300,7 +290,7 @@ int64_t dataset_batch_rows(const coh_dataset *self) {
 }
 
 const char *coh_dataset_description(const coh_dataset *dataset) {
-    if (!is_given(dataset))
+    if (!check_given(dataset, "a dataset"))
         return NULL;
     if (dataset->strategy && dataset->part_count)
         dataset = dataset->parts[0];
@@ -310,17 +300,16 @@ const char *coh_dataset_description(const coh_dataset *dataset) {
 }
 
 int coh_dataset_column_count(const coh_dataset *dataset) {
-    return is_given(dataset) ? dataset->schema->count : 0;
+    return check_given(dataset, "a dataset") ? dataset->schema->count : 0;
 }
 
 static const column *column_at(const coh_dataset *dataset, int index) {
-    if (!is_given(dataset))
+    if (!check_given(dataset, "a dataset"))
         return NULL;
     if (index >= 0 && index < dataset->schema->count)
         return &dataset->schema->columns[index];
-    coh_fail(COH_ERROR_ARGUMENT, "%s has no column %d, only 0 to %d",
-             coh_dataset_description(dataset), index, dataset->schema->count - 1);
-    return NULL;
+    return FAIL_NULL(COH_ERROR_ARGUMENT, "%s has no column %d, only 0 to %d",
+                     coh_dataset_description(dataset), index, dataset->schema->count - 1);
 }
 
 const char *coh_dataset_column_name(const coh_dataset *dataset, int index) {

@@ -141,9 +141,8 @@ static coh_status decode_feature(const example_feature *feature, coh_column *dec
         return fail_invalid();
     const coh_dtype dtype = feature->kind ? feature->kind : COH_STRING;
     tensor *values = tensor_new_any(dtype, &COH_SHAPE(count));
-    char *name = values ? memory_new(feature->name.count + 1, 1) : NULL;
-    decoded->name =
-        scope_adopt_text(name ? memcpy(name, feature->name.data, feature->name.count) : NULL);
+    char *name = values ? scoped_memory(feature->name.count + 1, 1) : NULL;
+    decoded->name = name ? memcpy(name, feature->name.data, feature->name.count) : NULL;
     if (!values || !decoded->name)
         return error_pending();
     if (!text_is_utf8(decoded->name) || (int64_t)strlen(decoded->name) < feature->name.count)
@@ -183,7 +182,7 @@ const coh_column *coh_decode_example(coh_span record, int *count) {
     feature_list found = {0};
     coh_column *decoded = NULL;
     if (list_features(record, &found) == COH_OK)
-        decoded = (void *)scope_adopt_text(memory_new(found.count, sizeof *decoded));
+        decoded = scoped_memory(found.count, sizeof *decoded);
     for (size_t i = 0; decoded && i < found.count; i++) {
         const example_feature *each = &found.items[i];
         const bool is_replaced = i + 1 < found.count && compare_names(each, each + 1) == 0;

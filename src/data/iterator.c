@@ -79,10 +79,8 @@ static coh_iterator *iterator_new(coh_dataset *dataset, int shard, int shards) {
 }
 
 coh_iterator *coh_iterate_with(coh_dataset *dataset, const coh_iterate_options *options) {
-    if (!dataset) {
-        error_invalid("a dataset");
+    if (!check_given(dataset, "a dataset"))
         return NULL;
-    }
     coh_iterator *self = iterator_new(dataset, 0, 1);
     return coh_iterator_restart(self, iterate_options(options).epoch) == COH_OK ? self : NULL;
 }
@@ -255,10 +253,8 @@ coh_status coh_iterator_skip(coh_iterator *iterator, int64_t count) {
 }
 
 int64_t coh_iterator_skipped(const coh_iterator *iterator) {
-    if (!iterator) {
-        error_invalid("an iterator");
+    if (!check_given(iterator, "an iterator"))
         return 0;
-    }
     int64_t skipped = iterator->skipped;
     for (int i = 0; iterator->parts && i < iterator->dataset->part_count; i++)
         skipped += iterator_skipped_in_turn(iterator->parts[i]);

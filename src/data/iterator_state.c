@@ -22,20 +22,11 @@ coh_status iterator_state_fail(void) {
     return coh_fail(COH_ERROR_DATA, "the saved position is damaged, or is of other data");
 }
 
-coh_status iterator_state_append(iterator_state *self, const void *bytes, size_t size) {
-    if (!size)
-        return COH_OK;
-    TRY(memory_reserve(&self->bytes.items, &self->bytes.capacity, self->bytes.count + size, 1));
-    memcpy(self->bytes.items + self->bytes.count, bytes, size);
-    self->bytes.count += size;
-    return COH_OK;
-}
-
 coh_status iterator_state_bits(iterator_state *self, uint64_t *value) {
     if (self->restores)
         return varint_read(&self->at, self->end, value) ? COH_OK : iterator_state_fail();
     uint8_t bytes[VARINT_MAX_BYTES];
-    return iterator_state_append(self, bytes, varint_write(bytes, *value) - bytes);
+    return bytes_append(&self->bytes, bytes, varint_write(bytes, *value) - bytes);
 }
 
 coh_status iterator_state_number(iterator_state *self, int64_t *value, int64_t most) {
@@ -53,7 +44,7 @@ coh_status iterator_state_block(iterator_state *self, const void **bytes, size_t
     uint64_t length = *size;
     TRY(iterator_state_bits(self, &length));
     if (!self->restores)
-        return iterator_state_append(self, *bytes, length);
+        return bytes_append(&self->bytes, *bytes, length);
     if (length > (uint64_t)(self->end - self->at))
         return iterator_state_fail();
     *bytes = self->at;

@@ -19,7 +19,7 @@ typedef struct unread_record {
 
 struct iterator_state {
     bool restores;
-    LIST(uint8_t) bytes;        /* saved so far */
+    byte_list bytes;            /* saved so far */
     const uint8_t *at, *end;    /* left to restore */
     LIST(void *) shared;        /* objects that several rows refer to by their index here */
     LIST(unread_record) unread; /* they are read together, in the order of their files */
@@ -29,9 +29,6 @@ struct iterator_state {
 iterator_state iterator_state_over(const void *bytes, size_t size);
 void iterator_state_free(iterator_state *self);
 coh_status iterator_state_fail(void);
-
-/* For saving only. */
-coh_status iterator_state_append(iterator_state *self, const void *bytes, size_t size);
 
 coh_status iterator_state_bits(iterator_state *self, uint64_t *value);
 /* A number from 0 to `most`. */

@@ -10,19 +10,12 @@ static coh_dtype items_of(coh_dtype dtype) {
     return dtype == COH_STRING ? COH_UINT8 : coh_item_dtype(dtype);
 }
 
-static coh_status append(byte_list *bytes, const void *data, size_t size) {
-    TRY(memory_reserve(&bytes->items, &bytes->capacity, bytes->count + size + 1, 1));
-    memcpy(bytes->items + bytes->count, data, size);
-    bytes->count += size;
-    return COH_OK;
-}
-
 static coh_status pack(byte_list *bytes, coh_dtype dtype, const void *values, int64_t count) {
     if (!dtype_is_span(dtype))
-        return append(bytes, values, count * coh_dtype_size(dtype));
+        return bytes_append(bytes, values, count * coh_dtype_size(dtype));
     for (const coh_span *span = values; count-- > 0; span++) {
         uint8_t length[VARINT_MAX_BYTES];
-        TRY(append(bytes, length, varint_write(length, span->count) - length));
+        TRY(bytes_append(bytes, length, varint_write(length, span->count) - length));
         TRY(pack(bytes, items_of(dtype), span->data, span->count));
     }
     return COH_OK;

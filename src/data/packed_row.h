@@ -6,8 +6,6 @@
 
 #include <cohort/ragged.h>
 
-typedef LIST(uint8_t) byte_list;
-
 /* Makes `bytes` hold one row of a batch. */
 coh_status row_pack(byte_list *bytes, const schema *columns, const coh_tensor *batch, int64_t row);
 /* The reverse, into tensors from column_new_rows. */

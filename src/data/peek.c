@@ -14,8 +14,7 @@ static void set_peeking(coh_iterator *self, bool is_peeking) {
 /* Workers share their status after each element, so that all defer a failure at the same place. */
 static coh_status read_one_more(coh_iterator *self) {
     const size_t count = self->peeked.count, columns = columns_of(self);
-    coh_status status = memory_reserve(&self->peeked.items, &self->peeked.capacity, count + columns,
-                                       sizeof(coh_tensor));
+    coh_status status = LIST_RESERVE(self->peeked, count + columns);
     set_peeking(self, true);
     if (status == COH_OK)
         status = iterator_read_next(self, self->peeked.items + count);

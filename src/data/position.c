@@ -4,8 +4,6 @@
 #include "data/iterator_state.h"
 #include "formats/tfrecord.h"
 
-#include <string.h>
-
 #define FORMAT "version 1 of the format"
 
 static coh_status keep_element(iterator_state *positions, const coh_iterator *self,
@@ -68,16 +66,14 @@ static coh_status save(coh_iterator *self, iterator_state *parts, iterator_state
     if (dataset->stage->gather)
         TRY(dataset->stage->gather(dataset, parts));
     TRY(keep_header(whole, dataset));
-    TRY(iterator_state_append(whole, parts->bytes.items, parts->bytes.count));
+    TRY(bytes_append(&whole->bytes, parts->bytes.items, parts->bytes.count));
     const uint32_t checksum = masked_crc(whole->bytes.items, whole->bytes.count);
-    return iterator_state_append(whole, &checksum, sizeof checksum);
+    return bytes_append(&whole->bytes, &checksum, sizeof checksum);
 }
 
 coh_tensor coh_iterator_save(coh_iterator *iterator) {
-    if (!iterator) {
-        error_invalid("an iterator");
+    if (!check_given(iterator, "an iterator"))
         return INVALID_TENSOR;
-    }
     iterator_state parts = {0}, whole = {0};
     coh_tensor saved = INVALID_TENSOR;
     if (save(iterator, &parts, &whole) == COH_OK)

@@ -45,10 +45,8 @@ static coh_status open_for_servers(const coh_cluster *cluster, double timeout, e
 coh_strategy *coh_cluster_strategy_with(const coh_cluster *cluster,
                                         const coh_cluster_strategy_options *given) {
     coh_cluster_strategy_options options = cluster_strategy_options(given);
-    if (!cluster) {
-        error_invalid("the cluster");
+    if (!check_given(cluster, "the cluster"))
         return NULL;
-    }
     const double timeout = options.timeout > 0 ? options.timeout : DEFAULT_TIMEOUT;
     communicator *comm = NULL;
     endpoint *carrier = NULL;
@@ -77,8 +75,8 @@ coh_strategy *coh_parameter_server_strategy_with(const coh_cluster *cluster,
                                                  const coh_cluster_strategy_options *options) {
     if (!cluster || coh_cluster_task_count(cluster, COH_TASK_SERVER))
         return coh_cluster_strategy_with(cluster, options);
-    coh_fail(COH_ERROR_ARGUMENT, "the parameter-server strategy needs a cluster with ps tasks");
-    return NULL;
+    return FAIL_NULL(COH_ERROR_ARGUMENT,
+                     "the parameter-server strategy needs a cluster with ps tasks");
 }
 
 coh_strategy *strategy_over_cluster(const coh_strategy_options *options) {
@@ -86,10 +84,10 @@ coh_strategy *strategy_over_cluster(const coh_strategy_options *options) {
     if (!cluster || !coh_cluster_task_count(cluster, COH_TASK_SERVER))
         return coh_cluster_strategy(cluster, .replicas = options->replicas,
                                     .devices = options->devices, .timeout = options->timeout);
-    coh_fail(COH_ERROR_ARGUMENT,
-             "the cluster has ps tasks, which the multi-worker strategy has no use for: call "
-             "coh_cluster_strategy");
-    return NULL;
+    return FAIL_NULL(
+        COH_ERROR_ARGUMENT,
+        "the cluster has ps tasks, which the multi-worker strategy has no use for: call "
+        "coh_cluster_strategy");
 }
 
 const coh_cluster *coh_strategy_cluster(const coh_strategy *strategy) {

@@ -86,10 +86,12 @@ static coh_tensor concatenate_rows(const column *kind, const coh_tensor *batches
     return tensor_handle(joined);
 }
 
-/* `batches` has room for each column's batches in turn. */
-static coh_status concatenate_parts(coh_iterator *self, coh_tensor *batches, coh_tensor *element) {
+static coh_status next_per_replica(coh_iterator *self, coh_tensor *element) {
     const coh_dataset *dataset = self->dataset;
     const size_t parts = dataset->part_count, columns = dataset->schema->count;
+    coh_tensor *batches = scoped_tensors(parts * columns); /* each column's in turn */
+    if (!batches)
+        return COH_ERROR_MEMORY;
     int64_t rows[COH_MAX_REPLICAS] = {0}, *own = rows + dataset->first_part;
     for (size_t part = 0; part < parts; part++) {
         TRY(next_or_empty(self->parts[part], element));
@@ -102,15 +104,6 @@ static coh_status concatenate_parts(coh_iterator *self, coh_tensor *batches, coh
             concatenate_rows(&dataset->schema->columns[i], batches + i * parts, own, (int)parts);
     element[0] = strategy_learn_shares(dataset->strategy, element[0], rows);
     return follow_first_column(dataset, element);
-}
-
-static coh_status next_per_replica(coh_iterator *self, coh_tensor *element) {
-    coh_tensor *batches = memory_new(
-        (size_t)self->dataset->part_count * self->dataset->schema->count, sizeof *batches);
-    const coh_status status =
-        batches ? concatenate_parts(self, batches, element) : COH_ERROR_MEMORY;
-    memory_free(batches);
-    return status;
 }
 
 /* Saved positions */
@@ -136,7 +129,7 @@ static coh_status gather_positions(const coh_dataset *self, iterator_state *posi
     memory_free(own);
     positions->bytes.count = 0;
     for (int i = 0; all && i < workers; i++)
-        TRY(iterator_state_append(positions, all + i * words, sizes[i]));
+        TRY(bytes_append(&positions->bytes, all + i * words, sizes[i]));
     return all ? COH_OK : error_pending();
 }
 
@@ -407,9 +400,8 @@ coh_dataset *dataset_distributed(coh_strategy *strategy, coh_dataset *batches) {
         return coh_distribute_dataset(strategy, batches);
     if (batches->strategy == strategy)
         return batches;
-    coh_fail(COH_ERROR_ARGUMENT, "%s is distributed by another strategy than the model's",
-             coh_dataset_description(batches));
-    return NULL;
+    return FAIL_NULL(COH_ERROR_ARGUMENT, "%s is distributed by another strategy than the model's",
+                     coh_dataset_description(batches));
 }
 
 coh_dataset *dataset_decode_parts(const coh_dataset *distributed, part_decoder decode, void *user) {
@@ -436,25 +428,19 @@ bool dataset_is_local(const coh_dataset *distributed) {
 
 /* The input context */
 
-static bool is_given(const coh_input_context *context) {
-    if (!context)
-        error_invalid("the input context");
-    return context != NULL;
-}
-
 int coh_shard_index(coh_input_context *context) {
-    if (!is_given(context))
+    if (!check_given(context, "the input context"))
         return -1;
     context->index_was_read = true;
     return context->index;
 }
 
 int coh_shard_count(const coh_input_context *context) {
-    return is_given(context) ? context->count : 0;
+    return check_given(context, "the input context") ? context->count : 0;
 }
 
 int64_t coh_per_replica_batch_size(const coh_input_context *context, int64_t global_rows) {
-    if (!is_given(context))
+    if (!check_given(context, "the input context"))
         return 0;
     if (global_rows >= context->count)
         return global_rows / context->count + (context->index < global_rows % context->count);

@@ -178,7 +178,5 @@ coh_status coh_loop_with(coh_function *step, coh_iterator *iterator, coh_tensor 
 }
 
 int64_t coh_iterator_steps_done(const coh_iterator *iterator) {
-    if (!iterator)
-        error_invalid("the iterator");
-    return iterator ? iterator->steps_done : 0;
+    return check_given(iterator, "the iterator") ? iterator->steps_done : 0;
 }

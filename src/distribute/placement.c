@@ -167,7 +167,7 @@ coh_status placement_finish(coh_strategy *self) {
     pjrt_client *client = device_type_open(type_of(self), 1);
     storage *cards = client ? storage_new((size_t)coh_worker_count(self) * own_bytes) : NULL;
     coh_status status = cards ? check_counts(self, client) : error_pending();
-    status = comm ? communicator_all_reduce_status(comm, status) : status;
+    status = communicator_all_reduce_status(comm, status);
     if (status == COH_OK && cards) {
         fill_cards(self, client,
                    (device_card *)cards->data + coh_worker_index(self) * self->device_count);
@@ -177,7 +177,7 @@ coh_status placement_finish(coh_strategy *self) {
             status = keep_topology(self, client, cards->data);
         if (status == COH_OK)
             status = form_group(self, client, cards->data);
-        status = comm ? communicator_all_reduce_status(comm, status) : status;
+        status = communicator_all_reduce_status(comm, status);
         notice_shared_gpus(self);
     }
     communicator_release_buffer(comm, cards);

@@ -129,9 +129,7 @@ coh_strategy *coh_default_strategy(void) {
 }
 
 const replica_group *strategy_replica_group(const coh_strategy *strategy) {
-    if (!strategy)
-        error_invalid("the strategy");
-    return strategy ? &strategy->replica_group : NULL;
+    return check_given(strategy, "the strategy") ? &strategy->replica_group : NULL;
 }
 
 int coh_strategy_replica_count(const coh_strategy *strategy) {
@@ -165,10 +163,8 @@ int strategy_device_of(const coh_strategy *strategy, int index) {
 
 const char *coh_strategy_device(const coh_strategy *strategy, int replica) {
     const int replicas = coh_strategy_replica_count(strategy), workers = coh_worker_count(strategy);
-    if (replica < 0 || replica >= replicas) {
-        coh_fail(COH_ERROR_ARGUMENT, "there is no replica %d among %d", replica, replicas);
-        return NULL;
-    }
+    if (replica < 0 || replica >= replicas)
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "there is no replica %d among %d", replica, replicas);
     int worker = 0;
     while (first_replica_of(replicas, workers, worker + 1) <= replica)
         worker++;

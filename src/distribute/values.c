@@ -1,7 +1,6 @@
 /* Making per-replica tensors, and taking them apart again. */
 #include "base/error.h"
 #include "base/integers.h"
-#include "base/memory.h"
 #include "distribute/strategy.h"
 
 #include <string.h>
@@ -11,10 +10,8 @@ static storage *read_batch(coh_tensor batch, coh_spec *spec, int64_t *rows) {
     const tensor *whole = tensor_get(batch);
     if (!whole || tensor_readable_shape(whole, &spec->shape) != COH_OK)
         return NULL;
-    if (spec->shape.rank == 0) {
-        coh_fail(COH_ERROR_SHAPE, "split: a scalar has no rows to share out");
-        return NULL;
-    }
+    if (spec->shape.rank == 0)
+        return FAIL_NULL(COH_ERROR_SHAPE, "split: a scalar has no rows to share out");
     spec->dtype = whole->spec.dtype;
     *rows = spec->shape.dims[0];
     spec->shape.dims[0] = COH_BATCH;
@@ -111,10 +108,9 @@ static const tensor *distributed(const coh_strategy *strategy, coh_tensor value)
         return self ? tensor_get(coh_read(value)) : NULL;
     if (memcmp(&self->range, &strategy->replica_group.range, sizeof self->range) == 0)
         return self;
-    coh_fail(COH_ERROR_ARGUMENT,
-             "the value is for %d replicas of another strategy; this one has %d",
-             self->range.replicas, strategy->replica_group.range.replicas);
-    return NULL;
+    return FAIL_NULL(COH_ERROR_ARGUMENT,
+                     "the value is for %d replicas of another strategy; this one has %d",
+                     self->range.replicas, strategy->replica_group.range.replicas);
 }
 
 int64_t coh_strategy_global_rows(const coh_strategy *strategy, coh_tensor value) {
@@ -129,11 +125,9 @@ coh_tensor coh_strategy_local_result(coh_strategy *strategy, coh_tensor value, i
     const tensor *self = distributed(strategy, value);
     if (!self)
         return INVALID_TENSOR;
-    if (index < 0 || index >= strategy->replica_group.range.local) {
-        coh_fail(COH_ERROR_ARGUMENT, "there is no local replica %d among %d", index,
-                 strategy->replica_group.range.local);
-        return INVALID_TENSOR;
-    }
+    if (index < 0 || index >= strategy->replica_group.range.local)
+        return FAIL_TENSOR(COH_ERROR_ARGUMENT, "there is no local replica %d among %d", index,
+                           strategy->replica_group.range.local);
     if (self->kind == TENSOR_TRACED)
         return self->handle;
     tensor *part = self->kind == TENSOR_PER_REPLICA
@@ -212,12 +206,10 @@ static coh_tensor concatenate_replicas(const tensor *all, int replicas, int axis
             shape_with_rows(&all->spec.shape, sum_of(all->rows + all->range.first, replicas))};
         return tensor_handle(tensor_over(TENSOR_PLAIN, &spec, all->storage));
     }
-    coh_tensor *parts = memory_new(replicas, sizeof *parts);
+    coh_tensor *parts = scoped_tensors(replicas);
     for (int i = 0; parts && i < replicas; i++)
         parts[i] = tensor_handle(all->range.replicas ? tensor_replica_part(all, i) : all);
-    const coh_tensor joined = coh_concatenate(parts, replicas, axis);
-    memory_free(parts);
-    return joined;
+    return coh_concatenate(parts, replicas, axis);
 }
 
 coh_tensor strategy_own_rows(const coh_strategy *strategy, coh_tensor value) {

@@ -168,11 +168,9 @@ bool coh_is_chief(const coh_strategy *strategy) {
 
 const coh_worker_info *coh_worker_info_of(const coh_strategy *strategy, int worker) {
     static _Thread_local worker_card alone;
-    if (!strategy || worker < 0 || worker >= coh_worker_count(strategy)) {
-        coh_fail(COH_ERROR_ARGUMENT, "there is no worker %d among %d", worker,
-                 coh_worker_count(strategy));
-        return NULL;
-    }
+    if (!strategy || worker < 0 || worker >= coh_worker_count(strategy))
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "there is no worker %d among %d", worker,
+                         coh_worker_count(strategy));
     if (strategy->cards)
         return &strategy->cards[worker].info;
     cpu_set_t own;

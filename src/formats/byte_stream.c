@@ -42,7 +42,8 @@ coh_status byte_stream_fill(byte_stream *self, size_t wanted) {
     return COH_OK;
 }
 
-void byte_stream_restart(byte_stream *self, uint64_t offset) {
+/* Drops the bytes at hand, after the source has been moved to what is `offset` in this stream. */
+static void restart(byte_stream *self, uint64_t offset) {
     self->offset = offset;
     self->size = 0;
     ((stream *)self)->piece = FIRST_PIECE;
@@ -58,7 +59,7 @@ coh_status byte_stream_seek(byte_stream *self, uint64_t offset) {
     const uint64_t near = self->size + (file_is_remote(self->path) ? REMOTE_GAP : 0);
     if (!self->is_packed && offset <= self->source->limit && offset - self->offset > near) {
         TRY(reader_seek(self->source, offset));
-        byte_stream_restart(self, offset);
+        restart(self, offset);
     }
     while (offset - self->offset > self->size && !whole->has_ended) {
         byte_stream_advance(self, self->size);
@@ -119,7 +120,7 @@ static coh_status start(byte_stream *self, coh_compression compression) {
     if (!self->is_packed)
         return COH_OK;
     TRY(reader_seek(self->source, 0));
-    byte_stream_restart(self, 0);
+    restart(self, 0);
     self->source = reader_unpacking(self->source, compression);
     self->path = self->source ? self->source->name : NULL;
     return self->source ? COH_OK : COH_ERROR_MEMORY;

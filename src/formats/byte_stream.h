@@ -36,8 +36,6 @@ static inline void byte_stream_advance(byte_stream *self, size_t count) {
     self->offset += count;
 }
 
-/* Drops the bytes at hand, after the source has been moved to what is `offset` in this stream. */
-void byte_stream_restart(byte_stream *self, uint64_t offset);
 /* Goes forward, and fails if the file ends first. Packed bytes are unpacked on the way. */
 coh_status byte_stream_seek(byte_stream *self, uint64_t offset);
 

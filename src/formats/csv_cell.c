@@ -1,6 +1,5 @@
 #include "formats/csv_cell.h"
 
-#include "base/memory.h"
 #include "base/text.h"
 
 #include <errno.h>

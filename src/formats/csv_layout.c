@@ -1,7 +1,6 @@
 #include "formats/csv_layout.h"
 
 #include "base/error.h"
-#include "base/shortage.h"
 #include "formats/csv_date.h"
 
 #include <inttypes.h>

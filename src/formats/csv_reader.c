@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/integers.h"
-#include "base/shortage.h"
 #include "base/text.h"
 #include "formats/text_reader.h"
 

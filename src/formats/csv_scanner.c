@@ -50,7 +50,7 @@ static void add_cell(void *bytes, size_t size, void *context) {
     size = size ? cell_trim(&text, size) : 0;
     const size_t needed = self->text.count + size + 1;
     if (self->status == COH_OK && needed > self->text.capacity)
-        self->status = memory_reserve(&self->text.items, &self->text.capacity, needed, 1);
+        self->status = LIST_RESERVE(self->text, needed);
     if (self->status != COH_OK)
         return;
     self->row.count++;

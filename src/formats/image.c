@@ -9,7 +9,6 @@
 #include "tensor/tensor.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 enum { DEFAULT_MAX_PIXELS = 1 << 27 };
 

@@ -4,7 +4,6 @@
 #include "base/library.h"
 
 #include <setjmp.h>
-#include <stdio.h>
 #include <string.h>
 
 #include <jpeglib.h>

@@ -2,7 +2,6 @@
  * pixels, with a pixel's channels side by side in one vector. */
 #include "formats/image_resize.h"
 
-#include "base/error.h"
 #include "base/memory.h"
 #include "base/random.h"
 

@@ -1,8 +1,9 @@
 /* WebP. libwebp's decoder of animations also reads still images, as animations of one frame. */
 #include "formats/image_codec.h"
 
+#include "base/error.h"
 #include "base/library.h"
-#include "base/shortage.h"
+#include "base/memory.h"
 
 #include <string.h>
 #include <webp/demux.h>

@@ -38,10 +38,8 @@ tensor *npz_load(archive *zip, const char *name) {
 }
 
 coh_tensor coh_load_npz(const char *path, const char *name) {
-    if (!name) {
-        error_invalid("an array's name");
+    if (!check_given(name, "an array's name"))
         return INVALID_TENSOR;
-    }
     archive *zip = archive_open(path);
     const tensor *result = zip ? npz_load(zip, name) : NULL;
     archive_close(zip);

@@ -18,7 +18,7 @@ static coh_status put_integers(json_object *entry, const char *key, coh_shape nu
     json_object *list = json_made(json_object_new_array());
     TRY(json_put(entry, key, list));
     for (int i = 0; i < numbers.rank; i++)
-        TRY(json_append(list, json_made(json_object_new_int64(numbers.dims[i]))));
+        TRY(json_append(list, json_object_new_int64(numbers.dims[i])));
     return COH_OK;
 }
 
@@ -55,11 +55,9 @@ const char *safetensors_encode(json_object *metadata, const stored_tensor *tenso
         return NULL;
     const size_t used = strlen(text);
     const uint64_t length = (used + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-    if (length > SAFETENSORS_MAX_HEADER) {
-        coh_fail(COH_ERROR_UNSUPPORTED, "the names and settings take %s, which is too much",
-                 describe_bytes((double)length).text);
-        return NULL;
-    }
+    if (length > SAFETENSORS_MAX_HEADER)
+        return FAIL_NULL(COH_ERROR_UNSUPPORTED, "the names and settings take %s, which is too much",
+                         describe_bytes((double)length).text);
     *size = sizeof length + length;
     char *bytes = memory_new(*size, 1);
     if (!bytes)

@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "tensor/half.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 enum { CHUNK_ELEMENTS = 2048, WIDEST_NUMBER = 8 };
@@ -35,24 +35,11 @@ static coh_dtype converted_type(number_type type) {
     }
 }
 
-static float half_value(uint64_t bits) {
-    const int exponent = (int)(bits >> 10 & 0x1f), fraction = (int)(bits & 0x3ff);
-    float magnitude = fraction ? NAN : INFINITY;
-    if (exponent == 0)
-        magnitude = (float)fraction * 0x1p-24F;
-    else if (exponent < 0x1f)
-        magnitude = (float)(0x400 + fraction) * (float)(1 << exponent) * 0x1p-25F;
-    return bits >> 15 ? -magnitude : magnitude;
-}
-
 static inline float float_value(uint64_t bits, int size) {
     if (size == 2)
-        return half_value(bits);
-    if (size == 4) {
-        float value = 0;
-        memcpy(&value, &(uint32_t){(uint32_t)bits}, sizeof value);
-        return value;
-    }
+        return float16_value((uint16_t)bits);
+    if (size == 4)
+        return (single){.bits = (uint32_t)bits}.value;
     double value = 0;
     memcpy(&value, &bits, sizeof value);
     return (float)value;

@@ -46,10 +46,10 @@ const tensor *op_operand(coh_tensor x) {
     if (given->kind == TENSOR_TRACED) {
         if (trace_current() && trace_current()->id == given->trace)
             return given;
-        coh_fail(COH_ERROR_ARGUMENT, "a tensor from a traced function is used outside that trace, "
-                                     "or after a loop over data: "
-                                     "pass it as an input or output, or in a variable");
-        return NULL;
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "a tensor from a traced function is used outside that trace, "
+                         "or after a loop over data: "
+                         "pass it as an input or output, or in a variable");
     }
     tensor *value = NULL;
     coh_shape shape;
@@ -161,7 +161,7 @@ coh_tensor op_apply(const op *what, const coh_spec *result, const tensor *const 
 
 coh_tensor op_apply_to(const op *what, const coh_spec *result, const coh_tensor *inputs,
                        int count) {
-    const tensor *operands[3] = {NULL};
+    const tensor *operands[5] = {NULL};
     for (int i = 0; i < count; i++) {
         operands[i] = op_operand(inputs[i]);
         if (!operands[i])

@@ -188,7 +188,7 @@ static inline coh_tensor op_unchanged(const tensor *x) {
  * any other op they are widened here, and the result is narrowed again. */
 coh_tensor op_apply(const op *what, const coh_spec *result, const tensor *const *inputs, int count);
 
-/* The same for handles that fit by construction, as in a gradient. It takes up to three. */
+/* The same for handles that fit by construction, as in a gradient. It takes up to five. */
 coh_tensor op_apply_to(const op *what, const coh_spec *result, const coh_tensor *inputs, int count);
 
 static inline coh_spec spec_of(coh_tensor x) {

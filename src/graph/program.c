@@ -7,7 +7,6 @@
 #include "tensor/resident.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 struct program {
     graph *graph;

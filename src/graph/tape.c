@@ -267,9 +267,12 @@ static coh_status check_like(const char *what, coh_tensor gradient, coh_tensor x
                           describe_spec(&given).text, describe_spec(&wanted).text);
 }
 
-/* `upstreams` has room for the outputs' gradients, and after them for the inputs'. */
-static coh_status apply_rule(const backward_pass *pass, const entry *each, coh_tensor *upstreams) {
+static coh_status pass_back_custom(const backward_pass *pass, const entry *each) {
     const custom_gradient *custom = each->custom;
+    /* The outputs' gradients, and after them the inputs'. */
+    coh_tensor *upstreams = scoped_tensors(custom->outputs.count + each->record.input_count);
+    if (!upstreams)
+        return COH_ERROR_MEMORY;
     const error_mark mark = error_mark_now();
     bool is_reached = false;
     for (size_t i = 0; i < custom->outputs.count; i++) {
@@ -294,14 +297,6 @@ static coh_status apply_rule(const backward_pass *pass, const entry *each, coh_t
         TRY(pass_to(pass, each, i, part));
     }
     return COH_OK;
-}
-
-static coh_status pass_back_custom(const backward_pass *pass, const entry *each) {
-    coh_tensor *room =
-        memory_new(each->custom->outputs.count + each->record.input_count, sizeof *room);
-    const coh_status status = room ? apply_rule(pass, each, room) : COH_ERROR_MEMORY;
-    memory_free(room);
-    return status;
 }
 
 static coh_status check_tape(const coh_tape *tape) {

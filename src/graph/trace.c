@@ -148,10 +148,8 @@ coh_tensor trace_evaluate(trace *self, coh_tensor value) {
 }
 
 coh_tensor coh_constant_value(coh_tensor x) {
-    if (coh_is_variable(x) && coh_is_tracing()) {
-        coh_fail(COH_ERROR_ARGUMENT, "the value depends on a variable");
-        return INVALID_TENSOR;
-    }
+    if (coh_is_variable(x) && coh_is_tracing())
+        return FAIL_TENSOR(COH_ERROR_ARGUMENT, "the value depends on a variable");
     const tensor *value = op_operand(x);
     if (value && value->kind == TENSOR_TRACED)
         trace_current()->side_effects++;

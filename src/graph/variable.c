@@ -10,13 +10,11 @@ coh_tensor coh_variable_with(coh_tensor initial, const coh_variable_options *giv
     const coh_variable_options options = variable_options(given);
     const char *name = options.name ? options.name : "variable";
     trace *open = trace_current();
-    if (open && open->forbids_variables) {
-        coh_fail(COH_ERROR_ARGUMENT,
-                 "'%s' is made when its function is traced again; a function "
-                 "may make variables only the first time",
-                 name);
-        return INVALID_TENSOR;
-    }
+    if (open && open->forbids_variables)
+        return FAIL_TENSOR(COH_ERROR_ARGUMENT,
+                           "'%s' is made when its function is traced again; a function "
+                           "may make variables only the first time",
+                           name);
     const coh_scope scope = coh_scope_begin();
     const error_mark mark = error_mark_now();
     const tensor *value = op_operand(initial);

@@ -1,7 +1,6 @@
 #include "nn/activation.h"
 
 #include "nn/keras/layer_json.h"
-#include "nn/keras/values.h"
 #include "tensor/tensor.h"
 
 #include <math.h>
@@ -48,11 +47,9 @@ static coh_tensor gelu(coh_tensor x) {
 
 static coh_tensor glu(coh_tensor x) {
     const int64_t length = coh_dim(x, -1);
-    if (length % 2) {
-        coh_fail(COH_ERROR_SHAPE, "glu needs a last axis of even length, not %lld",
-                 (long long)length);
-        return INVALID_TENSOR;
-    }
+    if (length % 2)
+        return FAIL_TENSOR(COH_ERROR_SHAPE, "glu needs a last axis of even length, not %lld",
+                           (long long)length);
     return coh_mul(coh_slice(x, -1, 0, length / 2),
                    coh_sigmoid(coh_slice(x, -1, length / 2, length)));
 }

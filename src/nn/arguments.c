@@ -1,6 +1,6 @@
 #include "nn/arguments.h"
 
-#include "base/shortage.h"
+#include "base/error.h"
 #include "nn/keras/values.h"
 #include "nn/model/topology.h"
 

@@ -2,7 +2,6 @@
 
 #include "graph/mirror.h"
 #include "graph/ops/random.h"
-#include "nn/keras/values.h"
 #include "tensor/tensor.h"
 
 #include <cohort/random.h>
@@ -236,11 +235,9 @@ static coh_tensor draw_orthogonal(double gain, coh_tensor key, coh_shape shape) 
 }
 
 static coh_tensor draw_matrix(const coh_initializer *self, coh_tensor key, coh_shape shape) {
-    if (shape.rank < 2 || (self->kind == COH_IDENTITY && shape.rank > 2)) {
-        coh_fail(COH_ERROR_SHAPE, "the initializer %s cannot fill the shape %s",
-                 kinds[self->kind].class_name, describe_shape(&shape).text);
-        return INVALID_TENSOR;
-    }
+    if (shape.rank < 2 || (self->kind == COH_IDENTITY && shape.rank > 2))
+        return FAIL_TENSOR(COH_ERROR_SHAPE, "the initializer %s cannot fill the shape %s",
+                           kinds[self->kind].class_name, describe_shape(&shape).text);
     if (self->kind == COH_ORTHOGONAL)
         return draw_orthogonal(self->gain, key, shape);
     return coh_mul(coh_one_hot(coh_range(shape.dims[0]), shape.dims[1]), coh_scalar(self->gain));

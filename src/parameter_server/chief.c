@@ -100,7 +100,7 @@ static coh_status take_hello(chief *self, comm_message *item, bool is_ending) {
     }
     const char *difference = first_difference(work, &greeting);
     if (difference)
-        return endpoint_turn_away(work->endpoint, item, "%s", difference);
+        return endpoint_reject(work->endpoint, item, "%s", difference);
     self->tasks[item->sender].has_left = false;
     if (is_ending)
         return send_finish(self, &item->route, work->number, self->failure);
@@ -121,7 +121,7 @@ static coh_status handle(chief *self, comm_message **kept, bool is_ending) {
     if (item->kind == MESSAGE_GOODBYE && message_read(item, &word, sizeof word) &&
         word.job == self->job->number) {
         sender->has_left = true;
-        self->job->endpoint->lines[item->sender].knows_of_failure = word.status != COH_OK;
+        self->job->endpoint->channels[item->sender].knows_of_failure = word.status != COH_OK;
     }
     if (is_ending || !route_equal(&sender->route, &item->route))
         return COH_OK;

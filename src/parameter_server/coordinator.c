@@ -5,7 +5,6 @@
 #include "distribute/strategy.h"
 #include "parameter_server/chief.h"
 #include "parameter_server/member.h"
-#include "tensor/tensor.h"
 
 #include <cohort/cluster_strategy.h>
 
@@ -46,10 +45,9 @@ static void destroy(void *pointer) {
 }
 
 coh_coordinator *coh_coordinator_for(coh_strategy *strategy) {
-    if (!strategy_has_servers(strategy)) {
-        coh_fail(COH_ERROR_ARGUMENT, "a coordinator needs a strategy with parameter servers");
-        return NULL;
-    }
+    if (!strategy_has_servers(strategy))
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "a coordinator needs a strategy with parameter servers");
     coh_coordinator *self = scope_adopt(object_new(sizeof *self, destroy));
     if (self)
         self->job = coh_keep(job_new(strategy));
@@ -57,10 +55,9 @@ coh_coordinator *coh_coordinator_for(coh_strategy *strategy) {
 }
 
 coh_dataset *coh_worker_shard(const coh_strategy *strategy, coh_dataset *dataset) {
-    if (!strategy_has_servers(strategy)) {
-        coh_fail(COH_ERROR_ARGUMENT, "worker_shard needs a strategy with parameter servers");
-        return NULL;
-    }
+    if (!strategy_has_servers(strategy))
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "worker_shard needs a strategy with parameter servers");
     const coh_cluster *cluster = coh_strategy_cluster(strategy);
     const int workers = cluster_first(cluster, COH_TASK_SERVER) - 1, own = cluster->own - 1;
     return own >= 0 && own < workers ? coh_shard(dataset, workers, own) : dataset;
@@ -119,10 +116,8 @@ coh_remote_value *coh_coordinator_schedule(coh_coordinator *self, coh_function *
                                            const coh_tensor *arguments) {
     chief *leader = chief_of(self);
     routine *const *found = leader ? find_routine(self->job, step) : NULL;
-    if (!found) {
-        coh_fail(COH_ERROR_ARGUMENT, "the step was not given to coh_coordinator_add");
-        return NULL;
-    }
+    if (!found)
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "the step was not given to coh_coordinator_add");
     storage *packed = storage_new((*found)->argument_bytes);
     coh_remote_value *value =
         packed && pack_arguments(*found, arguments, packed->data) == COH_OK

@@ -8,8 +8,6 @@
 #include "distribute/strategy.h"
 #include "graph/trace.h"
 
-#include <cohort/cluster_strategy.h>
-
 static void routine_free(routine *self) {
     coh_release(self->step);
     coh_release(self->diverted);

@@ -10,13 +10,13 @@ static const double GREET_EVERY = 0.25, UNANSWERED_EVERY = 5;
 
 void member_start(member *self) {
     self->heard_at = machine_seconds();
-    if (!self->job->endpoint->lines[CHIEF].is_wanted)
+    if (!self->job->endpoint->channels[CHIEF].is_wanted)
         endpoint_dial(self->job->endpoint, CHIEF);
 }
 
 static coh_status greet(member *self) {
     const job *work = self->job;
-    const uint64_t connection = work->endpoint->lines[CHIEF].connection;
+    const uint64_t connection = work->endpoint->channels[CHIEF].connection;
     const double pause = self->heard_at >= self->greeted_at ? GREET_EVERY : UNANSWERED_EVERY;
     if (connection == self->connection && machine_seconds() - self->greeted_at < pause)
         return COH_OK;

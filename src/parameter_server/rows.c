@@ -39,7 +39,7 @@ static int64_t count_rows(const piece *part, const int64_t *ids, int64_t count) 
 
 /* Room at the end, which is not aligned. NULL on failure. */
 static char *extend(row_bytes *self, size_t bytes) {
-    if (memory_reserve(&self->items, &self->capacity, self->count + bytes + 1, 1) != COH_OK)
+    if (LIST_RESERVE(*self, self->count + bytes + 1) != COH_OK)
         return NULL;
     self->count += bytes;
     return self->items + self->count - bytes;

@@ -402,10 +402,10 @@ static coh_status serve(server *self, comm_message *item) {
     if (!message_read(item, &asked, sizeof asked))
         return COH_OK;
     endpoint *carrier = self->base.job->endpoint;
-    const size_t unread = carrier->lines[item->sender].unsent;
+    const size_t unread = carrier->channels[item->sender].unsent;
     if (unread > self->most_unread)
-        return endpoint_turn_away(carrier, item, "it has left %s of answers unread",
-                                  describe_bytes((double)unread).text);
+        return endpoint_reject(carrier, item, "it has left %s of answers unread",
+                               describe_bytes((double)unread).text);
     answer reply = {asked.ticket, OUTCOME_DONE, 0};
     self->rows.count = 0;
     if (!asked.era || asked.era != self->base.era)
@@ -427,7 +427,7 @@ static coh_status serve(server *self, comm_message *item) {
 static coh_status handle(member *base, comm_message **kept) {
     server *self = (server *)base;
     comm_message *item = *kept;
-    if (!item->route.length) /* the only line is the one to the chief */
+    if (!item->route.length) /* the only channel is the one to the chief */
         return item->kind == MESSAGE_LOAD     ? load(self, item)
                : item->kind == MESSAGE_GATHER ? give_state(self, item)
                                               : COH_OK;

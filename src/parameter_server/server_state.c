@@ -2,7 +2,6 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/notice.h"
-#include "graph/trace.h"
 #include "parameter_server/chief.h"
 
 #include <inttypes.h>

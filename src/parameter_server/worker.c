@@ -150,7 +150,8 @@ static coh_status await_answers(worker *self, message_kind kind) {
         for (int i = 0; i < work->servers; i++) {
             /* Workers start with different servers, so that they do not all queue at one. */
             const int server = (i + work->endpoint->cluster->own) % work->servers;
-            const uint64_t connection = work->endpoint->lines[server_task(work, server)].connection;
+            const uint64_t connection =
+                work->endpoint->channels[server_task(work, server)].connection;
             missing = self->answers[server] ? missing : server;
             if (!self->answers[server] && connection && connection != self->connections[server])
                 TRY(send_request(self, kind, server));
@@ -356,7 +357,7 @@ static coh_status work_on(worker *self) {
     const job *work = self->base.job;
     member_start(&self->base);
     for (int server = 0; server < work->servers; server++)
-        if (!work->endpoint->lines[server_task(work, server)].is_wanted)
+        if (!work->endpoint->channels[server_task(work, server)].is_wanted)
             endpoint_dial(work->endpoint, server_task(work, server));
     for (size_t i = 0; i < work->shared.count; i++)
         self->draws[i] = 1;

@@ -40,8 +40,7 @@ const char *coh_device_name_of(const char *type_name, int index) {
         return NULL;
     if (index >= 0 && index < count)
         return device_full_name(own_task, device_number(type, index));
-    coh_fail(COH_ERROR_ARGUMENT, "there is no device %d among %d", index, count);
-    return NULL;
+    return FAIL_NULL(COH_ERROR_ARGUMENT, "there is no device %d among %d", index, count);
 }
 
 static const char *name_of_type_in_use(void) {
@@ -160,11 +159,9 @@ coh_status coh_device_exit(void) {
 
 const char *coh_device_of(coh_tensor x) {
     const tensor *self = tensor_get(x);
-    if (self && self->range.replicas > 1) {
-        coh_fail(COH_ERROR_ARGUMENT,
-                 "a per-replica tensor is on several devices: ask for a local result's");
-        return NULL;
-    }
+    if (self && self->range.replicas > 1)
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "a per-replica tensor is on several devices: ask for a local result's");
     return self ? device_full_name(own_task, self->device) : NULL;
 }
 

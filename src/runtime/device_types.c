@@ -95,10 +95,10 @@ pjrt_client *device_type_open(device_type type, int devices) {
     const int listed = xla_cpus, wanted = devices > listed ? devices : listed;
     if (wanted <= MAX_XLA_CPUS)
         return pjrt_open(PLATFORM_XLA_CPU, wanted);
-    coh_fail(COH_ERROR_DEVICE,
-             "xla-cpu has at most %d devices in a process, not %d: use fewer replicas, or cpu",
-             MAX_XLA_CPUS, wanted);
-    return NULL;
+    return FAIL_NULL(
+        COH_ERROR_DEVICE,
+        "xla-cpu has at most %d devices in a process, not %d: use fewer replicas, or cpu",
+        MAX_XLA_CPUS, wanted);
 }
 
 coh_status device_type_count(device_type type, int *count) {

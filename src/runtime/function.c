@@ -80,17 +80,15 @@ coh_function *coh_trace_with(coh_function_body body, const coh_trace_options *gi
 /* Runs the callback as ordinary code: op by op, or into the trace that is open. */
 static coh_status run_in_place(const coh_function *self, const coh_tensor *inputs,
                                coh_tensor *outputs) {
-    coh_tensor *values = memory_new(self->callback.options.inputs, sizeof *values);
-    coh_status status = values ? COH_OK : COH_ERROR_MEMORY;
-    for (int i = 0; status == COH_OK && i < self->callback.options.inputs; i++) {
-        values[i] = coh_read(inputs[i]);
-        status = values[i].id ? COH_OK : error_pending();
-    }
+    coh_tensor *values = scoped_tensors(self->callback.options.inputs);
+    if (!values)
+        return COH_ERROR_MEMORY;
+    for (int i = 0; i < self->callback.options.inputs; i++)
+        if (!(values[i] = coh_read(inputs[i])).id)
+            return error_pending();
     const uint64_t ends = host_call_ends();
-    if (status == COH_OK)
-        status = callback_run(&self->callback, values, outputs);
-    memory_free(values);
-    return status == COH_OK && host_call_ends() != ends ? COH_END : status;
+    TRY(callback_run(&self->callback, values, outputs));
+    return host_call_ends() != ends ? COH_END : COH_OK;
 }
 
 static bool matches(const coh_function *self, const signature *known) {
@@ -338,20 +336,14 @@ coh_status coh_infer(coh_function *function, const coh_spec *inputs, coh_spec *o
     return status;
 }
 
-static bool is_given(const coh_function *function) {
-    if (!function)
-        error_invalid("the function");
-    return function != NULL;
-}
-
 int coh_function_input_count(const coh_function *function) {
-    return is_given(function) ? function->callback.options.inputs : 0;
+    return check_given(function, "the function") ? function->callback.options.inputs : 0;
 }
 
 int coh_function_output_count(const coh_function *function) {
-    return is_given(function) ? function->callback.options.outputs : 0;
+    return check_given(function, "the function") ? function->callback.options.outputs : 0;
 }
 
 int coh_function_trace_count(const coh_function *function) {
-    return is_given(function) ? (int)function->variants.count : 0;
+    return check_given(function, "the function") ? (int)function->variants.count : 0;
 }

@@ -45,11 +45,12 @@ static coh_status record(recorder *self, const signature *given) {
 coh_status recording_make(recording *result, const callback *function, const signature *given,
                           bool may_make_variables) {
     *result = (recording){0};
+    const coh_scope scope = coh_scope_begin();
     recorder self = {.result = result,
                      .function = function,
-                     .inputs = memory_new(function->options.inputs, sizeof(coh_tensor)),
-                     .outputs = memory_new(function->options.outputs, sizeof(coh_tensor)),
-                     .output_nodes = memory_new(function->options.outputs, sizeof(int))};
+                     .inputs = scoped_tensors(function->options.inputs),
+                     .outputs = scoped_tensors(function->options.outputs),
+                     .output_nodes = scoped_memory(function->options.outputs, sizeof(int))};
     coh_status status = self.inputs && self.outputs && self.output_nodes
                             ? trace_open(&self.trace, &given->replica_group)
                             : COH_ERROR_MEMORY;
@@ -57,14 +58,10 @@ coh_status recording_make(recording *result, const callback *function, const sig
         self.trace.forbids_variables = !may_make_variables;
         self.trace.global_rows = given->global_rows;
         self.trace.recorder = &self;
-        const coh_scope scope = coh_scope_begin();
         status = record(&self, given);
-        coh_scope_end(scope);
         trace_close(&self.trace);
     }
-    memory_free(self.inputs);
-    memory_free(self.outputs);
-    memory_free(self.output_nodes);
+    coh_scope_end(scope);
     return status;
 }
 

@@ -1,7 +1,6 @@
 #include "data/sources/load.h"
 
 #include "base/error.h"
-#include "base/shortage.h"
 #include "data/stages/image_transform.h"
 #include "formats/image.h"
 #include "formats/reader.h"
@@ -176,11 +175,11 @@ static const data_format *recognise_folder(const char *path) {
         return found ? &records_format : NULL;
     if (image_check_folder(path) != COH_OK)
         return NULL;
-    coh_fail(COH_ERROR_DATA,
-             "%s: the folder has no IDX files, such as train-images-idx3-ubyte.gz, and no images, "
-             "CSV or TFRecord files",
-             path);
-    return NULL;
+    return FAIL_NULL(
+        COH_ERROR_DATA,
+        "%s: the folder has no IDX files, such as train-images-idx3-ubyte.gz, and no images, "
+        "CSV or TFRecord files",
+        path);
 }
 
 static bool is_workbook(const char *path) {
@@ -200,10 +199,8 @@ static const data_format *recognise_file(const char *path) {
         return NULL;
     if (coh_is_image((coh_span){start, (int64_t)size}) && coh_has_images(path))
         return &images_format;
-    if (npz_format.recognise(start, size) && is_workbook(path)) {
-        coh_fail(COH_ERROR_DATA, "%s: is a workbook; export its sheet as CSV", path);
-        return NULL;
-    }
+    if (npz_format.recognise(start, size) && is_workbook(path))
+        return FAIL_NULL(COH_ERROR_DATA, "%s: is a workbook; export its sheet as CSV", path);
     for (size_t i = 0; i < COUNT_OF(file_formats); i++)
         if (file_formats[i]->recognise(start, size))
             return file_formats[i];

@@ -1,5 +1,6 @@
 #include "tensor/handles.h"
 
+#include "base/error.h"
 #include "base/memory.h"
 
 #include <pthread.h>
@@ -30,10 +31,8 @@ static slot *claim_slot(uint32_t *number) {
         first_free = slot_at(*number)->next_free;
         return slot_at(*number);
     }
-    if (used >> PAGE_BITS == MAX_PAGES) {
-        coh_fail(COH_ERROR_MEMORY, "too many tensors are alive: give each step a scope");
-        return NULL;
-    }
+    if (used >> PAGE_BITS == MAX_PAGES)
+        return FAIL_NULL(COH_ERROR_MEMORY, "too many tensors are alive: give each step a scope");
     if (!slot_at(used))
         pages[used >> PAGE_BITS] = memory_new(PAGE_SLOTS, sizeof(slot));
     *number = used;

@@ -1,5 +1,4 @@
 #include "base/error.h"
-#include "base/memory.h"
 #include "tensor/resident.h"
 #include "tensor/tensor.h"
 

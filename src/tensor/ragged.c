@@ -29,10 +29,9 @@ coh_dtype coh_ragged_dtype(coh_dtype item) {
 }
 
 coh_tensor coh_tensor_from_spans(coh_dtype dtype, coh_shape shape, const coh_span *spans) {
-    if (!dtype_is_span(dtype)) {
-        coh_fail(COH_ERROR_ARGUMENT, "spans make strings or lists, not %s", coh_dtype_name(dtype));
-        return INVALID_TENSOR;
-    }
+    if (!dtype_is_span(dtype))
+        return FAIL_TENSOR(COH_ERROR_ARGUMENT, "spans make strings or lists, not %s",
+                           coh_dtype_name(dtype));
     tensor *self = tensor_new_any(dtype, &shape);
     for (int64_t i = 0; self && i < shape_count(&shape); i++)
         if ((spans ? spans_set(self, i, spans[i]) : error_invalid("the list of spans")) != COH_OK)
@@ -65,8 +64,8 @@ static const tensor *readable_lists(coh_tensor x, coh_shape *shape) {
     const tensor *self = readable(x, shape);
     if (!self || coh_item_dtype(self->spec.dtype))
         return self;
-    coh_fail(COH_ERROR_SHAPE, "a ragged tensor is needed, not %s", describe_spec(&self->spec).text);
-    return NULL;
+    return FAIL_NULL(COH_ERROR_SHAPE, "a ragged tensor is needed, not %s",
+                     describe_spec(&self->spec).text);
 }
 
 const char *coh_text(coh_tensor strings, int64_t index) {
@@ -74,11 +73,9 @@ const char *coh_text(coh_tensor strings, int64_t index) {
     const tensor *self = readable(strings, &shape);
     if (!self)
         return NULL;
-    if (self->spec.dtype != COH_STRING || index < 0 || index >= shape_count(&shape)) {
-        coh_fail(COH_ERROR_SHAPE, "text: %s has no string %" PRId64,
-                 describe_spec(&self->spec).text, index);
-        return NULL;
-    }
+    if (self->spec.dtype != COH_STRING || index < 0 || index >= shape_count(&shape))
+        return FAIL_NULL(COH_ERROR_SHAPE, "text: %s has no string %" PRId64,
+                         describe_spec(&self->spec).text, index);
     const coh_span string = ((const coh_span *)self->storage->data)[index];
     char *text = memory_new(string.count + 1, 1);
     return scope_adopt_text(text ? memcpy(text, string.data, string.count) : NULL);
@@ -114,13 +111,12 @@ coh_tensor coh_ragged(coh_tensor values, coh_tensor lengths) {
     if (!items || !counts)
         return INVALID_TENSOR;
     const coh_dtype dtype = coh_ragged_dtype(items->spec.dtype);
-    if (!dtype || flat.rank != 1 || !dtype_is_integer(counts->spec.dtype)) {
-        coh_fail(COH_ERROR_SHAPE,
-                 "ragged: needs a vector of float32, int32, int64 or strings, and whole lengths, "
-                 "not %s and %s",
-                 describe_spec(&items->spec).text, describe_spec(&counts->spec).text);
-        return INVALID_TENSOR;
-    }
+    if (!dtype || flat.rank != 1 || !dtype_is_integer(counts->spec.dtype))
+        return FAIL_TENSOR(
+            COH_ERROR_SHAPE,
+            "ragged: needs a vector of float32, int32, int64 or strings, and whole lengths, "
+            "not %s and %s",
+            describe_spec(&items->spec).text, describe_spec(&counts->spec).text);
     tensor *self = tensor_new_any(dtype, &shape);
     return self && cut_into_lists(self, items, flat.dims[0], counts) == COH_OK ? self->handle
                                                                                : INVALID_TENSOR;
@@ -196,11 +192,10 @@ coh_tensor coh_ragged_to_dense(coh_tensor ragged, int64_t length, double padding
         return INVALID_TENSOR;
     const coh_dtype dtype = coh_item_dtype(self->spec.dtype);
     if (length < 0 || shape.rank == COH_MAX_RANK ||
-        (dtype != COH_STRING && !dtype_holds(dtype, padding))) {
-        coh_fail(COH_ERROR_ARGUMENT, "%s cannot be padded with %g to a length of %" PRId64,
-                 describe_spec(&self->spec).text, padding, length);
-        return INVALID_TENSOR;
-    }
+        (dtype != COH_STRING && !dtype_holds(dtype, padding)))
+        return FAIL_TENSOR(COH_ERROR_ARGUMENT,
+                           "%s cannot be padded with %g to a length of %" PRId64,
+                           describe_spec(&self->spec).text, padding, length);
     const coh_shape padded = shape_insert(&shape, shape.rank, length);
     const tensor *dense = new_items(self, &padded);
     const coh_span *lists = self->storage->data;

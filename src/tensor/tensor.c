@@ -124,10 +124,8 @@ coh_tensor coh_tensor_from(coh_dtype dtype, coh_shape shape, const void *data) {
     tensor *self = tensor_new(dtype, &shape);
     if (!self || !self->storage->bytes)
         return tensor_handle(self);
-    if (!data) {
-        error_invalid("a tensor's data");
+    if (!check_given(data, "a tensor's data"))
         return INVALID_TENSOR;
-    }
     uint8_t *bytes = memcpy(self->storage->data, data, self->storage->bytes);
     for (size_t i = 0; dtype == COH_BOOL && i < self->storage->bytes; i++)
         bytes[i] = bytes[i] != 0;
@@ -245,11 +243,7 @@ void coh_tensor_release(coh_tensor x) {
 }
 
 coh_tensor *scoped_tensors(size_t count) {
-    struct {
-        object base;
-        coh_tensor items[];
-    } *array = scope_adopt(object_new(sizeof *array + count * sizeof(coh_tensor), NULL));
-    return array ? array->items : NULL;
+    return scoped_memory(count, sizeof(coh_tensor));
 }
 
 coh_status scope_return_all(coh_scope scope, coh_status status, coh_tensor *results, int count) {

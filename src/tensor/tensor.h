@@ -7,6 +7,8 @@
 #include "tensor/storage.h"
 
 #define INVALID_TENSOR ((coh_tensor){0})
+/* coh_fail for a function that gives a tensor. */
+#define FAIL_TENSOR(...) (coh_fail(__VA_ARGS__), INVALID_TENSOR)
 
 typedef enum tensor_kind {
     TENSOR_PLAIN,       /* values that never change */

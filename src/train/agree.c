@@ -1,7 +1,7 @@
 #include "train/agree.h"
 
+#include "base/error.h"
 #include "base/json.h"
-#include "base/shortage.h"
 #include "comm/communicator.h"
 #include "distribute/agreement.h"
 #include "nn/keras/layer_json.h"

@@ -20,15 +20,13 @@ enum { STEPS_BETWEEN_HOOKS = 100 };
 static job *describe_job(coh_run *run) {
     const feed *source = run->source;
     const bool has_own_data = dataset_is_local(source->data);
-    if (training_settings(run->model)->run_eagerly) {
-        coh_fail(COH_ERROR_UNSUPPORTED, "run_eagerly cannot be used with parameter servers");
-        return NULL;
-    }
-    if (has_own_data && !run->limit) {
-        coh_fail(COH_ERROR_ARGUMENT, "with parameter servers and rows of each worker's own, "
-                                     "steps_per_epoch must be set");
-        return NULL;
-    }
+    if (training_settings(run->model)->run_eagerly)
+        return FAIL_NULL(COH_ERROR_UNSUPPORTED,
+                         "run_eagerly cannot be used with parameter servers");
+    if (has_own_data && !run->limit)
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "with parameter servers and rows of each worker's own, "
+                         "steps_per_epoch must be set");
     job *work = job_new(run_strategy(run->model));
     const routine_plan plan = {step_function(run->worker), source->data, source->arguments,
                                .has_own_data = has_own_data};

@@ -1,5 +1,6 @@
 #include "train/compile.h"
 
+#include "base/error.h"
 #include "base/options.h"
 #include "nn/losses/loss.h"
 #include "nn/metrics/metric.h"
@@ -288,10 +289,8 @@ coh_status coh_recompile_with(coh_model *model, const coh_compile_options *optio
 
 static output_settings *find_output(const coh_model *model, compile_settings *settings,
                                     const char *name) {
-    if (!name) {
-        error_invalid("the output's name");
+    if (!check_given(name, "the output's name"))
         return NULL;
-    }
     char known[1024] = "";
     size_t used = 0;
     for (int i = 0; i < settings->output_count; i++) {
@@ -301,8 +300,7 @@ static output_settings *find_output(const coh_model *model, compile_settings *se
         if (used < sizeof known)
             used += snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", own);
     }
-    coh_fail(COH_ERROR_ARGUMENT, "the model has no output '%s', only: %s", name, known);
-    return NULL;
+    return FAIL_NULL(COH_ERROR_ARGUMENT, "the model has no output '%s', only: %s", name, known);
 }
 
 coh_status coh_compile_output_with(coh_model *model, const char *output,
@@ -320,9 +318,7 @@ coh_status coh_compile_output_with(coh_model *model, const char *output,
 /* Reading the settings */
 
 static const compile_settings *settings_if_any(const coh_model *model) {
-    if (!model)
-        error_invalid("the model");
-    return model ? training_settings(model) : NULL;
+    return check_given(model, "the model") ? training_settings(model) : NULL;
 }
 
 coh_optimizer *coh_model_optimizer(const coh_model *model) {

@@ -2,15 +2,12 @@
 #include "base/error.h"
 #include "base/options.h"
 #include "nn/arithmetic.h"
-#include "nn/layer.h"
 #include "nn/losses/samples.h"
 #include "tensor/shape.h"
 #include "tensor/tensor.h"
 #include "train/agree.h"
 #include "train/logs.h"
 #include "train/run.h"
-
-#include <string.h>
 
 DEFINE_OPTIONS(pass, .steps = 0);
 
@@ -70,7 +67,7 @@ coh_status coh_predict_each_with(coh_model *model, coh_dataset *data, coh_predic
 /* The rows of one output so far. */
 typedef struct output_rows {
     coh_spec spec;
-    LIST(char) bytes;
+    byte_list bytes;
 } output_rows;
 
 typedef struct all_output_rows {
@@ -92,10 +89,7 @@ static coh_status append_rows(output_rows *self, coh_tensor rows) {
     self->spec.shape.dims[0] += before;
 
     const size_t size = coh_size(rows) * coh_dtype_size(spec.dtype);
-    TRY(memory_reserve(&self->bytes.items, &self->bytes.capacity, self->bytes.count + size + 1, 1));
-    memcpy(self->bytes.items + self->bytes.count, data, size);
-    self->bytes.count += size;
-    return COH_OK;
+    return bytes_append(&self->bytes, data, size);
 }
 
 static coh_status append_predictions(const coh_tensor *predictions, void *user) {
@@ -110,7 +104,7 @@ static coh_status predict(coh_model *model, coh_dataset *data, const coh_pass_op
     TRY(predict_each(model, data, append_predictions, all, options));
     for (int i = 0; i < all->count; i++) {
         output_rows *output = &all->outputs[i];
-        char *bytes = output->bytes.items;
+        uint8_t *bytes = output->bytes.items;
         output->bytes.items = NULL;
         outputs[i] =
             coh_tensor_wrap(output->spec.dtype, output->spec.shape, bytes, memory_free, bytes);

@@ -135,13 +135,13 @@ static void pick_newest(endpoint *carrier, comm_message **newest, weights_header
 static coh_status receive(endpoint *carrier, comm_message **newest, weights_header *head) {
     double heard_at = machine_seconds(), called_at = 0;
     uint64_t connection = 0;
-    if (!carrier->lines[0].is_wanted)
+    if (!carrier->channels[0].is_wanted)
         endpoint_dial(carrier, 0);
     /* Weights that came during the last evaluation are taken before it says that it is idle. */
     for (bool waits = false; !*newest; waits = true) {
-        if (waits && (connection != carrier->lines[0].connection ||
+        if (waits && (connection != carrier->channels[0].connection ||
                       machine_seconds() - called_at > CALL_EVERY)) {
-            connection = carrier->lines[0].connection;
+            connection = carrier->channels[0].connection;
             called_at = machine_seconds();
             TRY(call_in(carrier));
         }

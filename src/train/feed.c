@@ -1,7 +1,6 @@
 #include "train/feed.h"
 
 #include "base/error.h"
-#include "base/shortage.h"
 #include "data/dataset.h"
 #include "distribute/datasets.h"
 #include "nn/model/model.h"

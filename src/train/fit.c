@@ -1,6 +1,5 @@
 #include "base/error.h"
 #include "base/options.h"
-#include "base/shortage.h"
 #include "checkpoint/checkpoints.h"
 #include "nn/model/model.h"
 #include "train/agree.h"
@@ -224,20 +223,17 @@ coh_status coh_fit_with(coh_model *model, coh_dataset *data, const coh_fit_optio
 }
 
 int coh_history_count(const coh_model *model) {
-    if (!model) {
-        error_invalid("the model");
+    if (!check_given(model, "the model"))
         return 0;
-    }
     const training_state *state = model_compiled(model);
     return state ? (int)state->history.count : 0;
 }
 
 coh_logs *coh_history(const coh_model *model, int index) {
     const int count = coh_history_count(model);
-    if (index < -count || index >= count) {
-        coh_fail(COH_ERROR_ARGUMENT, "the history has %d epochs, so none at %d", count, index);
-        return NULL;
-    }
+    if (index < -count || index >= count)
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "the history has %d epochs, so none at %d", count,
+                         index);
     const training_state *state = model_compiled(model);
     return scope_adopt(coh_keep(state->history.items[index < 0 ? index + count : index]));
 }

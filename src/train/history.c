@@ -19,7 +19,7 @@ static coh_status encode_epoch(encoded_history *self, const training_state *trai
     size_t room = self->bytes.count + 3 * (size_t)VARINT_MAX_BYTES;
     for (int i = 0; i < count; i++)
         room += strlen(coh_logs_name(logs, i)) + 1 + sizeof(double);
-    TRY(memory_reserve(&self->bytes.items, &self->bytes.capacity, room, 1));
+    TRY(LIST_RESERVE(self->bytes, room));
     uint8_t *at = self->bytes.items + self->bytes.count;
     at = varint_write(at, (uint64_t)coh_logs_epoch(logs));
     at = varint_write(at, (uint64_t)coh_logs_step(logs));

@@ -38,15 +38,11 @@ void logs_set_place(coh_logs *logs, int64_t epoch, int64_t step) {
 }
 
 int64_t coh_logs_epoch(const coh_logs *logs) {
-    if (!logs)
-        error_invalid("the logs");
-    return logs ? logs->epoch : -1;
+    return check_given(logs, "the logs") ? logs->epoch : -1;
 }
 
 int64_t coh_logs_step(const coh_logs *logs) {
-    if (!logs)
-        error_invalid("the logs");
-    return logs ? logs->step : -1;
+    return check_given(logs, "the logs") ? logs->step : -1;
 }
 
 coh_status logs_add(coh_logs *logs, const char *prefix, const char *name, double value) {
@@ -58,17 +54,14 @@ coh_status logs_add(coh_logs *logs, const char *prefix, const char *name, double
 }
 
 int coh_logs_count(const coh_logs *logs) {
-    if (!logs)
-        error_invalid("the logs");
-    return logs ? (int)logs->entries.count : 0;
+    return check_given(logs, "the logs") ? (int)logs->entries.count : 0;
 }
 
 static const log_entry *entry_at(const coh_logs *logs, int index) {
     const int count = coh_logs_count(logs);
     if (index >= 0 && index < count)
         return &logs->entries.items[index];
-    coh_fail(COH_ERROR_ARGUMENT, "the logs have %d entries, so none at %d", count, index);
-    return NULL;
+    return FAIL_NULL(COH_ERROR_ARGUMENT, "the logs have %d entries, so none at %d", count, index);
 }
 
 const char *coh_logs_name(const coh_logs *logs, int index) {
@@ -82,10 +75,8 @@ double coh_logs_value(const coh_logs *logs, int index) {
 }
 
 double coh_logs_get(const coh_logs *logs, const char *name) {
-    if (!name) {
-        error_invalid("the name");
+    if (!check_given(name, "the name"))
         return NAN;
-    }
     char known[1024] = "";
     size_t used = 0;
     for (int i = 0; i < coh_logs_count(logs); i++) {

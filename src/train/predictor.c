@@ -7,7 +7,6 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "graph/tape.h"
-#include "nn/layer.h"
 #include "nn/model/host_steps.h"
 #include "tensor/tensor.h"
 

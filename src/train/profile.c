@@ -84,10 +84,8 @@ static void release_profile(void *user) {
 }
 
 coh_callback *coh_profile_callback(coh_profile *profile) {
-    if (!profile) {
-        error_invalid("the profile");
+    if (!check_given(profile, "the profile"))
         return NULL;
-    }
     return coh_callback(.user = coh_keep(profile), .release = release_profile,
                         .on_train_begin = begin_fit, .on_train_batch_begin = begin_call,
                         .on_train_batch_end = end_call, .on_test_begin = end_call,
@@ -97,21 +95,15 @@ coh_callback *coh_profile_callback(coh_profile *profile) {
 /* Reading it */
 
 int64_t coh_profile_step_count(const coh_profile *profile) {
-    if (!profile)
-        error_invalid("the profile");
-    return profile ? profile->steps : 0;
+    return check_given(profile, "the profile") ? profile->steps : 0;
 }
 
 double coh_profile_flop(const coh_profile *profile) {
-    if (!profile)
-        error_invalid("the profile");
-    return profile ? 2 * profile->line.multiply_adds : NAN;
+    return check_given(profile, "the profile") ? 2 * profile->line.multiply_adds : NAN;
 }
 
 int coh_profile_part_count(const coh_profile *profile) {
-    if (!profile)
-        error_invalid("the profile");
-    return profile ? (int)profile->line.totals.count + 1 : 0;
+    return check_given(profile, "the profile") ? (int)profile->line.totals.count + 1 : 0;
 }
 
 /* NULL for "other", and after an error. */

@@ -37,17 +37,12 @@ static void flush(line *self) {
     *self = (line){0};
 }
 
-static bool variable_is_set(const char *name) {
-    const char *value = getenv(name);
-    return value && *value;
-}
-
 /* From the environment, because the program may never have called setlocale. */
 static bool locale_is_unicode(void) {
     const char *const names[] = {"LC_ALL", "LC_CTYPE", "LANG"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
-        const char *value = getenv(names[i]);
-        if (value && *value)
+        const char *value = environment_text(names[i]);
+        if (value)
             return strcasestr(value, "utf-8") || strcasestr(value, "utf8");
     }
     return false;
@@ -67,7 +62,7 @@ progress *progress_open(progress *self, bool verbose) {
     const char *term = getenv("TERM");
     self->terminal = isatty(STDERR_FILENO) && !(term && !strcmp(term, "dumb"));
     self->unicode = locale_is_unicode();
-    self->colour = !variable_is_set("NO_COLOR");
+    self->colour = !environment_text("NO_COLOR");
     return self;
 }
 

@@ -3,8 +3,6 @@
 #include "nn/arithmetic.h"
 #include "train/logs.h"
 
-#include <cohort/strategy.h>
-
 #include <string.h>
 
 static bool is_taken(const results *self, const char *name) {

@@ -38,7 +38,7 @@ static void find_counters(coh_run *run, counter *found) {
 }
 
 static coh_status put_integer(json_object *map, const char *key, int64_t value) {
-    return json_put(map, key, json_made(json_object_new_int64(value)));
+    return json_put(map, key, json_object_new_int64(value));
 }
 
 static coh_status write_state(coh_run *run, json_object *state) {
@@ -48,7 +48,7 @@ static coh_status write_state(coh_run *run, json_object *state) {
         TRY(put_integer(state, counters[i].key, *counters[i].value));
     TRY(json_put_text(state, "stage", stage_names[run->stage]));
     TRY(put_integer(state, "epochs", run->epochs));
-    return json_put(state, "stopped", json_made(json_object_new_boolean(run->stopping)));
+    return json_put(state, "stopped", json_object_new_boolean(run->stopping));
 }
 
 static coh_status list_fit(state_part *part, contents *all) {
@@ -120,7 +120,7 @@ static coh_status add_compile_settings(coh_run *run, coh_numbers class_weight) {
     json_object *weights = json_made(json_object_new_array());
     coh_status status = COH_OK;
     for (int i = 0; status == COH_OK && i < class_weight.count; i++)
-        status = json_append(weights, json_made(json_object_new_double(class_weight.items[i])));
+        status = json_append(weights, json_object_new_double(class_weight.items[i]));
     return checkpoints_add_setting(run->checkpoints, "class_weight",
                                    json_unless_failed(weights, status), false);
 }

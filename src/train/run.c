@@ -274,9 +274,7 @@ coh_status run_rehearse(const coh_run *run) {
 static const coh_run *seen(const coh_run *run) {
     static const coh_run none = {
         .epoch = -1, .epochs = -1, .step = -1, .steps = -1, .global_step = -1};
-    if (!run)
-        error_invalid("the run");
-    return run ? run : &none;
+    return check_given(run, "the run") ? run : &none;
 }
 
 coh_model *coh_run_model(const coh_run *run) {

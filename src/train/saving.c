@@ -1,7 +1,7 @@
 #include "train/saving.h"
 
+#include "base/error.h"
 #include "base/notice.h"
-#include "base/shortage.h"
 #include "nn/keras/values.h"
 #include "nn/metrics/metric.h"
 #include "nn/model/model.h"

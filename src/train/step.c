@@ -4,14 +4,12 @@
 #include "distribute/strategy.h"
 #include "graph/op.h"
 #include "nn/arithmetic.h"
-#include "nn/layer.h"
 #include "nn/layers/embedding.h"
 #include "nn/model/model.h"
 #include "nn/optimizers/optimizer.h"
 #include "nn/regularizer.h"
 #include "tensor/tensor.h"
 #include "train/agree.h"
-#include "train/logs.h"
 #include "train/results.h"
 
 #include <cohort/tape.h>

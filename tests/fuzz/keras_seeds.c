@@ -196,7 +196,7 @@ static void seed_config(coh_model *model, const char *training) {
     json_object *settings = NULL;
     REQUIRE(text && training_to_json(model, &settings) == COH_OK);
     seed_text("./m/config.json", "%.*s,`compile_config`:%s}", (int)strlen(text) - 1, text,
-              training ? training : value_format(settings));
+              training ? training : json_format(settings));
     json_object_put(settings);
 }
 
@@ -216,7 +216,7 @@ static void seed_training(const char *training) {
     const recipe classifier = {"Dense", FLAT, "`units`:3,`activation`:`softmax`", NULL};
     coh_model *model = coh_model_from_json(
         architecture(&classifier, "keras.layers", strstr(training, "Sparse") ? "sparse" : "y"));
-    json_object *settings = value_parse(with_quotes(training), strlen(training));
+    json_object *settings = json_parse(with_quotes(training), strlen(training));
     REQUIRE(model && settings && training_from_json(model, settings) == COH_OK);
     json_object_put(settings);
     seed_config(model, NULL);

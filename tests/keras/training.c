@@ -55,17 +55,17 @@ static void loss_step(const coh_tensor *inputs, coh_tensor *outputs, void *user)
 }
 
 static void run_loss(json_object *task, json_object *result) {
-    json_object *batch = value_get(task, "batch");
-    scoring how = {loss_from_json(value_get(task, "config"), &refused),
-                   value_text(value_get(task, "activation")), length(batch) > 2};
+    json_object *batch = json_member(task, "batch");
+    scoring how = {loss_from_json(json_member(task, "config"), &refused),
+                   json_text(json_member(task, "activation")), length(batch) > 2};
     if (!how.scorer)
         return;
     coh_tensor outputs[2];
     run_batch(loss_step, &how, batch, 2, outputs);
-    value_put(result, "value",
-              value_from_tensor(coh_strategy_reduce(strategy, COH_REDUCE_SUM, outputs[0])));
-    value_put(result, "gradient", value_from_tensor(coh_strategy_gather(strategy, outputs[1], 0)));
-    value_put(result, "config", loss_to_json(how.scorer));
+    json_put(result, "value",
+             value_from_tensor(coh_strategy_reduce(strategy, COH_REDUCE_SUM, outputs[0])));
+    json_put(result, "gradient", value_from_tensor(coh_strategy_gather(strategy, outputs[1], 0)));
+    json_put(result, "config", loss_to_json(how.scorer));
 }
 
 static void metric_step(const coh_tensor *inputs, coh_tensor *outputs, void *user) {
@@ -76,28 +76,28 @@ static void metric_step(const coh_tensor *inputs, coh_tensor *outputs, void *use
 }
 
 static void run_metric(json_object *task, json_object *result) {
-    json_object *batches = value_get(task, "batches");
-    coh_metric *metric = metric_from_json(value_get(task, "config"), &refused);
+    json_object *batches = json_member(task, "batches");
+    coh_metric *metric = metric_from_json(json_member(task, "config"), &refused);
     if (!metric)
         return;
     for (int i = 0; i < length(batches); i++) {
         json_object *batch = json_object_array_get_idx(batches, i);
         run_batch(metric_step, &(scoring){metric, NULL, length(batch) > 2}, batch, 0, NULL);
     }
-    value_put(result, "value", json_object_new_double(coh_metric_result(metric)));
-    value_put(result, "values", value_from_tensor(coh_metric_results(metric)));
-    value_put(result, "config", metric_to_json(metric));
+    json_put(result, "value", json_object_new_double(coh_metric_result(metric)));
+    json_put(result, "values", value_from_tensor(coh_metric_results(metric)));
+    json_put(result, "config", metric_to_json(metric));
 }
 
 static void run_schedule(json_object *task, json_object *result) {
-    const coh_schedule *schedule = schedule_from_json(value_get(task, "config"), &refused);
+    const coh_schedule *schedule = schedule_from_json(json_member(task, "config"), &refused);
     if (!schedule)
         return;
-    json_object *steps = value_get(task, "steps"), *rates = json_object_new_array();
+    json_object *steps = json_member(task, "steps"), *rates = json_object_new_array();
     for (int i = 0; i < length(steps); i++)
-        value_append(rates, value_from_tensor(coh_schedule_call(schedule, tensor_at(steps, i))));
-    value_put(result, "value", rates);
-    value_put(result, "config", schedule_to_json(schedule));
+        json_append(rates, value_from_tensor(coh_schedule_call(schedule, tensor_at(steps, i))));
+    json_put(result, "value", rates);
+    json_put(result, "config", schedule_to_json(schedule));
 }
 
 typedef struct updating {
@@ -117,8 +117,8 @@ static void optimizer_step(const coh_tensor *gradients, coh_tensor *outputs, voi
 }
 
 static void run_optimizer(json_object *task, json_object *result) {
-    json_object *weights = value_get(task, "weights"), *steps = value_get(task, "gradients");
-    updating how = {optimizer_from_json(value_get(task, "config"), &refused),
+    json_object *weights = json_member(task, "weights"), *steps = json_member(task, "gradients");
+    updating how = {optimizer_from_json(json_member(task, "config"), &refused),
                     .count = length(weights)};
     if (!how.optimizer)
         return;
@@ -132,29 +132,29 @@ static void run_optimizer(json_object *task, json_object *result) {
 
     json_object *values = json_object_new_array();
     for (int i = 0; i < how.count; i++)
-        value_append(values, value_from_tensor(how.weights[i]));
+        json_append(values, value_from_tensor(how.weights[i]));
     for (int i = 0; i < coh_optimizer_variable_count(how.optimizer); i++)
-        value_append(values, value_from_tensor(coh_optimizer_variable(how.optimizer, i)));
-    value_put(result, "value", values);
-    value_put(result, "config", optimizer_to_json(how.optimizer));
+        json_append(values, value_from_tensor(coh_optimizer_variable(how.optimizer, i)));
+    json_put(result, "value", values);
+    json_put(result, "config", optimizer_to_json(how.optimizer));
 }
 
 static void run_fit(json_object *task, json_object *result) {
     coh_strategy_enter(strategy);
-    coh_model *model = coh_model_load(value_text(value_get(task, "model")));
+    coh_model *model = coh_model_load(json_text(json_member(task, "model")));
     coh_strategy_exit(strategy);
-    coh_dataset *data = coh_batch(coh_load(value_text(value_get(task, "data")), NULL),
-                                  json_object_get_int(value_get(task, "batch_size")));
-    json_object *given = value_get(task, "class_weight");
+    coh_dataset *data = coh_batch(coh_load(json_text(json_member(task, "data")), NULL),
+                                  json_object_get_int(json_member(task, "batch_size")));
+    json_object *given = json_member(task, "class_weight");
     double weights[MOST];
     const int classes = given ? length(given) : 0;
     for (int i = 0; i < classes; i++)
         weights[i] = json_object_get_double(json_object_array_get_idx(given, i));
     coh_fit(model, data, .epochs = 2, .validation_data = data, .class_weight = {classes, weights});
-    coh_model_save(model, value_text(value_get(task, "output")));
+    coh_model_save(model, json_text(json_member(task, "output")));
     const coh_logs *logs = coh_history(model, -1);
     for (int i = 0; i < coh_logs_count(logs); i++)
-        value_put(result, coh_logs_name(logs, i), json_object_new_double(coh_logs_value(logs, i)));
+        json_put(result, coh_logs_name(logs, i), json_object_new_double(coh_logs_value(logs, i)));
 }
 
 /* What the C constructors make, in the order of test_constructors. */
@@ -213,14 +213,14 @@ static void run_constructors(json_object *task, json_object *result) {
         return;
     json_object *configs = json_object_new_array();
     for (size_t i = 0; i < COUNT_OF(optimizers); i++)
-        value_append(configs, optimizer_to_json(optimizers[i]));
+        json_append(configs, optimizer_to_json(optimizers[i]));
     for (size_t i = 0; i < COUNT_OF(schedules); i++)
-        value_append(configs, schedule_to_json(schedules[i]));
+        json_append(configs, schedule_to_json(schedules[i]));
     for (size_t i = 0; i < COUNT_OF(losses); i++)
-        value_append(configs, loss_to_json(losses[i]));
+        json_append(configs, loss_to_json(losses[i]));
     for (size_t i = 0; i < COUNT_OF(metrics); i++)
-        value_append(configs, metric_to_json(metrics[i]));
-    value_put(result, "configs", configs);
+        json_append(configs, metric_to_json(metrics[i]));
+    json_put(result, "configs", configs);
 }
 
 /* The same for test_stock_parts.py. */
@@ -307,12 +307,12 @@ int main(int argc, char **argv) {
         const int replicas = json_object_get_int(json_member(task, "replicas"));
         strategy = coh_mirrored_strategy(.replicas = replicas ? replicas : 1 + i % 4);
         for (size_t r = 0; r < COUNT_OF(runners); r++)
-            if (strcmp(runners[r].kind, value_text(value_get(task, "kind"))) == 0)
+            if (strcmp(runners[r].kind, json_text(json_member(task, "kind"))) == 0)
                 runners[r].run(task, result);
         coh_scope_end(scope);
-        value_append(results, result);
+        json_append(results, result);
         if (refusals_raise(&refused) != COH_OK || coh_error_status() != COH_OK)
-            fprintf(stderr, "%s: %s\n", json_object_to_json_string(value_get(task, "config")),
+            fprintf(stderr, "%s: %s\n", json_object_to_json_string(json_member(task, "config")),
                     coh_error_message());
     }
     puts(json_object_to_json_string(results));

@@ -153,7 +153,7 @@ static void pull_without_reading(const roster *cluster, endpoint *carrier, uint6
     for (int i = 0; i < 200; i++)
         assert_int_equal(send(connection, bytes, size, MSG_NOSIGNAL), size);
 
-    const line *over = &carrier->lines[SERVER];
+    const channel *over = &carrier->channels[SERVER];
     for (const double until = machine_seconds() + PATIENCE; !over->rejection;) {
         assert_true(machine_seconds() < until);
         endpoint_send(carrier, SERVER, MESSAGE_PULL, &(chunk){&(request){0}, sizeof all}, 1);
@@ -190,7 +190,7 @@ TEST(only_one_sound_push_of_a_step_reaches_the_weights) {
     endpoint *carrier = work->endpoint;
     endpoint_dial(carrier, CHIEF);
     endpoint_dial(carrier, SERVER);
-    while (!carrier->lines[CHIEF].connection || !carrier->lines[SERVER].connection)
+    while (!carrier->channels[CHIEF].connection || !carrier->channels[SERVER].connection)
         endpoint_wait(carrier, INFINITY);
     hello greeting = {0};
     memcpy(greeting.facts, work->facts, sizeof greeting.facts);

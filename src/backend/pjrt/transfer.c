@@ -3,6 +3,7 @@
 #include "backend/pjrt/embedding_shards.h"
 #include "backend/pjrt/hlo/lowering.h"
 #include "backend/pjrt/hlo/module.h"
+#include "base/error.h"
 #include "base/integers.h"
 #include "tensor/resident.h"
 
@@ -235,11 +236,9 @@ static coh_status move_to(const group *devices, const node *leaf) {
 
 device_buffers *variable_on(const group *devices, const node *leaf) {
     tensor *variable = leaf->variable;
-    if (variable->shards) {
-        coh_fail(COH_ERROR_ARGUMENT, "'%s' has been sharded since this function was traced",
-                 variable->name);
-        return NULL;
-    }
+    if (variable->shards)
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "'%s' has been sharded since this function was traced",
+                         variable->name);
     residents_lock();
     const mirrored *copy = (const mirrored *)variable->resident;
     const bool is_there =

@@ -2,12 +2,12 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/json_text.h"
+#include "base/json.h"
+#include "base/machine.h"
 #include "base/remote/crypto.h"
 #include "base/remote/http.h"
 
 #include <pthread.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <time.h>
@@ -24,11 +24,6 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static credentials held;
 static time_t held_until;
 static bool had_token, waits_for_server, has_waited;
-
-static const char *setting(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
 
 static bool fits_header(const char *text, size_t room) {
     for (const char *c = text; *c; c++)
@@ -49,7 +44,7 @@ static const char *refusal_of(json_object *answer) {
 }
 
 static coh_status accept_token(const http_reply *reply) {
-    json_object *answer = json_from_text(reply->text.items);
+    json_object *answer = json_from_text((const char *)reply->text.items);
     const char *token = json_member_text(answer, "access_token"), *refusal = refusal_of(answer);
     coh_status status = COH_OK;
     if (http_succeeded(reply) && token && fits_header(token, sizeof held.authorization)) {
@@ -95,10 +90,8 @@ static char *service_account_form(json_object *file, const char *service) {
     const char *email = required(file, "client_email"), *key = required(file, "private_key");
     if (!email || !key)
         return NULL;
-    if (strpbrk(email, "\"\\") || strpbrk(service, "\"\\")) {
-        coh_fail(COH_ERROR_DATA, "its \"client_email\" or \"token_uri\" is malformed");
-        return NULL;
-    }
+    if (strpbrk(email, "\"\\") || strpbrk(service, "\"\\"))
+        return FAIL_NULL(COH_ERROR_DATA, "its \"client_email\" or \"token_uri\" is malformed");
     const long long now = time(NULL);
     char *claims = memory_format("{\"iss\":\"%s\",\"scope\":\"" SCOPE
                                  "\",\"aud\":\"%s\",\"iat\":%lld,\"exp\":%lld}",
@@ -166,7 +159,8 @@ static coh_status use_file(const char *path) {
 static coh_status use_machine_account(void) {
     static const char advice[] = "no credentials were found: run \"gcloud auth application-default "
                                  "login\", or set GOOGLE_APPLICATION_CREDENTIALS";
-    const char *host = setting("GCE_METADATA_HOST"), *skip = setting("NO_GCE_CHECK");
+    const char *host = environment_text("GCE_METADATA_HOST"),
+               *skip = environment_text("NO_GCE_CHECK");
     if (skip && strcasecmp(skip, "true") == 0)
         return coh_fail(COH_ERROR_IO, "%s", advice);
     char url[512];
@@ -192,10 +186,10 @@ static coh_status use_machine_account(void) {
 }
 
 static coh_status find_token(void) {
-    const char *named = setting("GOOGLE_APPLICATION_CREDENTIALS");
+    const char *named = environment_text("GOOGLE_APPLICATION_CREDENTIALS");
     if (named)
         return use_file(named);
-    const char *folder = setting("CLOUDSDK_CONFIG"), *home = setting("HOME");
+    const char *folder = environment_text("CLOUDSDK_CONFIG"), *home = environment_text("HOME");
     if (!folder && !home)
         return use_machine_account();
     char *path = memory_format("%s%s/application_default_credentials.json", folder ? folder : home,
@@ -233,8 +227,9 @@ coh_status credentials_get(credentials *current) {
 coh_status credentials_refused(const credentials *used, bool *may_differ) {
     pthread_mutex_lock(&lock);
     /* The metadata server of a new Kubernetes pod may start some seconds after the pod. */
-    waits_for_server = !*used->authorization && !has_waited &&
-                       (setting("KUBERNETES_SERVICE_HOST") || setting("GCE_METADATA_HOST"));
+    waits_for_server =
+        !*used->authorization && !has_waited &&
+        (environment_text("KUBERNETES_SERVICE_HOST") || environment_text("GCE_METADATA_HOST"));
     const bool is_held = strcmp(used->authorization, held.authorization) == 0;
     const coh_status status =
         is_held && (*used->authorization || waits_for_server) ? renew() : COH_OK;

@@ -12,8 +12,7 @@ coh_status crypto_sha256(const void *data, size_t size, sha256_text *digest) {
 
 char *crypto_web_token(const char *claims, const char *private_key) {
     (void)claims, (void)private_key;
-    coh_fail(COH_ERROR_UNSUPPORTED, "key files need a build with libssl-dev");
-    return NULL;
+    return FAIL_NULL(COH_ERROR_UNSUPPORTED, "key files need a build with libssl-dev");
 }
 #else
 

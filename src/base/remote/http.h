@@ -11,7 +11,7 @@ typedef struct http_reply {
     char trouble[256]; /* why the exchange broke off; empty if it did not */
     bool is_hopeless;  /* that trouble will not pass, as with a bad certificate */
     bool is_unreached; /* no server has answered this process yet, and this one was not found */
-    LIST(char) text;   /* the body, with a zero after it, unless a receiver took it */
+    byte_list text;    /* the body, unless a receiver took it */
     char *location;
     char version[128];    /* the object's generation, ETag or date */
     int64_t first, total; /* from Content-Range; -1 if absent */

@@ -142,13 +142,7 @@ static size_t on_header(const char *data, size_t one, size_t size, void *context
 }
 
 static coh_status keep_text(http_reply *reply, const char *data, size_t size) {
-    if (reply->text.count + size > MAX_TEXT)
-        return COH_END;
-    TRY(memory_reserve(&reply->text.items, &reply->text.capacity, reply->text.count + size + 1, 1));
-    memcpy(reply->text.items + reply->text.count, data, size);
-    reply->text.count += size;
-    reply->text.items[reply->text.count] = '\0';
-    return COH_OK;
+    return reply->text.count + size > MAX_TEXT ? COH_END : bytes_append(&reply->text, data, size);
 }
 
 static size_t on_body(const char *data, size_t one, size_t size, void *context) {

@@ -2,7 +2,7 @@
 #include "base/remote/remote.h"
 
 #include "base/error.h"
-#include "base/json_text.h"
+#include "base/json.h"
 #include "base/random.h"
 #include "base/remote/service.h"
 
@@ -30,7 +30,7 @@ static coh_status add_names(json_object *page, const char *key, file_names *name
 
 /* Replaces `token` by that of the next page, or by NULL. */
 static coh_status add_page(listing *self, const http_reply *reply, char **token) {
-    json_object *page = json_from_text(reply->text.items);
+    json_object *page = json_from_text((const char *)reply->text.items);
     coh_status status = json_object_is_type(page, json_type_object)
                             ? add_names(page, "items", &self->objects)
                             : coh_fail(COH_ERROR_IO, "%s: its listing is not JSON", self->path);
@@ -168,7 +168,7 @@ static file_facts facts_in(const http_reply *reply, bool is_object) {
         const int64_t size = reply->status == 200 ? reply->length : reply->total;
         return remote_facts(size > 0 ? size : 0, reply->version);
     }
-    json_object *object = json_from_text(reply->text.items);
+    json_object *object = json_from_text((const char *)reply->text.items);
     const file_facts facts = remote_facts(json_object_get_uint64(json_member(object, "size")),
                                           json_member_text(object, "generation"));
     json_object_put(object);

@@ -2,7 +2,8 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/json_text.h"
+#include "base/json.h"
+#include "base/machine.h"
 #include "base/remote/credentials.h"
 
 #include <stdio.h>
@@ -21,27 +22,24 @@ const char *service_object_name(const char *path) {
 }
 
 static const char *emulator(void) {
-    const char *host = getenv("STORAGE_EMULATOR_HOST");
-    return host && *host ? host : NULL;
+    return environment_text("STORAGE_EMULATOR_HOST");
 }
 
 /* ENDPOINT`api`/storage/v1/b/BUCKET/o`before`NAME`after` */
 static char *bucket_url(const char *path, const char *api, const char *before, const char *name,
                         const char *after) {
-    if (!service_is_bucket(path)) {
-        coh_fail(COH_ERROR_UNSUPPORTED, "%s: %s", path,
-                 file_is_web(path) ? "a web address can only be read as one file"
-                                   : "a path is local, or starts with gs://, https:// or http://");
-        return NULL;
-    }
+    if (!service_is_bucket(path))
+        return FAIL_NULL(COH_ERROR_UNSUPPORTED, "%s: %s", path,
+                         file_is_web(path)
+                             ? "a web address can only be read as one file"
+                             : "a path is local, or starts with gs://, https:// or http://");
     const char *bucket = path + strlen(BUCKET_SCHEME);
     const size_t length = strcspn(bucket, "/");
     if (!length || *bucket == '.' ||
-        strspn(bucket, "abcdefghijklmnopqrstuvwxyz0123456789-_.") != length) {
-        coh_fail(COH_ERROR_ARGUMENT,
-                 "%s: a bucket's name has lower-case letters, digits, '-', '_' and '.'", path);
-        return NULL;
-    }
+        strspn(bucket, "abcdefghijklmnopqrstuvwxyz0123456789-_.") != length)
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "%s: a bucket's name has lower-case letters, digits, '-', '_' and '.'",
+                         path);
     const char *host = emulator() ? emulator() : getenv("COHORT_STORAGE_ENDPOINT");
     host = host && *host ? host : "https://storage.googleapis.com";
     const char *scheme = file_is_web(host) ? "" : emulator() ? "http://" : "https://";
@@ -56,10 +54,8 @@ static char *bucket_url(const char *path, const char *api, const char *before, c
 
 static char *object_url(const char *path, const char *api, const char *before, const char *after) {
     const char *name = service_is_bucket(path) ? service_object_name(path) : path;
-    if (service_is_bucket(path) && (!*name || name[strlen(name) - 1] == '/')) {
-        coh_fail(COH_ERROR_IO, "%s: is a folder, not a file", path);
-        return NULL;
-    }
+    if (service_is_bucket(path) && (!*name || name[strlen(name) - 1] == '/'))
+        return FAIL_NULL(COH_ERROR_IO, "%s: is a folder, not a file", path);
     return bucket_url(path, api, before, name, after);
 }
 
@@ -112,7 +108,7 @@ coh_status service_insist(const char *path, http_request request, http_reply *re
 /* Cloud Storage names the permission that is missing, which is worth passing on. */
 static void quote_explanation(const http_reply *reply, const credentials *used, char *quote,
                               size_t size) {
-    json_object *answer = json_from_text(reply->text.items);
+    json_object *answer = json_from_text((const char *)reply->text.items);
     const char *message = json_member_text(json_member(answer, "error"), "message");
     const char *token = strrchr(used->authorization, ' ');
     if (message && !strcasestr(message, "bearer") && !strstr(message, "upload_id") &&

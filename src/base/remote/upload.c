@@ -7,7 +7,6 @@
 #include "base/remote/service.h"
 
 #include <inttypes.h>
-#include <string.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -21,14 +20,14 @@ struct upload {
     const char *path;
     char *url;
     char *session; /* its address is a secret: it lets anyone write the object */
-    LIST(char) chunk;
+    byte_list chunk;
     uint64_t chunk_start;
     FILE *copy; /* the bytes before chunk_start; NULL if there was no room for them */
     int restarts;
 };
 
 typedef struct piece {
-    const char *data;
+    const uint8_t *data;
     uint64_t start, end; /* in the object */
     bool is_last;
 } piece;
@@ -126,7 +125,7 @@ static coh_status deliver(const upload *self, piece next, http_reply *reply) {
 }
 
 static coh_status deliver_copy(const upload *self, http_reply *reply) {
-    char *data = memory_new(CHUNK, 1);
+    uint8_t *data = memory_new(CHUNK, 1);
     coh_status status = data ? COH_OK : COH_ERROR_MEMORY;
     for (uint64_t at = 0; status == COH_OK && at < self->chunk_start; at += CHUNK)
         status = pread(fileno(self->copy), data, CHUNK, (off_t)at) == CHUNK
@@ -188,10 +187,7 @@ coh_status upload_write(upload *self, const void *data, size_t size) {
         if (self->chunk.count == CHUNK)
             TRY(send_chunk(self, false));
         const size_t room = CHUNK - self->chunk.count, taken = size < room ? size : room;
-        TRY(memory_reserve(&self->chunk.items, &self->chunk.capacity, self->chunk.count + taken,
-                           1));
-        memcpy(self->chunk.items + self->chunk.count, data, taken);
-        self->chunk.count += taken;
+        TRY(bytes_append(&self->chunk, data, taken));
         data = (const char *)data + taken;
         size -= taken;
     }

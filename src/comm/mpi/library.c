@@ -1,7 +1,5 @@
 #include "comm/mpi/library.h"
 
-#include "base/error.h"
-
 #include <dlfcn.h>
 
 struct mpi_symbols mpi;

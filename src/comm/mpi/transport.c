@@ -43,8 +43,8 @@ static coh_status check(int code, int peer) {
     return coh_fail(COH_ERROR_CLUSTER, "the connection to worker %d failed: %s", peer, text);
 }
 
-static coh_status post(mpi_communicator *self, const transfer *what, void *data, int count,
-                       MPI_Datatype type, uint64_t ticket) {
+static coh_status start_message(mpi_communicator *self, const transfer *what, void *data, int count,
+                                MPI_Datatype type, uint64_t ticket) {
     TRY(LIST_PUSH(self->messages, (message){MPI_REQUEST_NULL, ticket, what->peer, what->sends}));
     MPI_Request *request = &self->messages.items[self->messages.count - 1].request;
     return check(what->sends ? mpi.MPI_Isend(data, count, type, what->peer, 0, self->comm, request)
@@ -52,20 +52,20 @@ static coh_status post(mpi_communicator *self, const transfer *what, void *data,
                  what->peer);
 }
 
-static coh_status post_alone(mpi_communicator *self, const transfer *what, uint64_t ticket) {
+static coh_status start_alone(mpi_communicator *self, const transfer *what, uint64_t ticket) {
     for (size_t at = 0; at < what->bytes; at += LARGEST_MESSAGE) {
         const size_t bytes =
             what->bytes - at < LARGEST_MESSAGE ? what->bytes - at : LARGEST_MESSAGE;
-        TRY(post(self, what, (char *)what->data + at, (int)bytes, MPI_BYTE, ticket));
+        TRY(start_message(self, what, (char *)what->data + at, (int)bytes, MPI_BYTE, ticket));
     }
     return COH_OK;
 }
 
-static coh_status post_group(mpi_communicator *self, const transfer *transfers, group members,
-                             uint64_t ticket) {
+static coh_status start_group(mpi_communicator *self, const transfer *transfers, group members,
+                              uint64_t ticket) {
     const transfer *first = &transfers[members.first];
     if (members.count == 1)
-        return post_alone(self, first, ticket);
+        return start_alone(self, first, ticket);
     size_t at = members.first;
     for (int i = 0; i < members.count; i++, at = self->next.items[at]) {
         self->lengths.items[i] = (int)transfers[at].bytes;
@@ -77,27 +77,24 @@ static coh_status post_group(mpi_communicator *self, const transfer *transfers, 
               first->peer));
     coh_status status = check(mpi.MPI_Type_commit(&pieces), first->peer);
     if (status == COH_OK)
-        status = post(self, first, MPI_BOTTOM, 1, pieces, ticket);
+        status = start_message(self, first, MPI_BOTTOM, 1, pieces, ticket);
     mpi.MPI_Type_free(&pieces);
     return status;
 }
-
-#define RESERVE(list, count) \
-    memory_reserve(&(list).items, &(list).capacity, count, sizeof *(list).items)
 
 static coh_status start(communicator *comm, const transfer *transfers, size_t count,
                         uint64_t ticket) {
     mpi_communicator *self = (mpi_communicator *)comm;
     if (!mpi_is_running())
         return coh_fail(COH_ERROR_CLUSTER, "MPI has been finalized");
-    TRY(RESERVE(self->next, count));
-    TRY(RESERVE(self->lengths, count));
-    TRY(RESERVE(self->addresses, count));
+    TRY(LIST_RESERVE(self->next, count));
+    TRY(LIST_RESERVE(self->lengths, count));
+    TRY(LIST_RESERVE(self->addresses, count));
     for (size_t i = 0; i < count; i++) {
         group *own = &self->groups[2 * transfers[i].peer + transfers[i].sends];
         self->next.items[i] = 0;
         if (transfers[i].bytes >= OWN_MESSAGE) {
-            TRY(post_alone(self, &transfers[i], ticket));
+            TRY(start_alone(self, &transfers[i], ticket));
             continue;
         }
         *(own->count++ ? &self->next.items[own->last] : &own->first) = i;
@@ -106,7 +103,7 @@ static coh_status start(communicator *comm, const transfer *transfers, size_t co
     for (size_t i = 0; i < count; i++) {
         group *own = &self->groups[2 * transfers[i].peer + transfers[i].sends];
         if (own->count)
-            TRY(post_group(self, transfers, *own, ticket));
+            TRY(start_group(self, transfers, *own, ticket));
         own->count = 0;
     }
     return COH_OK;

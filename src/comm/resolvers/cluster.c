@@ -148,33 +148,29 @@ task_text describe_task(const coh_cluster *self, int number) {
     return name;
 }
 
-static bool is_given(const coh_cluster *self) {
-    if (!self)
-        error_invalid("the cluster");
-    return self != NULL;
-}
-
 coh_task_role coh_cluster_role(const coh_cluster *self) {
-    return is_given(self) ? self->tasks.items[self->own].role : COH_TASK_CHIEF;
+    return check_given(self, "the cluster") ? self->tasks.items[self->own].role : COH_TASK_CHIEF;
 }
 
 int coh_cluster_index(const coh_cluster *self) {
-    return is_given(self) ? self->tasks.items[self->own].index : -1;
+    return check_given(self, "the cluster") ? self->tasks.items[self->own].index : -1;
 }
 
 bool coh_cluster_is_chief(const coh_cluster *self) {
-    return !is_given(self) || self->own == 0;
+    return !check_given(self, "the cluster") || self->own == 0;
 }
 
 int coh_cluster_task_count(const coh_cluster *self, coh_task_role role) {
-    return is_given(self) ? cluster_first(self, role + 1) - cluster_first(self, role) : 0;
+    return check_given(self, "the cluster")
+               ? cluster_first(self, role + 1) - cluster_first(self, role)
+               : 0;
 }
 
 const char *coh_cluster_address(const coh_cluster *self, coh_task_role role, int index) {
     if (index >= 0 && index < coh_cluster_task_count(self, role))
         return self->tasks.items[cluster_first(self, role) + index].address;
-    coh_fail(COH_ERROR_ARGUMENT, "the cluster has no %s %d", coh_task_role_name(role), index);
-    return NULL;
+    return FAIL_NULL(COH_ERROR_ARGUMENT, "the cluster has no %s %d", coh_task_role_name(role),
+                     index);
 }
 
 static coh_status replace_text(char **field, const char *text) {

@@ -172,11 +172,9 @@ coh_cluster *coh_slurm_cluster_with(const coh_slurm_options *given) {
     options.first_port = options.first_port ? options.first_port : default_first_port();
     const char *nodes = getenv("SLURM_STEP_NODELIST");
     const char *per_node = getenv("SLURM_STEP_TASKS_PER_NODE");
-    if (!nodes || !per_node) {
-        coh_fail(COH_ERROR_ARGUMENT, "%s is not set: start the tasks with srun",
-                 nodes ? "SLURM_STEP_TASKS_PER_NODE" : "SLURM_STEP_NODELIST");
-        return NULL;
-    }
+    if (!nodes || !per_node)
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "%s is not set: start the tasks with srun",
+                         nodes ? "SLURM_STEP_TASKS_PER_NODE" : "SLURM_STEP_NODELIST");
     file_names hosts = {0};
     coh_cluster *cluster = cluster_new();
     int *counts = cluster && read_hosts(&hosts, nodes) == COH_OK

@@ -114,10 +114,8 @@ static coh_status read_config(coh_cluster *cluster, json_object *root) {
 
 coh_cluster *coh_tf_config_cluster(const char *json) {
     json = json ? json : getenv("TF_CONFIG");
-    if (!json) {
-        coh_fail(COH_ERROR_ARGUMENT, "the environment variable TF_CONFIG is not set");
-        return NULL;
-    }
+    if (!json)
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "the environment variable TF_CONFIG is not set");
     const error_mark mark = error_mark_now();
     coh_cluster *cluster = cluster_new();
     json_object *root = cluster ? parse(json) : NULL;

@@ -1,10 +1,9 @@
 #include "comm/zeromq/context.h"
 
-#include "base/error.h"
 #include "base/library.h"
+#include "base/threads.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <string.h>
 
 struct zeromq_calls zeromq;
@@ -77,13 +76,8 @@ static coh_status start_zap(socket_context *self, const uint8_t *key) {
     self->zap_socket = zeromq.socket(self->handle, ZMQ_REP);
     if (self->zap_socket && zeromq_set(self->zap_socket, ZMQ_LINGER, 0) &&
         zeromq.bind(self->zap_socket, "inproc://zeromq.zap.01") == 0) {
-        sigset_t all, before;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before);
-        const int error = pthread_create(&self->zap_thread, NULL, serve_zap, self);
-        pthread_sigmask(SIG_SETMASK, &before, NULL);
-        self->has_key = error == 0;
-        errno = error;
+        errno = thread_start(&self->zap_thread, NULL, serve_zap, self);
+        self->has_key = errno == 0;
     }
     if (self->has_key)
         return COH_OK;

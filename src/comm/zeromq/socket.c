@@ -281,8 +281,7 @@ static void read_events(comm_socket *self) {
 
 coh_status socket_wait(socket_context *context, comm_socket *const *sockets, size_t count,
                        double seconds) {
-    TRY(memory_reserve(&context->watched.items, &context->watched.capacity, 2 * count,
-                       sizeof(zmq_pollitem_t)));
+    TRY(LIST_RESERVE(context->watched, 2 * count));
     zmq_pollitem_t *items = context->watched.items;
     int used = 0;
     for (size_t i = 0; i < count; i++) {

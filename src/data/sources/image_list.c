@@ -2,7 +2,6 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/notice.h"
-#include "base/shortage.h"
 #include "data/file_set.h"
 #include "data/stages/image_transform.h"
 #include "formats/image.h"
@@ -206,12 +205,6 @@ coh_image_list *coh_list_images(const char *path) {
     return scope_adopt(self);
 }
 
-static bool is_given(const coh_image_list *list) {
-    if (!list)
-        error_invalid("the list of images");
-    return list != NULL;
-}
-
 static bool has_item(const coh_image_list *list, const char *what, int64_t index, int64_t count) {
     if (list && (index < 0 || index >= count))
         coh_fail(COH_ERROR_ARGUMENT, "there is no %s %" PRId64 " among %" PRId64, what, index,
@@ -228,7 +221,7 @@ file_set *image_list_files(const coh_image_list *list) {
 }
 
 int64_t coh_image_list_count(const coh_image_list *list) {
-    return is_given(list) ? (int64_t)list->files->paths.count : 0;
+    return check_given(list, "the list of images") ? (int64_t)list->files->paths.count : 0;
 }
 
 const char *coh_image_list_path(const coh_image_list *list, int64_t index) {
@@ -244,7 +237,7 @@ int coh_image_list_label(const coh_image_list *list, int64_t index) {
 }
 
 int coh_image_list_class_count(const coh_image_list *list) {
-    return is_given(list) ? (int)list->classes.count : 0;
+    return check_given(list, "the list of images") ? (int)list->classes.count : 0;
 }
 
 const char *coh_image_list_class_name(const coh_image_list *list, int label) {

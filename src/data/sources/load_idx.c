@@ -64,11 +64,9 @@ static coh_dataset *pair_arrays(const char *images_path, const char *labels_path
     if (!images)
         return NULL;
     const int64_t rows = images->spec.shape.dims[0], label_count = labels->spec.shape.dims[0];
-    if (rows != label_count) {
-        coh_fail(COH_ERROR_DATA, "%s has %" PRId64 " images, but %s has %" PRId64 " labels",
-                 images_path, rows, labels_path, label_count);
-        return NULL;
-    }
+    if (rows != label_count)
+        return FAIL_NULL(COH_ERROR_DATA, "%s has %" PRId64 " images, but %s has %" PRId64 " labels",
+                         images_path, rows, labels_path, label_count);
     const coh_column columns[] = {{COH_ROLE_INPUT, "image", images->handle},
                                   {COH_ROLE_TARGET, "label", labels->handle}};
     return dataset_of_columns(columns, 2, description);
@@ -110,13 +108,11 @@ static const char *find_split(const char *folder, const file_names *names, data_
         if (split_of(name) != split)
             continue;
         const int length = either_prefix_length(name);
-        if (found && (length != either_prefix_length(found) || strncmp(name, found, length) != 0)) {
-            coh_fail(COH_ERROR_DATA,
-                     "%s: the folder holds several datasets (%s, %s); give the path of one "
-                     "file of images instead",
-                     folder, found, name);
-            return NULL;
-        }
+        if (found && (length != either_prefix_length(found) || strncmp(name, found, length) != 0))
+            return FAIL_NULL(COH_ERROR_DATA,
+                             "%s: the folder holds several datasets (%s, %s); give the path of one "
+                             "file of images instead",
+                             folder, found, name);
         found = found ? found : name;
     }
     if (!found)
@@ -130,12 +126,11 @@ static coh_dataset *load_listed(const char *folder, const file_names *names, dat
         return NULL;
     const char *images = find_in_pair(names, found, "images");
     const char *labels = find_in_pair(names, found, "labels");
-    if (!images || !labels) {
-        coh_fail(COH_ERROR_IO, "%s: the folder has %s, but %.*s%s is missing, plain or gzipped",
-                 folder, found, either_prefix_length(found), found,
-                 images ? "labels-idx1-ubyte" : "images-idx3-ubyte");
-        return NULL;
-    }
+    if (!images || !labels)
+        return FAIL_NULL(COH_ERROR_IO,
+                         "%s: the folder has %s, but %.*s%s is missing, plain or gzipped", folder,
+                         found, either_prefix_length(found), found,
+                         images ? "labels-idx1-ubyte" : "images-idx3-ubyte");
     char *path = memory_format("%s%s%s", folder, *file_last_part(folder) ? "/" : "", images);
     coh_dataset *dataset = path ? load_pair(path, labels) : NULL;
     memory_free(path);

@@ -2,10 +2,8 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/integers.h"
-#include "base/shortage.h"
 #include "data/file_set.h"
 #include "data/sources/records.h"
-#include "formats/reader.h"
 #include "formats/tfrecord.h"
 
 #include <inttypes.h>
@@ -169,11 +167,10 @@ coh_dataset *coh_text_lines_with(const char *pattern, const coh_records_options 
 coh_dataset *coh_fixed_records_with(const char *pattern, int64_t bytes,
                                     const coh_records_options *given) {
     coh_records_options options = records_complete_options(given);
-    if (bytes < 1 || bytes > options.max_record_bytes) {
-        coh_fail(COH_ERROR_ARGUMENT, "a record must have 1 to %" PRId64 " bytes, not %" PRId64,
-                 options.max_record_bytes, bytes);
-        return NULL;
-    }
+    if (bytes < 1 || bytes > options.max_record_bytes)
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "a record must have 1 to %" PRId64 " bytes, not %" PRId64,
+                         options.max_record_bytes, bytes);
     options.max_record_bytes = bytes;
     coh_dataset *records = open_files(&fixed_format, pattern, &options);
     return records ? source_decoder(records, "fixed_records", read_fixed, NULL,

@@ -30,8 +30,7 @@ static void destroy_index(void *pointer) {
 }
 
 static coh_status add_step(file_index *self, const record_place *place) {
-    TRY(memory_reserve(&self->steps.items, &self->steps.capacity,
-                       self->steps.count + (size_t)3 * VARINT_MAX_BYTES, 1));
+    TRY(LIST_RESERVE(self->steps, self->steps.count + (size_t)3 * VARINT_MAX_BYTES));
     const int64_t lines = place->line - self->last.line, rows = place->number - self->last.number;
     const bool is_unusual = lines != 1 || rows != 1;
     uint8_t *end = varint_write(self->steps.items + self->steps.count,

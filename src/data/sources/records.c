@@ -2,7 +2,6 @@
  * they came from, which is all that a saved position needs. */
 #include "data/sources/records.h"
 #include "base/file.h"
-#include "base/integers.h"
 #include "base/options.h"
 #include "base/random.h"
 #include "data/iterator_state.h"

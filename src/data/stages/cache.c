@@ -4,7 +4,6 @@
  * offset in 8 bytes. The index says what pipeline this is of, and how long each row and batch is.
  */
 #include "base/file.h"
-#include "base/integers.h"
 #include "base/options.h"
 #include "data/cursor.h"
 #include "data/file_set.h"
@@ -77,7 +76,7 @@ static coh_status draw_cached(cursor *self, row_list *rows) {
 
 /* Reads bytes that end in their checksum. */
 static coh_status read_checked(cache *self, int64_t offset, int64_t size, byte_list *bytes) {
-    TRY(memory_reserve(&bytes->items, &bytes->capacity, size, 1));
+    TRY(LIST_RESERVE(*bytes, size));
     pthread_mutex_lock(&self->lock);
     const coh_status status =
         file_input_read_at(self->file, offset, bytes->items, size, &bytes->count);

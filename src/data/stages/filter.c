@@ -72,6 +72,5 @@ coh_dataset *coh_filter_with(coh_dataset *dataset, coh_predicate keep,
 coh_dataset *coh_skip_damaged(coh_dataset *dataset) {
     if (!dataset || !dataset->batch_size)
         return thinned(dataset, &skip_damaged_stage);
-    coh_fail(COH_ERROR_ARGUMENT, "skip_damaged: it must come before coh_batch");
-    return NULL;
+    return FAIL_NULL(COH_ERROR_ARGUMENT, "skip_damaged: it must come before coh_batch");
 }

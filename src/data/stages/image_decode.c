@@ -37,10 +37,9 @@ coh_dataset *coh_decode_images_with(coh_dataset *dataset, const coh_image_option
         image_transform_column(dataset, settings.options.column, is_string, "a string");
     if (settings.column < 0)
         return NULL;
-    if (!settings.options.height) {
-        coh_fail(COH_ERROR_ARGUMENT, "decoding a dataset's images needs a height and a width");
-        return NULL;
-    }
+    if (!settings.options.height)
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "decoding a dataset's images needs a height and a width");
     return image_transform_add(dataset, "decode_images", settings, decoded_spec(&settings.options));
 }
 
@@ -102,10 +101,8 @@ static schema *folder_columns(const image_transform *self) {
 }
 
 coh_dataset *coh_image_dataset_with(coh_image_list *list, const coh_image_options *options) {
-    if (!list) {
-        error_invalid("the list of images");
+    if (!check_given(list, "the list of images"))
         return NULL;
-    }
     image_transform settings = {.make = decode_file, .list = list};
     if (complete_options(options, &settings.options) != COH_OK ||
         (!settings.options.height && take_first_size(list, &settings.options) != COH_OK))

@@ -102,13 +102,11 @@ coh_dataset *coh_crop_images_with(coh_dataset *dataset, int64_t height, int64_t 
         return NULL;
     const int64_t *dims = dataset->schema->columns[settings.column].row.shape.dims;
     if (full.padding < 0 || full.padding > INT32_MAX || height > dims[0] + 2 * full.padding ||
-        width > dims[1] + 2 * full.padding) {
-        coh_fail(COH_ERROR_SHAPE,
-                 "cannot crop %" PRId64 " by %" PRId64 " pixels from images of %" PRId64
-                 " by %" PRId64 " with a padding of %" PRId64,
-                 height, width, dims[0], dims[1], full.padding);
-        return NULL;
-    }
+        width > dims[1] + 2 * full.padding)
+        return FAIL_NULL(COH_ERROR_SHAPE,
+                         "cannot crop %" PRId64 " by %" PRId64 " pixels from images of %" PRId64
+                         " by %" PRId64 " with a padding of %" PRId64,
+                         height, width, dims[0], dims[1], full.padding);
     return add_sized(dataset, "crop_images", settings);
 }
 

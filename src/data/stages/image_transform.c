@@ -40,10 +40,8 @@ coh_status image_transform_fill(const row_request *request, bool is_costly) {
 
 int image_transform_column(const coh_dataset *dataset, const char *name,
                            bool (*fits)(const coh_spec *), const char *wanted) {
-    if (!dataset) {
-        error_invalid("the dataset");
+    if (!check_given(dataset, "the dataset"))
         return -1;
-    }
     for (int i = 0; i < dataset->schema->count; i++)
         if ((!name || strcmp(coh_dataset_column_name(dataset, i), name) == 0) &&
             fits(&dataset->schema->columns[i].row))

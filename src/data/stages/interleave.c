@@ -306,15 +306,12 @@ coh_dataset *coh_interleave_with(coh_dataset *dataset, coh_dataset_opener open,
     coh_dataset *self = state ? dataset_after(dataset, &interleave) : NULL;
     if (!self)
         return NULL;
-    if (options.cycle < 1 || options.cycle > MAX_CYCLE || options.block < 1 ||
-        dataset->batch_size) {
-        coh_fail(
+    if (options.cycle < 1 || options.cycle > MAX_CYCLE || options.block < 1 || dataset->batch_size)
+        return FAIL_NULL(
             COH_ERROR_ARGUMENT,
             "interleave: needs rows that are not batched, a cycle of 1 to %d and a block of at "
             "least 1",
             MAX_CYCLE);
-        return NULL;
-    }
     state->open = open;
     state->seed = coh_seed();
     state->cycle = options.cycle;

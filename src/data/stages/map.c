@@ -71,8 +71,7 @@ static void trace_body(const coh_tensor *inputs, coh_tensor *outputs, void *cont
 static coh_function *borrow_function(map *self) {
     pthread_mutex_lock(&self->lock);
     coh_function *function = self->idle.count ? self->idle.items[--self->idle.count] : NULL;
-    if (!function && memory_reserve(&self->idle.items, &self->idle.capacity, self->functions + 1,
-                                    sizeof(coh_function *)) == COH_OK) {
+    if (!function && LIST_RESERVE(self->idle, self->functions + 1) == COH_OK) {
         function = coh_keep(coh_trace(trace_body, .inputs = self->inputs, .outputs = self->outputs,
                                       .user = self, .name = "map"));
         self->functions += function != NULL;

@@ -10,11 +10,9 @@ DEFINE_OPTIONS(batch, .drop_remainder = false);
 
 static coh_dataset *counted_stage(coh_dataset *input, const stage *kind, int64_t count,
                                   int64_t least, const char *what) {
-    if (count < least) {
-        coh_fail(COH_ERROR_ARGUMENT, "%s must be at least %" PRId64 ", not %" PRId64, what, least,
-                 count);
-        return NULL;
-    }
+    if (count < least)
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "%s must be at least %" PRId64 ", not %" PRId64, what,
+                         least, count);
     coh_dataset *self = dataset_after(input, kind);
     if (self) {
         self->count = count;
@@ -59,19 +57,16 @@ coh_dataset *coh_repeat_with(coh_dataset *dataset, const coh_repeat_options *opt
     coh_dataset *self = counted_stage(dataset, &repeat, count, 0, "repeat: the count");
     if (!self)
         return NULL;
-    if (dataset->cardinality == 0) {
-        coh_fail(COH_ERROR_DATA, "%s is empty%s, so it cannot be repeated",
-                 coh_dataset_description(dataset), dataset->batch_size ? " once batched" : "");
-        return NULL;
-    }
+    if (dataset->cardinality == 0)
+        return FAIL_NULL(COH_ERROR_DATA, "%s is empty%s, so it cannot be repeated",
+                         coh_dataset_description(dataset),
+                         dataset->batch_size ? " once batched" : "");
     if (count == 0) {
         self->cardinality = COH_ENDLESS;
     } else if (dataset->cardinality > 0 &&
-               __builtin_mul_overflow(dataset->cardinality, count, &self->cardinality)) {
-        coh_fail(COH_ERROR_ARGUMENT, "repeat: %" PRId64 " passes have too many elements to count",
-                 count);
-        return NULL;
-    }
+               __builtin_mul_overflow(dataset->cardinality, count, &self->cardinality))
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "repeat: %" PRId64 " passes have too many elements to count", count);
     return self;
 }
 
@@ -94,11 +89,9 @@ coh_dataset *coh_batch_with(coh_dataset *dataset, int64_t rows, const coh_batch_
     coh_dataset *self = counted_stage(dataset, &batch, rows, 1, "batch: the number of rows");
     if (!self)
         return NULL;
-    if (dataset->batch_size) {
-        coh_fail(COH_ERROR_ARGUMENT, "batch: %s is batched already",
-                 coh_dataset_description(dataset));
-        return NULL;
-    }
+    if (dataset->batch_size)
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "batch: %s is batched already",
+                         coh_dataset_description(dataset));
     const int64_t elements = dataset->cardinality;
     self->batch_size = max64(at_most(dataset, rows), 1);
     self->flag = batch_options(options).drop_remainder;
@@ -169,11 +162,10 @@ coh_dataset *coh_shard(coh_dataset *dataset, int64_t count, int64_t index) {
     coh_dataset *self = counted_stage(dataset, &shard, count, 1, "shard: the count");
     if (!self)
         return NULL;
-    if (index < 0 || index >= count) {
-        coh_fail(COH_ERROR_ARGUMENT, "shard: the index must be 0 to %" PRId64 ", not %" PRId64,
-                 count - 1, index);
-        return NULL;
-    }
+    if (index < 0 || index >= count)
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "shard: the index must be 0 to %" PRId64 ", not %" PRId64, count - 1,
+                         index);
     self->index = index;
     self->walk.units = 0;
     dataset_set_facts(self, "(%" PRId64 ", %" PRId64 ")", count, index);

@@ -61,12 +61,11 @@ coh_dataset *coh_padded_batch_with(coh_dataset *dataset, int64_t rows,
                                    const coh_padded_batch_options *given) {
     const coh_padded_batch_options options = padded_batch_options(given);
     if (options.length < 0 || options.length > INT32_MAX || options.multiple < 1 ||
-        options.multiple > INT32_MAX) {
-        coh_fail(COH_ERROR_ARGUMENT,
-                 "padded_batch: cannot pad to a length of %" PRId64 " or a multiple of %" PRId64,
-                 options.length, options.multiple);
-        return NULL;
-    }
+        options.multiple > INT32_MAX)
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "padded_batch: cannot pad to a length of %" PRId64
+                         " or a multiple of %" PRId64,
+                         options.length, options.multiple);
     coh_dataset *batches = coh_batch(dataset, rows, .drop_remainder = options.drop_remainder);
     padding *state = batches ? object_new(sizeof *state, NULL) : NULL;
     if (!state)

@@ -102,7 +102,7 @@ static coh_status append_unpacked(cell *self, reader *from) {
         if (self->bytes.count > MAX_UNPACKED_BYTES)
             return coh_fail(COH_ERROR_DATA, "it unpacks to more than the limit of %s",
                             describe_bytes(MAX_UNPACKED_BYTES).text);
-        TRY(memory_reserve(&self->bytes.items, &self->bytes.capacity, self->bytes.count + 1, 1));
+        TRY(LIST_RESERVE(self->bytes, self->bytes.count + 1));
         const size_t room = self->bytes.capacity - self->bytes.count;
         TRY(reader_some(from, self->bytes.items + self->bytes.count,
                         room < 1 << 20 ? room : 1 << 20, &got));
@@ -116,7 +116,7 @@ static coh_status unpack(cell *self) {
     if (self->found->kind != COH_STRING)
         return COH_OK;
     TRY(get_values(self, NULL, 0, &count));
-    TRY(memory_reserve(&self->strings.items, &self->strings.capacity, count, sizeof(coh_span)));
+    TRY(LIST_RESERVE(self->strings, count));
     TRY(get_values(self, self->strings.items, count, &count));
     for (int64_t i = 0; i < count; i++) {
         const error_mark mark = error_mark_now();
@@ -142,7 +142,7 @@ static coh_status get_encoded(cell *self, coh_dtype dtype, void *to, int64_t roo
         return COH_OK;
     const bool is_direct = dtype == (type.kind >= NUMBER_FLOAT ? COH_FLOAT32 : COH_INT64);
     if (!is_direct)
-        TRY(memory_reserve(&self->integers.items, &self->integers.capacity, room, sizeof(int64_t)));
+        TRY(LIST_RESERVE(self->integers, room));
     if (!numbers_convert(type, self->bytes.items, room, is_direct ? to : self->integers.items))
         return fail_cell(self, "has a value that int64 cannot hold");
     return is_direct ? COH_OK : convert(self, dtype, to, room);
@@ -164,7 +164,7 @@ static coh_status get_as(cell *self, coh_dtype dtype, void *to, int64_t room, in
     if (kind != COH_INT64 || dtype == COH_STRING)
         return fail_cell(self, "holds %s values, not %s", coh_dtype_name(kind),
                          coh_dtype_name(dtype));
-    TRY(memory_reserve(&self->integers.items, &self->integers.capacity, room, sizeof(int64_t)));
+    TRY(LIST_RESERVE(self->integers, room));
     TRY(get_values(self, self->integers.items, room, count));
     return *count == room ? convert(self, dtype, to, room) : COH_OK;
 }

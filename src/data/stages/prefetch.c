@@ -6,7 +6,6 @@
 #include "data/iterator.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <string.h>
 
 enum { MAX_AHEAD = 1 << 16 };
@@ -93,15 +92,11 @@ static void *work(void *pointer) {
 
 /* Signals are the host's business, so these threads take none. */
 static coh_status start_threads(prefetcher *self, int wanted) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = 0;
     while (!error && self->thread_count < wanted) {
-        error = pthread_create(&self->threads[self->thread_count], NULL, work, self);
+        error = thread_start(&self->threads[self->thread_count], NULL, work, self);
         self->thread_count += !error;
     }
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (self->thread_count)
         return COH_OK;
     return coh_fail(COH_ERROR_MEMORY, "prefetch: cannot start a thread: %s", strerror(error));
@@ -207,12 +202,10 @@ static const stage setting = {.name = NULL};
 coh_dataset *coh_prefetch_with(coh_dataset *dataset, const coh_prefetch_options *given) {
     const coh_prefetch_options options = prefetch_options(given);
     if (options.elements < 1 || options.elements > MAX_AHEAD || options.threads < 0 ||
-        options.threads > MAX_THREADS) {
-        coh_fail(COH_ERROR_ARGUMENT,
-                 "prefetch: needs 1 to %d elements and 0 to %d threads, not %d and %d", MAX_AHEAD,
-                 MAX_THREADS, options.elements, options.threads);
-        return NULL;
-    }
+        options.threads > MAX_THREADS)
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "prefetch: needs 1 to %d elements and 0 to %d threads, not %d and %d",
+                         MAX_AHEAD, MAX_THREADS, options.elements, options.threads);
     coh_dataset *self = dataset_after(dataset, &setting);
     if (self) {
         self->walk.ahead = options.elements;

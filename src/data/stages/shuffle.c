@@ -1,5 +1,6 @@
 /* The shuffle. It draws from a buffer of so many elements, unless it was given COH_SHUFFLE_AUTO and
  * records: those it reads by position, or else through a buffer of so many bytes. */
+#include "base/error.h"
 #include "base/integers.h"
 #include "base/options.h"
 #include "base/random.h"
@@ -281,19 +282,16 @@ static int64_t choose_buffer(automatic *self, const coh_dataset *rows) {
 
 coh_dataset *coh_shuffle_with(coh_dataset *dataset, int64_t buffer,
                               const coh_shuffle_options *options) {
-    if (buffer < 1) {
-        coh_fail(COH_ERROR_ARGUMENT, "shuffle: the buffer must be at least 1, not %" PRId64,
-                 buffer);
-        return NULL;
-    }
+    if (buffer < 1)
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "shuffle: the buffer must be at least 1, not %" PRId64,
+                         buffer);
     coh_dataset *self = dataset_after(dataset, &shuffle);
     if (!self)
         return NULL;
-    if (buffer == COH_SHUFFLE_ALL && dataset->cardinality == COH_ENDLESS) {
-        coh_fail(COH_ERROR_ARGUMENT,
-                 "shuffle: no buffer holds all of an endless dataset; shuffle before you repeat");
-        return NULL;
-    }
+    if (buffer == COH_SHUFFLE_ALL && dataset->cardinality == COH_ENDLESS)
+        return FAIL_NULL(
+            COH_ERROR_ARGUMENT,
+            "shuffle: no buffer holds all of an endless dataset; shuffle before you repeat");
     if (buffer == COH_SHUFFLE_AUTO) {
         automatic *state = self->state = object_new(sizeof *state, destroy_automatic);
         if (!state)

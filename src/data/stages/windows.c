@@ -2,7 +2,6 @@
  * is known by its number alone, so shuffling and saving it cost no more than for any row. */
 #include "base/options.h"
 #include "data/cursor.h"
-#include "data/iterator_state.h"
 #include "data/stages/each_row.h"
 
 #include <inttypes.h>
@@ -113,11 +112,9 @@ coh_dataset *coh_windows_with(coh_dataset *dataset, int64_t length,
     state->length = length;
     state->shift = options.shift;
     state->target = length - 1 + (has_targets(rows->schema) ? options.horizon : 0);
-    if (rows->cardinality <= state->target) {
-        coh_fail(COH_ERROR_DATA, "%s has %" PRId64 " rows, but one window needs %" PRId64,
-                 coh_dataset_description(rows), rows->cardinality, state->target + 1);
-        return NULL;
-    }
+    if (rows->cardinality <= state->target)
+        return FAIL_NULL(COH_ERROR_DATA, "%s has %" PRId64 " rows, but one window needs %" PRId64,
+                         coh_dataset_description(rows), rows->cardinality, state->target + 1);
     self->cardinality = self->walk.units =
         (rows->cardinality - state->target - 1) / state->shift + 1;
     dataset_set_facts(self, "(%" PRId64 ", horizon %" PRId64 ", shift %" PRId64 ")", length,

@@ -136,10 +136,9 @@ static coh_status join_columns(coh_dataset *self) {
 }
 
 coh_dataset *coh_zip(coh_dataset *const *datasets, int count) {
-    if (!datasets || count < 1 || count > COH_MAX_COLUMNS) {
-        coh_fail(COH_ERROR_ARGUMENT, "zip: needs a list of 1 to %d datasets", COH_MAX_COLUMNS);
-        return NULL;
-    }
+    if (!datasets || count < 1 || count > COH_MAX_COLUMNS)
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "zip: needs a list of 1 to %d datasets",
+                         COH_MAX_COLUMNS);
     coh_dataset *self = dataset_after(datasets[0], &zip);
     if (!self)
         return NULL;

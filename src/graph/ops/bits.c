@@ -1,17 +1,11 @@
 /* Ops on the bits of elements. */
 #include "graph/ops/elementwise.h"
 
-#define DEFINE_OPERATOR(name, kind)                      \
-    coh_tensor coh_##name(coh_tensor a, coh_tensor b) {  \
-        static const op_type type = {kind, #name, NULL}; \
-        return apply_binary(&type, INTEGERS_ONLY, a, b); \
-    }
-
-DEFINE_OPERATOR(bitwise_and, OP_BITWISE_AND)
-DEFINE_OPERATOR(bitwise_or, OP_BITWISE_OR)
-DEFINE_OPERATOR(bitwise_xor, OP_BITWISE_XOR)
-DEFINE_OPERATOR(shift_left, OP_SHIFT_LEFT)
-DEFINE_OPERATOR(shift_right, OP_SHIFT_RIGHT)
+DEFINE_BINARY(bitwise_and, OP_BITWISE_AND, INTEGERS_ONLY, NULL)
+DEFINE_BINARY(bitwise_or, OP_BITWISE_OR, INTEGERS_ONLY, NULL)
+DEFINE_BINARY(bitwise_xor, OP_BITWISE_XOR, INTEGERS_ONLY, NULL)
+DEFINE_BINARY(shift_left, OP_SHIFT_LEFT, INTEGERS_ONLY, NULL)
+DEFINE_BINARY(shift_right, OP_SHIFT_RIGHT, INTEGERS_ONLY, NULL)
 
 coh_tensor coh_bitcast(coh_tensor x, coh_dtype dtype) {
     static const op_type bitcast_op = {OP_BITCAST, "bitcast", NULL};

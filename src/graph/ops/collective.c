@@ -46,10 +46,8 @@ static coh_tensor sum_replicas(const op_type *type, coh_tensor value) {
 }
 
 coh_tensor coh_all_reduce(coh_reduce_op how, coh_tensor value) {
-    if (how != COH_REDUCE_SUM && how != COH_REDUCE_MEAN) {
-        coh_fail(COH_ERROR_ARGUMENT, "all_reduce: %d is no kind of reduction", how);
-        return INVALID_TENSOR;
-    }
+    if (how != COH_REDUCE_SUM && how != COH_REDUCE_MEAN)
+        return FAIL_TENSOR(COH_ERROR_ARGUMENT, "all_reduce: %d is no kind of reduction", how);
     const coh_tensor sum = sum_replicas(&all_reduce_op, value);
     return how == COH_REDUCE_MEAN ? per_replica_share(sum) : sum;
 }
@@ -65,11 +63,9 @@ static coh_tensor as_number(coh_tensor x) {
 }
 
 coh_tensor coh_broadcast(coh_tensor value, int from_replica) {
-    if (from_replica < 0 || from_replica >= coh_replica_count()) {
-        coh_fail(COH_ERROR_ARGUMENT, "broadcast: there is no replica %d among %d", from_replica,
-                 coh_replica_count());
-        return INVALID_TENSOR;
-    }
+    if (from_replica < 0 || from_replica >= coh_replica_count())
+        return FAIL_TENSOR(COH_ERROR_ARGUMENT, "broadcast: there is no replica %d among %d",
+                           from_replica, coh_replica_count());
     const coh_tensor is_source = coh_equal(coh_replica_id(), coh_scalar(from_replica));
     return coh_cast(
         sum_replicas(&broadcast_op, coh_where(is_source, as_number(value), coh_scalar(0))),

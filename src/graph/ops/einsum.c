@@ -2,7 +2,6 @@
 #include "graph/einsum.h"
 
 #include "base/error.h"
-#include "base/memory.h"
 #include "graph/op.h"
 
 #include <string.h>
@@ -191,9 +190,13 @@ static coh_status find_extents(const coh_tensor *operands, const einsum_labels *
     return COH_OK;
 }
 
-static coh_status evaluate(const char *equation, const coh_tensor *operands, int count, int *ranks,
-                           einsum_labels *labels, coh_tensor *result) {
+static coh_status evaluate(const char *equation, const coh_tensor *operands, int count,
+                           coh_tensor *result) {
     const error_mark mark = error_mark_now();
+    int *ranks = scoped_memory(count, sizeof *ranks);
+    einsum_labels *labels = scoped_memory((size_t)count + 1, sizeof *labels);
+    if (!ranks || !labels)
+        return COH_ERROR_MEMORY;
     for (int i = 0; i < count; i++) {
         const tensor *operand = op_operand(operands[i]);
         TRY(operand ? op_require_float("an operand", operand) : error_pending());
@@ -217,18 +220,12 @@ static coh_status evaluate(const char *equation, const coh_tensor *operands, int
 }
 
 coh_tensor coh_einsum(const char *equation, const coh_tensor *operands, int count) {
-    if (!equation || !operands || count < 1) {
-        coh_fail(COH_ERROR_ARGUMENT, "einsum: needs an equation and at least one operand");
-        return INVALID_TENSOR;
-    }
+    if (!equation || !operands || count < 1)
+        return FAIL_TENSOR(COH_ERROR_ARGUMENT,
+                           "einsum: needs an equation and at least one operand");
     const error_mark mark = error_mark_now();
-    int *ranks = memory_new(count, sizeof *ranks);
-    einsum_labels *labels = memory_new((size_t)count + 1, sizeof *labels);
     coh_tensor result = INVALID_TENSOR;
-    if (ranks && labels)
-        evaluate(equation, operands, count, ranks, labels, &result);
-    memory_free(ranks);
-    memory_free(labels);
+    evaluate(equation, operands, count, &result);
     error_add_context(mark, "einsum \"%.80s\"", equation);
     return result;
 }

@@ -66,30 +66,18 @@ coh_tensor apply_binary(const op_type *type, accepted_types accepted, coh_tensor
     return op_apply(&(op){.type = type}, &result, operands, 2);
 }
 
-static const op_type equal_op = {OP_EQUAL, "equal", NULL};
-static const op_type less_op = {OP_LESS, "less", NULL};
-static const op_type less_equal_op = {OP_LESS_EQUAL, "less_equal", NULL};
 static const op_type greater_op = {OP_LESS, "greater", NULL};
 static const op_type greater_equal_op = {OP_LESS_EQUAL, "greater_equal", NULL};
-static const op_type and_op = {OP_MINIMUM, "logical_and", NULL};
-static const op_type or_op = {OP_MAXIMUM, "logical_or", NULL};
 static const op_type not_op = {OP_EQUAL, "logical_not", NULL};
 
-coh_tensor coh_equal(coh_tensor a, coh_tensor b) {
-    return apply_binary(&equal_op, ANY_TYPE, a, b);
-}
+DEFINE_BINARY(equal, OP_EQUAL, ANY_TYPE, NULL)
 
 coh_tensor coh_not_equal(coh_tensor a, coh_tensor b) {
     return OP_NAMED("not_equal", coh_logical_not(coh_equal(a, b)));
 }
 
-coh_tensor coh_less(coh_tensor a, coh_tensor b) {
-    return apply_binary(&less_op, ANY_TYPE, a, b);
-}
-
-coh_tensor coh_less_equal(coh_tensor a, coh_tensor b) {
-    return apply_binary(&less_equal_op, ANY_TYPE, a, b);
-}
+DEFINE_BINARY(less, OP_LESS, ANY_TYPE, NULL)
+DEFINE_BINARY(less_equal, OP_LESS_EQUAL, ANY_TYPE, NULL)
 
 coh_tensor coh_greater(coh_tensor a, coh_tensor b) {
     return apply_binary(&greater_op, ANY_TYPE, b, a);
@@ -107,13 +95,8 @@ coh_tensor coh_is_finite(coh_tensor x) {
     return coh_less(coh_abs(op_wide_float(x)), coh_scalar(INFINITY));
 }
 
-coh_tensor coh_logical_and(coh_tensor a, coh_tensor b) {
-    return apply_binary(&and_op, BOOLS_ONLY, a, b);
-}
-
-coh_tensor coh_logical_or(coh_tensor a, coh_tensor b) {
-    return apply_binary(&or_op, BOOLS_ONLY, a, b);
-}
+DEFINE_BINARY(logical_and, OP_MINIMUM, BOOLS_ONLY, NULL)
+DEFINE_BINARY(logical_or, OP_MAXIMUM, BOOLS_ONLY, NULL)
 
 coh_tensor coh_logical_not(coh_tensor x) {
     return apply_binary(&not_op, BOOLS_ONLY, x, coh_scalar(0));

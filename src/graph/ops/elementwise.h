@@ -15,4 +15,16 @@ typedef enum accepted_types {
 coh_tensor apply_unary(const op_type *type, accepted_types accepted, coh_tensor x);
 coh_tensor apply_binary(const op_type *type, accepted_types accepted, coh_tensor a, coh_tensor b);
 
+/* These define coh_NAME as a primitive. `gradient` is as in op_type. */
+#define DEFINE_UNARY(name, kind, accepted, gradient)         \
+    coh_tensor coh_##name(coh_tensor x) {                    \
+        static const op_type type = {kind, #name, gradient}; \
+        return apply_unary(&type, accepted, x);              \
+    }
+#define DEFINE_BINARY(name, kind, accepted, gradient)        \
+    coh_tensor coh_##name(coh_tensor a, coh_tensor b) {      \
+        static const op_type type = {kind, #name, gradient}; \
+        return apply_binary(&type, accepted, a, b);          \
+    }
+
 #endif

@@ -25,15 +25,6 @@ static coh_tensor weigh(coh_tensor rows, coh_tensor ids, coh_tensor weights, boo
     return rows;
 }
 
-static coh_tensor apply_to_all(const op *what, const coh_spec *result, const coh_tensor *inputs,
-                               int count) {
-    const tensor *operands[FIRST_TERM_INPUT + TERM_INPUTS] = {NULL};
-    for (int i = 0; i < count; i++)
-        if (!(operands[i] = op_operand(inputs[i])))
-            return INVALID_TENSOR;
-    return op_apply(what, result, operands, count);
-}
-
 static coh_tensor scatter_gradient(const op_record *applied, int input, coh_tensor upstream) {
     return input == 0 ? coh_gather(upstream, applied->inputs[1], 0)
                       : coh_zeros_like(applied->inputs[input]);
@@ -47,8 +38,8 @@ coh_tensor embedding_gradient(coh_tensor matrix, coh_tensor upstream, coh_tensor
     const coh_tensor rows = weigh(coh_expand_dims(upstream, -2), ids, weights, is_padded);
     const coh_tensor inputs[] = {coh_broadcast_to(rows, wide), without_padding(ids, is_padded),
                                  upstream, ids, weights.id ? weights : ids};
-    return apply_to_all(&(op){&dense_gradient_op, .index = INDICES_ARE_CHECKED}, &spec, inputs,
-                        COUNT_OF(inputs));
+    return op_apply_to(&(op){&dense_gradient_op, .index = INDICES_ARE_CHECKED}, &spec, inputs,
+                       COUNT_OF(inputs));
 }
 
 static coh_tensor lookup_gradient(const op_record *applied, int input, coh_tensor upstream) {

@@ -20,11 +20,9 @@ static const op_type scatter_add_op = {OP_SCATTER_ADD, "scatter_add", index_grad
 static const tensor *index_operand(const char *name, coh_tensor indices) {
     const tensor *operand = op_operand(indices);
     if (operand && !dtype_is_integer(operand->spec.dtype) &&
-        !(operand->is_literal && dtype_holds(COH_INT64, operand->literal))) {
-        coh_fail(COH_ERROR_SHAPE, "%s: indices must be integers, but are %s", name,
-                 describe_spec(&operand->spec).text);
-        return NULL;
-    }
+        !(operand->is_literal && dtype_holds(COH_INT64, operand->literal)))
+        return FAIL_NULL(COH_ERROR_SHAPE, "%s: indices must be integers, but are %s", name,
+                         describe_spec(&operand->spec).text);
     return op_operand(op_guard_indices(coh_cast(tensor_handle(operand), COH_INT64)));
 }
 

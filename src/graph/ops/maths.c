@@ -12,10 +12,7 @@
         (void)x, (void)y;                                                                  \
         return gradient;                                                                   \
     }                                                                                      \
-    static const op_type name##_op = {kind, #name, name##_gradient};                       \
-    coh_tensor coh_##name(coh_tensor x) {                                                  \
-        return apply_unary(&name##_op, FLOATS_ONLY, x);                                    \
-    }
+    DEFINE_UNARY(name, kind, FLOATS_ONLY, name##_gradient)
 
 DEFINE_FUNCTION(sqrt, OP_SQRT, coh_div(coh_mul(g, coh_scalar(0.5)), y))
 DEFINE_FUNCTION(exp, OP_EXP, coh_mul(g, y))
@@ -29,20 +26,13 @@ DEFINE_FUNCTION(erf, OP_ERF,
                 coh_mul(g, coh_mul(coh_exp(coh_neg(coh_square(x))), coh_scalar(M_2_SQRTPI))))
 DEFINE_FUNCTION(relu, OP_RELU, coh_where(coh_greater(y, coh_scalar(0)), g, coh_scalar(0)))
 
-static const op_type floor_op = {OP_FLOOR, "floor", NULL};
-static const op_type round_op = {OP_ROUND, "round", NULL};
-
-coh_tensor coh_floor(coh_tensor x) {
-    return apply_unary(&floor_op, FLOATS_ONLY, x);
-}
+DEFINE_UNARY(floor, OP_FLOOR, FLOATS_ONLY, NULL)
 
 coh_tensor coh_ceil(coh_tensor x) {
     return OP_NAMED("ceil", coh_neg(coh_floor(coh_neg(x))));
 }
 
-coh_tensor coh_round(coh_tensor x) {
-    return apply_unary(&round_op, FLOATS_ONLY, x);
-}
+DEFINE_UNARY(round, OP_ROUND, FLOATS_ONLY, NULL)
 
 coh_tensor coh_rsqrt(coh_tensor x) {
     return OP_NAMED("rsqrt", coh_div(coh_scalar(1), coh_sqrt(x)));

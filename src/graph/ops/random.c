@@ -114,11 +114,9 @@ coh_tensor coh_random_truncated_normal(coh_tensor key, coh_shape shape, double m
 }
 
 coh_tensor coh_random_integers(coh_tensor key, coh_shape shape, int32_t low, int32_t high) {
-    if (low >= high) {
-        coh_fail(COH_ERROR_ARGUMENT, "random_integers: the range from %d to %d is empty", low,
-                 high);
-        return INVALID_TENSOR;
-    }
+    if (low >= high)
+        return FAIL_TENSOR(COH_ERROR_ARGUMENT, "random_integers: the range from %d to %d is empty",
+                           low, high);
     const coh_tensor offsets =
         coh_mod(draw(COH_INT64, key, &shape), coh_scalar((double)high - low));
     return coh_cast(coh_add(offsets, coh_scalar(low)), COH_INT32);

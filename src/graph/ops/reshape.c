@@ -1,5 +1,4 @@
 /* Ops that keep every element and change the axes. */
-#include "base/error.h"
 #include "graph/op.h"
 
 static coh_tensor reshape_gradient(const op_record *applied, int input, coh_tensor upstream) {

@@ -38,16 +38,11 @@ static int64_t digest_of(const scan_body *body) {
     return (int64_t)(graph_fingerprint(body->graph) + body->reverse);
 }
 
-/* The scope owns what the list points to; the caller frees the list. */
 static const tensor **operands_of(const scan_body *body, const coh_tensor *inputs) {
-    const tensor **operands = memory_new(body->input_count, sizeof(tensor *));
-    for (int i = 0; operands && i < body->input_count; i++) {
-        operands[i] = op_operand(inputs[i]);
-        if (!operands[i]) {
-            memory_free(operands);
+    const tensor **operands = scoped_memory(body->input_count, sizeof(tensor *));
+    for (int i = 0; operands && i < body->input_count; i++)
+        if (!(operands[i] = op_operand(inputs[i])))
             return NULL;
-        }
-    }
     return operands;
 }
 
@@ -57,10 +52,7 @@ coh_tensor scan_last_states(scan_body *body, const coh_tensor *inputs) {
         result.shape.dims[1] += scan_width(&body->graph->nodes.items[i]);
     const op what = {&scan_op, body, .index = SCAN_LAST_STATES, .start = digest_of(body)};
     const tensor **operands = operands_of(body, inputs);
-    const coh_tensor states =
-        operands ? op_apply(&what, &result, operands, body->input_count) : INVALID_TENSOR;
-    memory_free(operands);
-    return states;
+    return operands ? op_apply(&what, &result, operands, body->input_count) : INVALID_TENSOR;
 }
 
 coh_tensor scan_history(scan_body *body, const coh_tensor *inputs, int index) {
@@ -74,7 +66,6 @@ coh_tensor scan_history(scan_body *body, const coh_tensor *inputs, int index) {
     const tensor **operands = history ? operands_of(body, inputs) : NULL;
     const bool is_taped = operands && tapes_record(&(op){&taped_history_op, body, .index = index},
                                                    operands, body->input_count, history) == COH_OK;
-    memory_free(operands);
     return is_taped ? history->handle : INVALID_TENSOR;
 }
 
@@ -155,10 +146,9 @@ static coh_status run_steps(const loop *self, coh_tensor *states, coh_tensor *ea
 }
 
 static coh_status run_eagerly(const loop *self, coh_tensor *states, coh_tensor *outputs) {
-    coh_tensor *each = memory_new(self->steps, sizeof *each);
+    coh_tensor *each = scoped_tensors(self->steps);
     if (each && run_steps(self, states, each) == COH_OK)
         *outputs = coh_stack(each, (int)self->steps, 1);
-    memory_free(each);
     return outputs->id ? COH_OK : error_pending();
 }
 
@@ -227,14 +217,13 @@ static graph *record_step(const loop *self, trace *open, coh_tensor *states, int
 
 static coh_status add_to_trace(const loop *self, coh_tensor *states, coh_tensor *outputs) {
     const scan_request *request = self->request;
-    int *kept = memory_new((size_t)self->state_count + 1 + request->count, sizeof *kept);
+    int *kept = scoped_memory((size_t)self->state_count + 1 + request->count, sizeof *kept);
     graph *steps = NULL;
     trace inner;
     if (kept && trace_open(&inner, &solo_replica_group) == COH_OK) {
         steps = record_step(self, &inner, states, kept);
         trace_close(&inner);
     }
-    memory_free(kept);
     scan_body *body =
         scope_adopt(scan_body_new(steps, request->count, self->steps, request->reverse));
     if (!body)
@@ -255,13 +244,10 @@ static coh_status add_to_trace(const loop *self, coh_tensor *states, coh_tensor 
 
 coh_status scan(const scan_request *request, coh_tensor *states, coh_tensor *outputs) {
     *outputs = INVALID_TENSOR;
-    coh_tensor *room = memory_new(2 * (size_t)request->count, sizeof *room);
+    coh_tensor *room = scoped_tensors(2 * (size_t)request->count);
     if (!room)
         return COH_ERROR_MEMORY;
     loop self = {request, .inputs = room, .in_step = room + request->count};
-    coh_status status = read_inputs(&self);
-    if (status == COH_OK)
-        status = (trace_current() ? add_to_trace : run_eagerly)(&self, states, outputs);
-    memory_free(room);
-    return status;
+    TRY(read_inputs(&self));
+    return (trace_current() ? add_to_trace : run_eagerly)(&self, states, outputs);
 }

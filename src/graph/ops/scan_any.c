@@ -102,7 +102,7 @@ static coh_tensor replayed_value(const replay *self, const coh_tensor *inputs, c
 static coh_tensor replay_op(const replay *self, const coh_tensor *inputs, const op_record *record) {
     if (record->op.type->kind == OP_RESHAPE)
         return replayed_value(self, inputs, record->inputs[0], false);
-    const tensor **operands = memory_new(record->input_count, sizeof(tensor *));
+    const tensor **operands = scoped_memory(record->input_count, sizeof(tensor *));
     bool has_all = operands != NULL;
     for (int k = 0; has_all && k < record->input_count; k++) {
         operands[k] =
@@ -110,10 +110,7 @@ static coh_tensor replay_op(const replay *self, const coh_tensor *inputs, const 
         has_all = operands[k] != NULL;
     }
     const coh_spec result = {in_loop(coh_dtype_of(record->result)), coh_shape_of(record->result)};
-    const coh_tensor made =
-        has_all ? op_apply(&record->op, &result, operands, record->input_count) : INVALID_TENSOR;
-    memory_free(operands);
-    return made;
+    return has_all ? op_apply(&record->op, &result, operands, record->input_count) : INVALID_TENSOR;
 }
 
 /* The outputs leave the loop side by side. */

@@ -39,15 +39,13 @@ static void repeat_scalars(const scan_body *body, coh_tensor *values) {
 static coh_tensor pass_back(const scan_body *body, const coh_tensor *values, int index, int input,
                             coh_tensor upstream) {
     const node *n = node_of(body, index);
-    const op_record record = {n->op, memory_new(n->input_count, sizeof(coh_tensor)), n->input_count,
+    const op_record record = {n->op, scoped_tensors(n->input_count), n->input_count,
                               .result = values[index]};
     if (!record.inputs)
         return INVALID_TENSOR;
     for (int k = 0; k < n->input_count; k++)
         record.inputs[k] = values[n->inputs[k]];
-    const coh_tensor part = n->op.type->gradient(&record, input, upstream);
-    memory_free(record.inputs);
-    return part;
+    return n->op.type->gradient(&record, input, upstream);
 }
 
 /* The tracing of a backward step. Each array has a place for each forward node. */
@@ -125,8 +123,8 @@ static void trace_step(const sweep *self, trace *open, int seed) {
 static graph *record_step(const scan_body *forward, scan_derivative *made) {
     const size_t count = forward->graph->nodes.count;
     const error_mark mark = error_mark_now();
-    coh_tensor *room = memory_new(3 * count, sizeof *room);
-    int *kept = memory_new(count, sizeof *kept), kept_count = 0;
+    coh_tensor *room = scoped_tensors(3 * count);
+    int *kept = scoped_memory(count, sizeof *kept), kept_count = 0;
     graph *step = NULL;
     trace inner;
     if (room && kept && trace_open(&inner, &solo_replica_group) == COH_OK) {
@@ -141,8 +139,6 @@ static graph *record_step(const scan_body *forward, scan_derivative *made) {
             step = graph_prune(inner.graph, kept, kept_count, false);
         trace_close(&inner);
     }
-    memory_free(room);
-    memory_free(kept);
     return step;
 }
 
@@ -261,10 +257,8 @@ static coh_tensor gradient_for(const backward *self, int input) {
         return scan_state_in(forward, scan_last_states(self->derivative->body, self->inputs),
                              input);
     if (role == SCAN_SHARED) {
-        coh_tensor *values = memory_new(forward->graph->nodes.count, sizeof *values);
-        const coh_tensor result = values ? shared_gradient(self, input, values) : INVALID_TENSOR;
-        memory_free(values);
-        return result;
+        coh_tensor *values = scoped_tensors(forward->graph->nodes.count);
+        return values ? shared_gradient(self, input, values) : INVALID_TENSOR;
     }
     if (self->derivative->adjoints[input] == SCAN_NO_NODE)
         return coh_zeros_like(self->applied->inputs[input]);
@@ -276,11 +270,10 @@ coh_tensor scan_gradient(const op_record *applied, int input, coh_tensor upstrea
     const error_mark mark = error_mark_now();
     backward self = {applied, derivative_of(applied->op.body, applied->op.index), NULL};
     if (self.derivative)
-        self.inputs = memory_new(self.derivative->body->input_count, sizeof *self.inputs);
+        self.inputs = scoped_tensors(self.derivative->body->input_count);
     if (!self.inputs)
         return INVALID_TENSOR;
     find_inputs(&self, upstream);
     const coh_tensor result = gradient_for(&self, input);
-    memory_free(self.inputs);
     return error_since(mark) == COH_OK ? result : INVALID_TENSOR;
 }

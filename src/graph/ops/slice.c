@@ -121,25 +121,20 @@ static coh_tensor concatenate(const coh_tensor *parts, const tensor **operands, 
 
 static void *list_for(const coh_tensor *parts, int count, size_t item_size) {
     if (parts && count > 0)
-        return memory_new(count, item_size);
-    coh_fail(COH_ERROR_ARGUMENT, "there are no tensors to join");
-    return NULL;
+        return scoped_memory(count, item_size);
+    return FAIL_NULL(COH_ERROR_ARGUMENT, "there are no tensors to join");
 }
 
 coh_tensor coh_concatenate(const coh_tensor *parts, int count, int axis) {
     const tensor **operands = list_for(parts, count, sizeof(tensor *));
-    const coh_tensor result = operands ? concatenate(parts, operands, count, axis) : INVALID_TENSOR;
-    memory_free(operands);
-    return result;
+    return operands ? concatenate(parts, operands, count, axis) : INVALID_TENSOR;
 }
 
 static coh_tensor stack(const coh_tensor *parts, int count, int axis) {
     coh_tensor *expanded = list_for(parts, count, sizeof *expanded);
     for (int i = 0; expanded && i < count; i++)
         expanded[i] = coh_expand_dims(parts[i], axis);
-    const coh_tensor result = expanded ? coh_concatenate(expanded, count, axis) : INVALID_TENSOR;
-    memory_free(expanded);
-    return result;
+    return expanded ? coh_concatenate(expanded, count, axis) : INVALID_TENSOR;
 }
 
 coh_tensor coh_stack(const coh_tensor *parts, int count, int axis) {

@@ -109,10 +109,8 @@ static coh_tensor scatter(coh_tensor x, coh_tensor indices, coh_tensor updates,
     static const combiner combiners[] = {[COH_SCATTER_MUL] = coh_mul,
                                          [COH_SCATTER_MAX] = coh_maximum,
                                          [COH_SCATTER_MIN] = coh_minimum};
-    if ((unsigned)mode > COH_SCATTER_MIN) {
-        coh_fail(COH_ERROR_ARGUMENT, "%d is no mode", mode);
-        return INVALID_TENSOR;
-    }
+    if ((unsigned)mode > COH_SCATTER_MIN)
+        return FAIL_TENSOR(COH_ERROR_ARGUMENT, "%d is no mode", mode);
     x = coh_read(x);
     const coh_spec whole = spec_of(x), picks = spec_of(indices);
     if (!dtype_is_integer(picks.dtype) || whole.shape.rank == 0 ||

@@ -137,10 +137,8 @@ static coh_tensor apply(const op *what, coh_shape result, const tensor *images,
     if (filter && filter->spec.dtype != dtype)
         return OP_FAIL("%s: %s and %s differ in type; convert one with coh_cast", what->type->name,
                        describe_spec(&images->spec).text, describe_spec(&filter->spec).text);
-    if (dtype == COH_FLOAT64) {
-        coh_fail(COH_ERROR_UNSUPPORTED, "%s: float64 is not supported", what->type->name);
-        return INVALID_TENSOR;
-    }
+    if (dtype == COH_FLOAT64)
+        return FAIL_TENSOR(COH_ERROR_UNSUPPORTED, "%s: float64 is not supported", what->type->name);
     const bool is_sequence = result.rank == 3;
     if (is_sequence) {
         result = shape_insert(&result, 1, 1);

@@ -37,21 +37,4 @@ coh_tensor value_to_tensor(json_object *value, coh_dtype dtype);
 /* Nested lists, or a number for a scalar. */
 json_object *value_from_tensor(coh_tensor x);
 
-#define value_recognise json_recognise
-#define value_parse json_parse
-#define value_hand_to_scope json_hand_to_scope
-#define value_format json_format
-#define value_made json_made
-#define value_put json_put
-#define value_append json_append
-#define value_append_null json_append_null
-#define value_put_null json_put_null
-#define value_put_text json_put_text
-#define value_unless_failed json_unless_failed
-#define value_get json_member
-#define value_entries json_entries
-#define value_text json_text
-#define value_is_number json_is_number
-#define value_to_integer json_to_integer
-
 #endif

@@ -1,6 +1,7 @@
 /* What all losses share: weighting, reduction over the global batch, and Keras's config. */
 #include "nn/losses/loss.h"
 
+#include "base/error.h"
 #include "base/options.h"
 #include "nn/arithmetic.h"
 #include "nn/formulas.h"
@@ -119,29 +120,25 @@ coh_loss *coh_custom_loss_with(coh_score_function function,
 }
 
 coh_loss *coh_loss_named(const char *name) {
-    if (!name) {
-        error_invalid("the loss's name");
+    if (!check_given(name, "the loss's name"))
         return NULL;
-    }
     const loss_class *kind = loss_class_named(name);
     return kind ? loss_new(kind, loss_defaults(kind))
                 : setting_unknown("loss", name, coh_loss_name_at);
 }
 
 const char *coh_loss_name(const coh_loss *loss) {
-    if (!loss) {
-        error_invalid("the loss");
+    if (!check_given(loss, "the loss"))
         return NULL;
-    }
     return loss->custom_name ? loss->custom_name : loss->kind->name;
 }
 
 coh_loss *loss_from_logits(const coh_loss *self) {
     if (!self->kind->class_name) { /* Keras could not save that */
-        coh_fail(COH_ERROR_ARGUMENT,
-                 "to take logits, name the binary, categorical or sparse cross-entropy, not '%s'",
-                 self->kind->name);
-        return NULL;
+        return FAIL_NULL(
+            COH_ERROR_ARGUMENT,
+            "to take logits, name the binary, categorical or sparse cross-entropy, not '%s'",
+            self->kind->name);
     }
     loss_settings settings = self->settings;
     settings.from_logits = true;

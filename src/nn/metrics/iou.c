@@ -1,7 +1,6 @@
 /* Intersection over union. The tally has, for each class, the weight of the cells that have it in
  * both target and prediction, and then that of the cells that have it in either. */
 #include "base/options.h"
-#include "nn/arithmetic.h"
 #include "nn/metrics/metric.h"
 #include "tensor/shape.h"
 

@@ -1,6 +1,7 @@
 /* What all metrics share: their state, their names and Keras's config. */
 #include "nn/metrics/metric.h"
 
+#include "base/error.h"
 #include "nn/arithmetic.h"
 #include "tensor/shape.h"
 
@@ -85,10 +86,8 @@ static const loss_class *averaged_loss_named(const char *name) {
 
 /* As in Keras's compile, the name that was given is the one in the logs. */
 coh_metric *coh_metric_named(const char *name) {
-    if (!name) {
-        error_invalid("the metric's name");
+    if (!check_given(name, "the metric's name"))
         return NULL;
-    }
     if (means_accuracy(name))
         return metric_new(&accuracy_by_targets_class, name);
     const metric_class *kind = metric_class_named(name);
@@ -100,9 +99,7 @@ coh_metric *coh_metric_named(const char *name) {
 }
 
 const char *coh_metric_name(const coh_metric *metric) {
-    if (!metric)
-        error_invalid("the metric");
-    return metric ? metric->name : NULL;
+    return check_given(metric, "the metric") ? metric->name : NULL;
 }
 
 /* Updates and results */

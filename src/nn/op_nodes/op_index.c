@@ -9,9 +9,8 @@ static coh_tensor take_one(coh_tensor x, int axis, int64_t index) {
     const int64_t length = coh_dim(x, axis), place = index < 0 ? index + length : index;
     if (place >= 0 && place < length)
         return coh_squeeze(coh_slice(x, axis, place, place + 1), axis);
-    coh_fail(COH_ERROR_SHAPE, "index %lld is outside an axis of length %lld", (long long)index,
-             (long long)length);
-    return INVALID_TENSOR;
+    return FAIL_TENSOR(COH_ERROR_SHAPE, "index %lld is outside an axis of length %lld",
+                       (long long)index, (long long)length);
 }
 
 /* The key is one index or a list of them: numbers, slices, None for a new axis, and an ellipsis. */

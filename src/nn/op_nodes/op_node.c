@@ -91,6 +91,6 @@ coh_tensor op_node_unless_pairing_rows(coh_tensor x) {
     const coh_shape shape = coh_shape_of(x);
     if (coh_replica_count() == 1 || __builtin_popcount(shape_batch_axes(&shape)) < 2)
         return x;
-    coh_fail(COH_ERROR_UNSUPPORTED, "not supported on several replicas: pairing a batch's rows");
-    return INVALID_TENSOR;
+    return FAIL_TENSOR(COH_ERROR_UNSUPPORTED,
+                       "not supported on several replicas: pairing a batch's rows");
 }

@@ -75,10 +75,8 @@ static void call_reduction(const coh_layer *self, coh_context *context, const co
 
 static coh_tensor place_of_extreme(coh_tensor (*find)(coh_tensor, int), coh_tensor x,
                                    coh_axes axes) {
-    if (axes.count != 1) {
-        coh_fail(COH_ERROR_UNSUPPORTED, "not supported: this op without one axis");
-        return INVALID_TENSOR;
-    }
+    if (axes.count != 1)
+        return FAIL_TENSOR(COH_ERROR_UNSUPPORTED, "not supported: this op without one axis");
     if (op_node_expect_row_axis(x, axes.axes[0]) != COH_OK)
         return INVALID_TENSOR;
     const coh_tensor places = find(x, axes.axes[0]);

@@ -30,8 +30,7 @@ static void call_mover(const coh_layer *self, coh_context *context, const coh_te
 }
 
 static coh_tensor refuse(const char *what) {
-    coh_fail(COH_ERROR_UNSUPPORTED, "not supported: %s", what);
-    return INVALID_TENSOR;
+    return FAIL_TENSOR(COH_ERROR_UNSUPPORTED, "not supported: %s", what);
 }
 
 static coh_shape shape_from(coh_axes extents) {

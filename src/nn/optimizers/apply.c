@@ -8,8 +8,6 @@
 #include "nn/optimizers/optimizer.h"
 #include "tensor/shape.h"
 
-#include <cohort/strategy.h>
-
 #include <string.h>
 
 /* The scalars that all weights' updates share. */

@@ -3,7 +3,6 @@
 
 #include "graph/mirror.h"
 #include "nn/arithmetic.h"
-#include "nn/layer.h"
 #include "nn/model/settings.h"
 #include "nn/optimizers/schedule.h"
 
@@ -120,10 +119,8 @@ coh_optimizer *optimizer_from_user(const optimizer_class *kind, optimizer_option
 }
 
 coh_optimizer *coh_optimizer_named(const char *name) {
-    if (!name) {
-        error_invalid("the optimizer's name");
+    if (!check_given(name, "the optimizer's name"))
         return NULL;
-    }
     const optimizer_class *kind = optimizer_class_named(name);
     return kind ? optimizer_new(kind, &kind->defaults)
                 : setting_unknown("optimizer", name, coh_optimizer_name_at);

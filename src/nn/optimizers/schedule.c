@@ -1,5 +1,6 @@
 #include "nn/optimizers/schedule.h"
 
+#include "base/error.h"
 #include "base/object.h"
 #include "base/options.h"
 #include "nn/arithmetic.h"
@@ -311,10 +312,8 @@ coh_schedule *coh_custom_schedule_with(coh_schedule_function function,
 }
 
 coh_tensor coh_schedule_call(const coh_schedule *schedule, coh_tensor step) {
-    if (!schedule) {
-        error_invalid("the schedule");
+    if (!check_given(schedule, "the schedule"))
         return (coh_tensor){0};
-    }
     const coh_scope scope = coh_scope_begin();
     return coh_scope_return(scope, schedule->kind->rate(schedule, as_float(step)));
 }

@@ -1,6 +1,5 @@
 #include "base/fingerprint.h"
 #include "base/vocabulary.h"
-#include "nn/keras/values.h"
 #include "nn/preprocessing/encoding.h"
 #include "tensor/tensor.h"
 

@@ -1,7 +1,5 @@
 #include "nn/preprocessing/quantiles.h"
 
-#include "base/error.h"
-
 #include <math.h>
 #include <stdlib.h>
 

@@ -3,9 +3,7 @@
 
 #include "base/error.h"
 
-#include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 enum { MOST_CODES = 32, ROWS_OF_A_CODE = 20, LARGEST_CODE = 1 << 22, FEW_CATEGORIES = 20 };
 

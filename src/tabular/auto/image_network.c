@@ -3,8 +3,6 @@
 
 #include "base/error.h"
 #include "base/integers.h"
-#include "base/notice.h"
-#include "base/shortage.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

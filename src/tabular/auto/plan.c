@@ -23,8 +23,7 @@ void design_say(design *self, const char *format, ...) {
     text_print_list(text, sizeof text, format, arguments);
     va_end(arguments);
     const size_t size = coh_printable(NULL, 0, text, true), used = self->description.count;
-    if (memory_reserve(&self->description.items, &self->description.capacity, used + size + 1, 1) !=
-        COH_OK)
+    if (LIST_RESERVE(self->description, used + size + 1) != COH_OK)
         return;
     coh_printable(self->description.items + used, size + 1, text, true);
     self->description.count += size;
@@ -139,9 +138,9 @@ static coh_status compile(const design *self, coh_model *model, const char *outp
 
 static coh_model *make_model(design *self) {
     self->notes = json_made(json_object_new_object());
-    if (json_put(self->notes, RAW_NOTES, json_made(json_object_new_object())) != COH_OK ||
-        json_put(self->notes, "has_header",
-                 json_made(json_object_new_boolean(self->table->has_header))) != COH_OK ||
+    if (json_put(self->notes, RAW_NOTES, json_object_new_object()) != COH_OK ||
+        json_put(self->notes, "has_header", json_object_new_boolean(self->table->has_header)) !=
+            COH_OK ||
         note_units(self) != COH_OK)
         return NULL;
     coh_symbol *x = (self->image < 0 ? design_table_network : design_image_network)(self);
@@ -170,7 +169,7 @@ static coh_model *make_model(design *self) {
         status = notes_append(self->notes, "labels", output, label->name);
     if (status == COH_OK && vocabulary_count(&self->class_keys))
         status = json_put(json_member(self->notes, RAW_NOTES), "merges_classes",
-                          json_made(json_object_new_boolean(true)));
+                          json_object_new_boolean(true));
     for (int i = 0; status == COH_OK && i < classes; i++)
         status = notes_append(self->notes, "classes", output, vocabulary_text(&self->classes, i));
     if (status != COH_OK)
@@ -273,18 +272,15 @@ static void free_design(design *self) {
 
 const coh_plan *coh_auto_with(coh_table *table, const coh_auto_options *options) {
     design self = {.table = table, .options = auto_options(options)};
-    if (!table) {
-        error_invalid("a table");
+    if (!check_given(table, "a table"))
         return NULL;
-    }
     if ((unsigned)self.options.problem > COH_REGRESSION || self.options.batch_size < 0 ||
         self.options.patience < 0 || self.options.window < 0 || self.options.window > INT32_MAX ||
         self.options.horizon < 0 || self.options.horizon > INT32_MAX ||
-        !(self.options.validation_split < 1)) {
-        coh_fail(COH_ERROR_ARGUMENT,
-                 "auto: the problem, batch size, patience, window or split is out of range");
-        return NULL;
-    }
+        !(self.options.validation_split < 1))
+        return FAIL_NULL(
+            COH_ERROR_ARGUMENT,
+            "auto: the problem, batch size, patience, window or split is out of range");
     const error_mark mark = error_mark_now();
     struct {
         object base;
@@ -296,10 +292,8 @@ const coh_plan *coh_auto_with(coh_table *table, const coh_auto_options *options)
 }
 
 coh_logs *coh_fit_plan(const coh_plan *plan) {
-    if (!plan) {
-        error_invalid("the plan");
+    if (!check_given(plan, "the plan"))
         return NULL;
-    }
     const coh_scope scope = coh_scope_begin();
     coh_dataset *rows = plan->rows, *held_out = NULL;
     if (plan->validation_split)

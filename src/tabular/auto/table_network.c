@@ -8,7 +8,6 @@
 
 #include <float.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { MOST_INPUTS = 200, MOST_ONE_HOT = 64, EMBEDDING_WIDTH = 16, MOST_WORDS = 10000 };
@@ -94,8 +93,7 @@ static coh_status note_number(encoder *self, int field, const char *input) {
         TRY(notes_append(self->job->notes, RAW_NOTES, "words_are_gaps", name));
     json_object *raw = json_member(self->job->notes, RAW_NOTES);
     if (each->origin)
-        TRY(json_put(notes_part(raw, "origins"), name,
-                     json_made(json_object_new_double(each->origin))));
+        TRY(json_put(notes_part(raw, "origins"), name, json_object_new_double(each->origin)));
     return COH_OK;
 }
 
@@ -124,7 +122,7 @@ static coh_status add_date(encoder *self, int field) {
         notes_part(notes_part(json_member(job->notes, RAW_NOTES), "dates"), subject->name);
     const bool has_order =
         subject->stats.dates.order_matters || job->table->date_order < DATE_ORDERS;
-    TRY(json_put(notes, "per_day", json_made(json_object_new_double(each->date.per_day))));
+    TRY(json_put(notes, "per_day", json_object_new_double(each->date.per_day)));
     if (has_order)
         TRY(json_put_text(notes, "order", date_order_names[each->date.order]));
     design_say(job, "  \"%s\": a date%s%s, as a trend%s and the calendar%s\n", subject->name,

@@ -4,7 +4,6 @@
 #include "base/notice.h"
 #include "base/options.h"
 
-#include <math.h>
 #include <string.h>
 
 DEFINE_OPTIONS(table_for, .label = NULL);

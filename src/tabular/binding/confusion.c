@@ -1,6 +1,5 @@
 /* How many rows each class has, and which classes a classifier takes for which. */
 #include "tabular/binding/binding.h"
-#include "train/compile.h"
 
 #include "base/error.h"
 

@@ -5,15 +5,15 @@
 
 json_object *notes_part(json_object *notes, const char *part) {
     if (!json_member(notes, part))
-        json_put(notes, part, json_made(json_object_new_object()));
+        json_put(notes, part, json_object_new_object());
     return json_member(notes, part);
 }
 
 coh_status notes_append(json_object *notes, const char *part, const char *key, const char *name) {
     json_object *lists = notes_part(notes, part);
     if (!json_member(lists, key))
-        TRY(json_put(lists, key, json_made(json_object_new_array())));
-    return json_append(json_member(lists, key), json_made(json_object_new_string(name)));
+        TRY(json_put(lists, key, json_object_new_array()));
+    return json_append(json_member(lists, key), json_object_new_string(name));
 }
 
 static coh_status note_pick(const binding *self, const pick *each, json_object *notes) {
@@ -23,8 +23,7 @@ static coh_status note_pick(const binding *self, const pick *each, json_object *
         TRY(notes_append(notes, part, each->name, name));
         const double mean = self->chosen->fills[each->columns.items[i]];
         if (isfinite(mean))
-            TRY(json_put(notes_part(notes, "means"), name,
-                         json_made(json_object_new_double(mean))));
+            TRY(json_put(notes_part(notes, "means"), name, json_object_new_double(mean)));
     }
     for (int i = 0; i < vocabulary_count(&each->classes); i++)
         TRY(notes_append(notes, "classes", each->name, vocabulary_text(&each->classes, i)));
@@ -53,9 +52,9 @@ coh_status binding_leave_notes(const binding *self) {
 }
 
 int64_t coh_model_window(const coh_model *model) {
-    if (!model)
-        error_invalid("the model");
-    return model ? json_object_get_int64(json_member(model_data_notes(model), "window")) : 0;
+    return check_given(model, "the model")
+               ? json_object_get_int64(json_member(model_data_notes(model), "window"))
+               : 0;
 }
 
 static json_object *classes_of(const coh_model *model, int output) {
@@ -71,6 +70,5 @@ const char *coh_model_class_name(const coh_model *model, int output, int index) 
     json_object *classes = classes_of(model, output);
     if (index >= 0 && index < list_length(classes))
         return scope_adopt_text(memory_copy_text(list_text(classes, index)));
-    coh_fail(COH_ERROR_ARGUMENT, "the model's output %d has no class %d", output, index);
-    return NULL;
+    return FAIL_NULL(COH_ERROR_ARGUMENT, "the model's output %d has no class %d", output, index);
 }

@@ -8,8 +8,6 @@
 
 #include <cohort/layers.h>
 
-#include <inttypes.h>
-
 static json_object *noted(const binding *self, const char *key) {
     return json_member(model_data_notes(self->model), key);
 }
@@ -97,7 +95,7 @@ coh_status binding_recall(binding *self) {
 
 static coh_status put_number(json_object *notes, const char *key, double number) {
     if (number)
-        return json_put(notes, key, json_made(json_object_new_double(number)));
+        return json_put(notes, key, json_object_new_double(number));
     json_object_object_del(notes, key);
     return COH_OK;
 }
@@ -115,10 +113,10 @@ coh_status binding_note_scale(const binding *self, json_object *notes) {
 
 coh_status binding_note_reading(const binding *self, json_object *notes) {
     const coh_table *table = self->table;
-    TRY(json_put(notes, "has_header", json_made(json_object_new_boolean(table->has_header))));
+    TRY(json_put(notes, "has_header", json_object_new_boolean(table->has_header)));
     if (self->window) {
-        TRY(json_put(notes, "window", json_made(json_object_new_int64(self->window))));
-        TRY(json_put(notes, "horizon", json_made(json_object_new_int64(self->horizon))));
+        TRY(json_put(notes, "window", json_object_new_int64(self->window)));
+        TRY(json_put(notes, "horizon", json_object_new_int64(self->horizon)));
     }
     if (table->options.list_separator != '|')
         TRY(put_letter(notes, "list_separator", table->options.list_separator));
@@ -126,7 +124,7 @@ coh_status binding_note_reading(const binding *self, json_object *notes) {
         return COH_OK;
     const csv_habits habits = table_csv_habits(table);
     if (habits.has_total)
-        TRY(json_put(notes, "has_total", json_made(json_object_new_boolean(true))));
+        TRY(json_put(notes, "has_total", json_object_new_boolean(true)));
     TRY(put_letter(notes, "delimiter", habits.delimiter));
     return put_letter(notes, "decimal", habits.decimal);
 }
@@ -214,11 +212,10 @@ static coh_dataset *windows_of(const binding *self, coh_dataset *rows) {
     const bool has_holes = table->skipped || (table->skips_numbers && table->columns.count == 1);
     if (!has_holes && coh_dataset_cardinality(rows) == table->scanned)
         return coh_windows(rows, self->window, .horizon = self->horizon);
-    coh_fail(
+    return FAIL_NULL(
         COH_ERROR_DATA,
         "%s: windows would span the rows that are left out; fill them in, or use --missing mean",
         table->path);
-    return NULL;
 }
 
 /* Rescaling. It is a stage without a random key, so that it changes no order of rows. */

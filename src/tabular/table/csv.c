@@ -65,7 +65,7 @@ static void append(frame_reader *self, const void *bytes, size_t size) {
 static coh_status make_room(frame_reader *self, size_t size) {
     self->at = 0;
     self->bytes.count = sizeof(frame);
-    return memory_reserve(&self->bytes.items, &self->bytes.capacity, sizeof(frame) + size, 1);
+    return LIST_RESERVE(self->bytes, sizeof(frame) + size);
 }
 
 static coh_status put_cells(frame_reader *self, const csv_cells *row) {
@@ -291,7 +291,7 @@ void table_set_unit(coh_table *self, int field, const char *unit) {
 
 /* The first call for a row makes room for all its cells, so that none moves. */
 static coh_status drop_unit(table_row *row, table_value *cell, const char *unit, size_t row_size) {
-    TRY(memory_reserve(&row->amounts.items, &row->amounts.capacity, row_size, 1));
+    TRY(LIST_RESERVE(row->amounts, row_size));
     char *number = row->amounts.items + row->amounts.count;
     const size_t size = cell_drop_unit(cell->items, cell->count, cell->decimal, unit, number);
     if (!size)

@@ -100,10 +100,8 @@ static coh_dataset *encode(coh_table *table) {
 }
 
 coh_dataset *coh_table_examples(coh_table *table) {
-    if (!table) {
-        error_invalid("a table");
+    if (!check_given(table, "a table"))
         return NULL;
-    }
     coh_dataset *records = encode(table);
     return table->options.skip_damaged ? coh_skip_damaged(records) : records;
 }

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/notice.h"
 #include "data/identity.h"
-#include "data/sources/load.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -185,10 +184,8 @@ coh_dataset *selection_over(selection *self, coh_dataset *rows) {
 
 coh_dataset *selection_dataset(selection *self, coh_missing missing) {
     coh_table *table = self->table;
-    if ((unsigned)missing > COH_MISSING_MEAN) {
-        coh_fail(COH_ERROR_ARGUMENT, "%d is not a coh_missing", (int)missing);
-        return NULL;
-    }
+    if ((unsigned)missing > COH_MISSING_MEAN)
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "%d is not a coh_missing", (int)missing);
     if ((missing >= COH_MISSING_SKIP ? table_scan_whole : table_scan_types)(table) != COH_OK ||
         plan(self, missing) != COH_OK)
         return NULL;
@@ -262,11 +259,10 @@ coh_dataset *table_select_all(coh_table *table) {
     selection *self = table ? selection_new(table) : NULL;
     if (!self || table_scan_types(table) != COH_OK)
         return NULL;
-    if (table->columns.count < 1 || table->columns.count > COH_MAX_COLUMNS) {
-        coh_fail(COH_ERROR_DATA, "%s has %zu columns, and a dataset 1 to %d; use coh_table_for",
-                 table->path, table->columns.count, COH_MAX_COLUMNS);
-        return NULL;
-    }
+    if (table->columns.count < 1 || table->columns.count > COH_MAX_COLUMNS)
+        return FAIL_NULL(COH_ERROR_DATA,
+                         "%s has %zu columns, and a dataset 1 to %d; use coh_table_for",
+                         table->path, table->columns.count, COH_MAX_COLUMNS);
     for (int i = 0; i < (int)table->columns.count; i++) {
         const table_column *each = &table->columns.items[i];
         const coh_column_facts *facts = &each->stats.facts;

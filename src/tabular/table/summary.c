@@ -7,7 +7,6 @@
 #include "base/text.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 enum { WIDEST_NAME = 40, VALUES_SHOWN = 12 };
 

@@ -4,7 +4,6 @@
 #include "base/integers.h"
 #include "base/notice.h"
 #include "base/options.h"
-#include "base/shortage.h"
 #include "base/text.h"
 #include "data/sources/load.h"
 #include "tabular/table/dates.h"
@@ -130,22 +129,16 @@ coh_status table_of_arrays(coh_table *self, coh_dataset *arrays) {
                       : coh_fail(COH_ERROR_DATA, "%s: its rows have no values", self->path);
 }
 
-static bool is_given(const coh_table *table) {
-    if (!table)
-        error_invalid("a table");
-    return table != NULL;
-}
-
 coh_table_kind coh_table_kind_of(const coh_table *table) {
-    return is_given(table) ? table->kind : COH_TABLE_ARRAYS;
+    return check_given(table, "a table") ? table->kind : COH_TABLE_ARRAYS;
 }
 
 int coh_table_column_count(const coh_table *table) {
-    return is_given(table) ? (int)table->columns.count : 0;
+    return check_given(table, "a table") ? (int)table->columns.count : 0;
 }
 
 static bool has_column(const coh_table *table, int field) {
-    if (is_given(table) && (size_t)field >= table->columns.count)
+    if (check_given(table, "a table") && (size_t)field >= table->columns.count)
         coh_fail(COH_ERROR_ARGUMENT, "%s has no column %d", table->path, field);
     return table && (size_t)field < table->columns.count;
 }
@@ -155,7 +148,7 @@ const char *coh_table_column_name(const coh_table *table, int field) {
 }
 
 int coh_table_find_column(const coh_table *table, const char *name) {
-    const int count = is_given(table) && name ? (int)table->columns.count : 0;
+    const int count = check_given(table, "a table") && name ? (int)table->columns.count : 0;
     const int first = count ? vocabulary_find(&table->names, text_token(name)) : -1;
     for (int i = first; i >= 0 && i < count; i++)
         if (strcmp(table->columns.items[i].name, name) == 0)
@@ -174,7 +167,7 @@ void table_tell_skipped(const coh_table *self, int64_t damaged) {
 }
 
 int64_t coh_table_row_count(coh_table *table) {
-    return is_given(table) && table_scan_whole(table) == COH_OK ? table->scanned : 0;
+    return check_given(table, "a table") && table_scan_whole(table) == COH_OK ? table->scanned : 0;
 }
 
 const coh_column_facts *coh_table_facts(coh_table *table, int field) {
@@ -184,7 +177,7 @@ const coh_column_facts *coh_table_facts(coh_table *table, int field) {
 }
 
 int64_t coh_table_shuffle_buffer(const coh_table *table) {
-    return is_given(table) ? COH_SHUFFLE_AUTO : 0;
+    return check_given(table, "a table") ? COH_SHUFFLE_AUTO : 0;
 }
 
 coh_status table_row_start(table_row *self, const coh_table *table, const coh_tensor *batch) {

@@ -1,3 +1,4 @@
+#include "base/error.h"
 #include "base/options.h"
 #include "base/text.h"
 #include "train/callbacks/log_file.h"
@@ -113,11 +114,9 @@ static coh_status finish(void *user) {
 
 coh_callback *coh_csv_logger_with(const char *path, const coh_csv_logger_options *given) {
     const coh_csv_logger_options options = csv_logger_options(given);
-    if (strchr("\"\r\n", options.separator)) {
-        coh_fail(COH_ERROR_ARGUMENT,
-                 "the CSV log's separator cannot be a quote, a line end or zero");
-        return NULL;
-    }
+    if (strchr("\"\r\n", options.separator))
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "the CSV log's separator cannot be a quote, a line end or zero");
     csv_logger *self = file_check_path(path) == COH_OK ? memory_new(1, sizeof *self) : NULL;
     if (!self || !(self->path = memory_copy_text(path))) {
         memory_free(self);

@@ -149,11 +149,9 @@ static coh_status end(coh_run *run, void *user) {
 
 coh_callback *coh_early_stopping_with(const coh_early_stopping_options *given) {
     const coh_early_stopping_options options = early_stopping_options(given);
-    if (options.patience < 0 || options.start_from_epoch < 0) {
-        coh_fail(COH_ERROR_ARGUMENT, "%s: patience and start_from_epoch must not be negative",
-                 OWNER);
-        return NULL;
-    }
+    if (options.patience < 0 || options.start_from_epoch < 0)
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "%s: patience and start_from_epoch must not be negative", OWNER);
     early_stopping *self = memory_new(1, sizeof *self);
     if (!self || monitor_init(&self->watched, OWNER, options.monitor, options.goal,
                               options.min_delta) != COH_OK) {

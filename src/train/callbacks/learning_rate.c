@@ -85,16 +85,13 @@ static coh_status judge_epoch(coh_run *run, void *user) {
 
 coh_callback *coh_reduce_on_plateau_with(const coh_reduce_on_plateau_options *given) {
     const coh_reduce_on_plateau_options options = reduce_on_plateau_options(given);
-    if (!(options.factor >= 0 && options.factor < 1)) {
-        coh_fail(COH_ERROR_ARGUMENT, "%s: the factor must be from 0 to below 1, not %g", OWNER,
-                 options.factor);
-        return NULL;
-    }
-    if (options.patience < 0 || options.cooldown < 0 || !(options.min_learning_rate >= 0)) {
-        coh_fail(COH_ERROR_ARGUMENT,
-                 "%s: patience, cooldown and min_learning_rate must not be negative", OWNER);
-        return NULL;
-    }
+    if (!(options.factor >= 0 && options.factor < 1))
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "%s: the factor must be from 0 to below 1, not %g",
+                         OWNER, options.factor);
+    if (options.patience < 0 || options.cooldown < 0 || !(options.min_learning_rate >= 0))
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "%s: patience, cooldown and min_learning_rate must not be negative",
+                         OWNER);
     plateau *self = memory_new(1, sizeof *self);
     if (!self || monitor_init(&self->watched, OWNER, options.monitor, options.goal,
                               options.min_delta) != COH_OK) {

@@ -1,21 +1,11 @@
 #include "train/callbacks/log_file.h"
 
-#include "base/file_faults.h"
 #include "base/notice.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-coh_status bytes_append(byte_list *self, const void *data, size_t size) {
-    TRY(memory_reserve(&self->items, &self->capacity, self->count + size, 1));
-    if (size)
-        memcpy(self->items + self->count, data, size);
-    self->count += size;
-    return COH_OK;
-}
 
 coh_status log_file_open(log_file *self, const char *path) {
     log_file_close(self);
@@ -45,7 +35,7 @@ coh_status log_file_cut(log_file *self, uint64_t kept) {
         return ftruncate(fileno(self->stream), (off_t)self->size) == 0
                    ? COH_OK
                    : file_fail(self->path, "write it");
-    TRY(memory_reserve(&self->bytes.items, &self->bytes.capacity, self->size, 1));
+    TRY(LIST_RESERVE(self->bytes, self->size));
     return self->size
                ? file_read_start(self->path, self->bytes.items, self->size, &self->bytes.count)
                : COH_OK;

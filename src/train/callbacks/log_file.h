@@ -5,9 +5,6 @@
 #include "base/error.h"
 #include "base/file.h"
 
-typedef LIST(char) byte_list;
-coh_status bytes_append(byte_list *self, const void *data, size_t size);
-
 typedef struct log_file {
     char *path;
     FILE *stream;    /* NULL for a file in a bucket, which cannot grow and is written anew */

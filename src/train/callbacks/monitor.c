@@ -1,6 +1,5 @@
 #include "train/callbacks/monitor.h"
 
-#include "base/error.h"
 #include "base/notice.h"
 #include "formats/tfrecord.h"
 #include "train/run.h"

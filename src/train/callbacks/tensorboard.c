@@ -2,6 +2,7 @@
  *
  * Each start of a run writes a new segment: a file in train/ and one in validation/. A checkpoint
  * keeps the segment's number and its files' sizes, so a resumed run can cut off what came later. */
+#include "base/error.h"
 #include "base/index_map.h"
 #include "base/options.h"
 #include "checkpoint/checkpoints.h"
@@ -244,11 +245,9 @@ static coh_status on_end(coh_run *run, void *user) {
 
 coh_callback *coh_tensorboard_with(const char *path, const coh_tensorboard_options *given) {
     const coh_tensorboard_options options = tensorboard_options(given);
-    if (options.histogram_freq < 0 || options.update_freq < 0) {
-        coh_fail(COH_ERROR_ARGUMENT,
-                 "TensorBoard: histogram_freq and update_freq must not be negative");
-        return NULL;
-    }
+    if (options.histogram_freq < 0 || options.update_freq < 0)
+        return FAIL_NULL(COH_ERROR_ARGUMENT,
+                         "TensorBoard: histogram_freq and update_freq must not be negative");
     tensorboard *self = file_check_path(path) == COH_OK ? memory_new(1, sizeof *self) : NULL;
     if (!self || !(self->folder = memory_copy_text(path))) {
         memory_free(self);

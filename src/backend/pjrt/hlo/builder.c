@@ -10,7 +10,7 @@ static void append(builder *b, const char *format, ...) COH_PRINTF(2, 3);
 static void append_list(builder *b, const char *format, va_list arguments) {
     hlo_text *text = &b->body;
     for (size_t room = 128; !b->failed;) {
-        b->failed = memory_reserve(&text->items, &text->capacity, text->count + room, 1) != COH_OK;
+        b->failed = LIST_RESERVE(*text, text->count + room) != COH_OK;
         if (b->failed)
             return;
         va_list copy;

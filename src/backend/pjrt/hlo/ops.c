@@ -1,6 +1,5 @@
 #include "backend/pjrt/hlo/ops.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 

@@ -189,10 +189,8 @@ pjrt_client *pjrt_open(pjrt_platform platform, int devices) {
         }
     }
     pthread_mutex_unlock(&lock);
-    if (self && self->client.devices < devices) {
-        coh_fail(COH_ERROR_DEVICE, "%d %s devices are needed, but this process has %d", devices,
-                 platforms[platform].name, self->client.devices);
-        return NULL;
-    }
+    if (self && self->client.devices < devices)
+        return FAIL_NULL(COH_ERROR_DEVICE, "%d %s devices are needed, but this process has %d",
+                         devices, platforms[platform].name, self->client.devices);
     return self ? &self->client : NULL;
 }

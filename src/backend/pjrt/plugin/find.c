@@ -175,9 +175,8 @@ char *find_plugin(pjrt_platform platform) {
         return memory_copy_text(given);
     if (look_in_cache(&self) || look_in_wheels(&self))
         return memory_copy_text(self.found.text);
-    coh_fail(COH_ERROR_DEVICE,
-             "the %s plugin is not installed: run pip install %s; or activate the Python "
-             "environment that has it, or set %s to its file",
-             self.wanted->name, self.wanted->package, self.wanted->variable);
-    return NULL;
+    return FAIL_NULL(COH_ERROR_DEVICE,
+                     "the %s plugin is not installed: run pip install %s; or activate the Python "
+                     "environment that has it, or set %s to its file",
+                     self.wanted->name, self.wanted->package, self.wanted->variable);
 }

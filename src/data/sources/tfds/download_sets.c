@@ -64,8 +64,7 @@ static char *cache_folder(const char *name) {
         return memory_format("%s/cohort/datasets/%s", cache, name);
     if (home && *home)
         return memory_format("%s/.cache/cohort/datasets/%s", home, name);
-    coh_fail(COH_ERROR_IO, "%s: has no place to be kept: set HOME or XDG_CACHE_HOME", name);
-    return NULL;
+    return FAIL_NULL(COH_ERROR_IO, "%s: has no place to be kept: set HOME or XDG_CACHE_HOME", name);
 }
 
 static coh_status fetch_file(tfds *self, size_t split, int kind, bool shows_progress) {

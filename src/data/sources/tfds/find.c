@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "base/notice.h"
-#include "base/shortage.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>

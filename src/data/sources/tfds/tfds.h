@@ -3,7 +3,7 @@
 #define COHORT_DATA_SOURCES_TFDS_TFDS_H
 
 #include "base/file.h"
-#include "base/json_text.h"
+#include "base/json.h"
 #include "base/object.h"
 #include "data/sources/records.h"
 
