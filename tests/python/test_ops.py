@@ -64,11 +64,13 @@ def test_like_numpy(formula):
         assert slope == pytest.approx(change / 2e-6, rel=2e-3, abs=1e-3)
 
 
-def test_error_functions():
+def test_special_functions():
     x = np.linspace(-4, 9, 53, dtype="f4")
     np.testing.assert_allclose(ops.erfc(x), special.erfc(x.astype("f8")), rtol=2e-5)
     x = np.array([-1, -0.999999, -0.5, 0, 1e-4, 0.3, 0.99, 1], "f4")
     np.testing.assert_allclose(ops.erfinv(x), special.erfinv(x.astype("f8")), rtol=2e-5)
+    a, x = np.array([[0.1], [1], [7.5], [60]], "f4"), np.array([0, 0.3, 2, 9, 58, 64, np.inf], "f4")
+    np.testing.assert_allclose(ops.gammainc(a, x), special.gammainc(a, x), atol=5e-5)
 
 
 def test_volumes():

@@ -174,7 +174,7 @@ def _by_numpy(name: str, x: Any, *args: Any, **kwargs: Any) -> Any:
 
 def qr(x: Any, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete"):
-        raise ValueError(f"`mode` argument value not supported. Received: mode={mode}")
+        raise ValueError(f"Expected one of {{'reduced', 'complete'}}. Received: mode={mode}")
     return _by_numpy("qr", x, mode)
 
 

@@ -116,4 +116,25 @@ def erfinv(x: Tensor) -> Tensor:
     return sign * knp.where(size == 1, math.inf, root)
 
 
+def _log_gamma(x: Tensor) -> Tensor:
+    """Stirling's series at x + 6, brought back by the recurrence. x is positive."""
+    far = x + 6
+    series = (far - 0.5) * knp.log(far) - far + 1 / (12 * far) - 1 / (360 * far**3)
+    return series + math.log(2 * math.pi) / 2 - knp.sum(knp.log(x[..., None] + np.arange(6)), -1)
+
+
+def gammainc(x1: Any, x2: Any) -> Tensor:
+    """By the power series up to a + 1, and beyond by the continued fraction of the complement."""
+    a, x = promote(x1, x2, at_least=float)
+    dtype, a, x = a.dtype, cast(a, "float32"), cast(x, "float32")
+    near, far = knp.minimum(x, a + 1), knp.clip(x, a + 1, 1e30)
+    terms = knp.cumprod(near[..., None] / (a[..., None] + np.arange(1, 200)), -1)
+    fraction = far + 81 - a
+    for k in range(40, 0, -1):
+        fraction = far + 2 * k - 1 - a - k * (k - a) / fraction
+    below, above = (knp.exp(a * knp.log(at) - at - _log_gamma(a)) for at in (near, far))
+    result = knp.where(x < a + 1, below * (1 + knp.sum(terms, -1)) / a, 1 - above / fraction)
+    return cast(result, dtype)
+
+
 __getattr__ = refusing("math")

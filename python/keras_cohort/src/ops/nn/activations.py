@@ -9,7 +9,7 @@ from keras_cohort.src.convert import FLOATS, convert_to_tensor
 from keras_cohort.src.gradients import stop_gradient
 from keras_cohort.src.ops import numpy as knp
 from keras_cohort.src.ops.numpy.functions import formula, of_floats
-from keras_cohort.src.tensor import Tensor, apply
+from keras_cohort.src.tensor import Tensor, apply, whole_axis
 
 sigmoid = of_floats("sigmoid")
 softplus = of_floats("softplus")
@@ -115,7 +115,7 @@ def threshold(x: Any, threshold: float, default_value: float) -> Tensor:
 
 @formula
 def glu(x: Tensor, axis: int = -1) -> Tensor:
-    if x.dims[axis] % 2:
+    if x.dims[whole_axis(x, axis)] % 2:
         raise ValueError(f"axis size must be divisible by 2. Received: x.shape={x.shape}")
     values, gates = knp.split(x, 2, axis)
     return values * sigmoid(gates)
