@@ -1,4 +1,5 @@
 /* The part of the public API that the package binds. Python parses it at each start. */
+#include <cohort/attention.h>
 #include <cohort/checkpoint.h>
 #include <cohort/control.h>
 #include <cohort/device.h>
