@@ -27,6 +27,7 @@ typedef struct arguments {
     bool skip_damaged, try_gcs, shard_by_files;
     const char *output, *history;
     const char *optimizer, *loss, *metrics, *exclude_from_weight_decay;
+    const char *weights;
     const char *freeze, *unfreeze; /* only until the parser has moved them to `freezings` */
     freezing freezings[MOST_FREEZINGS];
     int freezing_count;

@@ -43,6 +43,8 @@ void model_check_names(const arguments *args) {
         exit_unknown("optimizer", args->optimizer, coh_optimizer_name_at);
     if (args->loss && !coh_loss_named(args->loss))
         exit_unknown("loss", args->loss, coh_loss_name_at);
+    if (args->weights && auto_is_asked(args))
+        exit_usage("auto makes a new model, which takes no --weights");
     if (args->metrics)
         check_metric_names(args->metrics);
 }
@@ -52,13 +54,13 @@ static int64_t stateful_rows;
 
 coh_model *model_open(const arguments *args) {
     const built_in *known = built_in_find(args->model);
-    if (!known) {
-        coh_model *loaded = coh_model_load(args->model);
-        stateful_rows = loaded ? coh_model_stateful_rows(loaded) : 0;
-        return loaded;
-    }
-    coh_model *model = known->make(known->name);
-    return model_compile_as_classifier(model, "accuracy") == COH_OK ? model : NULL;
+    coh_model *model = known ? known->make(known->name) : coh_model_load(args->model);
+    if (known && model_compile_as_classifier(model, "accuracy") != COH_OK)
+        return NULL;
+    if (model && args->weights && coh_model_load_weights(model, args->weights) != COH_OK)
+        return NULL;
+    stateful_rows = model ? coh_model_stateful_rows(model) : 0;
+    return model;
 }
 
 int64_t model_batch_size(const arguments *args) {

@@ -30,6 +30,8 @@ static coh_status check(const arguments *args, const char *output, bool may_repl
         return COH_OK;
     protect(args->data, "the data", output);
     protect(args->validation_data, "the validation data", output);
+    if (!may_replace_model)
+        protect(args->weights, "the weights", output);
     if (!may_replace_model && !built_in_find(args->model))
         protect(args->model, "the model", output);
     return coh_check_writable(output);

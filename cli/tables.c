@@ -144,6 +144,8 @@ const flag flags[] = {
      .help = "replace the learning rate or its schedule"},
     {"--exclude-from-weight-decay", FLAG_TEXT, UPDATES, FIELD(exclude_from_weight_decay), "A,B",
      .help = "weights that do not decay, such as bias,gamma,beta"},
+    {"--weights", FLAG_TEXT, TRAIN | EVALUATE | PREDICT | SUMMARY | BENCH, FIELD(weights), "FILE",
+     .help = "load these weights into the model"},
     {"--freeze", FLAG_TEXT, UPDATES, FIELD(freeze), "LAYERS",
      .help = "do not train these: all, names, patterns, classes or a slice like :-2"},
     {"--unfreeze", FLAG_TEXT, UPDATES, FIELD(unfreeze), "LAYERS",

@@ -4,6 +4,8 @@
 #include "base/library.h"
 #include "base/memory.h"
 #include "base/shortage.h"
+#include "base/text.h"
+#include "base/vocabulary.h"
 #include "formats/reader.h"
 #include "tensor/tensor.h"
 
@@ -29,6 +31,8 @@
     X(H5Pset_fclose_degree) X(H5Pset_file_image) X(H5Pset_file_image_callbacks)                  \
     X(H5Pset_obj_track_times) X(H5Sclose) X(H5Screate_simple) X(H5Sget_simple_extent_dims)       \
     X(H5Sget_simple_extent_type) X(H5Tclose) X(H5Tget_class) X(H5Tget_size)                      \
+    X(H5Aclose) X(H5Aexists_by_name) X(H5Aget_space) X(H5Aget_type) X(H5Aopen_by_name)           \
+    X(H5Aread) X(H5Sget_simple_extent_npoints) X(H5Tis_variable_str) X(H5free_memory)            \
     X(H5Gclose) X(H5Gcreate2) X(H5P_CLS_GROUP_CREATE_ID_g)                                       \
     X(H5P_CLS_DATASET_CREATE_ID_g) X(H5P_CLS_FILE_ACCESS_ID_g) X(H5P_CLS_LINK_CREATE_ID_g)       \
     X(H5T_NATIVE_FLOAT_g) X(H5T_NATIVE_INT32_g) X(H5T_NATIVE_INT64_g) X(H5T_NATIVE_UINT8_g)
@@ -42,6 +46,9 @@ struct hdf5_image {
     size_t capacity;
     H5E_auto2_t printer; /* the caller's, to put back */
     void *printer_data;
+    file_names paths;
+    vocabulary known;     /* the paths, and then their aliases */
+    LIST(size_t) targets; /* for each of those, its place in `paths` */
 };
 
 /* Not every build of HDF5 is safe for threads. One file at a time also lets all share a name. */
@@ -147,14 +154,39 @@ void hdf5_close(hdf5_image *self) {
     pthread_mutex_unlock(&library_lock);
     if (self->writing)
         memory_free(self->bytes);
+    file_names_free(&self->paths);
+    vocabulary_free(&self->known);
+    memory_free(self->targets.items);
     memory_free(self);
 }
 
-static herr_t refuse_link(hid_t group, const char *name, const H5L_info_t *link, void *user) {
+const file_names *hdf5_paths(const hdf5_image *self) {
+    return &self->paths;
+}
+
+bool hdf5_has(const hdf5_image *self, const char *path) {
+    return vocabulary_find(&self->known, text_token(path)) >= 0;
+}
+
+coh_status hdf5_add_alias(hdf5_image *self, const char *alias, size_t number) {
+    if (hdf5_has(self, alias))
+        return COH_OK;
+    TRY(LIST_PUSH(self->targets, number));
+    return vocabulary_add(&self->known, text_token(alias), &(int){0});
+}
+
+static const char *resolve(const hdf5_image *self, const char *path) {
+    const int found = vocabulary_find(&self->known, text_token(path));
+    return found < 0 ? path : self->paths.items[self->targets.items[found]];
+}
+
+static herr_t note_link(hid_t group, const char *name, const H5L_info_t *link, void *user) {
     (void)group;
-    (void)user;
+    hdf5_image *self = user;
     if (link->type == H5L_TYPE_HARD)
-        return memory_check_room(WORKING_ROOM) != COH_OK;
+        return file_names_add(&self->paths, name, strlen(name)) != COH_OK ||
+               hdf5_add_alias(self, name, self->paths.count - 1) != COH_OK ||
+               memory_check_room(WORKING_ROOM) != COH_OK;
     coh_fail(COH_ERROR_DATA, "%s is a link to another %s, which is never followed", name,
              link->type == H5L_TYPE_SOFT ? "path" : "file");
     return 1;
@@ -162,7 +194,7 @@ static herr_t refuse_link(hid_t group, const char *name, const H5L_info_t *link,
 
 hdf5_image *hdf5_open(const void *bytes, size_t size) {
     hdf5_image *self = begin((hdf5_image){.bytes = (void *)bytes, .capacity = size});
-    if (!self || h5.H5Lvisit(self->file, H5_INDEX_NAME, H5_ITER_NATIVE, refuse_link, NULL) == 0)
+    if (!self || h5.H5Lvisit(self->file, H5_INDEX_NAME, H5_ITER_NATIVE, note_link, self) == 0)
         return self;
     coh_fail(COH_ERROR_DATA, "its HDF5 groups are damaged");
     hdf5_close(self);
@@ -171,8 +203,61 @@ hdf5_image *hdf5_open(const void *bytes, size_t size) {
 
 int64_t hdf5_count(hdf5_image *self, const char *group) {
     H5G_info_t info;
-    return h5.H5Gget_info_by_name(self->file, group, &info, H5P_DEFAULT) < 0 ? 0
-                                                                             : (int64_t)info.nlinks;
+    if (h5.H5Gget_info_by_name(self->file, resolve(self, group), &info, H5P_DEFAULT) < 0)
+        return 0;
+    return (int64_t)info.nlinks;
+}
+
+bool hdf5_has_attribute(hdf5_image *self, const char *group, const char *name) {
+    return h5.H5Aexists_by_name(self->file, group, name, H5P_DEFAULT) > 0;
+}
+
+/* Strings have a fixed width or are pointers, by the version of h5py that wrote them. */
+static coh_status read_strings(hid_t attribute, hid_t type, size_t count, file_names *texts) {
+    const size_t width = h5.H5Tget_size(type);
+    const bool are_pointers = h5.H5Tis_variable_str(type) > 0;
+    char *all = memory_new(count, width);
+    if (!all)
+        return COH_ERROR_MEMORY;
+    coh_status status = h5.H5Aread(attribute, type, all) < 0 ? COH_ERROR_DATA : COH_OK;
+    for (size_t i = 0; i < count; i++) {
+        char *text = all + i * width;
+        if (are_pointers)
+            memcpy((void *)&text, all + i * width, sizeof text);
+        if (status == COH_OK && text)
+            status = file_names_add(texts, text, strnlen(text, are_pointers ? PTRDIFF_MAX : width));
+        if (are_pointers)
+            h5.H5free_memory(text);
+    }
+    memory_free(all);
+    return status;
+}
+
+coh_status hdf5_read_texts(hdf5_image *self, const char *group, const char *name,
+                           file_names *texts) {
+    if (!hdf5_has_attribute(self, group, name))
+        return COH_OK;
+    TRY(memory_check_room(WORKING_ROOM));
+    const hid_t attribute = h5.H5Aopen_by_name(self->file, group, name, H5P_DEFAULT, H5P_DEFAULT);
+    const hid_t space = h5.H5Aget_space(attribute), type = h5.H5Aget_type(attribute);
+    const hssize_t count = h5.H5Sget_simple_extent_npoints(space);
+    /* NumPy makes floats of an empty list. */
+    coh_status status = count == 0 ? COH_OK : COH_ERROR_DATA;
+    if (count > 0 && h5.H5Tget_class(type) == H5T_STRING &&
+        h5.H5Tget_size(type) <= self->capacity / (size_t)count)
+        status = read_strings(attribute, type, (size_t)count, texts);
+    h5.H5Tclose(type);
+    h5.H5Sclose(space);
+    h5.H5Aclose(attribute);
+    return status == COH_ERROR_DATA ? coh_fail(status, "its attribute %s is damaged", name) : status;
+}
+
+const char *hdf5_read_text(hdf5_image *self, const char *group, const char *name) {
+    file_names texts = {0};
+    const bool is_read = hdf5_read_texts(self, group, name, &texts) == COH_OK && texts.count;
+    const char *text = is_read ? scope_adopt_text(memory_copy_text(texts.items[0])) : NULL;
+    file_names_free(&texts);
+    return text;
 }
 
 static hid_t native_type(coh_dtype dtype) {
@@ -286,7 +371,7 @@ static tensor *read_values(hid_t dataset, hid_t type, const char *path, const co
 }
 
 coh_tensor hdf5_read(hdf5_image *self, const char *path, const coh_spec *wanted) {
-    const hid_t dataset = h5.H5Dopen2(self->file, path, H5P_DEFAULT);
+    const hid_t dataset = h5.H5Dopen2(self->file, resolve(self, path), H5P_DEFAULT);
     if (dataset < 0) {
         coh_fail(COH_ERROR_DATA, "the array %s is missing", path);
         return INVALID_TENSOR;

@@ -3,6 +3,8 @@
 #ifndef COHORT_FORMATS_HDF5_IMAGE_H
 #define COHORT_FORMATS_HDF5_IMAGE_H
 
+#include "base/file.h"
+
 #include <cohort/tensor.h>
 
 typedef struct hdf5_image hdf5_image;
@@ -13,6 +15,19 @@ bool hdf5_recognise(const void *start, size_t size);
 hdf5_image *hdf5_open(const void *bytes, size_t size);
 /* Accepts NULL. */
 void hdf5_close(hdf5_image *self);
+
+/* Of every group and array. */
+const file_names *hdf5_paths(const hdf5_image *self);
+/* Has the calls below take `alias` for the path with this number, unless it names something else. */
+coh_status hdf5_add_alias(hdf5_image *self, const char *alias, size_t number);
+bool hdf5_has(const hdf5_image *self, const char *path);
+
+bool hdf5_has_attribute(hdf5_image *self, const char *group, const char *name);
+/* Appends the strings of an attribute, if the group has it. */
+coh_status hdf5_read_texts(hdf5_image *self, const char *group, const char *name,
+                           file_names *texts);
+/* The first of them, which the scope owns. NULL if there is none, or on failure. */
+const char *hdf5_read_text(hdf5_image *self, const char *group, const char *name);
 
 /* The entries of a group; 0 if there is no such group. */
 int64_t hdf5_count(hdf5_image *self, const char *group);

@@ -40,3 +40,10 @@ if(cohort_has_mpi)
                      COMMAND ${check_python} hub ${launcher})
   cohort_python_test(conformance_processes COMMAND ${check_python} processes ${launcher})
 endif()
+
+foreach(kind wrong_models ordinary_data keras_files)
+  add_test(NAME conformance_${kind} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-faults
+                                            "${COHORT_PYTHON}" $<TARGET_FILE:cohort_command> ${kind})
+  set_tests_properties(conformance_${kind} PROPERTIES LABELS python SKIP_RETURN_CODE 77
+                       ENVIRONMENT "${cohort_mpi_environment}")
+endforeach()

@@ -240,10 +240,26 @@ static void seed_folders(void) {
     seed_end();
 }
 
+static void seed_keras_2(void) {
+    seed_text("./m/config.json", "%s",
+              "{`keras_version`:`2.2.0`,`class_name`:`Model`,`config`:{`layers`:[{`name`:`x`,"
+              "`class_name`:`InputLayer`,`config`:{`name`:`x`,`batch_input_shape`:[null,2,2]}},"
+              "{`name`:`s`,`class_name`:`Sequential`,`config`:[{`class_name`:`LSTM`,`config`:{"
+              "`trainable`:true,`units`:2,`return_state`:false,`batch_input_shape`:[null,2,2]}}],"
+              "`inbound_nodes`:[[[`x`,0,0,{`training`:false}]]]},{`name`:`y`,`class_name`:"
+              "`TFOpLambda`,`config`:{`trainable`:true,`function`:`math.add`},`inbound_nodes`:"
+              "[[`s`,1,0,{`y`:[`s`,1,0]}]]}],`input_layers`:[[`x`,0,0]],`output_layers`:"
+              "[[`y`,0,0]]},`compile_config`:{`optimizer_config`:{`class_name`:`SGD`,`config`:{"
+              "`lr`:0.1,`decay`:0.5}},`loss`:`mse`,`metrics`:[[{`class_name`:`MeanMetricWrapper`,"
+              "`config`:{`name`:`mae`,`fn`:`mean_absolute_error`}}]]}}");
+    seed_end();
+}
+
 void sow_keras(void) {
     seed_recipes(layers, COUNT_OF(layers), "keras.layers");
     seed_recipes(ops, COUNT_OF(ops), "keras.src.ops.numpy");
     for (size_t i = 0; i < COUNT_OF(trainings); i++)
         seed_training(trainings[i]);
     seed_folders();
+    seed_keras_2();
 }

@@ -159,15 +159,6 @@ def test_layers_that_hold_code_are_refused_together(folder):
     assert not (folder / "out.npy").exists()
 
 
-def test_old_formats_get_the_line_that_converts_them(folder):
-    model = classifier()
-    model.save(folder / "old.h5")
-    model.export(folder / "exported", verbose=False)
-    for name in ("old.h5", "exported"):
-        message = cohort("summary", folder / name, status=1).stderr
-        assert name in message and "load_model(" in message and ".keras" in message
-
-
 def test_notices_are_passed_on(folder):
     files = save(folder, classifier(layers.Dense(2, dtype="mixed_float16")))
     assert "note: " in cohort("summary", files[0]).stderr

@@ -468,22 +468,11 @@ def test_damaged_archives(folder):
     (folder / "flipped.keras").write_bytes(data)
     refusal(folder / "flipped.keras", "model.weights.h5")
     (folder / "empty.keras").touch()
-    refusal(folder / "empty.keras", "neither a .keras file nor JSON")
+    refusal(folder / "empty.keras", "neither a .keras file, an .h5 file nor JSON")
     refusal(folder / "absent.keras")
 
 
-def test_old_formats_get_the_line_that_converts_them(folder):
-    model = two_dense()
-    line = refusal(saved(model, folder, "old.h5")).split("in Python: ")[1]
-    exec(line.replace("model.keras", str(folder / "new.keras")))
-    check_predictions(model, folder / "new.keras")
-    (folder / "exported").mkdir()
-    (folder / "exported" / "saved_model.pb").touch()
-    refusal(folder / "exported", "SavedModel", "load_model(", 'save("model.keras")')
-    model.save_weights(folder / "only.weights.h5")
-    refusal(folder / "only.weights.h5", "weights but no model")
-    version = {"metadata.json": '{"keras_version": "2.15.0"}'}
-    refusal(rewritten(saved(model, folder), members=lambda parts: parts.update(version)), "Keras 2")
+def test_a_sequential_needs_its_input_shape(folder):
     (folder / "unbuilt.json").write_text(keras.Sequential([layers.Dense(2)]).to_json())
     refusal(folder / "unbuilt.json", "keras.Input(shape)")
 

@@ -90,17 +90,13 @@ def page_passes(blocks: list[Block], with_python: bool) -> bool:
     return not script or subprocess.run(command, env=os.environ | path, check=False).returncode == 0
 
 
-def write_samples(folder: Path, build: Path, with_python: bool) -> None:
+def write_samples(folder: Path, build: Path) -> None:
     folder.mkdir()
     os.chdir(folder)
     write_data(folder)
     shell(f"'{build}/tests/manual/manual_models'")
     Path("build").symlink_to(build)
     Path("include").symlink_to(ROOT / "include")
-    if with_python:
-        import keras
-
-        keras.saving.load_model("model.keras").save("model.h5")
 
 
 def main() -> int:
@@ -110,7 +106,7 @@ def main() -> int:
     passed = []
     with tempfile.TemporaryDirectory() as scratch:
         samples = Path(scratch, "samples")
-        write_samples(samples, build, with_python)
+        write_samples(samples, build)
         for number, blocks in enumerate(map(blocks_of, PAGES)):
             if not with_python or any(block.language == "python" for block in blocks):
                 os.chdir(shutil.copytree(samples, Path(scratch, str(number)), symlinks=True))

@@ -60,10 +60,10 @@ static void an_architecture_may_have_been_through_other_programs(void **state) {
     write_file("model.json", "\xff\xfe{\0}\0", 6);
     assert_null(coh_model_load("model.json"));
     assert_error(COH_ERROR_DATA, "model.json", "UTF-16");
-    const char *old = "{\"class_name\": \"Model\", \"keras_version\": \"2.4.0\"}";
+    const char *old = "{\"class_name\": \"Model\", \"keras_version\": \"1.2.2\"}";
     write_file("model.json", old, strlen(old));
     assert_null(coh_model_load("model.json"));
-    assert_error(COH_ERROR_UNSUPPORTED, "model.json is from Keras 2", "model_from_json");
+    assert_error(COH_ERROR_UNSUPPORTED, "model.json", "from Keras 1");
 }
 
 typedef struct damage {

@@ -160,10 +160,6 @@ static json_object *mark_arguments(graph_reader *self, const coh_layer *layer,
 
 static coh_status read_call(graph_reader *self, const saved_layer *saved, json_object *node) {
     config c = config_reader(NULL, self->c->refused, "layer '%s'", saved->name);
-    if (value_list(node)) {
-        config_refuse(&c, "a graph in the form of Keras 2");
-        return config_finish(&c);
-    }
     json_object *positional = value_list(json_member(node, "args"));
     json_object *keywords = json_member(node, "kwargs");
     if (!positional || !json_object_is_type(keywords, json_type_object) ||

@@ -10,8 +10,6 @@
 #include <string.h>
 
 #define SHARED_ID "shared_object_id"
-/* Beside a layer's config, where Keras ignores it, since a saved file names another version. */
-#define KEEPS_MASK "keeps_mask"
 
 void json_session_free(json_session *session) {
     refusals_free(&session->refused);
@@ -127,7 +125,7 @@ static coh_status check_envelope(json_object *json, const config *c) {
     static const char *const keys[] = {
         "module",        "class_name",   "config",         "registered_name", "name",
         "inbound_nodes", "build_config", "compile_config", SHARED_ID,         FIRST_CALL_KEY,
-        "keras_version", "backend",      KEEPS_MASK};
+        "keras_version", "backend",      KEEPS_MASK_KEY};
     config envelope = config_reader(json, c->refused, "%s", c->owner);
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         config_take(&envelope, keys[i]);
@@ -158,7 +156,7 @@ coh_layer *layer_from_json(json_session *session, json_object *json) {
     if (!self)
         return NULL;
     self->drops_mask =
-        session->is_from_3_16 && !json_object_get_boolean(json_member(json, KEEPS_MASK));
+        session->is_from_3_16 && !json_object_get_boolean(json_member(json, KEEPS_MASK_KEY));
     if (!is_model)
         self->build_config = json_object_get(json_member(json, "build_config"));
     if (id && remember(session, (shared_layer){self, .id = json_object_get_int64(id)}) != COH_OK)
@@ -214,7 +212,7 @@ static coh_status complete_envelope(json_session *session, coh_layer *layer, jso
     else if (layer->build_config)
         TRY(json_put(written, "build_config", json_object_get(layer->build_config)));
     if (layer->type->mask_rule == MASK_OWN_OR_DROPPED && !layer->drops_mask)
-        TRY(json_put(written, KEEPS_MASK, json_object_new_boolean(true)));
+        TRY(json_put(written, KEEPS_MASK_KEY, json_object_new_boolean(true)));
     /* An input that two models share is only a description, and each gets its own. */
     if (layer->type == input_class)
         return COH_OK;

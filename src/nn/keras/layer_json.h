@@ -32,6 +32,8 @@ shared_layer *json_session_find(const json_session *session, const coh_layer *la
 /* Keras numbers a layer's calls through all the models of a file when it reads. Where a model's
  * numbers do not start at 0, this key beside `inbound_nodes`, which Keras ignores, says so. */
 #define FIRST_CALL_KEY "first_node_index"
+/* Beside a layer's config, where Keras ignores it, since a saved file names another version. */
+#define KEEPS_MASK_KEY "keeps_mask"
 
 /* The scope owns the layer. Once anything has been refused, the rest is only read for what else it
  * asks for: the result is then unfit for use, or NULL with no error. */

@@ -2,12 +2,16 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/text.h"
+#include "base/vocabulary.h"
 #include "distribute/strategy.h"
 #include "formats/archive.h"
 #include "formats/hdf5_image.h"
 #include "nn/keras/assets.h"
 #include "nn/keras/bundle.h"
 #include "nn/keras/layer_json.h"
+#include "nn/keras/legacy_config.h"
+#include "nn/keras/legacy_weights.h"
 #include "nn/keras/values.h"
 #include "nn/keras/weights_file.h"
 #include "nn/model/topology.h"
@@ -15,8 +19,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-
-#define CONVERT_H5 "keras.saving.load_model(\"model.h5\", compile=False).save(\"model.keras\")"
 
 #define DATA_NOTES "cohort_data"
 
@@ -46,44 +48,35 @@ static bool ends_with(const char *text, const char *end) {
     return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
 }
 
-/* As 100 * major + minor, or 0 if the JSON names none. */
-static long keras_version(json_object *json) {
-    const char *text = json_member_text(json, "keras_version");
+/* As 100 * major + minor, or 0 for none. */
+static long parse_version(const char *text) {
     char *rest = NULL;
     const long major = text ? strtol(text, &rest, 10) : 0;
     const long minor = rest && *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
     return major > 0 && major < 100 && minor >= 0 && minor < 100 ? 100 * major + minor : 0;
 }
 
-/* Keras 3 reads these only by way of an .h5 file. */
-static coh_status refuse_keras_2(const char *path, const char *what, const char *loadable) {
-    return coh_fail(COH_ERROR_UNSUPPORTED,
-                    "%s is %s. Convert it in Python: tf_keras.models.load_model(\"%s\").save("
-                    "\"model.h5\"); " CONVERT_H5,
-                    path, what, loadable);
+static long keras_version(json_object *json) {
+    return parse_version(json_member_text(json, "keras_version"));
 }
 
-static coh_status refuse_hdf5(const char *path) {
-    if (ends_with(path, ".weights.h5"))
-        return coh_fail(COH_ERROR_UNSUPPORTED,
-                        "%s holds weights but no model. Save both in Python: "
-                        "model.load_weights(\"%s\"); model.save(\"model.keras\")",
-                        path, path);
-    return coh_fail(COH_ERROR_UNSUPPORTED,
-                    "%s is in Keras's old HDF5 format. Convert it in Python: "
-                    "keras.saving.load_model(\"%s\", compile=False).save(\"model.keras\")",
-                    path, path);
+static bool is_keras_2(long version) {
+    return version >= KERAS_2 && version < KERAS_3;
 }
 
 static coh_status refuse_saved_model(const char *path) {
-    if (ends_with(path, "saved_model.pb"))
-        return refuse_keras_2(path, "part of a TensorFlow SavedModel", "FOLDER");
+    const bool is_part = ends_with(path, "saved_model.pb");
     char *graph = memory_format("%s/saved_model.pb", path);
     if (!graph)
         return COH_ERROR_MEMORY;
-    const bool found = !file_is_web(path) && file_exists(graph);
+    const bool found = is_part || (!file_is_web(path) && file_exists(graph));
     memory_free(graph);
-    return found ? refuse_keras_2(path, "a TensorFlow SavedModel", path) : COH_OK;
+    if (!found)
+        return COH_OK;
+    return coh_fail(COH_ERROR_UNSUPPORTED,
+                    "%s is %sa TensorFlow SavedModel. If Keras 2 saved it, convert it in Python: "
+                    "tf_keras.models.load_model(\"%s\").save(\"model.h5\")",
+                    path, is_part ? "part of " : "", is_part ? "FOLDER" : path);
 }
 
 /* Of a file, or of its member if there is one. The scope owns the result. */
@@ -113,14 +106,18 @@ static json_object *read_json_file(const char *path) {
     return quoted ? parse_json(quoted, strlen(quoted), path, NULL) : json;
 }
 
-static coh_status read_weights_member(bundle *saved, const char *path, coh_model *model,
-                                      coh_weights *optimizer) {
+/* Keras 2 lays out an optimizer's state in other ways, which differ by version. */
+static coh_status read_weights_member(bundle *saved, const char *path, long version,
+                                      coh_model *model, coh_weights *optimizer) {
     size_t size = 0;
     const char *bytes = bundle_read(saved, BUNDLE_WEIGHTS, PTRDIFF_MAX, &size);
     if (!bytes)
         return error_pending();
     const error_mark mark = error_mark_now();
-    const coh_status status = weights_file_read(model, bytes, size, optimizer);
+    coh_status status = weights_file_read(model, &(coh_span){bytes, (int64_t)size}, 1,
+                                          is_keras_2(version) ? NULL : optimizer);
+    if (status == COH_OK && is_keras_2(version))
+        status = legacy_weights_convert(model);
     error_add_context(mark, "%s: %s", path, BUNDLE_WEIGHTS);
     return status;
 }
@@ -130,10 +127,6 @@ static coh_status read_assets(bundle *saved, const char *path, coh_model *model)
     const coh_status status = assets_read(model, saved);
     error_add_context(mark, "%s", path);
     return status;
-}
-
-static bool is_keras_2(long version) {
-    return version >= KERAS_2 && version < KERAS_3;
 }
 
 static coh_status read_metadata(bundle *saved, const char *path, long *version,
@@ -146,7 +139,7 @@ static coh_status read_metadata(bundle *saved, const char *path, long *version,
         return error_pending();
     *version = keras_version(metadata);
     *data_notes = json_member(metadata, DATA_NOTES);
-    return is_keras_2(*version) ? refuse_keras_2(path, "from Keras 2", path) : COH_OK;
+    return COH_OK;
 }
 
 static coh_model *read_architecture(json_object *json, const char *path, long version,
@@ -154,7 +147,14 @@ static coh_model *read_architecture(json_object *json, const char *path, long ve
     if (!json)
         return NULL;
     const error_mark mark = error_mark_now();
-    coh_model *model = model_from_json(json, path, version >= KERAS_3_16);
+    if (version && version < KERAS_2)
+        coh_fail(COH_ERROR_UNSUPPORTED, "it is from Keras 1; files are read from Keras 2.0 on");
+    else if (is_keras_2(version))
+        legacy_config_translate(json, true);
+    /* Keras 2 heeded the `training` of a saved call, as Keras does again since 3.16. */
+    const bool heeds_training = version >= KERAS_3_16 || is_keras_2(version);
+    coh_model *model =
+        error_since(mark) == COH_OK ? model_from_json(json, path, heeds_training) : NULL;
     error_add_context(mark, "%s", path);
     json_object *compiled = json_member(json, "compile_config");
     training->compile_config = json_entries(compiled) ? compiled : NULL;
@@ -173,7 +173,7 @@ static coh_model *read_bundle(const char *path, stored_training *training) {
     coh_weights *optimizer =
         json_member(training->compile_config, "optimizer") ? &training->optimizer : NULL;
     if (model && (read_assets(saved, path, model) != COH_OK ||
-                  read_weights_member(saved, path, model, optimizer) != COH_OK))
+                  read_weights_member(saved, path, version, model, optimizer) != COH_OK))
         model = NULL;
     if (model)
         model_set_data_notes(model, data_notes);
@@ -183,15 +183,54 @@ static coh_model *read_bundle(const char *path, stored_training *training) {
 
 static coh_model *read_json_model(const char *path, stored_training *training) {
     json_object *json = read_json_file(path);
-    if (is_keras_2(keras_version(json))) {
-        coh_fail(COH_ERROR_UNSUPPORTED,
-                 "%s is from Keras 2. Convert it in Python: tf_keras.models.model_from_json(open("
-                 "\"%s\").read()).save(\"model.h5\"); " CONVERT_H5,
-                 path, path);
+    const long version = keras_version(json);
+    coh_model *model = read_architecture(json, path, version < KERAS_3 ? version : 0, training);
+    return model && weights_draw(&model->layer, model->seed) == COH_OK ? model : NULL;
+}
+
+/* The model's config, with the compile settings where an archive has them. */
+static json_object *read_hdf5_config(hdf5_image *file, long version) {
+    const error_mark mark = error_mark_now();
+    const char *model = hdf5_read_text(file, ".", "model_config");
+    const char *compiled = hdf5_read_text(file, ".", "training_config");
+    if (error_since(mark) != COH_OK)
+        return NULL;
+    if (!model) {
+        coh_fail(COH_ERROR_DATA,
+                 "it holds weights but no architecture. Give that as the model, in a file from "
+                 "to_json() or save(), and this file to --weights or coh_model_load_weights");
         return NULL;
     }
-    coh_model *model = read_architecture(json, path, 0, training);
-    return model && weights_draw(&model->layer, model->seed) == COH_OK ? model : NULL;
+    json_object *json = parse_json(model, strlen(model), "model_config", NULL);
+    json_object *settings =
+        compiled ? parse_json(compiled, strlen(compiled), "training_config", NULL) : NULL;
+    if (settings && json_entries(json))
+        json_put(json, "compile_config", json_object_get(settings));
+    if (json && version >= KERAS_3)
+        legacy_config_translate(json, false);
+    return error_since(mark) == COH_OK ? json : NULL;
+}
+
+static coh_model *read_hdf5_model(const char *path, stored_training *training) {
+    size_t size = 0;
+    char *bytes = file_read(path, PTRDIFF_MAX, &size);
+    if (!bytes)
+        return NULL;
+    const error_mark mark = error_mark_now();
+    hdf5_image *file = hdf5_open(bytes, size);
+    const long version = file ? parse_version(hdf5_read_text(file, ".", "keras_version")) : 0;
+    json_object *json = file ? read_hdf5_config(file, version) : NULL;
+    error_add_context(mark, "%s", path);
+    coh_model *model = read_architecture(json, path, version, training);
+    if (model && legacy_weights_read(file, model,
+                                     training->compile_config ? &training->optimizer : NULL) !=
+                     COH_OK) {
+        error_add_context(mark, "%s", path);
+        model = NULL;
+    }
+    hdf5_close(file);
+    memory_free(bytes);
+    return model;
 }
 
 coh_model *model_file_read(const char *path, stored_training *training) {
@@ -208,9 +247,9 @@ coh_model *model_file_read(const char *path, stored_training *training) {
     if (kind == FILE_JSON)
         return read_json_model(path, training);
     if (kind == FILE_HDF5)
-        refuse_hdf5(path);
-    else
-        coh_fail(COH_ERROR_DATA, "%s is neither a .keras file nor JSON from to_json()", path);
+        return read_hdf5_model(path, training);
+    coh_fail(COH_ERROR_DATA, "%s is neither a .keras file, an .h5 file nor JSON from to_json()",
+             path);
     return NULL;
 }
 
@@ -274,27 +313,79 @@ coh_status model_file_write_weights(coh_model *model, const char *path) {
     return status;
 }
 
+/* Keras's index names, for each layer, the file or files beside it that have its weights. */
+static coh_status list_shards(const char *path, file_names *shards) {
+    json_object *index = read_json_file(path), *map = json_member(index, "weight_map");
+    if (!json_entries(map))
+        return index ? coh_fail(COH_ERROR_DATA, "%s is no index of sharded weights", path)
+                     : error_pending();
+    vocabulary names = {0};
+    coh_status status = COH_OK;
+    for (struct lh_entry *entry = json_entries(map); entry; entry = lh_entry_next(entry)) {
+        json_object *value = lh_entry_v(entry);
+        for (size_t i = 0; status == COH_OK && i < (json_text(value) ? 1 : json_length(value));
+             i++) {
+            const char *name = json_text(json_text(value) ? value : json_item(value, i));
+            status = name && !strchr(name, '/')
+                         ? vocabulary_add(&names, text_token(name), &(int){0})
+                         : coh_fail(COH_ERROR_DATA, "%s names a shard outside its folder", path);
+        }
+    }
+    const int folder = (int)(file_last_part(path) - path);
+    for (int i = 0; status == COH_OK && i < vocabulary_count(&names); i++) {
+        char *shard = memory_format("%.*s%s", folder, path, vocabulary_text(&names, i));
+        status = shard ? file_names_add(shards, shard, strlen(shard)) : COH_ERROR_MEMORY;
+        memory_free(shard);
+    }
+    vocabulary_free(&names);
+    return status;
+}
+
+static coh_status load_shards(coh_model *model, const char *path, const file_names *shards) {
+    coh_span *images = memory_new(shards->count, sizeof *images);
+    coh_status status = images ? COH_OK : COH_ERROR_MEMORY;
+    for (size_t i = 0; status == COH_OK && i < shards->count; i++) {
+        size_t size = 0;
+        images[i].data = file_read(shards->items[i], PTRDIFF_MAX, &size);
+        images[i].count = (int64_t)size;
+        status = images[i].data ? COH_OK : error_pending();
+    }
+    const error_mark mark = error_mark_now();
+    if (status == COH_OK)
+        status = weights_file_read(model, images, shards->count, NULL);
+    error_add_context(mark, "%s", path);
+    for (size_t i = 0; images && i < shards->count; i++)
+        memory_free((void *)images[i].data);
+    memory_free(images);
+    return status;
+}
+
+static coh_status load_bundle_weights(coh_model *model, const char *path) {
+    bundle *saved = bundle_open(path);
+    long version = 0;
+    json_object *data_notes = NULL;
+    coh_status status = saved ? read_metadata(saved, path, &version, &data_notes) : error_pending();
+    if (status == COH_OK)
+        status = read_weights_member(saved, path, version, model, NULL);
+    bundle_close(saved);
+    return status;
+}
+
 coh_status coh_model_load_weights(coh_model *model, const char *path) {
     if (!model || !path)
         return error_invalid(model ? "the path" : "the model");
     file_kind kind = FILE_OTHER;
     TRY(recognise(path, &kind));
-    if (kind == FILE_BUNDLE) {
-        bundle *saved = bundle_open(path);
-        const coh_status status =
-            saved ? read_weights_member(saved, path, model, NULL) : error_pending();
-        bundle_close(saved);
-        return status;
-    }
-    if (kind != FILE_HDF5)
-        return coh_fail(COH_ERROR_DATA, "%s is neither a .weights.h5 nor a .keras file", path);
-    size_t size = 0;
-    char *bytes = file_read(path, PTRDIFF_MAX, &size);
-    if (!bytes)
-        return error_pending();
-    const error_mark mark = error_mark_now();
-    const coh_status status = weights_file_read(model, bytes, size, NULL);
-    error_add_context(mark, "%s", path);
-    memory_free(bytes);
+    if (kind == FILE_OTHER)
+        return coh_fail(COH_ERROR_DATA, "%s is neither an .h5 nor a .keras file", path);
+    const coh_scope scope = coh_scope_begin();
+    file_names shards = {0};
+    coh_status status = kind == FILE_BUNDLE ? load_bundle_weights(model, path)
+                        : kind == FILE_JSON ? list_shards(path, &shards)
+                                            : file_names_add(&shards, path, strlen(path));
+    if (status == COH_OK && kind != FILE_BUNDLE)
+        status = load_shards(model, path, &shards);
+    file_names_free(&shards);
+    coh_scope_end(scope);
     return status;
 }

@@ -7,6 +7,7 @@
 #include "formats/hdf5_image.h"
 #include "nn/initializer.h"
 #include "nn/keras/assets.h"
+#include "nn/keras/legacy_weights.h"
 #include "nn/layers/lora.h"
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
@@ -120,14 +121,29 @@ typedef struct assignment {
     coh_tensor variable, values;
 } assignment;
 
-typedef LIST(assignment) assignments;
+typedef struct assignments {
+    assignment *items;
+    size_t count, capacity;
+    index_map found; /* by the variables' ids */
+} assignments;
 
-static coh_status read_layer(hdf5_image *file, const placed_layer *placed, assignments *pending) {
+static bool has_variable(const hdf5_image *file, const char *owner, size_t index) {
+    const char *path = scope_adopt_text(memory_format("%svars/%zu", owner, index));
+    return path && hdf5_has(file, path);
+}
+
+/* Only in the last shard is it an error if a weight is still missing. */
+static coh_status read_layer(hdf5_image *file, bool is_last, const placed_layer *placed,
+                             assignments *pending) {
     const coh_layer *layer = placed->layer;
     if (layer_has_idf_weights(layer))
         return idf_weights_read(file, layer, placed->path);
     for (size_t i = 0; i < layer_saved_count(layer); i++) {
         const coh_tensor variable = layer_variable(layer, i);
+        if (index_map_get(&pending->found, variable.id) >= 0 ||
+            (!is_last && !has_variable(file, placed->path, i)))
+            continue;
+        TRY(index_map_put(&pending->found, variable.id, 0));
         const coh_spec spec = {coh_dtype_of(variable), coh_shape_of(variable)};
         const error_mark mark = error_mark_now();
         const coh_tensor values = read_variable(file, placed->path, i, &spec);
@@ -155,25 +171,6 @@ static coh_status start_unsaved(const placed_layers *placed, uint64_t seed, bool
     return COH_OK;
 }
 
-static coh_status read_weights(hdf5_image *file, coh_model *model, bool *has_fresh) {
-    const coh_scope scope = coh_scope_begin();
-    placed_layers placed = {0};
-    assignments pending = {0};
-    coh_status status = place_layer(&placed, &model->layer, memory_copy_text(""));
-    for (size_t i = 0; i < placed.count && status == COH_OK; i++)
-        status = read_layer(file, &placed.items[i], &pending);
-    for (size_t i = 0; i < pending.count && status == COH_OK; i++)
-        status = coh_assign(pending.items[i].variable, pending.items[i].values);
-    if (status == COH_OK)
-        status = start_unsaved(&placed, model->seed, has_fresh);
-    if (status == COH_OK)
-        weights_mark_in_use(&model->layer);
-    free_placed(&placed);
-    memory_free(pending.items);
-    coh_scope_end(scope);
-    return status;
-}
-
 static coh_status read_optimizer(hdf5_image *file, coh_weights *optimizer) {
     /* Under mixed_float16, Keras wraps the optimizer in one that scales the loss. */
     const char *owner = "optimizer/inner_optimizer/";
@@ -192,16 +189,52 @@ static coh_status read_optimizer(hdf5_image *file, coh_weights *optimizer) {
     return COH_OK;
 }
 
-coh_status weights_file_read(coh_model *model, const void *bytes, size_t size,
+static coh_status assign_weights(coh_model *model, const placed_layers *placed,
+                                 const assignments *pending, bool *has_fresh) {
+    for (size_t i = 0; i < pending->count; i++)
+        TRY(coh_assign(pending->items[i].variable, pending->items[i].values));
+    TRY(start_unsaved(placed, model->seed, has_fresh));
+    weights_mark_in_use(&model->layer);
+    return COH_OK;
+}
+
+/* One shard is open at a time, and the last one stays so. */
+static coh_status read_weights(coh_model *model, const coh_span *shards, size_t count,
+                               hdf5_image **file, bool *has_fresh) {
+    const coh_scope scope = coh_scope_begin();
+    placed_layers placed = {0};
+    assignments pending = {0};
+    coh_status status = place_layer(&placed, &model->layer, memory_copy_text(""));
+    for (size_t shard = 0; shard < count && status == COH_OK; shard++) {
+        if (shard) {
+            hdf5_close(*file);
+            *file = hdf5_open(shards[shard].data, (size_t)shards[shard].count);
+        }
+        status = *file ? legacy_weights_rename(*file) : error_pending();
+        for (size_t i = 0; i < placed.count && status == COH_OK; i++)
+            status = read_layer(*file, shard + 1 == count, &placed.items[i], &pending);
+    }
+    if (status == COH_OK)
+        status = assign_weights(model, &placed, &pending, has_fresh);
+    free_placed(&placed);
+    memory_free(pending.items);
+    index_map_free(&pending.found);
+    coh_scope_end(scope);
+    return status;
+}
+
+coh_status weights_file_read(coh_model *model, const coh_span *shards, size_t count,
                              coh_weights *optimizer) {
     const error_mark mark = error_mark_now();
-    hdf5_image *file = hdf5_open(bytes, size);
+    hdf5_image *file = hdf5_open(shards[0].data, (size_t)shards[0].count);
     bool has_fresh = false;
-    coh_status status = file ? read_weights(file, model, &has_fresh) : error_pending();
-    if (status == COH_OK && optimizer && !has_fresh)
-        status = read_optimizer(file, optimizer);
+    if (file && legacy_weights_recognise(file))
+        legacy_weights_read(file, model, NULL);
+    else if (file && read_weights(model, shards, count, &file, &has_fresh) == COH_OK && optimizer &&
+             !has_fresh)
+        read_optimizer(file, optimizer);
     hdf5_close(file);
-    return status == COH_OK ? error_since(mark) : status; /* a count may have lacked memory */
+    return error_since(mark);
 }
 
 static bool is_finite(coh_tensor x) {

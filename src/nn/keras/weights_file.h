@@ -3,10 +3,11 @@
 #define COHORT_NN_KERAS_WEIGHTS_FILE_H
 
 #include <cohort/model.h>
+#include <cohort/ragged.h>
 
 /* Gives the model the file's weights, all of them or none. If `optimizer` is set, it receives the
- * optimizer's variables, which the scope owns. */
-coh_status weights_file_read(coh_model *model, const void *bytes, size_t size,
+ * optimizer's variables, which the scope owns. The file may come in several shards. */
+coh_status weights_file_read(coh_model *model, const coh_span *shards, size_t count,
                              coh_weights *optimizer);
 /* Free the result with memory_free. */
 void *weights_file_write(coh_model *model, coh_weights optimizer, size_t *size);
