@@ -249,7 +249,8 @@ coh_status hdf5_read_texts(hdf5_image *self, const char *group, const char *name
     h5.H5Tclose(type);
     h5.H5Sclose(space);
     h5.H5Aclose(attribute);
-    return status == COH_ERROR_DATA ? coh_fail(status, "its attribute %s is damaged", name) : status;
+    return status == COH_ERROR_DATA ? coh_fail(status, "its attribute %s is damaged", name)
+                                    : status;
 }
 
 const char *hdf5_read_text(hdf5_image *self, const char *group, const char *name) {

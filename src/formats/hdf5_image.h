@@ -18,7 +18,8 @@ void hdf5_close(hdf5_image *self);
 
 /* Of every group and array. */
 const file_names *hdf5_paths(const hdf5_image *self);
-/* Has the calls below take `alias` for the path with this number, unless it names something else. */
+/* Has the calls below take `alias` for the path with this number, unless it names something else.
+ */
 coh_status hdf5_add_alias(hdf5_image *self, const char *alias, size_t number);
 bool hdf5_has(const hdf5_image *self, const char *path);
 

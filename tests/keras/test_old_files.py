@@ -22,8 +22,12 @@ logging.disable(logging.WARNING)
 
 def scrambled(model):
     """Biases and statistics no longer have the values that a lost array would leave."""
-    model.set_weights([abs(w) + random.uniform(0.1, 0.3, w.shape) if w.ndim == 1 else w
-                       for w in model.get_weights()])
+    model.set_weights(
+        [
+            abs(w) + random.uniform(0.1, 0.3, w.shape) if w.ndim == 1 else w
+            for w in model.get_weights()
+        ]
+    )
     return model
 
 
@@ -44,28 +48,34 @@ def check(model, path, *flags, want=None):
 
 
 def convolutional():
-    return tf_keras.Sequential([
-        old.Conv2D(4, 3, input_shape=(9, 9, 2), kernel_regularizer="l2"),
-        old.BatchNormalization(),
-        old.LeakyReLU(0.2),
-        old.SpatialDropout2D(0.1),
-        old.DepthwiseConv2D(2),
-        old.SeparableConv2D(3, 2, activation="swish"),
-        old.ThresholdedReLU(0.1),
-        old.Conv2DTranspose(2, 2),
-        old.Flatten(),
-        old.Dense(4, "hard_sigmoid"),
-        old.Dense(3, "softmax"),
-    ])
+    return tf_keras.Sequential(
+        [
+            old.Conv2D(4, 3, input_shape=(9, 9, 2), kernel_regularizer="l2"),
+            old.BatchNormalization(),
+            old.LeakyReLU(0.2),
+            old.SpatialDropout2D(0.1),
+            old.DepthwiseConv2D(2),
+            old.SeparableConv2D(3, 2, activation="swish"),
+            old.ThresholdedReLU(0.1),
+            old.Conv2DTranspose(2, 2),
+            old.Flatten(),
+            old.Dense(4, "hard_sigmoid"),
+            old.Dense(3, "softmax"),
+        ]
+    )
 
 
 def recurrent():
-    return tf_keras.Sequential([
-        old.Embedding(5, 3, input_length=6, mask_zero=True),
-        old.Bidirectional(old.LSTM(3, recurrent_activation="hard_sigmoid", return_sequences=True)),
-        old.TimeDistributed(old.Dense(3)),
-        old.GRU(2, recurrent_activation="hard_sigmoid", reset_after=False),
-    ])
+    return tf_keras.Sequential(
+        [
+            old.Embedding(5, 3, input_length=6, mask_zero=True),
+            old.Bidirectional(
+                old.LSTM(3, recurrent_activation="hard_sigmoid", return_sequences=True)
+            ),
+            old.TimeDistributed(old.Dense(3)),
+            old.GRU(2, recurrent_activation="hard_sigmoid", reset_after=False),
+        ]
+    )
 
 
 def fine_tuned():
@@ -94,8 +104,15 @@ def test_keras_2_models(folder):
         # Keras 3 computes the same from what is saved again.
         np.savez(folder / "rows.npz", x=(x := rows_for(model, folder)), y=model(x))
         flags = ["--loss", "mse", "--optimizer", "sgd", "--learning-rate", 0]
-        cohort("train", folder / "model.h5", "--data", folder / "rows.npz", *flags,
-               "--output", folder / "new.keras")
+        cohort(
+            "train",
+            folder / "model.h5",
+            "--data",
+            folder / "rows.npz",
+            *flags,
+            "--output",
+            folder / "new.keras",
+        )
         check(model, folder / "new.keras", want=keras.saving.load_model(folder / "new.keras"))
 
 
@@ -108,8 +125,11 @@ def test_preprocess_input(folder):
 
 
 def dense():
-    return scrambled(tf_keras.Sequential([old.Dense(4, "tanh", input_dim=3), old.Dense(4),
-                                          old.Dense(2, "softmax")]))
+    return scrambled(
+        tf_keras.Sequential(
+            [old.Dense(4, "tanh", input_dim=3), old.Dense(4), old.Dense(2, "softmax")]
+        )
+    )
 
 
 def check_training(model, path):
@@ -117,8 +137,18 @@ def check_training(model, path):
     x, y = random.normal(size=(8, 3)).astype("float32"), random.integers(0, 2, 8)
     np.savez(path.parent / "rows.npz", x=x, y=y)
     history = path.parent / "history.jsonl"
-    cohort("train", path, "--data", path.parent / "rows.npz", "--epochs", 3, "--no-shuffle",
-           "--history", history, "--no-output")
+    cohort(
+        "train",
+        path,
+        "--data",
+        path.parent / "rows.npz",
+        "--epochs",
+        3,
+        "--no-shuffle",
+        "--history",
+        history,
+        "--no-output",
+    )
     ours = json.loads(history.read_text().splitlines()[-1])
     for name, values in model.fit(x, y, epochs=3, shuffle=False, verbose=0).history.items():
         assert_close(ours[name], values[-1], 1e-4, name)
@@ -149,7 +179,9 @@ def test_keras_2_2(folder):
             "class_name": "VarianceScaling",
             "config": {"distribution": "normal", "dtype": "float32"},
         }
-        file.attrs["model_config"] = np.bytes_(json.dumps({"class_name": "Sequential", "config": layers}))
+        file.attrs["model_config"] = np.bytes_(
+            json.dumps({"class_name": "Sequential", "config": layers})
+        )
         file.attrs["training_config"] = file.attrs["training_config"].replace("learning_rate", "lr")
         file.attrs["keras_version"] = np.bytes_("2.2.2")
         attributes = file["model_weights"].attrs
@@ -166,9 +198,11 @@ def test_archives_from_windows_and_keras_2_13(folder):
     with zipfile.ZipFile(folder / "model.keras") as archive:
         parts = {name: archive.read(name) for name in archive.namelist()}
     doubled = "_layer_checkpoint_dependencies"
-    layouts = [["layers\\dense", "layers\\dense_1", "layers\\dense_2"],
-               [f"{doubled}/dense", f"{doubled}/dense_2", f"{doubled}/dense_4"],
-               [f"{doubled}\\dense", f"{doubled}\\dense_1", f"{doubled}\\dense_2"]]
+    layouts = [
+        ["layers\\dense", "layers\\dense_1", "layers\\dense_2"],
+        [f"{doubled}/dense", f"{doubled}/dense_2", f"{doubled}/dense_4"],
+        [f"{doubled}\\dense", f"{doubled}\\dense_1", f"{doubled}\\dense_2"],
+    ]
     for groups in layouts:
         image = io.BytesIO()
         with h5py.File(image, "w") as file:
@@ -182,14 +216,18 @@ def test_archives_from_windows_and_keras_2_13(folder):
 
 def keras_3():
     source = keras.Input((3,))
-    inner = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3), keras.layers.BatchNormalization()])
+    inner = keras.Sequential(
+        [keras.Input((3,)), keras.layers.Dense(3), keras.layers.BatchNormalization()]
+    )
     x = keras.layers.Add()([inner(source), source])
     return scrambled(keras.Model(source, keras.layers.Dense(2, "softmax")(x * 2.0)))
 
 
 def test_keras_3_hdf5_goes_on_from_its_optimizer_state(folder):
     model = keras_3()
-    model.compile(keras.optimizers.Adam(0.1), "sparse_categorical_crossentropy", metrics=["accuracy"])
+    model.compile(
+        keras.optimizers.Adam(0.1), "sparse_categorical_crossentropy", metrics=["accuracy"]
+    )
     model.fit(random.normal(size=(8, 3)), random.integers(0, 2, 8), verbose=0)
     model.save(folder / "model.h5")
     check(model, folder / "model.h5")

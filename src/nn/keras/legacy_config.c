@@ -42,10 +42,10 @@ static const struct {
                {"Policy", "DTypePolicy"},
                {"LossScaleOptimizerV3", "LossScaleOptimizer"}},
   /* Those that preprocess_input and a residual sum leave between layers. */
-    functions[] = {{"__operators__.add", "Add"},   {"math.add", "Add"},
-                   {"nn.bias_add", "Add"},         {"math.subtract", "Subtract"},
-                   {"math.multiply", "Multiply"},  {"math.truediv", "TrueDivide"},
-                   {"math.divide", "TrueDivide"},  {"__operators__.getitem", "GetItem"}};
+    functions[] = {{"__operators__.add", "Add"},  {"math.add", "Add"},
+                   {"nn.bias_add", "Add"},        {"math.subtract", "Subtract"},
+                   {"math.multiply", "Multiply"}, {"math.truediv", "TrueDivide"},
+                   {"math.divide", "TrueDivide"}, {"__operators__.getitem", "GetItem"}};
 
 static bool is(json_object *map, const char *key, const char *text) {
     const char *value = json_member_text(map, key);

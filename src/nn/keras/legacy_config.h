@@ -1,5 +1,6 @@
 /* The one place that knows the configs of Keras 2, and the form that Keras 3 gives its own in an
- * HDF5 file. Both are rewritten into those of a Keras 3 archive, which is all that the rest reads. */
+ * HDF5 file. Both are rewritten into those of a Keras 3 archive, which is all that the rest reads.
+ */
 #ifndef COHORT_NN_KERAS_LEGACY_CONFIG_H
 #define COHORT_NN_KERAS_LEGACY_CONFIG_H
 

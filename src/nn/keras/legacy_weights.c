@@ -68,7 +68,8 @@ static coh_status read_array(reading *self, const char *group, const char *name,
                         "when it was saved",
                         name, ours);
     if (self->is_from_theano && spec.shape.rank > 2)
-        return coh_fail(COH_ERROR_UNSUPPORTED, "'%s' is from Theano, which flips its kernels", name);
+        return coh_fail(COH_ERROR_UNSUPPORTED, "'%s' is from Theano, which flips its kernels",
+                        name);
     const char *path = scope_adopt_text(memory_format("%s/%s", group, name));
     const error_mark mark = error_mark_now();
     const coh_tensor values = path ? hdf5_read(self->file, path, &spec) : INVALID_TENSOR;
@@ -216,7 +217,8 @@ static coh_status scale_weights(const coh_layer *layer, const float *factors, in
     const coh_tensor scale = coh_tensor_from(COH_FLOAT32, (coh_shape){2, {gates, 1}}, factors);
     for (int i = 0; i < weights.count; i++) {
         const coh_tensor weight = weights.items[i];
-        const coh_tensor by_gate = coh_reshape(weight, (coh_shape){3, {-1, gates, coh_dim(weight, -1) / gates}});
+        const coh_tensor by_gate =
+            coh_reshape(weight, (coh_shape){3, {-1, gates, coh_dim(weight, -1) / gates}});
         coh_assign(weight, coh_reshape(coh_mul(by_gate, scale), coh_shape_of(weight)));
     }
     coh_scope_end(scope);

@@ -222,9 +222,9 @@ static coh_model *read_hdf5_model(const char *path, stored_training *training) {
     json_object *json = file ? read_hdf5_config(file, version) : NULL;
     error_add_context(mark, "%s", path);
     coh_model *model = read_architecture(json, path, version, training);
-    if (model && legacy_weights_read(file, model,
-                                     training->compile_config ? &training->optimizer : NULL) !=
-                     COH_OK) {
+    if (model &&
+        legacy_weights_read(file, model, training->compile_config ? &training->optimizer : NULL) !=
+            COH_OK) {
         error_add_context(mark, "%s", path);
         model = NULL;
     }
