@@ -1,11 +1,9 @@
 /* MultiHeadAttention and GroupQueryAttention. */
 #include "nn/arguments.h"
-#include "nn/formulas.h"
 #include "nn/initializer.h"
 #include "nn/layers/affine.h"
-#include "nn/layers/dropout.h"
+#include "nn/layers/attention_axes.h"
 #include "nn/layers/lists.h"
-#include "nn/layers/resample.h"
 #include "nn/mask.h"
 #include "nn/regularizer.h"
 #include "tensor/tensor.h"
@@ -210,37 +208,16 @@ static coh_status build_attention(coh_layer *self, const coh_spec *inputs, int c
                           options->output_shape[0] ? options->output_shape : as_query, COH_LINEAR);
 }
 
-typedef struct equations {
-    char score[64], combine[64];
-    coh_axes key_axes; /* of the scores */
-} equations;
-
-/* The scores have the axes that do not attend, the heads, the query's places and the key's. */
-static coh_status write_equations(const coh_multi_head_attention_options *options, int rank,
-                                  equations *written) {
+/* They keep the order in which they were given. */
+static coh_status list_attention_axes(const coh_multi_head_attention_options *options, int rank,
+                                      coh_axes *listed) {
     unsigned axes = 0;
     TRY(find_attention_axes(options, rank, &axes));
-    const int count = __builtin_popcount(axes);
-    if (rank + count > COH_MAX_RANK)
-        return coh_fail(COH_ERROR_SHAPE, "the scores would have more than %d axes", COH_MAX_RANK);
-    char query[COH_MAX_RANK + 1] = "", key[COH_MAX_RANK + 1] = "", scores[COH_MAX_RANK + 1] = "";
-    int used = 0;
-    for (int axis = 0; axis <= rank; axis++) {
-        query[axis] = (char)('a' + axis);
-        key[axis] = (char)((axes >> axis & 1 ? 'A' : 'a') + axis);
-        if (axis < rank && !(axes >> axis & 1))
-            scores[used++] = query[axis];
-    }
-    written->key_axes = (coh_axes){.count = count};
-    for (int i = 0; i < count; i++) {
+    *listed = (coh_axes){.count = __builtin_popcount(axes)};
+    for (int i = 0; i < listed->count; i++) {
         const int given = options->attention_axes[0] ? options->attention_axes[i] : i + 1;
-        const int axis = given < 0 ? given + rank : given;
-        scores[used + i] = query[axis];
-        scores[used + count + i] = key[axis];
-        written->key_axes.axes[i] = used + count + i;
+        listed->axes[i] = given < 0 ? given + rank : given;
     }
-    snprintf(written->score, sizeof written->score, "%s,%s->%s", query, key, scores);
-    snprintf(written->combine, sizeof written->combine, "%s,%s->%s", scores, key, query);
     return COH_OK;
 }
 
@@ -249,11 +226,9 @@ static void restrict_mask(coh_tensor *mask, coh_tensor allowed) {
     *mask = mask->id ? coh_logical_and(*mask, allowed) : allowed;
 }
 
-/* Which keys each query may attend to; invalid if all. Tells whether a query may be left with none.
- */
-static coh_tensor find_mask(const coh_context *context, bool *may_be_empty) {
+/* Which keys each query may attend to, by the given mask and the keys'; invalid if all. */
+static coh_tensor find_mask(const coh_context *context) {
     static const char *const of_keys[] = {"value_mask", "key_mask"};
-    const coh_multi_head_attention_options *options = context->layer->options;
     coh_tensor mask = INVALID_TENSOR;
     const argument *given = argument_get(context, "attention_mask");
     if (given->kind)
@@ -266,51 +241,56 @@ static coh_tensor find_mask(const coh_context *context, bool *may_be_empty) {
         if (keys.id)
             restrict_mask(&mask, coh_expand_dims(keys, -2));
     }
-    /* Keras's MultiHeadAttention ignores the argument query_mask. */
-    given = argument_get(context, "query_mask");
-    if (given->kind && context->layer->type->variant == GROUPED)
-        restrict_mask(&mask, coh_expand_dims(argument_tensor(context, given), -1));
-    else if (coh_mask_of(context->inputs[0]).id)
-        restrict_mask(&mask, mask_over_features(context->inputs[0]));
-    *may_be_empty = mask.id || options->sliding_window;
-    const bool is_causal = argument_get(context, "use_causal_mask")->number != 0;
-    if (!is_causal && !options->sliding_window)
-        return mask;
-    const int64_t queries = coh_dim(context->inputs[0], 1), keys = coh_dim(context->inputs[1], 1);
-    const coh_tensor lag =
-        coh_sub(coh_reshape(coh_range(queries), COH_SHAPE(1, queries, 1)), coh_range(keys));
-    if (is_causal)
-        restrict_mask(&mask, coh_greater_equal(lag, coh_scalar(0)));
-    if (options->sliding_window)
-        restrict_mask(&mask, coh_less(coh_abs(lag), coh_scalar(options->sliding_window)));
     return mask;
 }
 
-/* Where the mask leaves no place, all count alike. */
-static coh_tensor softmax_among(coh_tensor x, coh_axes axes, coh_tensor mask) {
-    const coh_shape shape = coh_shape_of(x), places = coh_shape_of(mask);
-    coh_shape joined;
-    if (shape_broadcast(&shape, &places, &joined) && shape_equal(&joined, &shape))
-        return softmax_over(coh_where(mask, x, coh_scalar(-1e9)), axes);
-    coh_fail(COH_ERROR_SHAPE, "a mask of shape %s does not fit scores of shape %s",
-             describe_shape(&places).text, describe_shape(&shape).text);
-    return INVALID_TENSOR;
+/* Keras's MultiHeadAttention ignores the argument query_mask. */
+static coh_tensor find_query_mask(const coh_context *context) {
+    const argument *given = argument_get(context, "query_mask");
+    return given->kind && context->layer->type->variant == GROUPED
+               ? argument_tensor(context, given)
+               : coh_mask_of(context->inputs[0]);
 }
 
-static coh_tensor weigh_keys(const coh_context *context, coh_tensor scores, coh_axes key_axes) {
+/* With more axes than a sequence has, Keras still makes its masks for axis 1 and lines them up with
+ * the scores' last axes. So they all have to become one explicit mask. */
+static void spell_out_masks(const coh_context *context, coh_attention_options *how) {
+    if (how->query_mask.id)
+        restrict_mask(&how->mask, coh_expand_dims(how->query_mask, -1));
+    if (how->causal || how->window) {
+        const int64_t queries = coh_dim(context->inputs[0], 1), keys = coh_dim(context->inputs[1], 1);
+        const coh_tensor lag =
+            coh_sub(coh_reshape(coh_range(queries), COH_SHAPE(1, queries, 1)), coh_range(keys));
+        if (how->causal)
+            restrict_mask(&how->mask, coh_greater_equal(lag, coh_scalar(0)));
+        if (how->window)
+            restrict_mask(&how->mask, coh_less(coh_abs(lag), coh_scalar((double)how->window)));
+    }
+    how->query_mask = INVALID_TENSOR;
+    how->causal = false;
+    how->window = 0;
+}
+
+static coh_attention_options options_of_call(coh_context *context, int attending_axes) {
     const coh_multi_head_attention_options *options = context->layer->options;
-    bool may_be_empty = false;
-    coh_tensor mask = find_mask(context, &may_be_empty);
-    if (!mask.id)
-        return softmax_over(scores, key_axes);
-    for (int rank = coh_rank(mask); rank < coh_rank(scores); rank++)
-        mask = coh_expand_dims(mask, -2 * key_axes.count - 1);
-    const coh_tensor weights = softmax_among(scores, key_axes, mask);
+    const int rank = coh_rank(context->inputs[0]);
     /* In Keras a query with no key attends to all of them alike on the plain path for sequences,
      * and to none on the general one. */
-    const bool is_plain = options->dropout == 0 && coh_rank(context->inputs[0]) == 3 &&
+    const bool is_plain = options->dropout == 0 && rank == 3 &&
                           argument_get(context, "return_attention_scores")->number == 0;
-    return may_be_empty && !is_plain ? coh_where(mask, weights, coh_scalar(0)) : weights;
+    coh_attention_options how = {sizeof how,
+                                 COH_ATTENTION_DEFAULTS,
+                                 .causal = argument_get(context, "use_causal_mask")->number != 0,
+                                 .window = options->sliding_window,
+                                 .mask = find_mask(context),
+                                 .query_mask = find_query_mask(context),
+                                 .average_if_masked = is_plain};
+    if (rank > 3)
+        spell_out_masks(context, &how);
+    for (int i = how.mask.id ? coh_rank(how.mask) : 0; i < rank + attending_axes && how.mask.id; i++)
+        how.mask = coh_expand_dims(how.mask, i > 2 * attending_axes ? -2 * attending_axes - 1 : 0);
+    attention_set_dropout(&how, context, options->dropout, options->seed);
+    return how;
 }
 
 /* Applies the next sublayer; they come in the order of build_attention. */
@@ -320,39 +300,25 @@ static coh_tensor project(coh_context *context, size_t *next, coh_tensor x) {
     return y;
 }
 
-/* Gives each query head the key or value of its group. */
-static coh_tensor for_each_head(const coh_multi_head_attention_options *options, coh_tensor x) {
-    const int64_t shared = options->num_key_value_heads;
-    return shared && coh_is_valid(x)
-               ? resample_repeat(x, coh_rank(x) - 2, options->num_heads / shared, false)
-               : x;
-}
-
 static void call_attention(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
                            coh_tensor *outputs) {
     const coh_multi_head_attention_options *options = self->options;
-    equations written = {0};
-    if (write_equations(options, coh_rank(inputs[0]), &written) != COH_OK)
+    coh_axes axes;
+    if (list_attention_axes(options, coh_rank(inputs[0]), &axes) != COH_OK)
         return;
     size_t next = 0;
-    coh_tensor query = project(context, &next, inputs[0]);
-    const coh_tensor key = for_each_head(
-        options, project(context, &next, inputs[argument_get(context, "key")->kind ? 2 : 1]));
+    coh_tensor projected[3];
+    projected[0] = project(context, &next, inputs[0]);
+    projected[1] = project(context, &next, inputs[argument_get(context, "key")->kind ? 2 : 1]);
     const coh_tensor gate = options->use_gate ? project(context, &next, inputs[0]) : INVALID_TENSOR;
-    const coh_tensor value = for_each_head(options, project(context, &next, inputs[1]));
+    projected[2] = project(context, &next, inputs[1]);
 
-    query = coh_mul(query, coh_scalar(1 / sqrt(options->key_dim)));
-    const coh_tensor scores = coh_einsum(written.score, (coh_tensor[]){query, key}, 2);
-    if (!coh_is_valid(scores))
+    const coh_tensor heads = attend_along(axes, projected, options_of_call(context, axes.count),
+                                          self->outputs == 2 ? &outputs[1] : NULL);
+    if (!coh_is_valid(heads))
         return;
-    const coh_tensor weights = weigh_keys(context, scores, written.key_axes);
-    const coh_tensor kept =
-        dropout_apply(context, weights, options->dropout, coh_shape_of(scores), options->seed);
-    const coh_tensor heads = coh_einsum(written.combine, (coh_tensor[]){kept, value}, 2);
     outputs[0] = project(context, &next, options->use_gate ? coh_mul(heads, gate) : heads);
     outputs[0] = coh_with_mask(outputs[0], coh_mask_of(inputs[0]));
-    if (self->outputs == 2)
-        outputs[1] = weights;
     if (self->type->variant == GROUPED)
         return;
     /* As in Keras, later readers of the inputs, such as a residual sum, find no mask. */

@@ -1,5 +1,6 @@
 /* Luong's and Bahdanau's attention, which have one head and no projections. */
 #include "nn/arguments.h"
+#include "nn/layers/attention_axes.h"
 #include "nn/layers/dropout.h"
 #include "nn/mask.h"
 
@@ -89,14 +90,26 @@ static coh_tensor score(const coh_layer *self, coh_tensor query, coh_tensor key)
                    layer_variable(self, self->weights.count - 1));
 }
 
-static void call_attention(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
-                           coh_tensor *outputs) {
+/* The learned scale multiplies the query, which is smaller than the scores. */
+static coh_tensor attend_by_products(const coh_layer *self, coh_context *context,
+                                     const coh_tensor *inputs) {
+    const coh_attention_layer_options *options = self->options;
+    const coh_tensor in[] = {coh_expand_dims(scaled(self, inputs[0]), -2),
+                             coh_expand_dims(inputs[context->input_count > 2 ? 2 : 1], -2),
+                             coh_expand_dims(inputs[1], -2)};
+    coh_attention_options how = {sizeof how, .scale = 1, .mask = coh_mask_of(inputs[1]),
+                                 .causal = argument_get(context, "use_causal_mask")->number != 0};
+    if (how.mask.id)
+        how.mask = coh_expand_dims(coh_expand_dims(how.mask, -2), -2);
+    attention_set_dropout(&how, context, options->dropout, options->seed);
+    return coh_squeeze(attend_along(COH_AXES(coh_rank(inputs[0]) - 2), in, how, NULL), -2);
+}
+
+/* For scores that are no products, or that the caller wants. */
+static void attend_by_scores(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
+                             coh_tensor *outputs) {
     const coh_attention_layer_options *options = self->options;
     const coh_tensor query = inputs[0], value = inputs[1];
-    if (coh_rank(query) < 3) {
-        coh_fail(COH_ERROR_SHAPE, "the query needs at least 3 axes with the batch axis");
-        return;
-    }
     coh_tensor scores = score(self, query, context->input_count > 2 ? inputs[2] : value);
     coh_tensor allowed = coh_mask_of(value);
     allowed = allowed.id ? coh_expand_dims(allowed, -2) : allowed;
@@ -109,10 +122,25 @@ static void call_attention(const coh_layer *self, coh_context *context, const co
     scores = allowed.id ? coh_where(allowed, scores, coh_scalar(0)) : scores;
     scores = dropout_apply(context, scores, options->dropout, coh_shape_of(scores), options->seed);
     outputs[0] = coh_matmul(scores, value);
-    if (coh_mask_of(query).id)
-        outputs[0] = coh_where(mask_over_features(query), outputs[0], coh_scalar(0));
     if (self->outputs == 2)
         outputs[1] = scores;
+}
+
+static void call_attention(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
+                           coh_tensor *outputs) {
+    const coh_attention_layer_options *options = self->options;
+    const coh_tensor query = inputs[0];
+    if (coh_rank(query) < 3) {
+        coh_fail(COH_ERROR_SHAPE, "the query needs at least 3 axes with the batch axis");
+        return;
+    }
+    if (self->type->variant == PLAIN && options->score_mode == COH_SCORE_DOT &&
+        self->outputs == 1 && coh_rank(inputs[1]) == coh_rank(query))
+        outputs[0] = attend_by_products(self, context, inputs);
+    else
+        attend_by_scores(self, context, inputs, outputs);
+    if (coh_mask_of(query).id)
+        outputs[0] = coh_where(mask_over_features(query), outputs[0], coh_scalar(0));
 }
 
 static const char *const parameters[] = {
