@@ -53,7 +53,9 @@ def test_layers_train_through_the_op(make, monkeypatch):
             x = layers.Embedding(9, 4, mask_zero=True)(given)
             model = keras.Model(given, layers.Dense(1100)(make()(x, x, use_causal_mask=True)))
             loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-            model.compile(keras.optimizers.SGD(1.0), loss, metrics=["accuracy"], run_eagerly=replicas == 1)
+            model.compile(
+                keras.optimizers.SGD(1.0), loss, metrics=["accuracy"], run_eagerly=replicas == 1
+            )
             model.fit(tokens, tokens, epochs=2, shuffle=False, verbose=0)
         results.append(np.concatenate([ops.ravel(each) for each in model.weights]))
     assert "attention_with" in called

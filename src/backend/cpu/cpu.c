@@ -5,6 +5,7 @@
 #include "backend/cpu/executor/exchange.h"
 #include "backend/cpu/executor/finite.h"
 #include "backend/cpu/executor/workspace.h"
+#include "backend/cpu/passes/row_loop.h"
 #include "backend/cpu/passes/tiled_fusion.h"
 #include "base/error.h"
 #include "base/integers.h"
@@ -64,6 +65,7 @@ static void warn_of_slow_bf16(const plan *self) {
 static coh_status build(plan *self) {
     TRY(isa_choose(&self->set));
     warn_of_slow_bf16(self);
+    TRY(graph_mark_wide_layers(self->graph));
     TRY(graph_recompute_cheap_values(self->graph));
     TRY(graph_store_in_bf16(self->graph));
     TRY(graph_split_sums(self->graph));
@@ -72,9 +74,11 @@ static coh_status build(plan *self) {
     TRY(make_room(self));
     TRY(fuse(self));
     TRY(schedule(self));
+    TRY(form_row_loops(self));
     for (size_t i = 0; i < self->tasks.count; i++)
         TRY(task_compile(self, &self->tasks.items[i]));
     TRY(form_tiled_fusions(self));
+    close_row_loops(self);
     place_updates(self);
     return COH_OK;
 }

@@ -1,5 +1,6 @@
 #include "graph/passes/passes.h"
 #include "graph/passes/rewrite.h"
+#include "graph/passes/wide_layers.h"
 
 #include "base/integers.h"
 
@@ -14,7 +15,8 @@ static const op_type reshape_op = {OP_RESHAPE, "reshape", NULL};
 
 /* It does not ask for a batch axis, so that an eager sum has the same bits. */
 static bool is_worth_splitting(const graph *source, const node *n) {
-    if (node_kind(n) != OP_REDUCE_SUM || n->op.axis != 0 || n->spec.dtype != COH_FLOAT32)
+    if (node_kind(n) != OP_REDUCE_SUM || n->op.axis != 0 || n->spec.dtype != COH_FLOAT32 ||
+        wide_role_of(n))
         return false;
     const coh_shape *input = &source->nodes.items[n->inputs[0]].spec.shape;
     return shape_batch_axes(input) <= 1 && shape_count(&n->spec.shape) > 1 &&

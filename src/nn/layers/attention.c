@@ -258,7 +258,8 @@ static void spell_out_masks(const coh_context *context, coh_attention_options *h
     if (how->query_mask.id)
         restrict_mask(&how->mask, coh_expand_dims(how->query_mask, -1));
     if (how->causal || how->window) {
-        const int64_t queries = coh_dim(context->inputs[0], 1), keys = coh_dim(context->inputs[1], 1);
+        const int64_t queries = coh_dim(context->inputs[0], 1),
+                      keys = coh_dim(context->inputs[1], 1);
         const coh_tensor lag =
             coh_sub(coh_reshape(coh_range(queries), COH_SHAPE(1, queries, 1)), coh_range(keys));
         if (how->causal)
@@ -287,7 +288,8 @@ static coh_attention_options options_of_call(coh_context *context, int attending
                                  .average_if_masked = is_plain};
     if (rank > 3)
         spell_out_masks(context, &how);
-    for (int i = how.mask.id ? coh_rank(how.mask) : 0; i < rank + attending_axes && how.mask.id; i++)
+    for (int i = how.mask.id ? coh_rank(how.mask) : 0; i < rank + attending_axes && how.mask.id;
+         i++)
         how.mask = coh_expand_dims(how.mask, i > 2 * attending_axes ? -2 * attending_axes - 1 : 0);
     attention_set_dropout(&how, context, options->dropout, options->seed);
     return how;

@@ -50,7 +50,8 @@ coh_tensor attend_along(coh_axes axes, const coh_tensor *in, coh_attention_optio
     const int rank = coh_rank(in[0]), leading = rank - 2 - axes.count;
     if (!coh_is_valid(in[0]) || !coh_is_valid(in[1]) || !coh_is_valid(in[2]))
         return INVALID_TENSOR;
-    if (coh_rank(in[1]) != rank || coh_rank(in[2]) != rank || rank - 1 + axes.count > COH_MAX_RANK) {
+    if (coh_rank(in[1]) != rank || coh_rank(in[2]) != rank ||
+        rank - 1 + axes.count > COH_MAX_RANK) {
         coh_fail(COH_ERROR_SHAPE,
                  "the query, key and value need the same number of axes, and the scores at most %d",
                  COH_MAX_RANK);
@@ -77,12 +78,14 @@ coh_tensor attend_along(coh_axes axes, const coh_tensor *in, coh_attention_optio
         scores.dims[leading + 1 + i] = shapes[i / axes.count].dims[leading + i % axes.count];
     for (int axis = 0; axis < rank; axis++)
         back.axes[order.axes[axis]] = axis;
-    if (options.mask.id && !(options.mask = join_mask(options.mask, scores, leading, axes.count)).id)
+    if (options.mask.id &&
+        !(options.mask = join_mask(options.mask, scores, leading, axes.count)).id)
         return INVALID_TENSOR;
     if (weights)
         *weights = coh_reshape(coh_attention_weights_with(x[0], x[1], &options), scores);
     shapes[0].dims[rank - 1] = shapes[2].dims[rank - 1];
-    return coh_transpose(coh_reshape(coh_attention_with(x[0], x[1], x[2], &options), shapes[0]), back);
+    return coh_transpose(coh_reshape(coh_attention_with(x[0], x[1], x[2], &options), shapes[0]),
+                         back);
 }
 
 void attention_set_dropout(coh_attention_options *options, coh_context *context, double rate,

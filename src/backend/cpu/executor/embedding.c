@@ -30,7 +30,7 @@ coh_status embedding_task_run(plan *self, const task *t, char *arena, bool has_f
     TRY(plan_node(self, t->kernel)->is_effect ? update_run(self, t, &room)
                                               : lookup_run(self, t, &room, has_failed));
     if (span.line)
-        task_report(self, t, &span);
+        task_report(self, t, NULL, 0, &span);
     return COH_OK;
 }
 

@@ -1,5 +1,6 @@
 /* Making one task ready, and running it. */
 #include "backend/cpu/passes/fused_loop.h"
+#include "backend/cpu/passes/row_loop.h"
 #include "backend/cpu/passes/scan.h"
 #include "backend/cpu/passes/tiled_fusion.h"
 #include "base/error.h"
@@ -51,7 +52,8 @@ coh_status task_run_part(const plan *self, const task *t, const part *p, array *
     return how->run ? how->run(&c) : COH_OK;
 }
 
-void task_report(const plan *self, const task *t, const time_span *span) {
+void task_report(const plan *self, const task *t, const part *parts, int count,
+                 const time_span *span) {
     const node *main = plan_node(self, t->kernel == NONE ? t->last : t->kernel);
     char detail[sizeof(shape_text) + 64];
     snprintf(detail, sizeof detail, "%s %s, %zu elementwise%s", main->op.type->name,
@@ -62,8 +64,6 @@ void task_report(const plan *self, const task *t, const time_span *span) {
     const bool has_owner = main->origin.name[0] && node_kind(main) != OP_REDUCE_SCATTER;
     const origin *owner = has_owner ? &main->origin : &plan_node(self, t->last)->origin;
     time_span_end_for(span, owner->name[0] ? owner : &unnamed, detail);
-    int count = 0;
-    const part *parts = task_parts(self, t, &count);
     for (int i = 0; t->kernel != NONE && i < count; i++) {
         const call c = task_call(self, t, &parts[i], self->arguments);
         span->line->multiply_adds +=
@@ -72,17 +72,19 @@ void task_report(const plan *self, const task *t, const time_span *span) {
 }
 
 coh_status task_run(const plan *self, const task *t, char *arena) {
-    if (t->tiled_fusion)
-        return tiled_fusion_run(t->tiled_fusion, self, arena + t->scratch_offset);
-    const time_span span = time_span_begin();
+    if (t->row_loop)
+        return row_loop_run(self, (int)(t - self->tasks.items), arena);
     int count = 0;
     const part *parts = task_parts(self, t, &count);
+    if (t->tiled_fusion)
+        return tiled_fusion_run(t->tiled_fusion, self, parts, arena + t->scratch_offset);
+    const time_span span = time_span_begin();
     for (int i = 0; i < count; i++) {
         part p = parts[i];
         p.memory = arena;
         TRY(task_run_part(self, t, &p, self->arguments));
     }
     if (span.line)
-        task_report(self, t, &span);
+        task_report(self, t, parts, count, &span);
     return COH_OK;
 }

@@ -26,12 +26,16 @@ void tiled_fusion_choose_blocks(tiled_fusion *self, const plan *whole) {
     self->blocks = ceil_div(units, self->block_units);
 }
 
-part tiled_fusion_block(const tiled_fusion *self, const plan *whole, int64_t block) {
-    part piece = whole->parts[whole->graph->replica_group.range.local];
+static int64_t units_in(const tiled_fusion *self, const part *rows) {
+    return rows->rows * (self->units / rows->units);
+}
+
+part tiled_fusion_block(const tiled_fusion *self, const part *rows, int64_t block) {
+    part piece = *rows;
     piece.units = self->units;
-    piece.first_row = block * self->block_units;
-    piece.rows = min64(self->block_units, all_units(self, whole) - piece.first_row);
-    piece.threads = self->blocks > 1 ? 1 : whole->threads;
+    piece.first_row = rows->first_row * (self->units / rows->units) + block * self->block_units;
+    piece.rows = min64(self->block_units, units_in(self, rows) - block * self->block_units);
+    piece.threads = self->blocks > 1 ? 1 : rows->threads;
     return piece;
 }
 
@@ -42,13 +46,14 @@ int tiled_fusion_threads(const tiled_fusion *self, const plan *whole) {
 typedef struct job {
     const tiled_fusion *tiled_fusion;
     const plan *plan;
+    const part *rows;
     char *memory;
     _Atomic int64_t failed_block; /* the first */
     double *seconds;              /* of each task on the first thread, for a profile; or NULL */
 } job;
 
 static coh_status run_tasks(const job *j, int64_t block, int thread) {
-    part piece = tiled_fusion_block(j->tiled_fusion, j->plan, block);
+    part piece = tiled_fusion_block(j->tiled_fusion, j->rows, block);
     piece.memory = j->memory + thread * j->tiled_fusion->thread_bytes;
     double *seconds = thread == 0 ? j->seconds : NULL;
     for (size_t i = 0; i < j->tiled_fusion->tasks.count; i++) {
@@ -81,18 +86,20 @@ static void report(const job *j, time_span span) {
         total += j->seconds[i];
     for (size_t i = 0; total > 0 && i < j->tiled_fusion->tasks.count; i++) {
         span.end = span.start + j->seconds[i] / total * elapsed;
-        task_report(j->plan, &j->tiled_fusion->tasks.items[i], &span);
+        task_report(j->plan, &j->tiled_fusion->tasks.items[i], j->rows, 1, &span);
         span = (time_span){span.line, span.end, .claimed = span.line->claimed};
     }
 }
 
-coh_status tiled_fusion_run(const tiled_fusion *self, const plan *whole, char *memory) {
+coh_status tiled_fusion_run(const tiled_fusion *self, const plan *whole, const part *rows,
+                            char *memory) {
     const time_span span = time_span_begin();
     double seconds[TILED_FUSION_MOST_TASKS] = {0};
-    job j = {self, whole, NULL, self->blocks, span.line ? seconds : NULL};
+    const int64_t blocks = ceil_div(units_in(self, rows), self->block_units);
+    job j = {self, whole, rows, NULL, blocks, span.line ? seconds : NULL};
     j.memory = memory;
-    parallel_for(tiled_fusion_threads(self, whole), self->blocks, run_block, &j);
+    parallel_for(tiled_fusion_threads(self, whole), blocks, run_block, &j);
     if (span.line)
         report(&j, span);
-    return j.failed_block < self->blocks ? run_tasks(&j, j.failed_block, 0) : COH_OK;
+    return j.failed_block < blocks ? run_tasks(&j, j.failed_block, 0) : COH_OK;
 }

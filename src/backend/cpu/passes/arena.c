@@ -3,6 +3,7 @@
 #include "backend/cpu/executor/exchange.h"
 #include "backend/cpu/passes/fused_loop.h"
 #include "backend/cpu/passes/live_intervals.h"
+#include "backend/cpu/passes/row_loop.h"
 #include "backend/cpu/passes/scan.h"
 #include "backend/cpu/passes/tiled_fusion.h"
 #include "base/error.h"
@@ -49,8 +50,15 @@ static coh_status measure_value(plan *self, int index) {
     } else if (node_kind(n) == OP_ALL_REDUCE) {
         count = exchange_elements(self, index);
     }
-    self->values[index].bytes = count * coh_dtype_size(n->spec.dtype);
+    self->values[index].bytes = self->values[index].is_block
+                                    ? row_loop_block_bytes(self, index)
+                                    : count * coh_dtype_size(n->spec.dtype);
     return COH_OK;
+}
+
+static int first_step(const plan *self, int index) {
+    const int step = step_that_writes(self, index);
+    return self->tasks.items[step].row_loop ? row_loop_at(self, step).first : step;
 }
 
 static coh_status list_values(layout *l) {
@@ -61,8 +69,8 @@ static coh_status list_values(layout *l) {
             v->offset = take(l, v->bytes);
         else if (v->place == PLACE_ARENA)
             TRY(LIST_PUSH(l->live_intervals,
-                          (live_interval){aligned(v->bytes), &v->offset,
-                                          step_that_writes(l->plan, i), v->last_step}));
+                          (live_interval){aligned(v->bytes), &v->offset, first_step(l->plan, i),
+                                          v->last_step}));
     }
     return COH_OK;
 }
@@ -89,8 +97,9 @@ static void measure_fused_loops(plan *self) {
 /* Lays out one thread's memory like a small arena. */
 static coh_status lay_out_tiled_fusion(plan *self, tiled_fusion *b) {
     tiled_fusion_choose_blocks(b, self);
-    const part first = tiled_fusion_block(b, self, 0),
-               last = tiled_fusion_block(b, self, max64(b->blocks - 1, 0));
+    const part *all = &self->parts[self->graph->replica_group.range.local];
+    const part first = tiled_fusion_block(b, all, 0),
+               last = tiled_fusion_block(b, all, max64(b->blocks - 1, 0));
     layout l = {.plan = self, .end = self->fused_loop_bytes + first.threads * self->register_bytes};
     size_t scratch = 0;
     coh_status status = COH_OK;
@@ -118,6 +127,8 @@ static coh_status lay_out_tiled_fusion(plan *self, tiled_fusion *b) {
 static size_t scratch_of(const plan *self, const task *t) {
     if (t->tiled_fusion)
         return t->tiled_fusion->thread_bytes * tiled_fusion_threads(t->tiled_fusion, self);
+    if (t->row_loop)
+        return row_loop_scratch(self, (int)(t - self->tasks.items));
     if (is_embedding_task(self, t))
         return embedding_task_scratch(self, t);
     int count = 0;

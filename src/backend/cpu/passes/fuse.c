@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "graph/attention.h"
 #include "graph/passes/precision.h"
+#include "graph/passes/wide_layers.h"
 
 /* Bounds a fused loop's registers, and how many values wait in memory for it. */
 enum { MAX_MEMBERS = 96 };
@@ -95,6 +96,8 @@ static bool can_join(const plan *self, const task *t, int index) {
     const bool is_summed = t->kernel != NONE &&
                            node_kind(plan_node(self, t->kernel)) == OP_ALL_REDUCE &&
                            plan_source(self, plan_node(self, t->kernel), 0) == index;
+    if (wide_role_of(n) == WIDE_SUM)
+        return false;
     if (is_summed)
         return self->values[index].place == PLACE_NOWHERE;
     /* A task that covers a shard can take in a whole value only if that is needed nowhere else. */

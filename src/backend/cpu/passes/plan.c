@@ -82,7 +82,7 @@ char *part_data(const plan *self, int index, const part *p) {
         before = batch_axes ? shape_count(&n->spec.shape) / p->units * p->first_row
                             : shape_count(&n->spec.shape) * copies;
     }
-    return data + before * coh_dtype_size(n->spec.dtype);
+    return data + (before * coh_dtype_size(n->spec.dtype) - stored->skipped);
 }
 
 int64_t part_count(const plan *self, int index, const part *p) {

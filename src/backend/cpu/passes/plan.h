@@ -3,6 +3,7 @@
  *   partition.c     with several workers, adds the reduce-scatters and marks the shards
  *   fuse.c          groups the nodes into tasks
  *   schedule.c      orders the tasks, and decides which variables are updated in place
+ *   row_loop.c      brings together the tasks of a wide output layer, to run in blocks of rows
  *   fused_loop.c    turns a task's elementwise nodes into a list of loops
  *   tiled_fusion.c  joins tasks that can run a few rows at a time
  *   arena.c         gives each stored value its place, once the row counts are known */
@@ -34,6 +35,8 @@ typedef struct value {
     bool is_sharded;  /* each worker computes its shard, */
     bool is_gathered; /* and then all-gathers it, or else stores only its own */
     bool is_watched;  /* a variable that must stay finite takes it */
+    bool is_block;    /* only one block of its row loop is stored, */
+    size_t skipped;   /* which during a run starts so many bytes into the whole */
     uint64_t ticket;  /* during a run, of the transfers that complete it */
     size_t bytes, offset;
     storage *storage; /* during a run, unless it is in the arena */
@@ -50,6 +53,7 @@ typedef struct task {
     LIST(int) reads;   /* the sources that it reads from memory, each once */
     bool can_fail;     /* on bad data, so it runs before any variable changes */
     bool merges_rows;  /* all replicas' rows go through it at once */
+    int row_loop;      /* the node that has its loop's block size, or 0 if it is in none */
     struct fused_loop *fused_loop;
     struct scan_plan *scan;            /* if the kernel is a loop over steps */
     struct tiled_fusion *tiled_fusion; /* if it is only the tasks of that tiled fusion */
@@ -160,7 +164,8 @@ void task_free(task *t);
 size_t task_scratch(const plan *self, const task *t, const part *p);
 coh_status task_run(const plan *self, const task *t, char *arena);
 coh_status task_run_part(const plan *self, const task *t, const part *p, array *arguments);
-/* Ends a span of a profile. */
-void task_report(const plan *self, const task *t, const time_span *span);
+/* Ends a span of a profile, in which the task has run for these parts. */
+void task_report(const plan *self, const task *t, const part *parts, int count,
+                 const time_span *span);
 
 #endif

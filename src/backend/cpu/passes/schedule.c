@@ -170,6 +170,7 @@ static bool node_reads(const plan *self, int index, int source) {
 static bool can_overwrite(const plan *self, const assignment *update) {
     const value *result = &self->values[update->source];
     if (result->place != PLACE_ARENA || result->task <= self->verdict_step ||
+        self->tasks.items[result->task].row_loop ||
         node_kind(plan_node(self, update->source)) == OP_SCAN_HISTORY ||
         self->values[update->variable].last_step > result->task)
         return false;

@@ -98,6 +98,10 @@ static grain grain_of_node(const plan *self, int index) {
     return own;
 }
 
+int64_t node_units(const plan *self, int index) {
+    return grain_of_node(self, index).units;
+}
+
 static grain grain_of_task(const plan *self, const task *t) {
     grain all = t->merges_rows ? grain_of_node(self, t->last) : (grain){0};
     if (t->kernel != NONE)
@@ -175,7 +179,8 @@ static int choose_tasks(const former *f, int first, grain *chosen, int *members)
         if (f->fates[index] == PLACED)
             continue;
         const grain own = grain_of_task(f->plan, t);
-        if (!own.units && (index == first || is_layer_kernel(f, t)))
+        if (t->row_loop != f->old[first].row_loop ||
+            (!own.units && (index == first || is_layer_kernel(f, t))))
             break;
         const bool is_ready = !reads_any(f, t, WAITING);
         if (index == first || (is_ready && suits_tiled_fusion(*chosen, own))) {
@@ -237,6 +242,7 @@ static coh_status place_tiled_fusion(const former *f, int first, int end, grain 
         TRY(LIST_PUSH(whole->tiled_fusion->tasks, f->old[index]));
         f->fates[index] = PLACED;
         whole->last = f->old[index].last;
+        whole->row_loop = f->old[index].row_loop;
         whole->can_fail |= f->old[index].can_fail;
     }
     return COH_OK;
@@ -280,7 +286,7 @@ static void claim_values(plan *self, const tiled_fusion *b) {
     }
 }
 
-static void renumber(plan *self) {
+void renumber_steps(plan *self) {
     for (int step = 0; step < (int)self->tasks.count; step++) {
         const task *t = &self->tasks.items[step];
         for (size_t i = 0; i < (t->tiled_fusion ? t->tiled_fusion->tasks.count : 1); i++)
@@ -309,7 +315,7 @@ coh_status form_tiled_fusions(plan *self) {
                 task_free(&f.old[i]);
     }
     if (status == COH_OK)
-        renumber(self);
+        renumber_steps(self);
     memory_free(f.old);
     memory_free(f.fates);
     memory_free(f.updates);

@@ -1,5 +1,5 @@
 /* A tiled fusion is a run of tasks that work row by row, with no weights to read: a softmax, a
- * normalization, the products of attention. A thread takes a few rows through all of them, so that
+ * normalization, stacks of small products. A thread takes a few rows through all of them, so that
  * the values in between stay in its cache and never exist whole. That changes no bit. */
 #ifndef COHORT_CPU_PASSES_TILED_FUSION_H
 #define COHORT_CPU_PASSES_TILED_FUSION_H
@@ -21,14 +21,19 @@ typedef struct tiled_fusion {
 
 /* Merges tasks that are in a valid order, and leaves them in one. */
 coh_status form_tiled_fusions(plan *self);
+/* Sets each value's task and last step from the order of the tasks. */
+void renumber_steps(plan *self);
+/* Into how many independent pieces a node's work on a row falls, or 0 if it needs other rows. */
+int64_t node_units(const plan *self, int index);
 void tiled_fusion_free(tiled_fusion *self);
 
 void tiled_fusion_choose_blocks(tiled_fusion *self, const plan *whole);
-/* One block, still without its memory. */
-part tiled_fusion_block(const tiled_fusion *self, const plan *whole, int64_t block);
+/* One block of these rows, still without its memory. */
+part tiled_fusion_block(const tiled_fusion *self, const part *rows, int64_t block);
 /* The threads that share the blocks. */
 int tiled_fusion_threads(const tiled_fusion *self, const plan *whole);
 
-coh_status tiled_fusion_run(const tiled_fusion *self, const plan *whole, char *memory);
+coh_status tiled_fusion_run(const tiled_fusion *self, const plan *whole, const part *rows,
+                            char *memory);
 
 #endif
