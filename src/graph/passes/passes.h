@@ -13,7 +13,7 @@ coh_status graph_recompute_cheap_values(graph *self);
 coh_status graph_recompute_marked_values(graph *self);
 
 /* Turns a sum over the rows and further axes, as of a bias's gradient or a batch's statistics, into
- * a sum within each row and a small one over the rows. The first can run a few rows at a time. */
+ * sums of groups of terms and a small one over the groups. The first can run in cache. */
 coh_status graph_split_sums(graph *self);
 
 #endif

@@ -25,7 +25,10 @@ static bool is_worth_splitting(const graph *source, const node *n) {
 
 /* The largest divisor of a row's terms that makes a small group, or else the smallest long one. */
 static int64_t terms_in_group(int64_t terms, int64_t width) {
-    int64_t group = min64(terms, max64(GROUP_FLOATS / width, LEAST_TERMS_IN_A_GROUP));
+    const bool can_stay_in_cache = width * LEAST_TERMS_IN_A_GROUP <= 2 * (int64_t)GROUP_FLOATS;
+    int64_t group = can_stay_in_cache
+                        ? min64(terms, max64(GROUP_FLOATS / width, LEAST_TERMS_IN_A_GROUP))
+                        : terms;
     while (group > LEAST_TERMS_IN_A_GROUP && terms % group)
         group--;
     while (terms % group)

@@ -15,7 +15,7 @@ enum {
     KEPT_WORDS = (LANES == 16 ? 192 : 96) * 1024,
 };
 
-typedef enum method { BY_TILES, BY_DOTS, BY_ONE_ROW } method;
+typedef enum method { BY_TILES, BY_DOTS, BY_ONE_ROW, BY_ONE_COLUMN } method;
 typedef enum b_access { B_IN_PLACE, B_PACKED_BY_STEP, B_KEPT_PACKED } b_access;
 
 typedef struct job {
@@ -151,11 +151,15 @@ static void sum_over(const job *j, const task *t, span depth, gemm_block to, boo
         sum_by_tiles(j, t, depth, to, emits);
         return;
     }
-    const float *a = a_at(j, t, depth.first).values, *b = b_at(j, t, depth.first).values;
+    const reals a = a_at(j, t, depth.first), b = b_at(j, t, depth.first);
     if (j->method == BY_ONE_ROW)
         row_times_matrix(a, b, p->n, depth.count, j->step_depth, t->columns.count, to.c);
+    if (j->method == BY_ONE_COLUMN)
+        row_times_matrix(b, a, p->m, depth.count, KC, t->rows.count, to.c);
     for (int64_t i = 0; j->method == BY_DOTS && i < t->rows.count; i++)
-        to.c[i] = dot(a + i * p->k, b, depth.count);
+        to.c[i] = dot(reals_from(a, i * p->k), b, depth.count);
+    for (const int64_t level = j->rows * j->columns; to.joins > 0; to.joins--, to.c -= level)
+        floats_add(to.c - level, to.c, t->rows.count);
     if (emits)
         epilogue_emit_block(j->result, t->thread, to.c, t->first, t->rows.count, t->columns.count,
                             p->n);
@@ -228,11 +232,10 @@ static void run_task(void *context, int64_t index, int thread) {
 
 static method choose_method(const job *j) {
     const matmul_problem *p = &j->problem;
-    if (p->transpose_a || j->kind != WORD_FLOAT || p->a_is_bf16 || p->b_is_bf16)
-        return BY_TILES;
     if (p->n == 1)
-        return BY_DOTS;
-    return !p->transpose_b && p->m == 1 && p->n > NR ? BY_ONE_ROW : BY_TILES;
+        return p->transpose_a ? BY_ONE_COLUMN : BY_DOTS;
+    const bool is_one_row = p->m == 1 && p->n > NR && !p->transpose_a && !p->transpose_b;
+    return is_one_row && j->kind == WORD_FLOAT ? BY_ONE_ROW : BY_TILES;
 }
 
 /* Slices decide bits, so they must not depend on threads, nor on m unless a is transposed.
@@ -315,7 +318,7 @@ static b_access choose_b_access(const job *j) {
     const bool readable =
         j->kind == WORD_FLOAT && !p->b_is_bf16 && !p->transpose_b && p->n % LANES == 0;
     const int64_t few_rows = (p->n <= 256 ? 8 : 2) * (int64_t)MR;
-    if (j->method == BY_ONE_ROW ||
+    if (j->method != BY_TILES ||
         (readable && (p->n <= 2 * NR || p->m <= few_rows ||
                       (p->transpose_a && p->n <= 1024 && p->m <= MAX_ROWS))))
         return B_IN_PLACE;
