@@ -133,7 +133,7 @@ static void set_up_process(void) {
 }
 
 /* With OMP_PROC_BIND, OpenMP ties the caller to one place, which its helpers would inherit. */
-static void spread_over_places(pthread_attr_t *attributes) {
+static void allow_all_places(pthread_attr_t *attributes) {
     cpu_set_t all;
     CPU_ZERO(&all);
     for (int place = 0; omp_get_proc_bind() != omp_proc_bind_false && place < omp_get_num_places();
@@ -155,7 +155,7 @@ static void start_helpers(thread_pool *pool, int count) {
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0)
         return;
-    spread_over_places(&attributes);
+    allow_all_places(&attributes);
     for (; pool->helper_count < count; pool->helper_count++) {
         helper *added = &pool->helpers[pool->helper_count];
         added->pool = pool;

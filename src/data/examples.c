@@ -98,20 +98,16 @@ static coh_status encode_one(const coh_column *features, int count, example_list
 }
 
 coh_tensor coh_encode_example(const coh_column *features, int count) {
-    if (count < 0 || (count && !features)) {
-        error_invalid("the list of features");
+    if (!check_given(count >= 0 && (!count || features), "the list of features"))
         return INVALID_TENSOR;
-    }
-    example_list *lists = memory_new(count, sizeof *lists);
-    coh_span *raw = memory_new(count, sizeof *raw);
+    example_list *lists = scoped_memory(count, sizeof *lists);
+    coh_span *raw = scoped_memory(count, sizeof *raw);
     protobuf record = {0};
     coh_tensor result = INVALID_TENSOR;
     if (lists && raw && encode_one(features, count, lists, raw, &record) == COH_OK)
         result = coh_tensor_from_spans(COH_STRING, COH_SCALAR_SHAPE,
                                        &(coh_span){record.bytes, (int64_t)record.size});
     memory_free(record.bytes);
-    memory_free(lists);
-    memory_free(raw);
     return result;
 }
 
@@ -174,10 +170,9 @@ static coh_status list_features(coh_span record, feature_list *found) {
 }
 
 const coh_column *coh_decode_example(coh_span record, int *count) {
-    if (!count || !record.data || record.count < 0) {
-        error_invalid(count ? "the record" : "the place for the count");
+    if (!check_given(count && record.data && record.count >= 0,
+                     count ? "the record" : "the place for the count"))
         return NULL;
-    }
     *count = 0;
     feature_list found = {0};
     coh_column *decoded = NULL;

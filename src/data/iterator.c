@@ -71,7 +71,7 @@ static coh_iterator *iterator_new(coh_dataset *dataset, int shard, int shards) {
         return NULL;
     self->dataset = coh_object_keep(dataset);
     if (dataset->strategy)
-        return iterator_settle(self, add_parts(self)) == COH_OK ? self : NULL;
+        return iterator_all_reduce_status(self, add_parts(self)) == COH_OK ? self : NULL;
     if (check_room(dataset) == COH_OK)
         self->cursor = cursor_new(
             dataset, &(cursor_setup){&self->damage, false, shard, shards, &self->saved_buffer});
@@ -111,7 +111,7 @@ coh_status coh_iterator_restart(coh_iterator *iterator, int64_t epoch) {
     return COH_OK;
 }
 
-coh_status iterator_settle(const coh_iterator *self, coh_status status) {
+coh_status iterator_all_reduce_status(const coh_iterator *self, coh_status status) {
     if (status == COH_OK || status == COH_END || !self->dataset->strategy)
         return status;
     return self->dataset->stage->settle(self->dataset->strategy, status);
@@ -213,7 +213,7 @@ coh_status coh_next(coh_iterator *iterator, coh_tensor *element) {
     const coh_status status = read_next(iterator, element);
     for (int i = 0; status != COH_OK && i < iterator->dataset->schema->count; i++)
         element[i] = INVALID_TENSOR;
-    return iterator_settle(iterator, status);
+    return iterator_all_reduce_status(iterator, status);
 }
 
 static coh_status pass_over(coh_iterator *self) {
@@ -239,14 +239,14 @@ coh_status coh_iterator_skip(coh_iterator *iterator, int64_t count) {
     iterator_drop_peeked(iterator, peeked);
     count -= peeked;
     if (count > 0 && !peeked_is_empty(iterator))
-        return iterator_settle(iterator, peeked_next(iterator, NULL));
+        return iterator_all_reduce_status(iterator, peeked_next(iterator, NULL));
     coh_status outcome = COH_END;
     for (int i = 0; i < (iterator->parts ? iterator->dataset->part_count : 1); i++) {
         coh_status status = COH_OK;
         for (int64_t done = 0; status == COH_OK && done < count; done++)
             status = pass_over(iterator->parts ? iterator->parts[i] : iterator);
         if (status != COH_OK && status != COH_END)
-            return iterator_settle(iterator, status);
+            return iterator_all_reduce_status(iterator, status);
         outcome = status == COH_OK ? COH_OK : outcome;
     }
     return outcome;
@@ -262,9 +262,7 @@ int64_t coh_iterator_skipped(const coh_iterator *iterator) {
 }
 
 int64_t coh_dataset_count(coh_dataset *dataset) {
-    if (!dataset)
-        error_invalid("a dataset");
-    if (!dataset || dataset->cardinality != COH_UNKNOWN_CARDINALITY)
+    if (!check_given(dataset, "a dataset") || dataset->cardinality != COH_UNKNOWN_CARDINALITY)
         return dataset ? dataset->cardinality : COH_UNKNOWN_CARDINALITY;
     const coh_scope scope = coh_scope_begin();
     coh_iterator *walk =

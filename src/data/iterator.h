@@ -58,7 +58,7 @@ static inline int64_t iterator_skipped_in_turn(const coh_iterator *self) {
 void iterator_start(coh_iterator *self, uint64_t epoch);
 
 /* Passes a status on, and lets a distributed dataset's other workers know of a failure. */
-coh_status iterator_settle(const coh_iterator *self, coh_status status);
+coh_status iterator_all_reduce_status(const coh_iterator *self, coh_status status);
 
 /* Starts the threads. */
 prefetcher *prefetcher_new(coh_iterator *iterator);

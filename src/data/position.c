@@ -81,7 +81,7 @@ coh_tensor coh_iterator_save(coh_iterator *iterator) {
             coh_tensor_from(COH_UINT8, COH_SHAPE((int64_t)whole.bytes.count), whole.bytes.items);
     iterator_state_free(&parts);
     iterator_state_free(&whole);
-    iterator_settle(iterator, saved.id ? COH_OK : error_pending());
+    iterator_all_reduce_status(iterator, saved.id ? COH_OK : error_pending());
     return saved;
 }
 
@@ -127,5 +127,5 @@ coh_status coh_iterator_restore(coh_iterator *iterator, coh_tensor position) {
             error_add_context(mark, "%s", coh_dataset_description(iterator->dataset));
         iterator_start(iterator, 0);
     }
-    return iterator_settle(iterator, status);
+    return iterator_all_reduce_status(iterator, status);
 }

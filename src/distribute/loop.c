@@ -115,7 +115,7 @@ static coh_status take_steps(void *pointer, int64_t count) {
         status = in_chunks ? take_chunk(self, count) : take_step(self);
         coh_scope_end(scope);
     }
-    return iterator_settle(self->iterator, status);
+    return iterator_all_reduce_status(self->iterator, status);
 }
 
 static coh_status choose_columns(loop *self, const int *chosen) {
@@ -174,7 +174,7 @@ coh_status coh_loop_with(coh_function *step, coh_iterator *iterator, coh_tensor 
             status = COH_ERROR_MEMORY;
     for (int i = 0; status != COH_OK && status != COH_END && i < outputs; i++)
         options.outputs[i] = INVALID_TENSOR;
-    return iterator ? iterator_settle(iterator, status) : status;
+    return iterator ? iterator_all_reduce_status(iterator, status) : status;
 }
 
 int64_t coh_iterator_steps_done(const coh_iterator *iterator) {

@@ -3,8 +3,6 @@
 #include "base/error.h"
 #include "base/library.h"
 #include "base/memory.h"
-#include "base/shortage.h"
-#include "base/text.h"
 #include "base/vocabulary.h"
 #include "formats/reader.h"
 #include "tensor/tensor.h"
@@ -336,36 +334,28 @@ static tensor *read_values(hid_t dataset, hid_t type, const char *path, const co
     coh_shape shape = {0};
     if (check_storage(dataset, path) != COH_OK || read_shape(dataset, path, &shape) != COH_OK)
         return NULL;
-    if (wanted && !shape_equal(&shape, &wanted->shape)) {
-        coh_fail(COH_ERROR_DATA, "%s has the shape %s, not %s", path, describe_shape(&shape).text,
-                 describe_shape(&wanted->shape).text);
-        return NULL;
-    }
+    if (wanted && !shape_equal(&shape, &wanted->shape))
+        return FAIL_NULL(COH_ERROR_DATA, "%s has the shape %s, not %s", path,
+                         describe_shape(&shape).text, describe_shape(&wanted->shape).text);
     /* HDF5 makes up the values that a file lacks, for any shape. */
     if (!wanted && shape_check(&shape, false) == COH_OK &&
-        (hsize_t)shape_count(&shape) / DEFLATE_MAX_RATIO > h5.H5Dget_storage_size(dataset)) {
-        coh_fail(COH_ERROR_DATA, "%s has the shape %s, but not that many values", path,
-                 describe_shape(&shape).text);
-        return NULL;
-    }
+        (hsize_t)shape_count(&shape) / DEFLATE_MAX_RATIO > h5.H5Dget_storage_size(dataset))
+        return FAIL_NULL(COH_ERROR_DATA, "%s has the shape %s, but not that many values", path,
+                         describe_shape(&shape).text);
     const H5T_class_t kind = h5.H5Tget_class(type);
     const coh_dtype own = kind == H5T_INTEGER ? COH_INT64 : COH_FLOAT32;
     const coh_dtype dtype = wanted ? wanted->dtype : own;
     /* Keras stores bfloat16 as two opaque bytes. */
     const bool is_bfloat16 =
         kind == H5T_OPAQUE && h5.H5Tget_size(type) == 2 && dtype == COH_FLOAT32;
-    if (kind != H5T_INTEGER && kind != H5T_FLOAT && !is_bfloat16) {
-        coh_fail(COH_ERROR_DATA, "%s does not hold numbers", path);
-        return NULL;
-    }
+    if (kind != H5T_INTEGER && kind != H5T_FLOAT && !is_bfloat16)
+        return FAIL_NULL(COH_ERROR_DATA, "%s does not hold numbers", path);
     tensor *result = tensor_new(dtype, &shape);
     if (!result || memory_check_room(WORKING_ROOM + chunk_room(dataset, type)) != COH_OK)
         return NULL;
     if (h5.H5Dread(dataset, is_bfloat16 ? type : native_type(dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT,
-                   result->storage->data) < 0) {
-        coh_fail(COH_ERROR_DATA, "%s is damaged", path);
-        return NULL;
-    }
+                   result->storage->data) < 0)
+        return FAIL_NULL(COH_ERROR_DATA, "%s is damaged", path);
     if (is_bfloat16)
         widen_bfloat16(result->storage->data, shape_count(&shape));
     return result;
@@ -373,10 +363,8 @@ static tensor *read_values(hid_t dataset, hid_t type, const char *path, const co
 
 coh_tensor hdf5_read(hdf5_image *self, const char *path, const coh_spec *wanted) {
     const hid_t dataset = h5.H5Dopen2(self->file, resolve(self, path), H5P_DEFAULT);
-    if (dataset < 0) {
-        coh_fail(COH_ERROR_DATA, "the array %s is missing", path);
-        return INVALID_TENSOR;
-    }
+    if (dataset < 0)
+        return FAIL_TENSOR(COH_ERROR_DATA, "the array %s is missing", path);
     const hid_t type = h5.H5Dget_type(dataset);
     const tensor *result = read_values(dataset, type, path, wanted);
     h5.H5Tclose(type);
@@ -443,10 +431,8 @@ void *hdf5_finish(hdf5_image *self, size_t *size) {
                                : h5.H5Fget_file_image(self->file, NULL, 0);
     const bool closed = h5.H5Fclose(self->file) >= 0;
     self->file = H5I_INVALID_HID;
-    if (!closed || length < 0 || (size_t)length > self->capacity) {
-        coh_fail(COH_ERROR_MEMORY, "cannot finish an HDF5 file in memory");
-        return NULL;
-    }
+    if (!closed || length < 0 || (size_t)length > self->capacity)
+        return FAIL_NULL(COH_ERROR_MEMORY, "cannot finish an HDF5 file in memory");
     void *bytes = self->bytes;
     self->bytes = NULL;
     *size = (size_t)length;

@@ -38,9 +38,7 @@ static uint64_t current_trace_id(void) {
 }
 
 void coh_tape_end(coh_tape *tape) {
-    if (!tape)
-        error_invalid("the tape");
-    if (!tape || !tape->is_recording)
+    if (!check_given(tape, "the tape") || !tape->is_recording)
         return;
     for (coh_tape **link = &recording; *link; link = &(*link)->next) {
         if (*link == tape) {

@@ -83,7 +83,7 @@ coh_status chief_finish(chief *self, coh_status status);
 coh_status server_state_refresh(chief *self);
 /* Starts an era from the values of the last snapshot, since a server has lost its own. */
 coh_status server_state_reload(chief *self);
-bool server_state_are_loaded(const chief *self);
+bool server_state_is_loaded(const chief *self);
 /* A server has connected, for the first time or again. */
 coh_status server_state_connected(chief *self, int server, uint64_t era);
 /* Sets `item` to NULL if it keeps the message. */

@@ -110,7 +110,7 @@ static coh_status give_step(chief *self, task_state *worker) {
 coh_status dispatch_steps(chief *self) {
     const job *work = self->job;
     const int depth = work->strategy->staleness < 0 ? MOST_HELD : 1;
-    if (self->done == self->steps.count || !server_state_are_loaded(self))
+    if (self->done == self->steps.count || !server_state_is_loaded(self))
         return COH_OK;
     const int first = (int)((self->first_step + (int64_t)self->handed_out) % work->workers);
     for (int held = 0; held < depth; held++) {

@@ -58,7 +58,7 @@ static merge_rule rule_for(const char *name, coh_dtype dtype) {
     return strstr(name, "variance") || strstr(name, "stddev") ? MERGE_VARIANCE : MERGE_CHANGE;
 }
 
-int job_share(job *self, coh_tensor variable) {
+int job_add_variable(job *self, coh_tensor variable) {
     for (size_t i = 0; i < self->shared.count; i++)
         if (self->shared.items[i].variable.id == variable.id)
             return (int)i;
@@ -107,7 +107,7 @@ static coh_status note_update(routine *self, coh_optimizer *optimizer, const coh
     TRY(find_optimizer(self->job, optimizer, &added.optimizer));
     TRY(LIST_PUSH(self->updates, added));
     for (int i = 0; i < count; i++) {
-        const int index = job_share(self->job, variables[i]);
+        const int index = job_add_variable(self->job, variables[i]);
         TRY(index < 0 ? COH_ERROR_MEMORY : LIST_PUSH(self->trained, index));
         self->job->shared.items[index].changes = true;
     }
@@ -149,7 +149,7 @@ static coh_status note_variables(routine *self, const graph *traced, const coh_t
     for (int i = 0; i < graph_size(traced); i++) {
         if (!traced->nodes.items[i].variable)
             continue;
-        const int index = job_share(owner, traced->nodes.items[i].variable->handle);
+        const int index = job_add_variable(owner, traced->nodes.items[i].variable->handle);
         if (index < 0)
             return COH_ERROR_MEMORY;
         owner->shared.items[index].is_read = true;

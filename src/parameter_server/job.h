@@ -103,7 +103,7 @@ coh_status job_seal(job *self);
 bool job_sends_by_row(const job *self, int index);
 
 /* A variable's place in `shared`, where it is added if need be; -1 on failure. */
-int job_share(job *self, coh_tensor variable);
+int job_add_variable(job *self, coh_tensor variable);
 /* The optimizer's state for the weight at `place`; the zero handle past the last `kind`. */
 coh_tensor optimizer_state_of(const coh_optimizer *optimizer, size_t place, int kind);
 

@@ -21,8 +21,8 @@ coh_tensor optimizer_state_of(const coh_optimizer *optimizer, size_t place, int 
     return kind < state->slot_count ? state->slots[kind] : INVALID_TENSOR;
 }
 
-static coh_status share_state(job *self, coh_tensor variable, int optimizer, int weight, int kind) {
-    const int index = job_share(self, variable);
+static coh_status add_state(job *self, coh_tensor variable, int optimizer, int weight, int kind) {
+    const int index = job_add_variable(self, variable);
     if (index < 0)
         return COH_ERROR_MEMORY;
     shared *state = &self->shared.items[index];
@@ -46,20 +46,19 @@ static coh_status note_settings(job *self, const coh_optimizer *optimizer) {
     return text ? COH_OK : COH_ERROR_MEMORY;
 }
 
-static coh_status share_optimizer(job *self, int number) {
+static coh_status add_optimizer(job *self, int number) {
     const coh_optimizer *optimizer = self->optimizers.items[number];
-    TRY(share_state(self, optimizer->steps, number, -1, 0));
-    TRY(share_state(self, optimizer->rate, number, -1, 1));
+    TRY(add_state(self, optimizer->steps, number, -1, 0));
+    TRY(add_state(self, optimizer->rate, number, -1, 1));
     if (optimizer->product.id)
-        TRY(share_state(self, optimizer->product, number, -1, 2));
+        TRY(add_state(self, optimizer->product, number, -1, 2));
     for (size_t place = 0; place < optimizer->weights.count; place++) {
-        const int weight = job_share(self, optimizer->weights.items[place]);
+        const int weight = job_add_variable(self, optimizer->weights.items[place]);
         if (weight < 0)
             return COH_ERROR_MEMORY;
         self->shared.items[weight].changes = true; /* if only by taking on its moving average */
         for (int kind = 0; optimizer_state_of(optimizer, place, kind).id; kind++)
-            TRY(share_state(self, optimizer_state_of(optimizer, place, kind), number, weight,
-                            kind));
+            TRY(add_state(self, optimizer_state_of(optimizer, place, kind), number, weight, kind));
     }
     return note_settings(self, optimizer);
 }
@@ -133,7 +132,7 @@ coh_status job_seal(job *self) {
     if (self->is_sealed)
         return COH_OK;
     for (size_t i = 0; i < self->optimizers.count; i++)
-        TRY(share_optimizer(self, (int)i));
+        TRY(add_optimizer(self, (int)i));
     self->pieces.count = 0;
     for (size_t i = 0; i < self->shared.count; i++) {
         const shape_text text = describe_spec(&self->shared.items[i].spec);
@@ -141,13 +140,11 @@ coh_status job_seal(job *self) {
             hash_bytes(self->facts[FACT_VARIABLES], text.text, strlen(text.text));
         TRY(cut(self, (int)i));
     }
-    piece **order = (piece **)memory_new(self->pieces.count, sizeof(piece *));
-    size_t *loads = memory_new(self->servers, 2 * sizeof *loads);
+    piece **order = scoped_memory(self->pieces.count, sizeof(piece *));
+    size_t *loads = scoped_memory(self->servers, 2 * sizeof *loads);
     self->is_sealed = order && loads;
     if (self->is_sealed)
         balance(self, order, loads);
-    memory_free((void *)order);
-    memory_free(loads);
     return self->is_sealed ? COH_OK : COH_ERROR_MEMORY;
 }
 

@@ -58,7 +58,7 @@ static char *put_ids(char *to, const piece *part, const int64_t *ids, int64_t co
 
 coh_status rows_list_request(const job *work, int server, const row_request *rows_wanted,
                              row_bytes *lists) {
-    FOR_PIECES(part, work, rows_wanted->table, server) {
+    FOR_PIECES(part, work, rows_wanted->embedding, server) {
         const int64_t count = count_rows(part, rows_wanted->ids, rows_wanted->count);
         TRY(check_length(work, part, count));
         char *to = extend(lists, (size_t)(count + 1) * sizeof(int64_t));
@@ -71,7 +71,7 @@ coh_status rows_list_request(const job *work, int server, const row_request *row
 
 size_t rows_answer_bytes(const job *work, int server, const row_request *rows_wanted) {
     size_t bytes = 0;
-    FOR_PIECES(part, work, rows_wanted->table, server) {
+    FOR_PIECES(part, work, rows_wanted->embedding, server) {
         bytes += (size_t)count_rows(part, rows_wanted->ids, rows_wanted->count) *
                  bytes_in_row(work, part);
     }
@@ -80,13 +80,14 @@ size_t rows_answer_bytes(const job *work, int server, const row_request *rows_wa
 
 void rows_take_answers(const job *work, const row_request *rows_wanted,
                        comm_message *const *from_servers) {
-    const shared *whole = &work->shared.items[rows_wanted->table];
-    float *table = tensor_get(whole->variable)->storage->data;
+    const shared *whole = &work->shared.items[rows_wanted->embedding];
+    float *embedding = tensor_get(whole->variable)->storage->data;
     for (size_t k = 0; k < whole->piece_count; k++) {
         const piece *part = &work->pieces.items[whole->first_piece + k];
         for (int64_t i = 0; i < rows_wanted->count; i++)
             if (has_row(part, rows_wanted->ids[i]))
-                message_read(from_servers[part->server], table + rows_wanted->ids[i] * whole->width,
+                message_read(from_servers[part->server],
+                             embedding + rows_wanted->ids[i] * whole->width,
                              bytes_in_row(work, part));
     }
 }

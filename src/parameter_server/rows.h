@@ -10,7 +10,7 @@ typedef LIST(char) row_bytes;
 
 /* Some rows of one embedding that a step is about to read. */
 typedef struct row_request {
-    int table; /* among the job's shared variables */
+    int embedding; /* among the job's shared variables */
     const int64_t *ids;
     int64_t count;
 } row_request;

@@ -68,7 +68,7 @@ static coh_status build_optimizer(server *self, int number) {
     coh_optimizer *own = self->optimizers[number] = optimizer_new(model->kind, &options);
     int count = 0;
     for (size_t i = 0; i < model->weights.count; i++) {
-        const int weight = job_share(work, model->weights.items[i]);
+        const int weight = job_add_variable(work, model->weights.items[i]);
         FOR_PIECES(part, work, weight, self->index) {
             self->scratch[count++] = *variable_of(self, part);
         }
@@ -100,7 +100,7 @@ static void apply_updates(const coh_tensor *inputs, coh_tensor *outputs, void *u
     const applier *self = user;
     const server *owner = self->owner;
     const int *trained = self->routine->trained.items;
-    coh_tensor *weights = memory_new(self->gradient_count, 2 * sizeof *weights);
+    coh_tensor *weights = scoped_memory(self->gradient_count, 2 * sizeof *weights);
     for (size_t u = 0; weights && u < self->routine->updates.count; u++) {
         const update *each = &self->routine->updates.items[u];
         coh_tensor *gradients = weights + self->gradient_count;
@@ -117,7 +117,6 @@ static void apply_updates(const coh_tensor *inputs, coh_tensor *outputs, void *u
         }
         coh_apply_gradients(owner->optimizers[each->optimizer], gradients, weights, count);
     }
-    memory_free(weights);
 }
 
 static void measure_push(server *self, applier *target, const routine *source, bool takes_rows) {

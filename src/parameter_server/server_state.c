@@ -95,7 +95,7 @@ coh_status server_state_reload(chief *self) {
     return start_era(self);
 }
 
-bool server_state_are_loaded(const chief *self) {
+bool server_state_is_loaded(const chief *self) {
     for (int server = 0; server < self->job->servers; server++)
         if (!server_at(self, server)->is_loaded)
             return false;

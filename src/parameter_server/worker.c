@@ -192,9 +192,10 @@ static coh_status ask_servers(worker *self, message_kind kind, wanted what) {
 }
 
 /* In the middle of a step. If that has to be given up, it still runs to its end, on old rows. */
-static coh_status fetch_rows(void *user, const tensor *table, const int64_t *ids, int64_t count) {
+static coh_status fetch_rows(void *user, const tensor *embedding, const int64_t *ids,
+                             int64_t count) {
     worker *self = ((const routine *)user)->job->worker;
-    const int index = job_share(self->base.job, table->handle);
+    const int index = job_add_variable(self->base.job, embedding->handle);
     if (index < 0 || !job_sends_by_row(self->base.job, index) || self->ending != COH_OK)
         return index < 0 ? COH_ERROR_MEMORY : COH_OK;
     self->rows_wanted = (row_request){index, ids, count};
@@ -210,18 +211,19 @@ static coh_status fetch_rows(void *user, const tensor *table, const int64_t *ids
 /* Rows are written into the embeddings' storage, which nobody else may hold. */
 static coh_status own_embeddings(const job *work) {
     for (size_t i = 0; i < work->shared.count; i++) {
-        tensor *table = tensor_get(work->shared.items[i].variable);
+        tensor *embedding = tensor_get(work->shared.items[i].variable);
         if (!job_sends_by_row(work, (int)i))
             continue;
-        TRY(variable_leave_devices(table));
-        storage *own = storage_is_writable(table->storage) ? coh_object_keep(table->storage)
-                                                           : storage_new(table->storage->bytes);
+        TRY(variable_leave_devices(embedding));
+        storage *own = storage_is_writable(embedding->storage)
+                           ? coh_object_keep(embedding->storage)
+                           : storage_new(embedding->storage->bytes);
         if (!own)
             return COH_ERROR_MEMORY;
-        if (own != table->storage)
-            memcpy(own->data, table->storage->data, own->bytes);
-        coh_object_release(table->storage);
-        table->storage = own;
+        if (own != embedding->storage)
+            memcpy(own->data, embedding->storage->data, own->bytes);
+        coh_object_release(embedding->storage);
+        embedding->storage = own;
     }
     return COH_OK;
 }

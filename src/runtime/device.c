@@ -114,30 +114,25 @@ coh_status device_find(const char *text, size_t length, int *device) {
                     name.type == DEVICE_CPU || client ? ", and coh_split_cpu makes more" : "");
 }
 
-typedef struct description {
-    object base;
-    coh_device_info info;
-} description;
-
 const coh_device_info *coh_device_info_of(const char *name) {
     int device = 0;
     if ((name ? device_find(name, strlen(name), &device) : error_invalid("the device's name")) !=
         COH_OK)
         return NULL;
     const device_type type = device_type_of(device);
-    description *self = scope_adopt(object_new(sizeof *self, NULL));
+    coh_device_info *self = scoped_memory(1, sizeof *self);
     if (!self)
         return NULL;
-    self->info = (coh_device_info){.type = device_type_name(type), .kind = "cpu"};
+    *self = (coh_device_info){.type = device_type_name(type), .kind = "cpu"};
     if (type == DEVICE_CPU)
-        return &self->info;
+        return self;
     const pjrt_client *client = device_type_open(type, 1);
     if (!client)
         return NULL;
     const pjrt_device *facts = &client->described[device_index_of(device)];
-    self->info = (coh_device_info){self->info.type, facts->kind, client->plugin_path,
-                                   client->version, facts->memory_size};
-    return &self->info;
+    *self = (coh_device_info){self->type, facts->kind, client->plugin_path, client->version,
+                              facts->memory_size};
+    return self;
 }
 
 coh_status coh_device_enter(const char *device) {

@@ -46,7 +46,7 @@ static coh_status send_weights(const coh_run *run, endpoint *carrier, bool is_la
     const coh_weights weights = coh_model_weights(run->model);
     const weights_header head = {carrier->fits, run->epoch, run->global_step,
                                  is_last,       status,     hash_shapes(weights)};
-    chunk *parts = memory_new(weights.count + 2, sizeof *parts);
+    chunk *parts = scoped_memory(weights.count + 2, sizeof *parts);
     if (!parts)
         return COH_ERROR_MEMORY;
     const error_mark mark = error_mark_now();
@@ -59,7 +59,6 @@ static coh_status send_weights(const coh_run *run, endpoint *carrier, bool is_la
     if (error_since(mark) == COH_OK)
         endpoint_reply(carrier, &carrier->evaluator.route, MESSAGE_WEIGHTS, parts, count);
     carrier->evaluator.is_idle = false;
-    memory_free(parts);
     return error_since(mark);
 }
 

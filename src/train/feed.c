@@ -38,8 +38,8 @@ static coh_status check_data(const coh_dataset *data, int64_t limit, const char 
 /* Finds the inputs' columns, and those of the outputs that `wanted` lists. */
 static coh_status match(feed *self, const coh_model *model, const int *wanted, int count) {
     const int inputs = coh_model_input_count(model), outputs = coh_model_output_count(model);
-    const char **names = memory_new(inputs + count, sizeof *names);
-    int *found = memory_new(inputs + 2 * count, sizeof *found);
+    const char **names = scoped_memory(inputs + count, sizeof *names);
+    int *found = scoped_memory(inputs + 2 * count, sizeof *found);
     coh_status status = names && found ? COH_OK : COH_ERROR_MEMORY;
     for (int i = 0; status == COH_OK && i < inputs + count; i++)
         names[i] = i < inputs ? coh_model_input_name(model, i)
@@ -53,8 +53,6 @@ static coh_status match(feed *self, const coh_model *model, const int *wanted, i
         self->columns[fed + wanted[i]] = found[inputs + i];
         self->columns[fed + outputs + wanted[i]] = found[inputs + count + i];
     }
-    memory_free(names);
-    memory_free(found);
     return status;
 }
 
@@ -77,10 +75,8 @@ static coh_status match_targets(feed *self, const coh_model *model, int *wanted)
 static coh_status find_columns(feed *self, const coh_model *model, step_mode mode) {
     if (mode == STEP_PREDICT)
         return match(self, model, NULL, 0);
-    int *wanted = memory_new(coh_model_output_count(model), sizeof *wanted);
-    const coh_status status = wanted ? match_targets(self, model, wanted) : COH_ERROR_MEMORY;
-    memory_free(wanted);
-    return status;
+    int *wanted = scoped_memory(coh_model_output_count(model), sizeof *wanted);
+    return wanted ? match_targets(self, model, wanted) : COH_ERROR_MEMORY;
 }
 
 static coh_status add_host_steps(feed *self, const coh_model *model) {
@@ -124,15 +120,13 @@ feed *feed_open(const coh_model *model, step_mode mode, coh_dataset *data, int64
 coh_status feed_rehearse(const feed *self, step *target) {
     if (schema_varies(self->data->schema))
         return COH_OK; /* only a real batch has its shape */
-    coh_spec *specs = memory_new(self->length, sizeof *specs);
+    coh_spec *specs = scoped_memory(self->length, sizeof *specs);
     if (!specs)
         return error_pending();
     for (int i = 0; i < self->length; i++)
         if (self->present[i])
             specs[i] = coh_dataset_column_spec(self->data, self->columns[i]);
-    const coh_status status = step_rehearse(target, specs);
-    memory_free(specs);
-    return status;
+    return step_rehearse(target, specs);
 }
 
 int64_t feed_steps(const feed *self, int64_t limit) {

@@ -57,7 +57,7 @@ static coh_status declare_columns(host_decoder *self, const schema *given, int *
     for (int place = 0; place < self->length; place++)
         columns[place] = place < steps || passes_on(self, place) ? count++ : -1;
     self->gives = schema_new(count);
-    coh_spec *specs = self->gives ? memory_new(steps, sizeof *specs) : NULL;
+    coh_spec *specs = self->gives ? scoped_memory(steps, sizeof *specs) : NULL;
     coh_status status = specs ? host_step_specs(self->model, specs) : error_pending();
     for (int place = 0; status == COH_OK && place < self->length; place++) {
         if (columns[place] < 0)
@@ -71,7 +71,6 @@ static coh_status declare_columns(host_decoder *self, const schema *given, int *
             made->varying = given->columns[self->sources[place]].varying;
         }
     }
-    memory_free(specs);
     return status;
 }
 

@@ -74,7 +74,7 @@ static coh_status read_place(coh_run *run, json_object *state) {
     /* A run that a callback has ended stays so, unless it is given more epochs. */
     run->stopping = json_object_get_boolean(json_member(state, "stopped")) &&
                     run->epochs <= json_object_get_int64(json_member(state, "epochs"));
-    const char *stage = json_text(json_member(state, "stage"));
+    const char *stage = json_member_text(state, "stage");
     for (run->stage = EPOCH_STEPPING; stage && run->stage <= EPOCH_OVER; run->stage++)
         if (strcmp(stage, stage_names[run->stage]) == 0)
             return COH_OK;

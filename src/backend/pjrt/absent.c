@@ -8,57 +8,47 @@ static coh_status refuse(void) {
                     "the Python package xla-cpu-pjrt: run scripts/build, which fetches it");
 }
 
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
 pjrt_client *pjrt_open(pjrt_platform platform, int devices) {
-    (void)platform, (void)devices;
     refuse();
     return NULL;
 }
 
 coh_status pjrt_find_hardware(pjrt_platform platform) {
-    (void)platform;
     return refuse();
 }
 
 coh_status pjrt_choose_plugin(pjrt_platform platform, const char *path) {
-    (void)platform, (void)path;
     return refuse();
 }
 
 pjrt_buffer *pjrt_upload(pjrt_client *client, int device, const coh_spec *spec, const void *data) {
-    (void)client, (void)device, (void)spec, (void)data;
     refuse();
     return NULL;
 }
 
 coh_status pjrt_download(const pjrt_buffer *buffer, void *data) {
-    (void)buffer, (void)data;
     return refuse();
 }
 
-void pjrt_buffer_free(pjrt_buffer *buffer) {
-    (void)buffer;
-}
+void pjrt_buffer_free(pjrt_buffer *buffer) {}
 
 pjrt_executable *pjrt_compile(pjrt_client *client, const pjrt_program *program) {
-    (void)client, (void)program;
     refuse();
     return NULL;
 }
 
 coh_status pjrt_execute(pjrt_executable *executable, pjrt_buffer *const *arguments,
                         pjrt_buffer **results) {
-    (void)executable, (void)arguments, (void)results;
     return refuse();
 }
 
 coh_status pjrt_wait(pjrt_executable *executable) {
-    (void)executable;
     return refuse();
 }
 
-void pjrt_executable_free(pjrt_executable *executable) {
-    (void)executable;
-}
+void pjrt_executable_free(pjrt_executable *executable) {}
 
 pjrt_counts pjrt_counts_now(void) {
     return (pjrt_counts){0};

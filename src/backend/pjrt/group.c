@@ -1,7 +1,5 @@
 #include "backend/pjrt/group.h"
 
-#include "backend/pjrt/pjrt.h"
-
 #include <pthread.h>
 #include <string.h>
 

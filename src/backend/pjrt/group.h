@@ -11,6 +11,8 @@
 const device_group *pjrt_group(pjrt_client *client, const int *local_devices, int count,
                                const int *all_ids, int replicas);
 
+extern const backend pjrt_backend;
+
 typedef struct group {
     device_group base;
     pjrt_client *client;

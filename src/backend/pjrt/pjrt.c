@@ -1,5 +1,5 @@
 /* The PJRT back end: prints a graph as StableHLO, and runs that with one replica on each device. */
-#include "backend/pjrt/pjrt.h"
+#include "backend/pjrt/group.h"
 
 #include "backend/pjrt/batches.h"
 #include "backend/pjrt/embedding_shards.h"

@@ -54,7 +54,7 @@ coh_status mpi_communicator_of_host(int handle, communicator **comm) {
 
 #else
 
-#include "comm/mpi/transport.h"
+#include "comm/mpi/library.h"
 
 #include <unistd.h>
 

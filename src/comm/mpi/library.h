@@ -3,6 +3,7 @@
 #define COHORT_COMM_MPI_LIBRARY_H
 
 #include "base/library.h"
+#include "comm/communicator.h"
 
 #include <mpi.h>
 
@@ -51,5 +52,8 @@ coh_status mpi_load(void);
 bool mpi_is_in_process(void);
 /* Only after mpi_load. */
 bool mpi_is_running(void);
+
+/* Collective. A communicator over a duplicate of `given`, or NULL if that has one process. */
+coh_status mpi_transport_open(MPI_Comm given, communicator **comm);
 
 #endif

@@ -1,5 +1,5 @@
 /* Transfers as MPI's point-to-point messages, on one tag, which MPI keeps in order. */
-#include "comm/mpi/transport.h"
+#include "comm/mpi/library.h"
 
 #include "base/error.h"
 #include "base/memory.h"

@@ -140,7 +140,7 @@ static coh_dataset *open_files(const record_format *format, const char *pattern,
                                const coh_records_options *options) {
     file_names paths = {0};
     record_file *files = find_files(pattern, options, &paths) == COH_OK
-                             ? memory_new(paths.count, sizeof *files)
+                             ? scoped_memory(paths.count, sizeof *files)
                              : NULL;
     for (size_t i = 0; files && i < paths.count; i++)
         files[i] = (record_file){paths.items[i], 0,
@@ -149,7 +149,6 @@ static coh_dataset *open_files(const record_format *format, const char *pattern,
     coh_dataset *self = files ? source_records(format, NULL, files, (int64_t)paths.count,
                                                pattern ? pattern : files[0].path, options)
                               : NULL;
-    memory_free(files);
     file_names_free(&paths);
     return self;
 }

@@ -234,10 +234,8 @@ static coh_status describe_outputs(coh_dataset *dataset, const coh_map_options *
     TRY(label_outputs(dataset->schema, self->takes, options));
     if (options->specs)
         return declare_outputs(dataset, options->specs);
-    coh_spec *specs = memory_new(self->inputs + 2 * self->outputs, sizeof *specs);
-    const coh_status status = specs ? infer_outputs(dataset, specs) : COH_ERROR_MEMORY;
-    memory_free(specs);
-    return status;
+    coh_spec *specs = scoped_memory(self->inputs + 2 * self->outputs, sizeof *specs);
+    return specs ? infer_outputs(dataset, specs) : COH_ERROR_MEMORY;
 }
 
 coh_dataset *coh_map_with(coh_dataset *dataset, coh_function_body body,

@@ -356,9 +356,8 @@ static coh_status add_feature(coh_dataset *self, int index, const coh_feature *f
 
 coh_dataset *coh_parse_examples_with(coh_dataset *records, const coh_feature *features, int count,
                                      size_t feature_size) {
-    if (!features)
-        error_invalid("the list of features");
-    if (!features || records_check_strings(records, "parse_examples") != COH_OK)
+    if (!check_given(features, "the list of features") ||
+        records_check_strings(records, "parse_examples") != COH_OK)
         return NULL;
     schema *columns = schema_new(count);
     parser *state = columns ? object_new(sizeof *state + count * sizeof(wanted), destroy) : NULL;

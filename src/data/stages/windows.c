@@ -29,16 +29,14 @@ static bool has_targets(const schema *columns) {
 static coh_status read_runs(const coh_dataset *self, const row_ref *windows, int64_t count,
                             int64_t first, int64_t length, coh_tensor *values) {
     const window *state = self->state;
-    row_ref *rows = memory_new(count * length, sizeof *rows);
+    row_ref *rows = scoped_memory(count * length, sizeof *rows);
     if (!rows)
         return COH_ERROR_MEMORY;
     for (int64_t i = 0; i < count * length; i++) {
         const row_ref *whole = &windows[i / length];
         rows[i] = (row_ref){whole->position * state->shift + first + i % length, whole->pass, NULL};
     }
-    const coh_status status = dataset_read(self->input, rows, count * length, values);
-    memory_free(rows);
-    return status;
+    return dataset_read(self->input, rows, count * length, values);
 }
 
 static coh_status read_windows(const coh_dataset *self, const row_ref *rows, int64_t count,

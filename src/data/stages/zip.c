@@ -63,7 +63,7 @@ static coh_status draw_zipped(cursor *self, row_list *rows) {
 
 static coh_status read_zipped(const coh_dataset *self, const row_ref *rows, int64_t count,
                               coh_tensor *values) {
-    row_ref *own = memory_new(count, sizeof *own);
+    row_ref *own = scoped_memory(count, sizeof *own);
     coh_status status = own ? COH_OK : COH_ERROR_MEMORY;
     for (int i = 0; status == COH_OK && i <= self->part_count; i++) {
         for (int64_t row = 0; row < count; row++)
@@ -71,7 +71,6 @@ static coh_status read_zipped(const coh_dataset *self, const row_ref *rows, int6
         status = dataset_read(side(self, i), own, count, values);
         values += side(self, i)->schema->count;
     }
-    memory_free(own);
     return status;
 }
 

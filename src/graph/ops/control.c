@@ -110,7 +110,7 @@ typedef struct loop_trace {
     trace *open;
     LIST(carry) carries;
     LIST(int) inputs;
-    bool is_settled;
+    bool is_stable;
 } loop_trace;
 
 static node *node_at(const loop_trace *self, int index) {
@@ -176,7 +176,7 @@ static coh_status collect_assignments(loop_trace *self, const int *before, int s
         if (!node_at(self, i)->variable || node_at(self, i)->assigned == initial)
             continue;
         node_at(self, i)->assigned = initial;
-        self->is_settled = false;
+        self->is_stable = false;
         TRY(add_carry(self, initial, i));
     }
     return COH_OK;
@@ -196,7 +196,7 @@ static coh_status trace_trip(loop_trace *self, coh_tensor *room) {
         each->next = laid_out_for(self, each, node_of(self, next[k]));
         if (each->next < 0)
             return error_pending();
-        self->is_settled &= each->varies == node_at(self, each->next)->varies;
+        self->is_stable &= each->varies == node_at(self, each->next)->varies;
         each->varies = node_at(self, each->next)->varies;
     }
     return self->carries.items[0].varies
@@ -208,15 +208,14 @@ static coh_status trace_trip(loop_trace *self, coh_tensor *room) {
 /* Leaves the inputs of OP_WHILE in `inputs`. */
 static coh_status trace_body(loop_trace *self, coh_tensor *room) {
     const int size = graph_size(self->open->graph);
-    int *before = memory_new(size, sizeof *before);
-    for (int i = 0; before && i < size; i++)
+    int *before = scoped_memory(size, sizeof *before);
+    if (!before)
+        return COH_ERROR_MEMORY;
+    for (int i = 0; i < size; i++)
         before[i] = node_at(self, i)->assigned;
-    self->is_settled = true;
-    coh_status status = before ? trace_trip(self, room) : COH_ERROR_MEMORY;
-    if (status == COH_OK)
-        status = collect_assignments(self, before, size);
-    memory_free(before);
-    TRY(status);
+    self->is_stable = true;
+    TRY(trace_trip(self, room));
+    TRY(collect_assignments(self, before, size));
     self->inputs.count = 0;
     for (size_t k = 0; k < self->carries.count; k++)
         TRY(LIST_PUSH(self->inputs, self->carries.items[k].inside));
@@ -254,7 +253,7 @@ static coh_status trace_loop(loop_trace *self, coh_tensor *room) {
     TRY(add_carry(self, node_of(self, within_guard(self->open, ask(given, given->state))), -1));
     for (int i = 0; i < given->count; i++)
         TRY(add_carry(self, node_of(self, given->state[i]), -1));
-    while (!self->is_settled)
+    while (!self->is_stable)
         TRY(trace_body(self, room));
     return close_loop(self);
 }

@@ -38,18 +38,15 @@ static char *find_prefix(const archive *zip, const char *path) {
         const char *name = archive_name(zip, i);
         if (strcmp(file_last_part(name), BUNDLE_CONFIG) != 0)
             continue;
-        if (found) {
-            coh_fail(COH_ERROR_DATA, "%s holds several models, %s and %s: unpack it", path, found,
-                     name);
-            return NULL;
-        }
+        if (found)
+            return FAIL_NULL(COH_ERROR_DATA, "%s holds several models, %s and %s: unpack it", path,
+                             found, name);
         found = name;
     }
     if (found)
         return memory_format("%.*s", (int)(file_last_part(found) - found), found);
-    coh_fail(COH_ERROR_DATA, "%s is a zip archive but no .keras file: it has no " BUNDLE_CONFIG,
-             path);
-    return NULL;
+    return FAIL_NULL(COH_ERROR_DATA,
+                     "%s is a zip archive but no .keras file: it has no " BUNDLE_CONFIG, path);
 }
 
 bundle *bundle_open(const char *path) {

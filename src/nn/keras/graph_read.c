@@ -63,10 +63,8 @@ static json_object *mark_source(json_object *value, void *user) {
     json_object *triple = value_list(history ? history : value);
     tensor_source source = {0};
     if (!is_triple(triple) || !json_to_integer(json_item(triple, 1), &source.call) ||
-        !json_to_integer(json_item(triple, 2), &source.output)) {
-        coh_fail(COH_ERROR_DATA, "a tensor is not named by a layer and two numbers");
-        return NULL;
-    }
+        !json_to_integer(json_item(triple, 2), &source.output))
+        return FAIL_NULL(COH_ERROR_DATA, "a tensor is not named by a layer and two numbers");
     source.layer = json_text(json_item(triple, 0));
     const size_t index = self->sources.count - self->first_source;
     return LIST_PUSH(self->sources, source) == COH_OK ? marker_new((int)index) : NULL;
@@ -306,10 +304,8 @@ static coh_model *read_functional(graph_reader *self, const char *name) {
     if (read_ports(self, outputs, &self->structures[1]) != COH_OK)
         return NULL;
     const int output_count = (int)self->symbols.count - input_count;
-    if (!input_count || !output_count) {
-        coh_fail(COH_ERROR_DATA, "%s lacks input_layers or output_layers", self->c->owner);
-        return NULL;
-    }
+    if (!input_count || !output_count)
+        return FAIL_NULL(COH_ERROR_DATA, "%s lacks input_layers or output_layers", self->c->owner);
     return model_assemble(
         &(model_plan){.type = &functional_class,
                       .name = name,
@@ -326,13 +322,11 @@ static coh_model *read_sequential(graph_reader *self, const char *name) {
     if (read_layers(self, false) != COH_OK || self->c->refused->count)
         return NULL;
     coh_layer **layers = self->order.items;
-    if (self->order.count < 2 || layers[0]->type != input_class) {
-        coh_fail(COH_ERROR_DATA,
-                 "the Sequential model '%s' needs layers and an input shape: begin it with "
-                 "keras.Input(shape), or call its build() before saving",
-                 name ? name : "");
-        return NULL;
-    }
+    if (self->order.count < 2 || layers[0]->type != input_class)
+        return FAIL_NULL(COH_ERROR_DATA,
+                         "the Sequential model '%s' needs layers and an input shape: begin it with "
+                         "keras.Input(shape), or call its build() before saving",
+                         name ? name : "");
     return model_assemble_chain(symbol_for_input(layers[0]), layers + 1, (int)self->order.count - 1,
                                 name);
 }

@@ -1,7 +1,6 @@
 #include "nn/keras/layer_json.h"
 
 #include "base/notice.h"
-#include "nn/keras/values.h"
 #include "nn/layers/lora.h"
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
@@ -134,10 +133,8 @@ static coh_status check_envelope(json_object *json, const config *c) {
 
 coh_layer *layer_from_json(json_session *session, json_object *json) {
     config_object opened;
-    if (!config_open_object(json, &opened) || !opened.config) {
-        coh_fail(COH_ERROR_DATA, "a layer or model lacks its class_name or its config");
-        return NULL;
-    }
+    if (!config_open_object(json, &opened) || !opened.config)
+        return FAIL_NULL(COH_ERROR_DATA, "a layer or model lacks its class_name or its config");
     json_object *id = json_member(json, SHARED_ID);
     const shared_layer *earlier = id ? recall(session, (uint64_t)json_object_get_int64(id)) : NULL;
     if (earlier)
@@ -270,10 +267,8 @@ coh_model *model_from_json(json_object *json, const char *source, bool is_from_3
 }
 
 json_object *model_to_json(const coh_model *model) {
-    if (!model) {
-        error_invalid("the model");
+    if (!check_given(model, "the model"))
         return NULL;
-    }
     json_session session = {0};
     json_object *json =
         layer_to_json(&session, (coh_layer *)&model->layer, coh_layer_name(&model->layer));
@@ -289,10 +284,8 @@ const char *coh_model_to_json(const coh_model *model) {
 }
 
 coh_model *coh_model_from_json(const char *text) {
-    if (!text) {
-        error_invalid("the JSON");
+    if (!check_given(text, "the JSON"))
         return NULL;
-    }
     json_object *json = json_parse(text, strlen(text));
     coh_model *model = json ? model_from_json(json, "the model", false) : NULL;
     json_object_put(json);

@@ -1,6 +1,5 @@
 #include "nn/keras/legacy_weights.h"
 
-#include "base/text.h"
 #include "nn/keras/layer_json.h"
 #include "nn/keras/weights_file.h"
 #include "nn/model/topology.h"

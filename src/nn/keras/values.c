@@ -1,7 +1,6 @@
 #include "nn/keras/values.h"
 
 #include "base/error.h"
-#include "base/memory.h"
 #include "tensor/tensor.h"
 
 #include <stdlib.h>
@@ -52,18 +51,16 @@ static int compare_keys(const void *a, const void *b) {
 static coh_status rewrite_map(json_object *map, const value_rewriter *rewriter, json_object *copy) {
     for (const char *const *key = rewriter->first_keys; key && *key; key++)
         TRY(rewrite_entry(map, *key, rewriter, copy));
-    const char **keys = memory_new((size_t)json_object_object_length(map), sizeof *keys);
+    const char **keys = scoped_memory((size_t)json_object_object_length(map), sizeof *keys);
     if (!keys)
         return COH_ERROR_MEMORY;
     size_t count = 0;
     for (struct lh_entry *entry = json_entries(map); entry; entry = lh_entry_next(entry))
         keys[count++] = lh_entry_k(entry);
     qsort(keys, count, sizeof *keys, compare_keys);
-    coh_status status = COH_OK;
-    for (size_t i = 0; i < count && status == COH_OK; i++)
-        status = rewrite_entry(map, keys[i], rewriter, copy);
-    memory_free(keys);
-    return status;
+    for (size_t i = 0; i < count; i++)
+        TRY(rewrite_entry(map, keys[i], rewriter, copy));
+    return COH_OK;
 }
 
 coh_status value_rewrite(json_object *value, const value_rewriter *rewriter, json_object **copy) {
@@ -168,10 +165,9 @@ coh_tensor value_to_tensor(json_object *value, coh_dtype dtype) {
          list = value_list(json_item(list, 0)))
         shape.dims[shape.rank++] = (int64_t)json_length(list);
     coh_dtype own = COH_BOOL;
-    if (!check_elements(elements, &shape, 0, &own)) {
-        coh_fail(COH_ERROR_DATA, "a constant is not a number or a regular array of numbers");
-        return INVALID_TENSOR;
-    }
+    if (!check_elements(elements, &shape, 0, &own))
+        return FAIL_TENSOR(COH_ERROR_DATA,
+                           "a constant is not a number or a regular array of numbers");
     const coh_dtype declared = value_to_dtype(json_member_text(saved, "dtype"));
     dtype = dtype ? dtype : declared;
     tensor *result = tensor_new(dtype ? dtype : own, &shape);

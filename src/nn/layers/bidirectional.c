@@ -1,6 +1,5 @@
 #include "nn/arithmetic.h"
 #include "nn/keras/layer_json.h"
-#include "nn/keras/values.h"
 #include "nn/layers/recurrent.h"
 #include "tensor/tensor.h"
 
@@ -32,10 +31,8 @@ static coh_status name_half(coh_layer *half, const char *prefix, const char *ste
 
 static coh_layer *backward_copy(const coh_layer *forward) {
     recurrent copy = *recurrent_of(forward);
-    if (copy.cell) {
-        coh_fail(COH_ERROR_UNSUPPORTED, "around an RNN it needs a backward_layer");
-        return NULL;
-    }
+    if (copy.cell)
+        return FAIL_NULL(COH_ERROR_UNSUPPORTED, "around an RNN it needs a backward_layer");
     copy.options.go_backwards = true;
     coh_layer *made = layer_new(forward->type, &copy, sizeof copy, NULL, forward->trainable,
                                 forward->activity_regularizer);

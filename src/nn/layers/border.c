@@ -89,9 +89,8 @@ static coh_tensor crop(coh_tensor x, int axis, int64_t before, int64_t after) {
     const int64_t length = coh_dim(x, axis);
     if (before + after < length)
         return coh_slice(x, axis, before, length - after);
-    coh_fail(COH_ERROR_SHAPE, "cutting off %lld and %lld cells leaves nothing of axis %d",
-             (long long)before, (long long)after, axis);
-    return INVALID_TENSOR;
+    return FAIL_TENSOR(COH_ERROR_SHAPE, "cutting off %lld and %lld cells leaves nothing of axis %d",
+                       (long long)before, (long long)after, axis);
 }
 
 static void call_border(const coh_layer *self, coh_context *context, const coh_tensor *inputs,

@@ -70,8 +70,7 @@ coh_tensor convolving_input(convolving parts, coh_tensor x, int64_t channels) {
     /* The op would take another multiple of the channels for another number of groups. */
     if (coh_dim(x, -1) == channels)
         return x;
-    coh_fail(COH_ERROR_SHAPE, "it was built for %lld channels", (long long)channels);
-    return INVALID_TENSOR;
+    return FAIL_TENSOR(COH_ERROR_SHAPE, "it was built for %lld channels", (long long)channels);
 }
 
 coh_tensor convolving_slide(convolving parts, coh_tensor x, coh_tensor kernel) {

@@ -2,7 +2,6 @@
 #include "nn/layers/features.h"
 
 #include "base/fingerprint.h"
-#include "base/integers.h"
 #include "graph/embedding.h"
 #include "nn/arithmetic.h"
 #include "nn/initializer.h"

@@ -1,10 +1,8 @@
 #include "nn/layers/features.h"
 
 #include "base/fingerprint.h"
-#include "tensor/spans.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 typedef struct source {
     const coh_embedding_feature *feature;

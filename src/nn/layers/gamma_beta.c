@@ -45,9 +45,8 @@ coh_tensor spread_along(coh_tensor weight, coh_tensor x, unsigned axes) {
     }
     if (shape_equal(&met, &own))
         return coh_reshape(weight, spread);
-    coh_fail(COH_ERROR_SHAPE, "it was built for features of shape %s, not %s",
-             describe_shape(&own).text, describe_shape(&met).text);
-    return INVALID_TENSOR;
+    return FAIL_TENSOR(COH_ERROR_SHAPE, "it was built for features of shape %s, not %s",
+                       describe_shape(&own).text, describe_shape(&met).text);
 }
 
 coh_tensor gamma_beta_inverse_deviation(gamma_beta parts, coh_tensor variance) {

@@ -1,6 +1,5 @@
 #include "nn/keras/values.h"
 #include "nn/model/topology.h"
-#include "tensor/tensor.h"
 
 #include <string.h>
 

@@ -4,7 +4,6 @@
 #include "nn/layers/gamma_beta.h"
 #include "nn/layers/lists.h"
 #include "nn/preprocessing/adapt.h"
-#include "tensor/tensor.h"
 
 #include <cohort/layers.h>
 

@@ -16,10 +16,8 @@ coh_tensor resample_repeat(coh_tensor x, int axis, int64_t times, bool tiled) {
         return x;
     if (shape_resolve_axis("repeat", &shape, shape.rank, &axis) != COH_OK)
         return INVALID_TENSOR;
-    if (times < 0) {
-        coh_fail(COH_ERROR_ARGUMENT, "cannot repeat %lld times", (long long)times);
-        return INVALID_TENSOR;
-    }
+    if (times < 0)
+        return FAIL_TENSOR(COH_ERROR_ARGUMENT, "cannot repeat %lld times", (long long)times);
     const int added = tiled ? axis : axis + 1;
     x = coh_expand_dims(x, added);
     x = coh_is_valid(x) ? coh_broadcast_to(x, shape_insert(&shape, added, times)) : x;
@@ -113,19 +111,15 @@ coh_tensor resample_resize(coh_tensor x, int axis, int64_t count, coh_interpolat
         x = coh_cast(x, COH_FLOAT32);
     if (length == count || !x.id)
         return x;
-    if (length < 1) {
-        coh_fail(COH_ERROR_SHAPE, "axis %d has no cells to resize", axis);
-        return INVALID_TENSOR;
-    }
+    if (length < 1)
+        return FAIL_TENSOR(COH_ERROR_SHAPE, "axis %d has no cells to resize", axis);
     /* With a whole factor, each new cell's area lies inside one old cell. */
     if (count % length == 0 && (interpolation == COH_NEAREST || interpolation == COH_AREA))
         return resample_repeat(x, axis, count / length, false);
     const resampling plan = plan_resampling(interpolation, length, count, antialias);
-    if (plan.taps > MAX_TAPS) {
-        coh_fail(COH_ERROR_UNSUPPORTED, "it cannot smooth %lld cells down to %lld",
-                 (long long)length, (long long)count);
-        return INVALID_TENSOR;
-    }
+    if (plan.taps > MAX_TAPS)
+        return FAIL_TENSOR(COH_ERROR_UNSUPPORTED, "it cannot smooth %lld cells down to %lld",
+                           (long long)length, (long long)count);
     const coh_shape table = COH_SHAPE(plan.taps, count);
     const tensor *cells = tensor_new(COH_INT64, &table), *weights = tensor_new(COH_FLOAT32, &table);
     if (!cells || !weights)

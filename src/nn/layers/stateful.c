@@ -60,9 +60,7 @@ static int64_t rows_in(const coh_layer *layer) {
 }
 
 int64_t coh_model_stateful_rows(const coh_model *model) {
-    if (!model)
-        error_invalid("the model");
-    return model ? rows_in(&model->layer) : 0;
+    return check_given(model, "the model") ? rows_in(&model->layer) : 0;
 }
 
 static coh_status reset(const coh_layer *layer) {

@@ -41,10 +41,8 @@ static bool learns_from_batch(const coh_layer *layer) {
 /* Some steps of each row, as rows. */
 static coh_tensor steps_as_rows(coh_tensor x, int64_t first, int64_t count) {
     const coh_shape given = coh_shape_of(x);
-    if (given.rank < 2) {
-        coh_fail(COH_ERROR_SHAPE, "the mask has no axis of steps");
-        return INVALID_TENSOR;
-    }
+    if (given.rank < 2)
+        return FAIL_TENSOR(COH_ERROR_SHAPE, "the mask has no axis of steps");
     coh_shape shape = shape_remove(&given, 1);
     shape.dims[0] *= count;
     return coh_reshape(coh_slice(x, 1, first, first + count), shape);
@@ -59,10 +57,9 @@ static coh_tensor apply_to_steps(coh_context *context, coh_tensor x, int64_t fir
     if (run_on_steps(context, inner, rows, count, &y) != COH_OK)
         return INVALID_TENSOR;
     const coh_shape made = coh_shape_of(y);
-    if (made.rank == COH_MAX_RANK) {
-        coh_fail(COH_ERROR_SHAPE, "the output would have more than %d axes", COH_MAX_RANK);
-        return INVALID_TENSOR;
-    }
+    if (made.rank == COH_MAX_RANK)
+        return FAIL_TENSOR(COH_ERROR_SHAPE, "the output would have more than %d axes",
+                           COH_MAX_RANK);
     coh_shape shape = shape_insert(&made, 1, count);
     shape.dims[0] = coh_dim(x, 0);
     return coh_reshape(y, shape);

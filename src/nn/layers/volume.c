@@ -41,11 +41,10 @@ coh_tensor volume_convolve(coh_tensor x, coh_tensor kernel, const volume_window 
     const int64_t padding = window->depth.padding == COH_SAME
                                 ? max64((ceil_div(depth, stride) - 1) * stride + span - depth, 0)
                                 : 0;
-    if (depth + padding < span) {
-        coh_fail(COH_ERROR_SHAPE, "a window of depth %lld does not fit the input's shape %s",
-                 (long long)span, describe_shape(&given).text);
-        return INVALID_TENSOR;
-    }
+    if (depth + padding < span)
+        return FAIL_TENSOR(COH_ERROR_SHAPE,
+                           "a window of depth %lld does not fit the input's shape %s",
+                           (long long)span, describe_shape(&given).text);
     coh_shape grouped = shape_insert(&given, 5, taps.dims[3]);
     grouped.dims[4] /= taps.dims[3];
     const coh_tensor padded =

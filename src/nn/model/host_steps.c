@@ -40,12 +40,11 @@ static coh_tensor value_at(const frame *at, model_link link) {
         return input_at(at, link);
     if (nested)
         return value_at(&(frame){nested, at, node, NULL}, nested->outputs.items[link.index].link);
-    if (layer->weights.count || layer->sublayers.count) {
-        coh_fail(COH_ERROR_UNSUPPORTED,
-                 "it runs in the input pipeline, so it cannot follow layer '%s', which has weights",
-                 coh_layer_name(layer));
-        return INVALID_TENSOR;
-    }
+    if (layer->weights.count || layer->sublayers.count)
+        return FAIL_TENSOR(
+            COH_ERROR_UNSUPPORTED,
+            "it runs in the input pipeline, so it cannot follow layer '%s', which has weights",
+            coh_layer_name(layer));
     coh_tensor *inputs = scoped_tensors((size_t)node->link_count + layer->outputs);
     if (!inputs)
         return INVALID_TENSOR;

@@ -2,10 +2,7 @@
 #include "base/integers.h"
 #include "base/vocabulary.h"
 #include "nn/arguments.h"
-#include "nn/keras/values.h"
 #include "nn/model/topology.h"
-
-#include <string.h>
 
 /* Of a layer's class, or of anything else that names are made from. */
 typedef struct stem_use {

@@ -62,7 +62,7 @@ static coh_status visit(walk *self, const coh_symbol *symbol) {
  * a later call of it. */
 static coh_status measure_depths(walk *self) {
     const coh_model *model = self->model;
-    int64_t *depths = memory_new(model->nodes.count, sizeof *depths);
+    int64_t *depths = scoped_memory(model->nodes.count, sizeof *depths);
     if (!depths)
         return COH_ERROR_MEMORY;
     for (size_t i = model->nodes.count; i-- > 0;) {
@@ -75,7 +75,6 @@ static coh_status measure_depths(walk *self) {
             depths[parent] = max64(depths[parent], layer->depth + 1);
         }
     }
-    memory_free(depths);
     return COH_OK;
 }
 
@@ -100,24 +99,25 @@ static void follow_order(walk *self, const model_plan *plan) {
 
 static coh_status adopt_layers(walk *self) {
     qsort(self->layers.items, self->layers.count, sizeof *self->layers.items, compare_layers);
-    int *places = memory_new(self->layers.count, sizeof *places);
-    coh_status status = places ? COH_OK : COH_ERROR_MEMORY;
+    int *places = scoped_memory(self->layers.count, sizeof *places);
+    if (!places)
+        return COH_ERROR_MEMORY;
     coh_model *model = self->model;
-    for (size_t i = 0; i < self->layers.count && status == COH_OK; i++) {
+    for (size_t i = 0; i < self->layers.count; i++) {
         const found_layer *found = &self->layers.items[i];
         places[found->found] = (int)i;
-        status = LIST_PUSH(model->layer.sublayers, (sublayer){NULL, found->layer});
-        if (status == COH_OK)
-            coh_object_keep(found->layer);
+        TRY(LIST_PUSH(model->layer.sublayers, (sublayer){NULL, found->layer}));
+        coh_object_keep(found->layer);
     }
-    for (size_t i = 0; i < model->nodes.count && status == COH_OK; i++)
+    for (size_t i = 0; i < model->nodes.count; i++)
         model->nodes.items[i].member = places[model->nodes.items[i].member];
-    memory_free(places);
-    return status;
+    return COH_OK;
 }
 
-/* `listed` has a zero for each node. */
-static coh_status count_inputs(const walk *self, coh_symbols inputs, int *listed) {
+static coh_status check_inputs(const walk *self, coh_symbols inputs) {
+    int *listed = scoped_memory(self->sources.count, sizeof *listed);
+    if (!listed)
+        return COH_ERROR_MEMORY;
     for (int i = 0; i < inputs.count; i++) {
         const int node = find_node(self, inputs.items[i]);
         if (self->sources.items[node]->layer->type != input_class)
@@ -133,13 +133,6 @@ static coh_status count_inputs(const walk *self, coh_symbols inputs, int *listed
                             listed[node] ? "more than once" : "needed for an output, but is not");
     }
     return COH_OK;
-}
-
-static coh_status check_inputs(const walk *self, coh_symbols inputs) {
-    int *listed = memory_new(self->sources.count, sizeof *listed);
-    const coh_status status = listed ? count_inputs(self, inputs, listed) : COH_ERROR_MEMORY;
-    memory_free(listed);
-    return status;
 }
 
 static coh_status link_ports(const walk *self, coh_symbols symbols, model_ports *ports) {

@@ -1,8 +1,7 @@
 #include "nn/model/settings.h"
 
+#include "base/object.h"
 #include "nn/keras/values.h"
-
-#include <cohort/ops.h>
 
 #include <stdio.h>
 #include <string.h>
@@ -30,8 +29,8 @@ void *setting_unknown(const char *kind, const char *name, const char *(*name_at)
     size_t used = 0;
     for (int i = 0; name_at(i) && used < sizeof known; i++)
         used += snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", name_at(i));
-    coh_fail(COH_ERROR_ARGUMENT, "no %s is named '%s'; the names are %s", kind, name, known);
-    return NULL;
+    return FAIL_NULL(COH_ERROR_ARGUMENT, "no %s is named '%s'; the names are %s", kind, name,
+                     known);
 }
 
 bool setting_open(json_object *json, const char *kind, refusals *refused, config_object *opened) {
@@ -81,21 +80,19 @@ coh_status number_list_copy(number_list *list, const double *items, int count) {
 }
 
 coh_tensor number_list_tensor(const number_list *list) {
-    float *values = memory_new(list->count, sizeof *values);
+    float *values = scoped_memory(list->count, sizeof *values);
     if (!values)
         return (coh_tensor){0};
     for (int i = 0; i < list->count; i++)
         values[i] = (float)list->items[i];
-    const coh_tensor tensor = coh_floats(COH_SHAPE(list->count), values);
-    memory_free(values);
-    return tensor;
+    return coh_floats(COH_SHAPE(list->count), values);
 }
 
 static json_object *numbers_to_json(const number_list *list) {
     json_object *array = json_made(json_object_new_array());
     coh_status status = COH_OK;
     for (int i = 0; i < list->count && status == COH_OK; i++)
-        status = json_append(array, json_made(json_object_new_double(list->items[i])));
+        status = json_append(array, json_object_new_double(list->items[i]));
     return json_unless_failed(array, status);
 }
 

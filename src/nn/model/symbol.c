@@ -78,16 +78,12 @@ coh_symbol *coh_apply_to(coh_layer *layer, coh_symbols inputs) {
 }
 
 coh_symbol *coh_symbol_output(coh_symbol *symbol, int index) {
-    if (!symbol) {
-        error_invalid("the symbol");
+    if (!check_given(symbol, "the symbol"))
         return NULL;
-    }
     coh_symbol *first = symbol->first ? symbol->first : symbol;
-    if (index < 0 || index >= first->layer->outputs) {
-        coh_fail(COH_ERROR_ARGUMENT, "layer '%s' has no output %d; it has %d",
-                 coh_layer_name(first->layer), index, first->layer->outputs);
-        return NULL;
-    }
+    if (index < 0 || index >= first->layer->outputs)
+        return FAIL_NULL(COH_ERROR_ARGUMENT, "layer '%s' has no output %d; it has %d",
+                         coh_layer_name(first->layer), index, first->layer->outputs);
     coh_symbol *self = symbol_new(0);
     if (self) {
         self->first = coh_object_keep(first);

@@ -182,43 +182,12 @@ const optimizer_class adam_optimizers[] = {
 };
 /* clang-format on */
 
-coh_optimizer *coh_adam_with(const coh_adam_options *options) {
-    return optimizer_from_user(&adam_optimizers[ADAM],
-                               (optimizer_options){.adam = adam_options(options)});
-}
-
-coh_optimizer *coh_adamw_with(const coh_adamw_options *options) {
-    return optimizer_from_user(&adam_optimizers[ADAMW],
-                               (optimizer_options){.adam = adamw_options(options)});
-}
-
-coh_optimizer *coh_lazy_adam_with(const coh_adam_options *options) {
-    return optimizer_from_user(&adam_optimizers[LAZY_ADAM],
-                               (optimizer_options){.adam = adam_options(options)});
-}
-
-coh_optimizer *coh_nadam_with(const coh_adam_options *options) {
-    return optimizer_from_user(&adam_optimizers[NADAM],
-                               (optimizer_options){.adam = adam_options(options)});
-}
-
-coh_optimizer *coh_adamax_with(const coh_adam_options *options) {
-    return optimizer_from_user(&adam_optimizers[ADAMAX],
-                               (optimizer_options){.adam = adam_options(options)});
-}
-
-coh_optimizer *coh_lion_with(const coh_lion_options *options) {
-    return optimizer_from_user(&adam_optimizers[LION],
-                               (optimizer_options){.adam = lion_options(options)});
-}
-
-coh_optimizer *coh_schedule_free_adamw_with(const coh_schedule_free_adamw_options *options) {
-    return optimizer_from_user(
-        &adam_optimizers[SCHEDULE_FREE_ADAMW],
-        (optimizer_options){.schedule_free = schedule_free_adamw_options(options)});
-}
-
-coh_optimizer *coh_lamb_with(const coh_adam_options *options) {
-    return optimizer_from_user(optimizer_class_named("lamb"),
-                               (optimizer_options){.adam = adam_options(options)});
-}
+DEFINE_OPTIMIZER(adam, &adam_optimizers[ADAM], adam, adam)
+DEFINE_OPTIMIZER(adamw, &adam_optimizers[ADAMW], adamw, adam)
+DEFINE_OPTIMIZER(lazy_adam, &adam_optimizers[LAZY_ADAM], adam, adam)
+DEFINE_OPTIMIZER(nadam, &adam_optimizers[NADAM], adam, adam)
+DEFINE_OPTIMIZER(adamax, &adam_optimizers[ADAMAX], adam, adam)
+DEFINE_OPTIMIZER(lion, &adam_optimizers[LION], lion, adam)
+DEFINE_OPTIMIZER(schedule_free_adamw, &adam_optimizers[SCHEDULE_FREE_ADAMW], schedule_free_adamw,
+                 schedule_free)
+DEFINE_OPTIMIZER(lamb, optimizer_class_named("lamb"), adam, adam)

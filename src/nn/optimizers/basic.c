@@ -201,27 +201,8 @@ const optimizer_class basic_optimizers[] = {
 };
 /* clang-format on */
 
-coh_optimizer *coh_sgd_with(const coh_sgd_options *options) {
-    return optimizer_from_user(&basic_optimizers[SGD],
-                               (optimizer_options){.sgd = sgd_options(options)});
-}
-
-coh_optimizer *coh_rmsprop_with(const coh_rmsprop_options *options) {
-    return optimizer_from_user(&basic_optimizers[RMSPROP],
-                               (optimizer_options){.rmsprop = rmsprop_options(options)});
-}
-
-coh_optimizer *coh_adagrad_with(const coh_adagrad_options *options) {
-    return optimizer_from_user(&basic_optimizers[ADAGRAD],
-                               (optimizer_options){.adagrad = adagrad_options(options)});
-}
-
-coh_optimizer *coh_adadelta_with(const coh_adadelta_options *options) {
-    return optimizer_from_user(&basic_optimizers[ADADELTA],
-                               (optimizer_options){.adadelta = adadelta_options(options)});
-}
-
-coh_optimizer *coh_ftrl_with(const coh_ftrl_options *options) {
-    return optimizer_from_user(&basic_optimizers[FTRL],
-                               (optimizer_options){.ftrl = ftrl_options(options)});
-}
+DEFINE_OPTIMIZER(sgd, &basic_optimizers[SGD], sgd, sgd)
+DEFINE_OPTIMIZER(rmsprop, &basic_optimizers[RMSPROP], rmsprop, rmsprop)
+DEFINE_OPTIMIZER(adagrad, &basic_optimizers[ADAGRAD], adagrad, adagrad)
+DEFINE_OPTIMIZER(adadelta, &basic_optimizers[ADADELTA], adadelta, adadelta)
+DEFINE_OPTIMIZER(ftrl, &basic_optimizers[FTRL], ftrl, ftrl)

@@ -190,10 +190,7 @@ const optimizer_class matrix_optimizers[] = {
 };
 /* clang-format on */
 
-coh_optimizer *coh_adafactor_with(const coh_adafactor_options *options) {
-    return optimizer_from_user(&matrix_optimizers[ADAFACTOR],
-                               (optimizer_options){.adafactor = adafactor_options(options)});
-}
+DEFINE_OPTIMIZER(adafactor, &matrix_optimizers[ADAFACTOR], adafactor, adafactor)
 
 coh_optimizer *coh_muon_with(const coh_muon_options *options) {
     optimizer_options full = {.muon = muon_options(options)};

@@ -45,4 +45,10 @@ slot_layout two_slots(const optimizer_options *options, coh_tensor variable);
 void map_moments(config *c, optimizer_options *options);
 coh_status check_moments(const char *owner, const optimizer_options *options);
 
+/* Defines coh_NAME_with, whose coh_TYPE_options go into that member of optimizer_options. */
+#define DEFINE_OPTIMIZER(name, kind, type, member)                                                \
+    coh_optimizer *coh_##name##_with(const coh_##type##_options *options) {                       \
+        return optimizer_from_user(kind, (optimizer_options){.member = type##_options(options)}); \
+    }
+
 #endif

@@ -58,13 +58,13 @@ static void call_discretization(const coh_layer *self, coh_context *context,
     outputs[0] = encoding_apply(options->output_mode, (int)last + 1, coh_cast(bins, COH_INT32));
 }
 
-typedef struct survey {
+typedef struct running_summary {
     quantiles summary;
     double epsilon;
-} survey;
+} running_summary;
 
-static coh_status survey_batch(void *user, coh_tensor batch) {
-    survey *self = user;
+static coh_status summarize_batch(void *user, coh_tensor batch) {
+    running_summary *self = user;
     const float *values = coh_data(coh_cast(batch, COH_FLOAT32));
     return values ? quantiles_add(&self->summary, values, coh_size(batch), self->epsilon)
                   : error_pending();
@@ -94,8 +94,8 @@ static coh_status adapt_discretization(coh_layer *self, const adapt_source *sour
     const coh_discretization_options *options = self->options;
     if (!options->num_bins)
         return coh_fail(COH_ERROR_ARGUMENT, "it was given its boundaries, and no num_bins");
-    survey found = {.epsilon = options->epsilon};
-    coh_status status = adapt_each(source, survey_batch, &found);
+    running_summary found = {.epsilon = options->epsilon};
+    coh_status status = adapt_each(source, summarize_batch, &found);
     if (status == COH_OK)
         status = set_boundaries(self, &found.summary);
     memory_free(found.summary.items);

@@ -134,18 +134,19 @@ coh_status lookup_check_input(const lookup *self, const coh_spec *input) {
     return COH_OK;
 }
 
-coh_status lookup_each_token(const lookup *self, coh_tensor values, token_sink sink, void *user) {
+coh_status lookup_each_token(const lookup *self, coh_tensor values, token_visitor visit,
+                             void *user) {
     if (self->kind == LOOKUP_TEXT)
-        return tokenize(&self->text, values, sink, user);
+        return tokenize(&self->text, values, visit, user);
     const bool are_integers = self->kind == LOOKUP_INTEGERS;
     const void *data = coh_data(are_integers ? coh_cast(values, COH_INT64) : values);
     if (!data)
         return error_pending();
     const int64_t count = coh_size(values), width = count ? count / coh_dim(values, 0) : 1;
     for (int64_t i = 0; i < count; i++)
-        TRY(sink(user, i / width,
-                 are_integers ? integer_token((const int64_t *)data + i)
-                              : ((const coh_span *)data)[i]));
+        TRY(visit(user, i / width,
+                  are_integers ? integer_token((const int64_t *)data + i)
+                               : ((const coh_span *)data)[i]));
     return COH_OK;
 }
 

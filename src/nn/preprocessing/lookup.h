@@ -47,7 +47,8 @@ coh_status lookup_find(const lookup *self, coh_span token, int64_t *id);
 coh_tensor lookup_tokens(const lookup *self, coh_tensor ids);
 coh_status lookup_check_input(const lookup *self, const coh_spec *input);
 /* Gives the tokens of each row in turn. */
-coh_status lookup_each_token(const lookup *self, coh_tensor values, token_sink sink, void *user);
+coh_status lookup_each_token(const lookup *self, coh_tensor values, token_visitor visit,
+                             void *user);
 
 /* Checks the options, and takes in a vocabulary that they give. */
 coh_status lookup_prepare(lookup *self);

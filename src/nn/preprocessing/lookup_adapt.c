@@ -73,12 +73,10 @@ static coh_status fill(lookup *learnt, const census *found) {
         TRY(lookup_add_token(learnt, found->tallies.items[i].token));
     if (learnt->output_mode != COH_TF_IDF)
         return COH_OK;
-    float *weights = memory_new(count, sizeof *weights);
+    float *weights = scoped_memory(count, sizeof *weights);
     for (int i = 0; weights && i < count; i++)
         weights[i] = (float)log1p((double)found->rows / (double)(1 + found->tallies.items[i].rows));
-    const coh_status status = weights ? lookup_set_idf(learnt, weights, count) : COH_ERROR_MEMORY;
-    memory_free(weights);
-    return status;
+    return weights ? lookup_set_idf(learnt, weights, count) : COH_ERROR_MEMORY;
 }
 
 static coh_status learn(const coh_layer *layer, const adapt_source *source, census *found,

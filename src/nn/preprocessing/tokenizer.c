@@ -84,18 +84,18 @@ static coh_status split(words *self, coh_text_split how) {
     return COH_OK;
 }
 
-static coh_status give_runs(const words *self, size_t width, int64_t row, token_sink sink,
+static coh_status give_runs(const words *self, size_t width, int64_t row, token_visitor visit,
                             void *user) {
     for (size_t first = 0, last = width - 1; last < self->ends.count; first++, last++) {
         const size_t start = first ? self->ends.items[first - 1] : 0;
         const size_t end = self->ends.items[last] - 1;
-        TRY(sink(user, row, (coh_span){self->text.items + start, (int64_t)(end - start)}));
+        TRY(visit(user, row, (coh_span){self->text.items + start, (int64_t)(end - start)}));
     }
     return COH_OK;
 }
 
 static coh_status tokenize_rows(const tokenizer *self, coh_tensor strings, words *found,
-                                token_sink sink, void *user) {
+                                token_visitor visit, void *user) {
     const coh_span *text = coh_data(strings);
     const int64_t rows = coh_dim(strings, 0), width = rows ? coh_size(strings) / rows : 0;
     const int lengths = list_length(self->ngrams);
@@ -106,16 +106,16 @@ static coh_status tokenize_rows(const tokenizer *self, coh_tensor strings, words
             TRY(split(found, self->split));
         }
         if (!lengths)
-            TRY(give_runs(found, 1, row, sink, user));
+            TRY(give_runs(found, 1, row, visit, user));
         for (int i = 0; i < lengths; i++)
-            TRY(give_runs(found, self->ngrams[i], row, sink, user));
+            TRY(give_runs(found, self->ngrams[i], row, visit, user));
     }
     return COH_OK;
 }
 
-coh_status tokenize(const tokenizer *self, coh_tensor strings, token_sink sink, void *user) {
+coh_status tokenize(const tokenizer *self, coh_tensor strings, token_visitor visit, void *user) {
     words found = {0};
-    const coh_status status = tokenize_rows(self, strings, &found, sink, user);
+    const coh_status status = tokenize_rows(self, strings, &found, visit, user);
     memory_free(found.clean.items);
     memory_free(found.text.items);
     memory_free(found.ends.items);

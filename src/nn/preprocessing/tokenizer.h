@@ -11,9 +11,9 @@ typedef struct tokenizer {
 } tokenizer;
 
 /* The token lasts until it returns. */
-typedef coh_status (*token_sink)(void *user, int64_t row, coh_span token);
+typedef coh_status (*token_visitor)(void *user, int64_t row, coh_span token);
 
 /* Gives the tokens of each row of strings in turn. */
-coh_status tokenize(const tokenizer *self, coh_tensor strings, token_sink sink, void *user);
+coh_status tokenize(const tokenizer *self, coh_tensor strings, token_visitor visit, void *user);
 
 #endif

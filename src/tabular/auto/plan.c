@@ -89,7 +89,7 @@ static coh_status judge(design *self) {
     TRY(read_amounts(table));
     const binding finder = {.table = table};
     column_list ignored = {0};
-    bool *is_ignored = memory_new(table->columns.count, sizeof *is_ignored);
+    bool *is_ignored = scoped_memory(table->columns.count, sizeof *is_ignored);
     self->features = memory_new(table->columns.count, sizeof *self->features);
     coh_status status = is_ignored && self->features ? COH_OK : COH_ERROR_MEMORY;
     if (status == COH_OK && self->options.ignore)
@@ -101,7 +101,6 @@ static coh_status judge(design *self) {
     if (status == COH_OK)
         status = design_judge_columns(self, is_ignored);
     memory_free(ignored.items);
-    memory_free(is_ignored);
     return status;
 }
 
@@ -193,7 +192,7 @@ static coh_status weigh_classes(design *self, coh_plan *plan) {
     if (!most || most <= UNBALANCED * fewest ||
         coh_table_find_column(self->table, "sample_weight") >= 0)
         return COH_OK;
-    double *weights = class_weights_new(classes);
+    double *weights = scoped_memory(classes, sizeof *weights);
     if (!weights)
         return COH_ERROR_MEMORY;
     for (int i = 0; i < classes; i++)

@@ -70,7 +70,7 @@ static coh_status add_statistics(encoder *self, const moments *values, int64_t c
 /* Nothing says that code 2 lies between 1 and 3, so each also gets a place of its own. */
 static coh_status add_codes(encoder *self, const vocabulary *codes, coh_symbol *x) {
     const int count = vocabulary_count(codes) - 1;
-    float *bounds = memory_new(count, sizeof *bounds);
+    float *bounds = scoped_memory(count, sizeof *bounds);
     for (int i = 0; bounds && i < count; i++)
         bounds[i] = (float)((text_to_double(vocabulary_text(codes, i)) +
                              text_to_double(vocabulary_text(codes, i + 1))) /
@@ -79,7 +79,6 @@ static coh_status add_codes(encoder *self, const vocabulary *codes, coh_symbol *
         bounds ? coh_discretization(.output_mode = COH_ONE_HOT,
                                     .bin_boundaries = coh_floats(COH_SHAPE(count), bounds))
                : NULL;
-    memory_free(bounds);
     return push(&self->parts, coh_apply(bins, zero_where(coh_apply(op("Isnan"), x), x)));
 }
 
@@ -217,7 +216,7 @@ static coh_symbol *text_input(design *job, int field) {
 /* Values that occur once are left to the unknown bucket, which learns from them. Keras keeps a
  * vocabulary as lines of text. */
 static coh_tensor vocabulary_of(const vocabulary *texts) {
-    const char **kept = memory_new(vocabulary_count(texts), sizeof *kept);
+    const char **kept = scoped_memory(vocabulary_count(texts), sizeof *kept);
     int64_t count = 0;
     for (int i = 0; kept && i < vocabulary_count(texts); i++) {
         const char *text = vocabulary_text(texts, i);
@@ -225,9 +224,7 @@ static coh_tensor vocabulary_of(const vocabulary *texts) {
             strcmp(text, "[UNK]") != 0)
             kept[count++] = text;
     }
-    const coh_tensor tokens = kept ? coh_strings(COH_SHAPE(count), kept) : (coh_tensor){0};
-    memory_free(kept);
-    return tokens;
+    return kept ? coh_strings(COH_SHAPE(count), kept) : (coh_tensor){0};
 }
 
 static coh_status add_category(encoder *self, int field) {

@@ -60,7 +60,7 @@ static coh_status leave_out_ignored(binding *self) {
 
 /* The values of labels and dates are listed in the same pass that finds out about the others. */
 static coh_status scan_table(const binding *self) {
-    bool *listed = memory_new(self->table->columns.count, sizeof *listed);
+    bool *listed = scoped_memory(self->table->columns.count, sizeof *listed);
     if (!listed)
         return COH_ERROR_MEMORY;
     for (int output = 0; output < coh_model_output_count(self->model); output++)
@@ -75,9 +75,7 @@ static coh_status scan_table(const binding *self) {
             listed[field] = true;
     }
     const bool is_whole = self->options.missing >= COH_MISSING_SKIP || self->window || dates;
-    const coh_status status = table_scan(self->table, is_whole, listed);
-    memory_free(listed);
-    return status;
+    return table_scan(self->table, is_whole, listed);
 }
 
 static coh_status add_weights(binding *self) {
@@ -259,10 +257,8 @@ static coh_status tell_columns(const binding *self) {
 
 coh_dataset *coh_table_for_with(coh_table *table, coh_model *model,
                                 const coh_table_for_options *options) {
-    if (!table || !model) {
-        error_invalid(table ? "the model" : "a table");
+    if (!check_given(table && model, table ? "the model" : "a table"))
         return NULL;
-    }
     binding self = {.table = table, .model = model, .options = table_for_options(options)};
     if (binding_recall(&self) != COH_OK)
         return NULL;

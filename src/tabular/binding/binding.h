@@ -104,7 +104,4 @@ typedef enum label_use {
 } label_use;
 label_use label_use_of(const coh_model *model, int output);
 
-/* The scope owns them. */
-double *class_weights_new(int classes);
-
 #endif

@@ -111,14 +111,6 @@ coh_tensor coh_confusion_matrix(coh_model *model, coh_dataset *data) {
     return coh_scope_return(scope, matrix);
 }
 
-double *class_weights_new(int classes) {
-    struct {
-        object base;
-        double items[];
-    } *weights = scope_adopt(object_new(sizeof *weights + classes * sizeof(double), NULL));
-    return weights ? weights->items : NULL;
-}
-
 coh_numbers coh_balanced_class_weights(coh_model *model, coh_dataset *data) {
     tally self = {.model = model, .classes = coh_confusion_class_count(model)};
     if (!model || !data)
@@ -127,7 +119,7 @@ coh_numbers coh_balanced_class_weights(coh_model *model, coh_dataset *data) {
         coh_fail(COH_ERROR_ARGUMENT, "class weights need a classifier with one label for each row");
     else
         self.counts = memory_new(self.classes, sizeof *self.counts);
-    double *weights = self.counts ? class_weights_new((int)self.classes) : NULL;
+    double *weights = self.counts ? scoped_memory(self.classes, sizeof *weights) : NULL;
     const coh_scope scope = coh_scope_begin();
     const bool is_counted = weights && add_all(&self, data) == COH_OK;
     coh_scope_end(scope);

@@ -260,10 +260,8 @@ coh_status table_scan(coh_table *self, bool whole, const bool *listed) {
 }
 
 static coh_status scan_unlisted(coh_table *self, bool whole) {
-    bool *none = memory_new(self->columns.count, sizeof *none);
-    const coh_status status = none ? table_scan(self, whole, none) : COH_ERROR_MEMORY;
-    memory_free(none);
-    return status;
+    bool *none = scoped_memory(self->columns.count, sizeof *none);
+    return none ? table_scan(self, whole, none) : COH_ERROR_MEMORY;
 }
 
 coh_status table_scan_whole(coh_table *self) {

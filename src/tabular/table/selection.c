@@ -238,10 +238,8 @@ static coh_status add_feature(selection *self, const coh_feature *feature) {
 
 coh_dataset *coh_table_select_with(coh_table *table, const coh_feature *features, int count,
                                    size_t feature_size, coh_missing missing) {
-    if (!table || !features) {
-        error_invalid(table ? "the list of features" : "a table");
+    if (!check_given(table && features, table ? "the list of features" : "a table"))
         return NULL;
-    }
     selection *self = selection_new(table);
     if (!self || table_scan_types(table) != COH_OK)
         return NULL;

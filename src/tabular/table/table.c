@@ -83,7 +83,7 @@ coh_status table_set_rows(coh_table *self, coh_dataset *rows) {
 
 coh_dataset *table_records(const coh_table *self, const record_format *format, void *state,
                            const file_names *paths) {
-    record_file *runs = memory_new(paths->count, sizeof *runs);
+    record_file *runs = scoped_memory(paths->count, sizeof *runs);
     if (!runs)
         return NULL;
     for (size_t i = 0; i < paths->count; i++)
@@ -94,10 +94,7 @@ coh_dataset *table_records(const coh_table *self, const record_format *format, v
     coh_records_defaults(&options, sizeof options);
     options.shuffle_files = mixes;
     options.cycle = mixes ? min64(count, MIXED_FILES) : 1;
-    coh_dataset *records =
-        source_records(format, coh_object_keep(state), runs, count, self->path, &options);
-    memory_free(runs);
-    return records;
+    return source_records(format, coh_object_keep(state), runs, count, self->path, &options);
 }
 
 coh_dataset *dataset_counted(coh_dataset *rows, int64_t count) {

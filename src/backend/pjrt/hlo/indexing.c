@@ -69,14 +69,12 @@ static hlo concatenate_rows(lowering *self, const node *n) {
 hlo lower_concatenate(lowering *self, const node *n) {
     if (is_along_batch(n))
         return concatenate_rows(self, n);
-    hlo *parts = memory_new(n->input_count, sizeof *parts);
+    hlo *parts = scoped_memory(n->input_count, sizeof *parts);
     self->b->failed |= !parts;
     for (int i = 0; parts && i < n->input_count; i++)
         parts[i] = operand_of(self, n, i);
-    const hlo whole =
-        parts ? hlo_concatenate(self->b, parts, n->input_count, n->op.axis) : result_type(self, n);
-    memory_free(parts);
-    return whole;
+    return parts ? hlo_concatenate(self->b, parts, n->input_count, n->op.axis)
+                 : result_type(self, n);
 }
 
 void check_indices(lowering *self, const node *n) {

@@ -465,7 +465,7 @@ static coh_status print(printer *self) {
             TRY(LIST_PUSH(self->assigned, n->inputs[k]));
     }
     const int count = (int)(STATE_VARIABLES + self->assigned.count + source->outputs.count);
-    hlo *state = memory_new(count, sizeof *state);
+    hlo *state = scoped_memory(count, sizeof *state);
     if (!state)
         return COH_ERROR_MEMORY;
     add_arguments(self, state);
@@ -474,7 +474,6 @@ static coh_status print(printer *self) {
     else
         take_step(self, state);
     add_results(self, state);
-    memory_free(state);
     TRY(self->status);
     self->result->text = hlo_finish(&self->text);
     return self->result->text ? COH_OK : COH_ERROR_MEMORY;
@@ -483,15 +482,15 @@ static coh_status print(printer *self) {
 coh_status module_print(module *result, const module_request *request) {
     *result = (module){0};
     printer self = {
-        request, result, .sums = memory_new(request->phases->bundles.count, sizeof(hlo)),
+        request, result, .sums = scoped_memory(request->phases->bundles.count, sizeof(hlo)),
         .sharding =
             request->steps > 1 && request->replicas > 1
                 ? graph_find_shards(request->graph, (shard_rules){MOST_BUNDLED, request->replicas})
                 : memory_new(graph_size(request->graph), sizeof(sharding)),
-        .shards = memory_new(graph_size(request->graph), sizeof(hlo))};
+        .shards = scoped_memory(graph_size(request->graph), sizeof(hlo))};
     self.ops = (lowering){.b = &self.text,
                           .graph = request->graph,
-                          .values = memory_new(graph_size(request->graph), sizeof(hlo)),
+                          .values = scoped_memory(graph_size(request->graph), sizeof(hlo)),
                           .capacity = request->capacity,
                           .precision = request->graph->replica_group.precision,
                           .narrow_convolutions = request->narrow_convolutions};
@@ -499,10 +498,7 @@ coh_status module_print(module *result, const module_request *request) {
                                   ? print(&self)
                                   : COH_ERROR_MEMORY;
     hlo_discard(&self.text);
-    memory_free(self.sums);
     memory_free(self.sharding);
-    memory_free(self.shards);
-    memory_free(self.ops.values);
     memory_free(self.assigned.items);
     return status;
 }

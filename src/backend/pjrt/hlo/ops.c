@@ -1,5 +1,7 @@
 #include "backend/pjrt/hlo/ops.h"
 
+#include "base/object.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -177,45 +179,40 @@ hlo hlo_all_reduce(builder *b, hlo x) {
     return sum;
 }
 
-/* The attribute for a collective whose result's shape depends on the count. The caller frees it. */
-static char *one_group_of(builder *b, int replicas) {
+/* The attribute for a collective whose result's shape depends on the count.  */
+static const char *one_group_of(builder *b, int replicas) {
     const size_t room = (size_t)replicas * sizeof "2147483647, ";
-    char *numbers = memory_new(room, 1);
+    char *numbers = scoped_memory(room, 1);
     size_t length = 0;
     for (int i = 0; numbers && i < replicas; i++)
         length += (size_t)snprintf(numbers + length, room - length, i ? ", %d" : "%d", i);
     char *text = numbers ? memory_format("replica_groups = dense<[[%s]]> : tensor<1x%dxi64>",
                                          numbers, replicas)
                          : NULL;
-    memory_free(numbers);
-    b->failed |= !text;
-    return text;
+    const char *owned = scope_adopt_text(text);
+    b->failed |= !owned;
+    return owned ? owned : "";
 }
 
 hlo hlo_reduce_scatter(builder *b, hlo x, int axis, int replicas) {
     hlo shard = x;
     shard.shape.dims[axis] /= replicas;
-    char *group = one_group_of(b, replicas);
     hlo_compound op = {&x, 1, &shard, 1, 0};
     hlo_open(b, "reduce_scatter", &op);
     hlo_joining_region(b, &op, "add", x.element);
-    hlo_close(b, &op, "scatter_dimension = %d : i64, %s", axis, group ? group : "");
-    memory_free(group);
+    hlo_close(b, &op, "scatter_dimension = %d : i64, %s", axis, one_group_of(b, replicas));
     return shard;
 }
 
 hlo hlo_all_gather(builder *b, hlo shard, int axis, int replicas) {
     hlo whole = shard;
     whole.shape.dims[axis] *= replicas;
-    char *group = one_group_of(b, replicas);
-    whole = hlo_op(b, "all_gather", whole, &shard, 1, "all_gather_dim = %d : i64, %s", axis,
-                   group ? group : "");
-    memory_free(group);
-    return whole;
+    return hlo_op(b, "all_gather", whole, &shard, 1, "all_gather_dim = %d : i64, %s", axis,
+                  one_group_of(b, replicas));
 }
 
 void hlo_while(builder *b, const hlo_loop *loop, hlo *state, int count) {
-    hlo *initial = memory_new(2 * (size_t)count, sizeof *initial);
+    hlo *initial = scoped_memory(2 * (size_t)count, sizeof *initial);
     b->failed |= !initial;
     if (!initial)
         return;
@@ -231,5 +228,4 @@ void hlo_while(builder *b, const hlo_loop *loop, hlo *state, int count) {
     loop->trip(loop->user, inside);
     hlo_leave(b, inside, count);
     hlo_close(b, &op, HLO_NO_ATTRIBUTES);
-    memory_free(initial);
 }

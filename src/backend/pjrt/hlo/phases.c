@@ -37,7 +37,7 @@ static void note_use(phases *self, int *first_use, int index, int phase) {
  * their results need not be stored between programs. */
 static coh_status find_uses(phases *self, const graph *source) {
     const int last = self->count - 1;
-    int *first_use = memory_new(graph_size(source), sizeof *first_use);
+    int *first_use = scoped_memory(graph_size(source), sizeof *first_use);
     if (!first_use)
         return COH_ERROR_MEMORY;
     for (int i = 0; i < graph_size(source); i++)
@@ -56,7 +56,6 @@ static coh_status find_uses(phases *self, const graph *source) {
             self->nodes[n->inputs[k]].is_checked |= self->nodes[i].is_checked;
         }
     }
-    memory_free(first_use);
     return COH_OK;
 }
 
