@@ -147,7 +147,8 @@ static bool take_piece(pieces *self) {
         }
     }
     const char mark = *self->at++;
-    return mark && strchr(" /-.,", mark);
+    /* Web servers log 03/Apr/2021:10:30:00. */
+    return mark && strchr(self->month ? " /-.,:" : " /-.,", mark);
 }
 
 /* NaN if the calendar has no such day. Years of two digits lie from 1969 to 2068, as in POSIX. */
@@ -173,8 +174,12 @@ static double day_of_plain(const pieces *self) {
     const bool starts_with_year = self->digits[0] == 4;
     if (self->month && self->count == 2)
         return day_of(self, !starts_with_year, self->month, n[starts_with_year]);
+    /* Apr-21 is a spreadsheet's April 2021, and 21-Apr its day without a year. */
+    const bool ends_with_year = self->digits[0] == 2 && self->end[-3] == '-';
     if (self->month)
-        return self->count == 1 && starts_with_year ? day_of(self, 0, self->month, 1) : NAN;
+        return self->count == 1 && (starts_with_year || ends_with_year)
+                   ? day_of(self, 0, self->month, 1)
+                   : NAN;
     if (self->count == 3)
         return starts_with_year ? day_of(self, 0, n[1], n[2]) : NAN;
     const bool is_month = self->count == 2 && !strchr("., ", self->separator) &&

@@ -14,7 +14,7 @@ typedef struct sample {
     char *text;
     size_t size;
     bool is_whole;
-    char delimiter;
+    char delimiter, quote;
     csv_cells rows[SAMPLE_ROWS], *end;
     int width, agreeing; /* the commonest count of cells above 1, and how many rows have it */
     int quotes;          /* rows in which a cell has one left */
@@ -26,13 +26,34 @@ static bool is_comment(const sample *self, const csv_cells *row) {
            (row->text[1] ? strchr(" #", row->text[1]) != NULL : self->delimiter == ' ');
 }
 
+/* Text between tabs is often written unquoted. All its lines then have as many tabs, and a good
+ * part of the cells that start with a quote do not end with one. */
+static bool is_unquoted(const sample *self) {
+    int64_t width = 0, cells = 0, lines = 0, closed = 0, open = 0;
+    for (const char *at = self->text, *cell = at; at < self->text + self->size; at++) {
+        if (*at != '\t' && *at != '\n' && *at != '\r')
+            continue;
+        if (*cell == '"')
+            ++*(at - cell > 1 && at[-1] == '"' ? &closed : &open);
+        cells += *at == '\t' || cells || at > cell;
+        cell = at + 1;
+        if (*at == '\t' || !cells)
+            continue;
+        if (cells == 1 || (lines++ && cells != width))
+            return false;
+        width = cells, cells = 0;
+    }
+    return 4 * open > closed && 2 * open < lines;
+}
+
 /* A row that cannot be split ends the sample, and is reported when it is read. Of a run of
  * comments only the last is kept, since it alone may be the header. */
 static coh_status sample_take(sample *self, char delimiter) {
     self->delimiter = delimiter;
+    self->quote = delimiter == '\t' && is_unquoted(self) ? '\0' : '"';
     self->end = self->rows;
     csv_scanner scanner;
-    csv_scanner_start(&scanner, "", delimiter, self->text, self->size, NULL);
+    csv_scanner_start(&scanner, "", delimiter, self->quote, self->text, self->size, NULL);
     const error_mark mark = error_mark_now();
     csv_cells row;
     while (self->end < self->rows + SAMPLE_ROWS && csv_scanner_next(&scanner, &row) == COH_OK &&
@@ -47,7 +68,7 @@ static coh_status sample_take(sample *self, char delimiter) {
     self->width = 1;
     self->agreeing = self->quotes = 0;
     for (const csv_cells *each = self->rows; each < self->end; each++) {
-        self->quotes += memchr(each->text, '"', each->size) != NULL;
+        self->quotes += self->quote && memchr(each->text, '"', each->size);
         int agreeing = 0;
         for (const csv_cells *other = each; other < self->end; other++)
             agreeing += other->count == each->count && !is_comment(self, other);
@@ -74,7 +95,8 @@ typedef struct evidence {
     int names;     /* words above numbers or dates, and dates above numbers */
     int values;    /* the other numbers and dates */
     int typical;   /* those of them that lie within their column's range */
-    int counting;  /* those that go 0, 1, 2, as pandas names columns, or from year to year */
+    int counting;  /* those that rise in even steps */
+    double first, step; /* of that series */
     int recurring; /* cells that come again in their column */
     int strangers; /* words that do not, though the word below them does */
     int dashes;
@@ -90,7 +112,7 @@ static evidence weigh(const sample *self, const csv_cells *row) {
             below[rows++] = other->text;
     }
     evidence found = {0};
-    double number = 0, other = 0, next = 0;
+    double number = 0, other = 0;
     for (int column = 0; column < row->count; column++, cell = csv_next_cell(cell)) {
         const content own = content_of(cell, &number);
         bool recurs = false, others_do = false, has_less = false, has_more = false;
@@ -107,8 +129,11 @@ static evidence weigh(const sample *self, const csv_cells *row) {
             own >= DATE && !recurs && seen[NUMBER] + (own == WORD ? seen[DATE] : 0) > seen[own];
         /* A header comes again where files were joined, but not on every twentieth line. */
         recurs |= copies > 1 && copies * 20 > rows && !is_name;
-        if (own == NUMBER && (number == next || (!found.values && fabs(number - 2000) < 100)))
-            found.counting++, next = number + 1;
+        if (own == NUMBER && !found.values)
+            found.first = number;
+        if (own == NUMBER && found.values == 1)
+            found.step = number - found.first;
+        found.counting += own == NUMBER && number == found.first + found.values * found.step && (found.step > 0 || !found.values);
         found.names += is_name;
         found.values += !is_name && (own == NUMBER || own == DATE);
         found.typical += own != WORD && own != GAP && has_less && has_more;
@@ -121,7 +146,11 @@ static evidence weigh(const sample *self, const csv_cells *row) {
 
 static csv_verdict judge(const sample *self, const csv_cells *row) {
     const evidence found = weigh(self, row);
-    const bool counts_up = found.counting == found.values && found.values > (*row->text ? 2 : 0);
+    /* pandas names columns 0, 1, 2. Others are named by year, or beside a label by wavelength. */
+    const bool are_names = (found.first == 0 && (found.step == 1 || found.values == 1)) || fabs(found.first - 2000) < 100 ||
+                           (found.strangers && !found.recurring && found.values > 2);
+    const bool counts_up =
+        are_names && found.counting == found.values && found.values > (*row->text ? 2 : 0);
     if (counts_up && (found.recurring < found.values || found.values > 5))
         return CSV_IS_HEADER;
     if (found.names)
@@ -205,18 +234,21 @@ static coh_status find_start(const sample *self, const char *name, csv_header sa
     if (above < row && said != CSV_HEADER_NO && found->verdict != CSV_IS_HEADER &&
         (found->verdict == CSV_IS_DATA || !is_apart)) {
         const int shift = is_marked ? -!above->text[1] : above->count < found->columns;
-        if (is_marked || shift
-                ? above->filled + shift == found->columns && (is_marked || above->count > 1)
+        /* Names that are one short stand alone, and are no numbers. Other lines are short rows. */
+        const bool may_name = is_marked || (above->count > 1 && !weigh(self, above).values &&
+                                            (above == self->rows || above[-1].count != above->count ||
+                                             is_comment(self, above - 1)));
+        if (is_marked || shift ? above->filled + shift == found->columns && may_name
                 : above->reach > 1) {
             found->verdict = CSV_IS_HEADER, found->has_header = true, found->first_named = shift;
             *start = above;
         } else if (!said && !is_marked) {
             return coh_fail(COH_ERROR_DATA,
                             "%s: line %" PRId64
-                            " has %d names, but the rows below it have %d cells; "
+                            " has %d name%s, but the rows below it have %d cells; "
                             "if it is no header, give --header no, and if '%c' does not part "
                             "cells, --delimiter",
-                            name, above->line, above->filled, found->columns, self->delimiter);
+                            name, above->line, above->filled, above->filled == 1 ? "" : "s", found->columns, self->delimiter);
         }
     }
     if (found->verdict == CSV_IS_IN_DOUBT && !said)
@@ -233,6 +265,7 @@ static coh_status find_layout(sample *self, const char *name, const csv_hints *h
     if (!hints->delimiter)
         TRY(choose_delimiter(self, &found->delimiter));
     TRY(sample_take(self, found->delimiter));
+    found->quote = self->quote;
     if (self->end == self->rows)
         return COH_OK;
     /* One stray delimiter does not make one column into several. */

@@ -20,7 +20,7 @@ typedef struct csv_hints {
 typedef enum csv_verdict { CSV_IS_HEADER, CSV_IS_WORDS, CSV_IS_IN_DOUBT, CSV_IS_DATA } csv_verdict;
 
 typedef struct csv_layout {
-    char delimiter;
+    char delimiter, quote; /* the quote is 0 in a file that quotes no cells */
     decimal_mark decimal;
     int columns;
     int64_t first_line; /* of the header, or of the first row if there is no header */

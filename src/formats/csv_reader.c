@@ -21,6 +21,11 @@ void csv_reader_pause(csv_reader *self) {
     self->buffer = NULL;
 }
 
+static void start_scanner(csv_reader *self, size_t size) {
+    csv_scanner_start(&self->scanner, self->file->name, self->layout.delimiter, self->layout.quote,
+                      self->buffer, size, self->file);
+}
+
 coh_status csv_reader_resume(csv_reader *self, const char *path) {
     self->file = text_reader_open(path, self->hints.encoding);
     self->buffer = self->file ? memory_new(TEXT_SMALL_READ, 1) : NULL;
@@ -28,8 +33,7 @@ coh_status csv_reader_resume(csv_reader *self, const char *path) {
         return error_pending();
     size_t size = 0;
     TRY(reader_some(self->file, self->buffer, TEXT_SMALL_READ, &size));
-    csv_scanner_start(&self->scanner, self->file->name, self->layout.delimiter, self->buffer, size,
-                      self->file);
+    start_scanner(self, size);
     return COH_OK;
 }
 
@@ -131,8 +135,7 @@ static coh_status start(csv_reader *self, const char *path, const csv_hints *hin
     if (self->layout.columns > CSV_MAX_COLUMNS)
         return coh_fail(COH_ERROR_DATA, "%s: has %d columns, and the limit is %d", path,
                         self->layout.columns, CSV_MAX_COLUMNS);
-    csv_scanner_start(&self->scanner, self->file->name, self->layout.delimiter, self->buffer, size,
-                      self->file);
+    start_scanner(self, size);
     self->names = memory_new(self->layout.columns, sizeof *self->names);
     if (!self->names)
         return COH_ERROR_MEMORY;
@@ -245,9 +248,26 @@ static coh_status next_data(csv_reader *self, csv_cells *row) {
     }
 }
 
+/* Text between tabs is often written unquoted, so two of its quotes can pair up across rows. */
+static coh_status check_quoted_lines(const csv_reader *self, const csv_cells *row) {
+    int64_t tabs = 0, lines = 0;
+    for (const char *at = row->text; at < row->text + row->size; at++) {
+        if (!*at && tabs && tabs == lines * (self->layout.columns - 1))
+            return coh_fail(COH_ERROR_DATA,
+                            "%s: line %" PRId64 ": a quote opens a cell that holds whole rows; if "
+                            "it is part of the text, double it and quote the cell",
+                            self->file->name, row->line);
+        tabs = *at ? tabs + (*at == '\t') : 0;
+        lines = *at ? lines + (*at == '\n') : 0;
+    }
+    return COH_OK;
+}
+
 coh_status csv_reader_next(csv_reader *self, csv_cells *row, bool *can_go_on) {
     *can_go_on = false;
     TRY(next_data(self, row));
+    if (self->layout.delimiter == '\t' && self->scanner.line > row->line + 1)
+        TRY(check_quoted_lines(self, row));
     self->number++;
     const int columns = self->layout.columns;
     /* The header may end with blank names, for which a row may have cells. */

@@ -12,13 +12,14 @@ enum { CELL_GROWTH = 1 << 16 };
 /* A quote in the middle of a cell, as in 5" nail, is just a letter. */
 enum { LENIENT = CSV_STRICT_FINI | CSV_EMPTY_IS_NULL };
 
-void csv_scanner_start(csv_scanner *self, const char *name, char delimiter, char *buffer,
+void csv_scanner_start(csv_scanner *self, const char *name, char delimiter, char quote, char *buffer,
                        size_t size, reader *more) {
     *self = (csv_scanner){.name = name, .size = size, .capacity = size, .more = more, .line = 1};
     self->buffer = buffer;
     self->by_spaces = delimiter == ' ';
     csv_init(&self->parser, LENIENT);
     csv_set_delim(&self->parser, delimiter);
+    csv_set_quote(&self->parser, quote);
     csv_set_blk_size(&self->parser, CELL_GROWTH);
 }
 
@@ -139,6 +140,7 @@ coh_status csv_scanner_next(csv_scanner *self, csv_cells *row) {
             TRY(feed_line(self));
             continue;
         }
+        csv_set_opts(&self->parser, LENIENT | CSV_STRICT); /* or it forgives an open quote */
         if (csv_fini(&self->parser, add_cell, end_row, self) != 0)
             return fail_parse(self);
         TRY(self->status);

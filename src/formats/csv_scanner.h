@@ -38,8 +38,9 @@ typedef struct csv_scanner {
 } csv_scanner;
 
 /* Scans the `size` bytes in `buffer`, and then what `more` gives, for which it reuses the buffer.
- * It borrows all three. The delimiter ' ' stands for any run of spaces and tabs. */
-void csv_scanner_start(csv_scanner *self, const char *name, char delimiter, char *buffer,
+ * It borrows all three. The delimiter ' ' stands for any run of spaces and tabs, and the
+ * quote 0 for none. */
+void csv_scanner_start(csv_scanner *self, const char *name, char delimiter, char quote, char *buffer,
                        size_t size, reader *more);
 /* Starts again at a row. Gives false if that is not in the buffer: the caller must then move `more`
  * to it, which is read in small pieces from then on. */

@@ -46,6 +46,49 @@ TEST(skipping_damage_does_not_drop_the_rest_of_a_file) {
     assert_error(COH_ERROR_UNSUPPORTED, "line 39001", "--encoding");
 }
 
+static int64_t rows_in(const char *text) {
+    return coh_table_row_count(coh_table_open(sheet("a.csv", text)));
+}
+
+TEST(a_file_that_ends_inside_quotes_was_cut_short) {
+    rows_in("a,b\n1,\"one\"\n2,\"tw");
+    assert_error(COH_ERROR_DATA, "line 3", "quote");
+    assert_int_equal(coh_table_row_count(coh_table_open("a.csv", .skip_damaged = true)), 1);
+    assert_int_equal(rows_in("a,b\n1,\"one\"\n2,\"two\""), 2);
+}
+
+TEST(quotes_in_text_between_tabs_swallow_no_rows) {
+#define UNQUOTED "1\t\"Hi\" she said\n2\t\"and then\n3\tnothing\n4\tmore\"\n5\tend\n"
+    assert_int_equal(rows_in("n\ttext\n" UNQUOTED), 5);
+    assert_non_null(strstr(dump_of(coh_table_open("a.csv")), "\\\"Hi\\\" she said"));
+    assert_int_equal(rows_in("n\ttext\n1\t\"two\nlines\"\n2\t\"a\tb\"\n3\tc\n"), 3);
+    /* Beyond the start of the file, by which it is judged. */
+    FILE *file = fopen("a.csv", "w");
+    for (int i = 0; i < 20000; i++)
+        fputs(i == 19000 ? "2\t\"and then\n3\tnothing\n4\tmore\"\n" : "1\tplain\n", file);
+    fclose(file);
+    coh_table_row_count(coh_table_open("a.csv"));
+    assert_error(COH_ERROR_DATA, "line 19001", "whole rows");
+}
+
+TEST(a_short_row_is_not_taken_for_a_header) {
+    rows_in("1.5,2\n3,4,5\n6,7,8\n9,1,2\n");
+    assert_error(COH_ERROR_DATA, "line 1", "3 cells");
+    rows_in("text,label\nhi,x\nwell, hi,y\nso, no,x\noh, yes,y\nah, me,x\n");
+    assert_error(COH_ERROR_DATA, "line 2", "3 cells");
+}
+
+TEST(a_dash_may_stand_among_units) {
+    assert_int_equal(rows_in("n,t,kind\n-,degC,-\n1,2,a\n3,4,b\n"), 2);
+}
+
+TEST(names_that_rise_in_even_steps_are_a_header) {
+    assert_int_equal(rows_in("land,1990,1995,2000\nA,1,5,2\nB,3,1,4\n"), 2);
+    assert_int_equal(rows_in("kind,400,410,420\nA,1,5,2\nA,3,1,4\n"), 2);
+    assert_int_equal(rows_in("A,10,20,30\nB,1,5,2\nA,3,1,4\n"), 3);
+    assert_int_equal(rows_in("1,2,3\n4,5,6\n7,8,9\n"), 3);
+}
+
 enum { MOST_ROWS = 260, MOST_COLUMNS = 7, CELL_ROOM = 32 };
 enum { DIGIT, WHOLE, REAL, CATEGORY, DATE, PHRASE, KINDS };
 
@@ -177,6 +220,11 @@ int main(void) {
         scratch_test(lines_that_are_passed_over_are_counted_and_named_once),
         scratch_test(total_is_a_name_unless_it_ends_the_file_with_sums),
         scratch_test(skipping_damage_does_not_drop_the_rest_of_a_file),
+        scratch_test(a_file_that_ends_inside_quotes_was_cut_short),
+        scratch_test(quotes_in_text_between_tabs_swallow_no_rows),
+        scratch_test(a_short_row_is_not_taken_for_a_header),
+        scratch_test(a_dash_may_stand_among_units),
+        scratch_test(names_that_rise_in_even_steps_are_a_header),
         scratch_test(random_tables_in_random_dialects_come_back_whole),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
