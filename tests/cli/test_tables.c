@@ -26,7 +26,8 @@ static int enter(void **state) {
 static void the_test_split_chooses_nothing(void **state) {
     (void)state;
     write_table("set/test.csv", 12, "plum");
-    shell_run(0, TRAIN "--data set");
+    /* A picture among the tables does not make this a folder of images. */
+    shell_run(0, "echo P2 1 1 9 9 >set/plot.pgm; " TRAIN "--data set");
     assert_contains(shell_err, "on 40 rows");
     assert_contains(shell_err, "is fed by \"a\", \"b\", \"c\", \"d\", \"e\"");
     assert_contains(shell_out, "val_loss");
@@ -53,6 +54,30 @@ static void test_rows_without_labels_are_not_validated_on(void **state) {
     }
     shell_run(0, "cohort predict m.keras --data set --output p.csv && cat p.csv");
     assert_contains(shell_out, "row,class,probability\n1,");
+}
+
+static void arrays_are_validated_on_unless_their_labels_are_withheld(void **state) {
+    (void)state;
+    shell_run(0, TRAIN "--data rows.csv");
+    for (int32_t label = -1; label <= 0; label++) {
+        const coh_tensor x = coh_ones(COH_FLOAT32, COH_SHAPE(1, 5));
+        const coh_tensor arrays[] = {x, coh_zeros(COH_INT32, COH_SHAPE(1)), x,
+                                     coh_ints(COH_SHAPE(1), &label)};
+        coh_save_npz("parts.npz", ((const char *[]){"x_train", "y_train", "x_test", "y_test"}),
+                     arrays, 4);
+        shell_run(0, "cohort train m.keras --data parts.npz --no-output");
+        assert_int_equal(count_of(shell_out, "val_loss"), label == 0);
+    }
+}
+
+static void a_prediction_that_is_nan_names_no_class(void **state) {
+    (void)state;
+    coh_save_npy("nan.npy", coh_floats(COH_SHAPE(1, 1), &(float){NAN}));
+    coh_model_save(coh_sequential(coh_input(1), coh_dense(2, COH_SOFTMAX)), "one.keras");
+    shell_run(0, "cohort train one.keras --data rows.csv --label kind --ignore id,b,c,d,e --loss "
+                 "sparse_categorical_crossentropy --output one.keras && "
+                 "cohort predict one.keras --data nan.npy --output p.csv && cat p.csv");
+    assert_contains(shell_out, "\n1,,nan\n");
 }
 
 static void an_unknown_validation_label_stops_the_run_before_it_starts(void **state) {
@@ -151,6 +176,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_test_split_chooses_nothing),
         cmocka_unit_test(test_rows_without_labels_are_not_validated_on),
+        cmocka_unit_test(arrays_are_validated_on_unless_their_labels_are_withheld),
+        cmocka_unit_test(a_prediction_that_is_nan_names_no_class),
         cmocka_unit_test(an_unknown_validation_label_stops_the_run_before_it_starts),
         cmocka_unit_test(classes_are_weighed_by_name_or_balanced),
         cmocka_unit_test(predictions_have_their_rows_numbers_and_ids),

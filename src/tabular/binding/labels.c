@@ -346,9 +346,20 @@ coh_status binding_check_labels(const binding *self) {
     return COH_OK;
 }
 
+static bool is_all_minus_one(const coh_dataset *arrays, int field) {
+    const column *array = &arrays->schema->columns[field];
+    if (!array->values || dtype_is_span(array->row.dtype))
+        return false;
+    const int64_t count = arrays->cardinality * shape_count(&array->row.shape);
+    for (int64_t i = 0; i < count; i++)
+        if (element_load(array->row.dtype, array->values->data, i) != -1)
+            return false;
+    return count > 0;
+}
+
 static bool is_filled(const coh_table *table, int field) {
     if (field < 0 || table->kind == COH_TABLE_ARRAYS)
-        return field >= 0;
+        return field >= 0 && !is_all_minus_one(table->rows, field);
     const column_stats *stats = &table->columns.items[field].stats;
     const bool is_placeholder =
         !stats->has_text && stats->facts.least == -1 && stats->facts.greatest == -1;
@@ -370,9 +381,12 @@ bool coh_table_has_labels(coh_table *table, const coh_model *model) {
     for (int i = 0; i < coh_model_output_count(model); i++) {
         const char *name = coh_model_output_name(model, i);
         json_object *names = noted_list(model, "labels", name);
+        /* Arrays that go to the model as they are leave the notes of an earlier table in place. */
+        const bool is_open = !names || table->kind == COH_TABLE_ARRAYS;
         found |=
-            is_filled(table, coh_table_find_column(table, names ? list_text(names, 0) : name)) ||
-            (!names && is_filled(table, table_usual_label(table, NULL)));
+            (names && is_filled(table, coh_table_find_column(table, list_text(names, 0)))) ||
+            (is_open && is_filled(table, coh_table_find_column(table, name))) ||
+            (is_open && is_filled(table, table_usual_label(table, NULL)));
     }
     return found && (table->has_header || table->columns.count > wanted);
 }

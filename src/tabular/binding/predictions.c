@@ -109,6 +109,10 @@ static void write_output(FILE *stream, const predicted *self, int64_t row) {
     double probability = 0;
     const int64_t chosen = choose_class(self, row, &probability);
     fputc(',', stream);
+    if (isnan(probability)) { /* as from a NaN among the inputs, which has no likeliest class */
+        fputs(",nan", stream);
+        return;
+    }
     if (chosen < list_length(self->classes))
         csv_write_text(stream, list_text(self->classes, (int)chosen));
     else
