@@ -74,7 +74,7 @@ endforeach()
 target_link_libraries(formats_hdf5_host PRIVATE ${cohort_hdf5_file})
 # These write images, with tiny_images.h.
 if(cohort_has_images)
-  foreach(name data_images faults_out_of_memory runtime_side_by_side)
+  foreach(name cli_checkpoints data_images faults_out_of_memory runtime_side_by_side)
     target_link_libraries(${name} PRIVATE PkgConfig::cohort_jpeg PkgConfig::cohort_png)
   endforeach()
 endif()

@@ -25,6 +25,8 @@ typedef struct coh_image_options {
      * from 3/4 to 4/3. Each epoch has its own. */
     double random_area;
     const char *column; /* for coh_decode_images; by default the first that holds strings */
+    /* For going on with a run of version 0.1: a folder gives only the files that it gave then. */
+    int64_t old_defaults;
 } coh_image_options;
 COH_API void coh_image_defaults(coh_image_options *options, size_t size);
 
@@ -36,8 +38,8 @@ COH_API coh_tensor coh_decode_image_with(coh_span bytes, const coh_image_options
 COH_API bool coh_is_image(coh_span bytes);
 
 /* Folders. A path is a folder with a subfolder for each class, a flat folder, or one image. Files
- * count by their endings (.jpg, .jpeg, .jpe, .jfif, .png, in any case), and others are passed over.
- * Classes are sorted by name, and files by class and then by path. */
+ * count by their endings or else by their first bytes. Classes are sorted by name, and files by class
+ * and then by path. */
 
 /* The image files under a path, with their classes. */
 typedef struct coh_image_list coh_image_list;

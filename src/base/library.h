@@ -26,7 +26,7 @@ bool library_is_in_process(const char *name);
 
 /* Defines the table `table` and the shared_library `variable` from an X macro of symbols. */
 #define DEFINE_LIBRARY(variable, name, table, SYMBOLS) \
-    static struct { SYMBOLS(LIBRARY_FIELD) } table;    \
+    static struct { SYMBOLS(LIBRARY_FIELD) }(table);   \
     static shared_library variable = {name, LIBRARY_SYMBOLS(SYMBOLS), &(table), false, false}
 
 #define LIBRARY_FIELD(symbol) __typeof__(symbol) *symbol; /* NOLINT(bugprone-macro-parentheses) */

@@ -107,7 +107,7 @@ static coh_dataset *load_images(const char *path, data_split split) {
 
 static coh_status fill_from_images(coh_table *table, const char *path, data_split split) {
     (void)split;
-    return table_of_images(table, coh_list_images(path));
+    return table_of_images(table, image_list_open(path, table->options.old_defaults));
 }
 
 static const data_format images_format = {.load = load_images, .fill_table = fill_from_images};
@@ -152,6 +152,26 @@ static coh_status holds_name(const char *folder, bool (*fits)(const char *name),
     return status;
 }
 
+/* In a folder without classes, a plot may lie beside tables, or a list beside pictures. */
+static coh_status has_more_images(const char *path, bool *has) {
+    file_names names = {0}, folders = {0};
+    coh_status status = file_list_folders(path, &folders);
+    if (status == COH_OK && !folders.count)
+        status = file_list(path, &names);
+    size_t tables = 0, images = 0;
+    for (size_t i = 0; i < names.count; i++)
+        tables += strcasestr(names.items[i], ".csv") || strcasestr(names.items[i], ".tsv");
+    for (size_t i = 0; tables && images <= tables && i < names.count; i++) {
+        char *file = file_join(path, names.items[i]);
+        images += file && coh_has_images(file);
+        memory_free(file);
+    }
+    *has = !tables || images > tables;
+    file_names_free(&names);
+    file_names_free(&folders);
+    return status;
+}
+
 static coh_status holds_records(const char *path, bool *found) {
     file_names paths;
     const coh_status status = records_list(path, &paths);
@@ -166,10 +186,10 @@ static const data_format *recognise_folder(const char *path) {
         return found ? &idx_folder_format : NULL;
     if (list_subfolders(path, has) != COH_OK || has[SPLIT_TRAIN])
         return has[SPLIT_TRAIN] ? &subfolders_format : NULL;
-    /* A picture beside shards is a preview, while a CSV file beside pictures is about them. */
+    /* A picture beside shards is a preview. */
     if (holds_name(path, names_tfrecords, &found) != COH_OK)
         return NULL;
-    if (!found && coh_has_images(path))
+    if (!found && coh_has_images(path) && (has_more_images(path, &found) != COH_OK || found))
         return &images_format;
     if (holds_records(path, &found) != COH_OK || found)
         return found ? &records_format : NULL;

@@ -1,6 +1,9 @@
 /* The command's checkpoints and callbacks, in one process. */
 #include "checkpoint/fixtures.h"
 #include "shell.h"
+#include "tiny_images.h"
+
+#include <signal.h>
 
 #define TRAIN "cohort train net.keras --data rows.npz --batch-size 4 --quiet "
 
@@ -20,7 +23,8 @@ TEST(more_epochs_end_with_the_files_of_an_unbroken_run) {
 }
 
 TEST(each_signal_saves_and_exits_with_75) {
-    static const char *const signals[] = {"TERM", "USR1", "INT"};
+    static const char *const signals[] = {"TERM", "HUP", "USR1", "INT"};
+    signal(SIGHUP, SIG_DFL); /* the tests may run under nohup */
     for (size_t i = 0; i < COUNT_OF(signals); i++) {
         shell_run(75,
                   "rm -rf s; " TRAIN
@@ -159,6 +163,38 @@ TEST(runs_of_version_0_1_resume_as_they_would_have) {
     }
 }
 
+/* That version passed over the PGM files, and the PNG files without an ending. */
+TEST(a_run_of_version_0_1_keeps_the_images_that_it_began_with) {
+#ifdef COHORT_HAS_IMAGES
+    const file_bytes png = make_png(), jpeg = make_jpeg(false);
+    write_file("png", png.data, png.size);
+    write_file("jpeg", jpeg.data, jpeg.size);
+    shell_run(0, "mkdir -p pics/a pics/b; for i in 1 2 3 4 5 6; do cp png pics/a/$i.png; "
+                 "cp jpeg pics/b/$i.jpg; cp png pics/b/$i; echo P2 1 1 9 $i >pics/a/$i.pgm; done");
+    assert_ok(coh_model_save(coh_sequential(coh_input(2, 2, 1), coh_flatten(), coh_dense(2)),
+                             "eye.keras"));
+#define IMAGE_JOB                                                                          \
+    "train eye.keras --data pics --loss sparse_categorical_crossentropy --from-logits " \
+    "--batch-size 4 --replicas 1 --quiet --history pics.jsonl --output pics.keras "
+    const char *name = "version-1-command-images";
+    if (fixture_is_to_be_made(name)) {
+        shell_run(0, "\"$COHORT_RELEASED\" " IMAGE_JOB "--checkpoint-dir pictured");
+        fixture_keep(name, "pictured/*.safetensors");
+    }
+    fixture_lay_out(name);
+    for (int epochs = 2; epochs <= 3; epochs++) {
+        shell_run(0, "cohort " IMAGE_JOB "--checkpoint-dir %s --epochs %d >/dev/null; cat pics.jsonl",
+                  name, epochs);
+        assert_contains(shell_err, "resuming");
+        assert_true(json_number(shell_out, epochs - 1, "step") == 3 * epochs);
+    }
+    assert_int_equal(coh_dataset_cardinality(coh_image_folder("pics", .old_defaults = true)), 12);
+    assert_int_equal(coh_dataset_cardinality(coh_image_folder("pics")), 24);
+#else
+    skip();
+#endif
+}
+
 TEST(a_run_knows_its_data_and_its_model_wherever_they_are) {
     write_fixture_data();
     shell_run(0, "cp net.keras own.keras; cp t.csv own.csv; sed 's/,2$/,1/' t.csv >labels.csv; "
@@ -182,6 +218,7 @@ int main(void) {
         cmocka_unit_test(each_signal_saves_and_exits_with_75),
         cmocka_unit_test(a_second_run_is_kept_out_of_the_folder_and_the_history),
         cmocka_unit_test(runs_of_version_0_1_resume_as_they_would_have),
+        cmocka_unit_test(a_run_of_version_0_1_keeps_the_images_that_it_began_with),
         cmocka_unit_test(a_run_knows_its_data_and_its_model_wherever_they_are),
         cmocka_unit_test(bad_checkpoints_are_told_of),
         cmocka_unit_test(flags_that_need_another_say_so),

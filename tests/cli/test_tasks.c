@@ -58,6 +58,13 @@ static void synchronous_tasks_write_the_file_of_one_process(void **state) {
     shell_run(0, "for i in 0 1; do SLURM_STEP_NODELIST=$HOST_ADDRESS SLURM_STEP_NUM_TASKS=2 "
                  "SLURM_STEP_TASKS_PER_NODE=2 SLURM_PROCID=$i " TRAIN " --servers 0 --replicas 4 "
                  "--timeout 60 --output slurm.keras & done; wait; cmp one.keras slurm.keras");
+    /* The second task takes the port after --first-port, where TF_CONFIG expects it. */
+    shell_run(0, TASKS "on \"\\\"worker\\\":[$(at 7),$(at 8)]\" worker 0 " TRAIN
+                       " --replicas 4 --output port.keras; SLURM_STEP_NODELIST=$HOST_ADDRESS "
+                       "SLURM_STEP_NUM_TASKS=2 SLURM_STEP_TASKS_PER_NODE=2 SLURM_PROCID=1 " TRAIN
+                       " --servers 0 --first-port 22227 --replicas 4 --timeout 60 --output "
+                       "port.keras && all_end && cmp one.keras port.keras");
+    assert_refused(2, TRAIN " --first-port 22227", "--servers");
 }
 
 static void an_evaluator_prints_what_the_chief_finds(void **state) {

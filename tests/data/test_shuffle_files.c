@@ -69,6 +69,20 @@ TEST(a_compressed_file_that_fits_the_buffer_is_mixed_as_a_whole) {
     check_mix(coh_tfrecords("b"), 100000);
 }
 
+/* Short records are the worst case, since most of their memory is not their bytes. */
+TEST(compressed_files_take_no_more_than_512_mib) {
+    if (!heap_in_use()) /* under a sanitizer */
+        skip();
+    write_lines("a", 0, 50000);
+    coh_save_tfrecords("b", coh_text_lines("a"), .compression = COH_COMPRESSION_GZIP);
+    for (int i = 0; i < 200; i++) /* ten million records */
+        assert_int_equal(symlink("b", scope_adopt_text(memory_format("part-%d", i))), 0);
+    const size_t before = heap_in_use();
+    coh_iterator *iterator = coh_iterate(coh_shuffle(coh_tfrecords("part-*"), COH_SHUFFLE_AUTO));
+    assert_int_equal(coh_next(iterator, &(coh_tensor){0}), COH_OK);
+    assert_in_range(heap_in_use() - before, 256 << 20, 512 << 20);
+}
+
 TEST(all_orders_are_equally_likely) {
     write_numbered("a", 0, 3, COH_COMPRESSION_NONE);
     coh_dataset *rows = coh_shuffle(parse_numbered(coh_tfrecords("a")), COH_SHUFFLE_AUTO);
@@ -159,6 +173,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(sorted_files_are_mixed_as_a_whole_in_little_memory),
         scratch_test(a_compressed_file_that_fits_the_buffer_is_mixed_as_a_whole),
+        scratch_test(compressed_files_take_no_more_than_512_mib),
         scratch_test(all_orders_are_equally_likely),
         scratch_test(the_stages_before_it_choose_the_same_rows),
         scratch_test(a_position_is_a_counter_and_goes_on_in_any_chunk),

@@ -23,6 +23,7 @@ struct coh_image_list {
     int64_t unreadable;     /* images in other formats, */
     char *first_unreadable; /* such as "cats/1.tif, which is TIFF" */
     bool wants_any;         /* the search ends with COH_END at the first image */
+    bool old_defaults;
 };
 
 static void destroy_list(void *pointer) {
@@ -55,9 +56,10 @@ static coh_status judge_file(coh_image_list *self, const char *path, bool *is_im
     static const char *const images[] = {"jpg", "jpeg", "jpe", "jfif", "png", "bmp",
                                          "gif", "webp", "pgm", "ppm",  NULL};
     static const char *const others[] = {"csv", "tsv", "txt", "json", "xml", "gz", "zip", NULL};
+    static const char *const old_images[] = {"jpg", "jpeg", "jpe", "jfif", "png", NULL};
     const char *name = file_last_part(path);
-    *is_image = ends_in(name, images);
-    if (*is_image || ends_in(name, others) || strcasestr(name, ".tfrec") || is_copy(name))
+    *is_image = ends_in(name, self->old_defaults ? old_images : images);
+    if (*is_image || self->old_defaults || ends_in(name, others) || strcasestr(name, ".tfrec") || is_copy(name))
         return COH_OK;
     char start[IMAGE_START_BYTES];
     size_t size = 0;
@@ -187,9 +189,12 @@ bool coh_has_images(const char *path) {
     return found;
 }
 
-coh_image_list *coh_list_images(const char *path) {
+coh_image_list *image_list_open(const char *path, bool old_defaults) {
     coh_image_list *self = object_new(sizeof *self, destroy_list);
-    coh_status status = self ? find_images(self, path) : COH_ERROR_MEMORY;
+    if (!self)
+        return NULL;
+    self->old_defaults = old_defaults;
+    coh_status status = find_images(self, path);
     if (status == COH_OK && !self->paths.count)
         status = fail_no_images(self, path);
     if (status != COH_OK || !(self->root = memory_copy_text(path)) ||
@@ -203,6 +208,10 @@ coh_image_list *coh_list_images(const char *path) {
                     "), such as %s",
                     path, self->unreadable, self->first_unreadable);
     return scope_adopt(self);
+}
+
+coh_image_list *coh_list_images(const char *path) {
+    return image_list_open(path, false);
 }
 
 static bool has_item(const coh_image_list *list, const char *what, int64_t index, int64_t count) {

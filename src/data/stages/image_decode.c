@@ -118,5 +118,8 @@ coh_dataset *coh_image_dataset_with(coh_image_list *list, const coh_image_option
 }
 
 coh_dataset *coh_image_folder_with(const char *path, const coh_image_options *options) {
-    return coh_image_dataset_with(coh_list_images(path), options);
+    coh_image_options full;
+    if (image_check_options(options, &full) != COH_OK)
+        return NULL;
+    return coh_image_dataset_with(image_list_open(path, full.old_defaults), options);
 }
