@@ -51,8 +51,8 @@ coh_table *data_open(const arguments *args, const char *path, const char *split,
     return coh_table_open(
         path, .split = split, .skip_damaged = args->skip_damaged, .mix_files = mixes,
         .find_all_features = args->action && strcmp(args->action, "dump") != 0,
-        .encoding = args->encoding, .header = header, .date_order = args->date_order, .old_defaults = args->old_defaults,
-        .delimiter = letter_of("--delimiter", args->delimiter),
+        .encoding = args->encoding, .header = header, .date_order = args->date_order,
+        .old_defaults = args->old_defaults, .delimiter = letter_of("--delimiter", args->delimiter),
         .decimal = letter_of("--decimal", args->decimal),
         .list_separator = letter_of("--list-separator", args->list_separator));
 }

@@ -38,8 +38,8 @@ COH_API coh_tensor coh_decode_image_with(coh_span bytes, const coh_image_options
 COH_API bool coh_is_image(coh_span bytes);
 
 /* Folders. A path is a folder with a subfolder for each class, a flat folder, or one image. Files
- * count by their endings or else by their first bytes. Classes are sorted by name, and files by class
- * and then by path. */
+ * count by their endings or else by their first bytes. Classes are sorted by name, and files by
+ * class and then by path. */
 
 /* The image files under a path, with their classes. */
 typedef struct coh_image_list coh_image_list;

@@ -92,13 +92,13 @@ static content content_of(const char *cell, double *number) {
 
 /* Counts of a row's cells, by how each compares with the column below it. */
 typedef struct evidence {
-    int names;     /* words above numbers or dates, and dates above numbers */
-    int values;    /* the other numbers and dates */
-    int typical;   /* those of them that lie within their column's range */
-    int counting;  /* those that rise in even steps */
+    int names;          /* words above numbers or dates, and dates above numbers */
+    int values;         /* the other numbers and dates */
+    int typical;        /* those of them that lie within their column's range */
+    int counting;       /* those that rise in even steps */
     double first, step; /* of that series */
-    int recurring; /* cells that come again in their column */
-    int strangers; /* words that do not, though the word below them does */
+    int recurring;      /* cells that come again in their column */
+    int strangers;      /* words that do not, though the word below them does */
     int dashes;
 } evidence;
 
@@ -133,7 +133,8 @@ static evidence weigh(const sample *self, const csv_cells *row) {
             found.first = number;
         if (own == NUMBER && found.values == 1)
             found.step = number - found.first;
-        found.counting += own == NUMBER && number == found.first + found.values * found.step && (found.step > 0 || !found.values);
+        found.counting += own == NUMBER && number == found.first + found.values * found.step &&
+                          (found.step > 0 || !found.values);
         found.names += is_name;
         found.values += !is_name && (own == NUMBER || own == DATE);
         found.typical += own != WORD && own != GAP && has_less && has_more;
@@ -147,7 +148,8 @@ static evidence weigh(const sample *self, const csv_cells *row) {
 static csv_verdict judge(const sample *self, const csv_cells *row) {
     const evidence found = weigh(self, row);
     /* pandas names columns 0, 1, 2. Others are named by year, or beside a label by wavelength. */
-    const bool are_names = (found.first == 0 && (found.step == 1 || found.values == 1)) || fabs(found.first - 2000) < 100 ||
+    const bool are_names = (found.first == 0 && (found.step == 1 || found.values == 1)) ||
+                           fabs(found.first - 2000) < 100 ||
                            (found.strangers && !found.recurring && found.values > 2);
     const bool counts_up =
         are_names && found.counting == found.values && found.values > (*row->text ? 2 : 0);
@@ -235,11 +237,12 @@ static coh_status find_start(const sample *self, const char *name, csv_header sa
         (found->verdict == CSV_IS_DATA || !is_apart)) {
         const int shift = is_marked ? -!above->text[1] : above->count < found->columns;
         /* Names that are one short stand alone, and are no numbers. Other lines are short rows. */
-        const bool may_name = is_marked || (above->count > 1 && !weigh(self, above).values &&
-                                            (above == self->rows || above[-1].count != above->count ||
-                                             is_comment(self, above - 1)));
+        const bool may_name =
+            is_marked || (above->count > 1 && !weigh(self, above).values &&
+                          (above == self->rows || above[-1].count != above->count ||
+                           is_comment(self, above - 1)));
         if (is_marked || shift ? above->filled + shift == found->columns && may_name
-                : above->reach > 1) {
+                               : above->reach > 1) {
             found->verdict = CSV_IS_HEADER, found->has_header = true, found->first_named = shift;
             *start = above;
         } else if (!said && !is_marked) {
@@ -248,7 +251,8 @@ static coh_status find_start(const sample *self, const char *name, csv_header sa
                             " has %d name%s, but the rows below it have %d cells; "
                             "if it is no header, give --header no, and if '%c' does not part "
                             "cells, --delimiter",
-                            name, above->line, above->filled, above->filled == 1 ? "" : "s", found->columns, self->delimiter);
+                            name, above->line, above->filled, above->filled == 1 ? "" : "s",
+                            found->columns, self->delimiter);
         }
     }
     if (found->verdict == CSV_IS_IN_DOUBT && !said)

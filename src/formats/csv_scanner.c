@@ -12,8 +12,8 @@ enum { CELL_GROWTH = 1 << 16 };
 /* A quote in the middle of a cell, as in 5" nail, is just a letter. */
 enum { LENIENT = CSV_STRICT_FINI | CSV_EMPTY_IS_NULL };
 
-void csv_scanner_start(csv_scanner *self, const char *name, char delimiter, char quote, char *buffer,
-                       size_t size, reader *more) {
+void csv_scanner_start(csv_scanner *self, const char *name, char delimiter, char quote,
+                       char *buffer, size_t size, reader *more) {
     *self = (csv_scanner){.name = name, .size = size, .capacity = size, .more = more, .line = 1};
     self->buffer = buffer;
     self->by_spaces = delimiter == ' ';

@@ -40,8 +40,8 @@ typedef struct csv_scanner {
 /* Scans the `size` bytes in `buffer`, and then what `more` gives, for which it reuses the buffer.
  * It borrows all three. The delimiter ' ' stands for any run of spaces and tabs, and the
  * quote 0 for none. */
-void csv_scanner_start(csv_scanner *self, const char *name, char delimiter, char quote, char *buffer,
-                       size_t size, reader *more);
+void csv_scanner_start(csv_scanner *self, const char *name, char delimiter, char quote,
+                       char *buffer, size_t size, reader *more);
 /* Starts again at a row. Gives false if that is not in the buffer: the caller must then move `more`
  * to it, which is read in small pieces from then on. */
 bool csv_scanner_restart(csv_scanner *self, int64_t offset, int64_t line);

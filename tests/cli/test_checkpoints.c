@@ -153,7 +153,7 @@ TEST(runs_of_version_0_1_resume_as_they_would_have) {
         assert_contains(shell_err, "after step 5");
         shell_run(0,
                   "cohort " FIXTURE_JOB "%s --checkpoint-dir %s --output resumed.keras --history "
-                                        "resumed.jsonl && cat whole.jsonl resumed.jsonl >both",
+                  "resumed.jsonl && cat whole.jsonl resumed.jsonl >both",
                   data, name);
         assert_near_run(coh_model_load("resumed.keras"), coh_model_load("whole.keras"), 1e-5);
         char *both = read_whole("both");
@@ -173,7 +173,7 @@ TEST(a_run_of_version_0_1_keeps_the_images_that_it_began_with) {
                  "cp jpeg pics/b/$i.jpg; cp png pics/b/$i; echo P2 1 1 9 $i >pics/a/$i.pgm; done");
     assert_ok(coh_model_save(coh_sequential(coh_input(2, 2, 1), coh_flatten(), coh_dense(2)),
                              "eye.keras"));
-#define IMAGE_JOB                                                                          \
+#define IMAGE_JOB                                                                       \
     "train eye.keras --data pics --loss sparse_categorical_crossentropy --from-logits " \
     "--batch-size 4 --replicas 1 --quiet --history pics.jsonl --output pics.keras "
     const char *name = "version-1-command-images";
@@ -183,7 +183,8 @@ TEST(a_run_of_version_0_1_keeps_the_images_that_it_began_with) {
     }
     fixture_lay_out(name);
     for (int epochs = 2; epochs <= 3; epochs++) {
-        shell_run(0, "cohort " IMAGE_JOB "--checkpoint-dir %s --epochs %d >/dev/null; cat pics.jsonl",
+        shell_run(0,
+                  "cohort " IMAGE_JOB "--checkpoint-dir %s --epochs %d >/dev/null; cat pics.jsonl",
                   name, epochs);
         assert_contains(shell_err, "resuming");
         assert_true(json_number(shell_out, epochs - 1, "step") == 3 * epochs);

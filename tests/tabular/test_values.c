@@ -105,7 +105,7 @@ TEST(dates_are_read_as_strftime_writes_them) {
                  {"%Y-%m-%dT%H:%M:%SZ", DATE_DMY, 1}, {"%Y-%m-%d %H:%M:%S.250+02:00", DATE_DMY, 1},
                  {"%m/%d/%Y %I:%M %p", DATE_MDY, 60}, {"%a, %d %b %Y %H:%M:%S GMT", DATE_DMY, 1},
                  {"%a %b %e %T UTC %Y", DATE_DMY, 1}, {"%Y\u5e74%m\u6708%d\u65e5", DATE_DMY, 86400},
-                 {"%Y%m%d%H%M%S", DATE_DMY, 1}, {"%d/%b/%Y:%T +0200", DATE_DMY, 1}};
+                 {"%Y%m%d%H%M%S", DATE_DMY, 1},       {"%d/%b/%Y:%T +0200", DATE_DMY, 1}};
     dice d = {.seed = 3};
     for (int i = 0; i < 3000; i++) {
         const int form = i % (int)COUNT_OF(forms);
@@ -118,7 +118,8 @@ TEST(dates_are_read_as_strftime_writes_them) {
             fail_msg("%s is misread", text);
     }
     static const char *const others[] = {"2021-02-30",  "31/31/2021", "12345678", "10:30:00",
-                                         "192.168.1.1", "555-1234",   "May I",    "2021.05", "21-Apr", "Apr 21"};
+                                         "192.168.1.1", "555-1234",   "May I",    "2021.05",
+                                         "21-Apr",      "Apr 21"};
     assert_true(date_read("Feb-70", 6).days[DATE_DMY] == 31);
     for (size_t i = 0; i < COUNT_OF(others); i++)
         assert_false(date_read(others[i], strlen(others[i])).is_date);

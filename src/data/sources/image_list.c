@@ -59,7 +59,8 @@ static coh_status judge_file(coh_image_list *self, const char *path, bool *is_im
     static const char *const old_images[] = {"jpg", "jpeg", "jpe", "jfif", "png", NULL};
     const char *name = file_last_part(path);
     *is_image = ends_in(name, self->old_defaults ? old_images : images);
-    if (*is_image || self->old_defaults || ends_in(name, others) || strcasestr(name, ".tfrec") || is_copy(name))
+    if (*is_image || self->old_defaults || ends_in(name, others) || strcasestr(name, ".tfrec") ||
+        is_copy(name))
         return COH_OK;
     char start[IMAGE_START_BYTES];
     size_t size = 0;

@@ -42,7 +42,8 @@ coh_status image_check_start(const char *path, const void *start, size_t size);
 /* Fails, and names their format, if a folder's only images are of one that is not read. */
 coh_status image_check_folder(const char *path);
 
-/* coh_list_images, or with `old_defaults` only the files named as JPEG or PNG, as in version 0.1. */
+/* coh_list_images, or with `old_defaults` only the files named as JPEG or PNG, as in version 0.1.
+ */
 coh_image_list *image_list_open(const char *path, bool old_defaults);
 /* The path that was listed. */
 const char *image_list_root(const coh_image_list *list);

@@ -383,10 +383,9 @@ bool coh_table_has_labels(coh_table *table, const coh_model *model) {
         json_object *names = noted_list(model, "labels", name);
         /* Arrays that go to the model as they are leave the notes of an earlier table in place. */
         const bool is_open = !names || table->kind == COH_TABLE_ARRAYS;
-        found |=
-            (names && is_filled(table, coh_table_find_column(table, list_text(names, 0)))) ||
-            (is_open && is_filled(table, coh_table_find_column(table, name))) ||
-            (is_open && is_filled(table, table_usual_label(table, NULL)));
+        found |= (names && is_filled(table, coh_table_find_column(table, list_text(names, 0)))) ||
+                 (is_open && is_filled(table, coh_table_find_column(table, name))) ||
+                 (is_open && is_filled(table, table_usual_label(table, NULL)));
     }
     return found && (table->has_header || table->columns.count > wanted);
 }
