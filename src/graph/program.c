@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "graph/mirror.h"
+#include "graph/switches.h"
 #include "graph/while_loop.h"
 #include "tensor/resident.h"
 
@@ -48,6 +49,7 @@ program *program_new(graph *source, const char *name) {
     }
     self->backend = graph_has_loops(source)         ? &while_loop_backend
                     : source->replica_group.devices ? source->replica_group.devices->backend
+                    : graph_may_switch(source)      ? &switch_backend
                                                     : &cpu_backend;
     self->results = memory_new(source->outputs.count, sizeof(storage *));
     self->compiled = self->results ? self->backend->compile(source) : NULL;
