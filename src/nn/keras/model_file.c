@@ -288,6 +288,50 @@ static coh_status write_archive(coh_model *model, const char *path, const char *
     return status;
 }
 
+/* Early Keras 3 rejects the options that came later, so a file leaves them out at their defaults.
+ * Checkpoints compare descriptions that have them, which is why this is a separate pass. */
+static void suit_early_keras(json_object *json) {
+    static const struct {
+        const char *class_name, *key, *usual;
+    } later[] = {
+        {NULL, "gradient_accumulation_steps", "null"},
+        {NULL, "ignore_class", "null"},
+        {NULL, "output_padding", "null"},
+        {"MultiHeadAttention", "seed", "null"},
+        {"GroupedQueryAttention", "seed", "null"},
+        {"RandomBrightness", "data_format", "\"channels_last\""},
+        {"RandomContrast", "data_format", "\"channels_last\""},
+        {"RandomContrast", "value_range", "[0.0,255.0]"},
+        {"RandomFlip", "data_format", "\"channels_last\""},
+        {"Resizing", "antialias", "false"},
+        {"Resizing", "fill_value", "0.0"},
+        {"Resizing", "pad_to_aspect_ratio", "false"},
+        {"ZeroPadding1D", "data_format", "\"channels_last\""},
+    };
+    const char *class_name = json_member_text(json, "class_name");
+    json_object *options = class_name ? json_member(json, "config") : NULL, *value;
+    for (size_t i = 0; options && i < COUNT_OF(later); i++) {
+        if ((later[i].class_name && strcmp(later[i].class_name, class_name) != 0) ||
+            !json_object_object_get_ex(options, later[i].key, &value))
+            continue;
+        const char *text = value ? json_format(value) : "null";
+        if (text && strcmp(text, later[i].usual) == 0)
+            json_object_object_del(options, later[i].key);
+    }
+    /* Keras 3.0 would build a third, unused copy of the layer, and then miss its weights. */
+    if (options && strcmp(class_name, "Bidirectional") == 0)
+        json_object_object_del(json_member(options, "layer"), "build_config");
+    /* Every version finds this class by its older name, as long as no module is named. */
+    if (options && strcmp(class_name, "Orthogonal") == 0) {
+        json_put_text(json, "class_name", "OrthogonalInitializer");
+        json_object_object_del(json, "module");
+    }
+    for (struct lh_entry *entry = json_entries(json); entry; entry = lh_entry_next(entry))
+        suit_early_keras(lh_entry_v(entry));
+    for (size_t i = 0; i < json_length(json); i++)
+        suit_early_keras(json_item(json, i));
+}
+
 coh_status model_file_write(coh_model *model, const char *path, const stored_training *training) {
     if (!model || !path)
         return error_invalid(model ? "the path" : "the model");
@@ -295,6 +339,7 @@ coh_status model_file_write(coh_model *model, const char *path, const stored_tra
     json_object *json = model_to_json(model);
     if (json && training->compile_config)
         json_put(json, "compile_config", json_object_get(training->compile_config));
+    suit_early_keras(json);
     const char *text = error_since(mark) == COH_OK ? json_format(json) : NULL;
     error_add_context(mark, "%s", path);
     const coh_status status =
