@@ -284,9 +284,9 @@ static coh_status find_layout(sample *self, const char *name, const csv_hints *h
     if (found->has_header && row->reach + found->first_named > found->columns)
         found->columns = row->reach + found->first_named;
     if (found->has_header && ++row < self->end) {
-        /* Words or dashes above several columns of numbers, and nothing else, cannot be data. */
+        /* Words or dashes above numbers, and nothing else, cannot be a row of several columns. */
         const evidence units = weigh(self, row);
-        if (row->filled > 1 && units.names + units.dashes == row->filled)
+        if (found->columns > 1 && units.names + units.dashes == row->filled)
             found->units_line = row->line;
     }
     found->decimal = find_decimal(self, row);

@@ -80,6 +80,9 @@ TEST(a_short_row_is_not_taken_for_a_header) {
 
 TEST(a_dash_may_stand_among_units) {
     assert_int_equal(rows_in("n,t,kind\n-,degC,-\n1,2,a\n3,4,b\n"), 2);
+    assert_int_equal(rows_in("n,t,kind\n,-,\n1,2,a\n3,4,b\n"), 2);
+    assert_int_equal(rows_in("n,t,kind\n,kg,\n1,2,a\n3,4,b\n"), 2);
+    assert_int_equal(rows_in("n,t,kind\n,-,b\n1,2,a\n3,4,b\n"), 3);
 }
 
 TEST(names_that_rise_in_even_steps_are_a_header) {

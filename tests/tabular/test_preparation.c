@@ -1,6 +1,8 @@
 /* A model gets later data as it got its training data, and predictions stream to a file. */
 #include "sheets.h"
 
+#include "formats/archive.h"
+
 static coh_model *compiled(coh_model *model) {
     coh_compile(model, .loss = coh_mean_squared_error());
     assert_no_error();
@@ -35,6 +37,20 @@ TEST(a_scale_is_remembered_and_applied_once) {
     }
 }
 
+static coh_model *saved_by(coh_model *model, const char *metadata) {
+    coh_model_save(model, "m.keras");
+    archive *saved = archive_open("m.keras");
+    archive_member members[] = {
+        {.name = "config.json"}, {.name = "model.weights.h5"}, {"metadata.json", metadata, .size = strlen(metadata)}};
+    for (int i = 0; i < 2; i++)
+        members[i].data = archive_read(saved, members[i].name, 1 << 20, &members[i].size);
+    archive_close(saved);
+    archive_write("m.keras", members, 3);
+    for (int i = 0; i < 2; i++)
+        bulk_free((void *)members[i].data, members[i].size + 1);
+    return coh_model_load("m.keras");
+}
+
 TEST(a_scale_that_the_model_has_is_not_repeated) {
     static const char text[] = "a,label\n8,1\n";
     coh_model *model = compiled(coh_sequential(coh_input(1), coh_rescaling(0.25), coh_dense(1)));
@@ -42,6 +58,11 @@ TEST(a_scale_that_the_model_has_is_not_repeated) {
     assert_inputs(rows_of(text, reloaded(model), COH_FOR_EVALUATION, .rescale = 0.25),
                   FLOATS(COH_SHAPE(1, 1), 8));
     model = compiled(coh_sequential(coh_input(1), coh_rescaling(0.25), coh_dense(1)));
+    assert_inputs(rows_of(text, saved_by(model, "{}"), COH_FOR_EVALUATION, .rescale = 0.25),
+                  FLOATS(COH_SHAPE(1, 1), 8));
+    assert_inputs(rows_of(text, saved_by(model, "{\"saved_by\": \"cohort 0.1.0\"}"),
+                          COH_FOR_EVALUATION, .rescale = 0.25),
+                  FLOATS(COH_SHAPE(1, 1), 2));
     assert_inputs(rows_of(text, model, .rescale = 0.25, .old_defaults = true),
                   FLOATS(COH_SHAPE(1, 1), 2));
 }

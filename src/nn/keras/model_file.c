@@ -129,17 +129,11 @@ static coh_status read_assets(bundle *saved, const char *path, coh_model *model)
     return status;
 }
 
-static coh_status read_metadata(bundle *saved, const char *path, long *version,
-                                json_object **data_notes) {
+static coh_status read_metadata(bundle *saved, const char *path, json_object **metadata) {
     const error_mark mark = error_mark_now();
-    if (!bundle_has(saved, BUNDLE_METADATA))
-        return error_since(mark);
-    json_object *metadata = read_json_member(saved, path, BUNDLE_METADATA);
-    if (!metadata)
-        return error_pending();
-    *version = keras_version(metadata);
-    *data_notes = json_member(metadata, DATA_NOTES);
-    return COH_OK;
+    if (bundle_has(saved, BUNDLE_METADATA))
+        *metadata = read_json_member(saved, path, BUNDLE_METADATA);
+    return error_since(mark);
 }
 
 static coh_model *read_architecture(json_object *json, const char *path, long version,
@@ -163,11 +157,11 @@ static coh_model *read_architecture(json_object *json, const char *path, long ve
 
 static coh_model *read_bundle(const char *path, stored_training *training) {
     bundle *saved = bundle_open(path);
-    long version = 0;
-    json_object *data_notes = NULL;
-    json_object *json = saved && read_metadata(saved, path, &version, &data_notes) == COH_OK
+    json_object *metadata = NULL;
+    json_object *json = saved && read_metadata(saved, path, &metadata) == COH_OK
                             ? read_json_member(saved, path, BUNDLE_CONFIG)
                             : NULL;
+    const long version = keras_version(metadata);
     coh_model *model = read_architecture(json, path, version, training);
     /* State that a file holds without naming its optimizer is of no use. */
     coh_weights *optimizer =
@@ -175,8 +169,11 @@ static coh_model *read_bundle(const char *path, stored_training *training) {
     if (model && (read_assets(saved, path, model) != COH_OK ||
                   read_weights_member(saved, path, version, model, optimizer) != COH_OK))
         model = NULL;
-    if (model)
-        model_set_data_notes(model, data_notes);
+    if (model) {
+        const char *writer = json_member_text(metadata, "saved_by");
+        model->is_from_version_0_1 = writer && strcmp(writer, "cohort 0.1.0") == 0;
+        model_set_data_notes(model, json_member(metadata, DATA_NOTES));
+    }
     bundle_close(saved);
     return model;
 }
@@ -407,11 +404,10 @@ static coh_status load_shards(coh_model *model, const char *path, const file_nam
 
 static coh_status load_bundle_weights(coh_model *model, const char *path) {
     bundle *saved = bundle_open(path);
-    long version = 0;
-    json_object *data_notes = NULL;
-    coh_status status = saved ? read_metadata(saved, path, &version, &data_notes) : error_pending();
+    json_object *metadata = NULL;
+    coh_status status = saved ? read_metadata(saved, path, &metadata) : error_pending();
     if (status == COH_OK)
-        status = read_weights_member(saved, path, version, model, NULL);
+        status = read_weights_member(saved, path, keras_version(metadata), model, NULL);
     bundle_close(saved);
     return status;
 }

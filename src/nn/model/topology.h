@@ -68,6 +68,7 @@ struct coh_model {
     void *compiled;
     void *lineage; /* an object, or NULL: see checkpoint/lineage.h */
     json_object *data_notes;
+    bool is_from_version_0_1; /* which noted no --rescale */
     uint64_t seed;
     coh_tensor counter;
 };

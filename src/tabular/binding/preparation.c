@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/notice.h"
 #include "nn/layer.h"
+#include "nn/model/topology.h"
 
 #include <cohort/layers.h>
 
@@ -41,8 +42,10 @@ static void recall_rescale(binding *self) {
     if (!asked || !model_rescales(self->model, asked) ||
         is_near(asked, json_object_get_double(noted(self, "rescale"))))
         return;
-    /* A model from before these notes may really have been trained on inputs scaled twice. */
-    if (!is_near(asked, own) && (options->purpose != COH_FOR_TRAINING || options->old_defaults)) {
+    /* A model of version 0.1 may really have been trained on inputs scaled twice. */
+    const bool is_old = options->old_defaults ||
+                        (self->model->is_from_version_0_1 && options->purpose != COH_FOR_TRAINING);
+    if (is_old && !is_near(asked, own)) {
         notice_send("warning: the model multiplies its input by %g itself, on top of --rescale",
                     asked);
         return;
