@@ -14,6 +14,7 @@ typedef struct csv_hints {
     csv_header header;
     char usual_decimal; /* it holds unless the file shows otherwise */
     bool keeps_totals;  /* "Total" is known to be a value like any other */
+    bool old_defaults;  /* a last "Total" is no data, whatever it holds, as in version 0.1 */
 } csv_hints;
 
 /* What the first row looks like. Words that nothing else speaks for are taken for the header. */

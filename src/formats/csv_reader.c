@@ -166,9 +166,12 @@ static bool says_total(const char *cell) {
     return false;
 }
 
+enum { FEWEST_TERMS = 4 };
+
 typedef struct column_sum {
     double value;
     int64_t terms; /* that are not zero */
+    bool has_words;
 } column_sum;
 
 /* Counts the terms of the sums that the row on this line holds, if it is the last. */
@@ -188,9 +191,13 @@ static coh_status count_summed(csv_reader *again, int64_t line, column_sum *sums
         }
         const char *cell = row.text;
         for (column_sum *sum = sums; sum < sums + min64(row.count, again->layout.columns); sum++) {
-            const double value = cell_read(cell, strlen(cell), again->layout.decimal).real;
+            const cell_value read = cell_read(cell, strlen(cell), again->layout.decimal);
+            const double value = read.real;
             if (row.line < line)
-                *sum = (column_sum){sum->value + value, sum->terms + (value != 0)};
+                *sum = (column_sum){sum->value + value, sum->terms + (value != 0),
+                                    sum->has_words || read.kind == CELL_TEXT};
+            else if (again->hints.old_defaults || (sum == sums && !sum->has_words))
+                *terms += again->hints.old_defaults ? FEWEST_TERMS : sum->terms;
             else if (sum->terms > 1 && fabs(value - sum->value) < ROUNDING * fabs(value))
                 *terms += sum->terms;
             cell = csv_next_cell(cell);
@@ -199,9 +206,8 @@ static coh_status count_summed(csv_reader *again, int64_t line, column_sum *sums
 }
 
 /* "Total" may be a name like any other, so the row must come last and hold sums of more terms than
- * add up by chance. Only the first such row is checked, by reading the file again. */
+ * add up by chance, or stand below numbers. Only the first such row is checked, by reading the file again. */
 static coh_status holds_sums(csv_reader *self, int64_t line, bool *found) {
-    enum { FEWEST_TERMS = 4 };
     self->hints.keeps_totals = true;
     csv_reader *again = csv_reader_open(self->file->name, &self->hints);
     column_sum *sums = again ? memory_new(again->layout.columns, sizeof *sums) : NULL;
