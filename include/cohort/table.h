@@ -31,7 +31,7 @@ typedef struct coh_table_options {
     coh_header header;      /* without one, the columns are called "1", "2" and so on */
     char list_separator;    /* between the items of a cell that is read as a list; '|' */
     const char *date_order; /* "dmy", "mdy" or "ymd", for dates such as 03/04/21 */
-    bool old_defaults;      /* takes the images and totals as version 0.1 did, to go on with its run */
+    bool old_defaults; /* takes the images and totals as version 0.1 did, to go on with its run */
 } coh_table_options;
 COH_API void coh_table_defaults(coh_table_options *options, size_t size);
 

@@ -206,7 +206,8 @@ static coh_status count_summed(csv_reader *again, int64_t line, column_sum *sums
 }
 
 /* "Total" may be a name like any other, so the row must come last and hold sums of more terms than
- * add up by chance, or stand below numbers. Only the first such row is checked, by reading the file again. */
+ * add up by chance, or stand below numbers. Only the first such row is checked, by reading the file
+ * again. */
 static coh_status holds_sums(csv_reader *self, int64_t line, bool *found) {
     self->hints.keeps_totals = true;
     csv_reader *again = csv_reader_open(self->file->name, &self->hints);

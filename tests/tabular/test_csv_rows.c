@@ -31,7 +31,8 @@ TEST(total_is_a_name_unless_it_ends_the_file_with_sums) {
                          count_of_lines(texts[i]) - 1);
     assert_int_equal(coh_table_row_count(coh_table_open("a.csv", .old_defaults = true)), 1);
     assert_int_equal(
-        coh_table_row_count(coh_table_open(sheet("a.csv", "k,a\n1,u\n2,v\n3,u\n4,v\nTotal,\n"))), 4);
+        coh_table_row_count(coh_table_open(sheet("a.csv", "k,a\n1,u\n2,v\n3,u\n4,v\nTotal,\n"))),
+        4);
 }
 
 TEST(skipping_damage_does_not_drop_the_rest_of_a_file) {

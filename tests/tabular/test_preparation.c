@@ -40,8 +40,9 @@ TEST(a_scale_is_remembered_and_applied_once) {
 static coh_model *saved_by(coh_model *model, const char *metadata) {
     coh_model_save(model, "m.keras");
     archive *saved = archive_open("m.keras");
-    archive_member members[] = {
-        {.name = "config.json"}, {.name = "model.weights.h5"}, {"metadata.json", metadata, .size = strlen(metadata)}};
+    archive_member members[] = {{.name = "config.json"},
+                                {.name = "model.weights.h5"},
+                                {"metadata.json", metadata, .size = strlen(metadata)}};
     for (int i = 0; i < 2; i++)
         members[i].data = archive_read(saved, members[i].name, 1 << 20, &members[i].size);
     archive_close(saved);

@@ -392,7 +392,8 @@ coh_status table_of_csv(coh_table *self, const file_names *paths) {
         return COH_ERROR_MEMORY;
     files->hints = (csv_hints){.encoding = files->encoding,
                                .delimiter = options->delimiter,
-                               .decimal = options->decimal, .old_defaults = options->old_defaults,
+                               .decimal = options->decimal,
+                               .old_defaults = options->old_defaults,
                                .header = headers[options->header]};
     for (size_t i = 0; i < paths->count; i++)
         TRY(vocabulary_tally(&files->paths, text_token(paths->items[i]), 1));
