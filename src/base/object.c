@@ -89,6 +89,12 @@ static void destroy_text(void *self) {
     memory_free(((owned_text *)self)->text);
 }
 
+void *scope_return_object(coh_scope scope, void *self) {
+    coh_object_keep(self);
+    coh_scope_end(scope);
+    return scope_adopt(self);
+}
+
 const char *scope_adopt_text(char *text) {
     owned_text *owner = text ? scope_adopt(object_new(sizeof *owner, destroy_text)) : NULL;
     if (owner)

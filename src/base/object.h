@@ -27,6 +27,18 @@ const char *scope_adopt_text(char *text);
 /* Zeroed memory that the scope owns, or NULL. */
 void *scoped_memory(size_t count, size_t size);
 
+/* Ends a scope, and hands the object to the one around it. NULL passes through. */
+void *scope_return_object(coh_scope scope, void *self);
+
+/* Makes a call in a scope of its own, and gives its status. */
+#define IN_SCOPE(call)                              \
+    __extension__({                                 \
+        const coh_scope scope_ = coh_scope_begin(); \
+        const coh_status status_ = (call);          \
+        coh_scope_end(scope_);                      \
+        status_;                                    \
+    })
+
 /* True if someone besides the caller holds the object. */
 static inline bool object_is_shared(const void *self) {
     const uint64_t references = atomic_load(&((const object *)self)->references);

@@ -182,10 +182,8 @@ static coh_status load_tensors(restoring *self, const char *are_values, bool val
     storage *buffer = storage_new(PIECE_BYTES);
     coh_status status = buffer ? COH_OK : COH_ERROR_MEMORY;
     for (size_t i = 0; buffer && status == COH_OK && i < self->saved->tensors.count; i++) {
-        const coh_scope scope = coh_scope_begin();
         if (are_values[i] == values)
-            status = load_tensor(self, i, buffer->data);
-        coh_scope_end(scope);
+            status = IN_SCOPE(load_tensor(self, i, buffer->data));
     }
     communicator_release_buffer(self->comm, buffer);
     return communicator_all_reduce_status(self->comm, status);
@@ -241,9 +239,8 @@ static coh_status try_file(coh_checkpoints *owner, const char *path, char *reaso
     restoring self = {owner, checkpoints_strategy(owner), .path = path};
     self.comm = self.strategy->replica_group.comm;
     const error_mark mark = error_mark_now();
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = communicator_all_reduce_status(self.comm, restore_file(&self));
-    coh_scope_end(scope);
+    const coh_status status =
+        IN_SCOPE(communicator_all_reduce_status(self.comm, restore_file(&self)));
     if (status != COH_OK && (!self.comm || self.comm->state == COMM_OPEN))
         TRY(coh_workers_any(self.strategy, &self.is_damaged));
     if (!self.is_damaged) {

@@ -226,10 +226,8 @@ static coh_status save(coh_checkpoints *owner, int64_t step) {
 
 coh_status coh_checkpoints_save(coh_checkpoints *self, int64_t step) {
     TRY(coh_checkpoints_wait(self));
-    const coh_scope scope = coh_scope_begin();
     const error_mark mark = error_mark_now();
-    const coh_status status = save(self, step);
+    const coh_status status = IN_SCOPE(save(self, step));
     error_add_context(mark, "saving a checkpoint");
-    coh_scope_end(scope);
     return coh_workers_settle(checkpoints_strategy(self), status);
 }

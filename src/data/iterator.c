@@ -220,10 +220,7 @@ static coh_status pass_over(coh_iterator *self) {
     if (self->ahead) { /* its threads own the cursors, and have read this far anyway */
         coh_tensor element[COH_MAX_COLUMNS];
         int64_t total = 0;
-        const coh_scope scope = coh_scope_begin();
-        const coh_status status = iterator_next(self, element, &total);
-        coh_scope_end(scope);
-        return status;
+        return IN_SCOPE(iterator_next(self, element, &total));
     }
     const coh_status status = iterator_draw(self, &self->current);
     self->skipped = self->current.skipped;

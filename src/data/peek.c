@@ -29,9 +29,7 @@ const coh_tensor *iterator_peek(coh_iterator *self, int64_t ahead) {
     const size_t first = ahead * columns_of(self);
     while (self->peeked.count <= first && self->peek_ending.status == COH_OK) {
         const error_mark mark = error_mark_now();
-        const coh_scope scope = coh_scope_begin();
-        const coh_status status = read_one_more(self);
-        coh_scope_end(scope);
+        const coh_status status = IN_SCOPE(read_one_more(self));
         failure_take(&self->peek_ending, status, mark);
     }
     return self->peeked.count > first ? self->peeked.items + first : NULL;

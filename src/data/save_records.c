@@ -169,11 +169,8 @@ static coh_status write_all(shards *self, coh_dataset *records) {
     coh_iterator *iterator =
         coh_iterate(records->batch_size ? records : coh_batch(records, ROWS_AT_A_TIME));
     coh_status status = iterator ? open_shard(self) : error_pending();
-    while (status == COH_OK) {
-        const coh_scope scope = coh_scope_begin();
-        status = write_batch(self, iterator);
-        coh_scope_end(scope);
-    }
+    while (status == COH_OK)
+        status = IN_SCOPE(write_batch(self, iterator));
     TRY(status == COH_END ? close_shard(self) : status);
     return replace_earlier(self);
 }
@@ -181,9 +178,7 @@ static coh_status write_all(shards *self, coh_dataset *records) {
 coh_status coh_save_tfrecords_with(const char *path, coh_dataset *records,
                                    const coh_save_tfrecords_options *options) {
     shards self = {.path = path, .options = save_tfrecords_options(options)};
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = write_all(&self, records);
-    coh_scope_end(scope);
+    const coh_status status = IN_SCOPE(write_all(&self, records));
     if (status != COH_OK)
         take_back(&self);
     memory_free(self.waiting.items);

@@ -88,8 +88,5 @@ coh_status agreement_reach(coh_strategy *strategy, const char *call, agreement_d
                            const void *subject) {
     if (coh_worker_count(strategy) == 1)
         return COH_OK;
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = reach(&(agreement){.strategy = strategy}, call, describe, subject);
-    coh_scope_end(scope);
-    return status;
+    return IN_SCOPE(reach(&(agreement){.strategy = strategy}, call, describe, subject));
 }

@@ -110,11 +110,8 @@ static coh_status take_steps(void *pointer, int64_t count) {
         status = coh_fail(COH_ERROR_ARGUMENT, "loop: the count is negative: %" PRId64, count);
     const replica_group *replicas = &self->iterator->dataset->strategy->replica_group;
     const bool in_chunks = replicas->devices && function_compiles_for(self->step, replicas);
-    while (status == COH_OK && self->iterator->steps_done < count) {
-        const coh_scope scope = coh_scope_begin();
-        status = in_chunks ? take_chunk(self, count) : take_step(self);
-        coh_scope_end(scope);
-    }
+    while (status == COH_OK && self->iterator->steps_done < count)
+        status = IN_SCOPE(in_chunks ? take_chunk(self, count) : take_step(self));
     return iterator_all_reduce_status(self->iterator, status);
 }
 

@@ -84,11 +84,7 @@ static coh_status update(coh_tensor variable, coh_tensor (*combine)(coh_tensor, 
     tensor *target = tensor_get(variable);
     if (!target)
         return error_pending();
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status =
-        assign(target, op_operand(combine ? combine(variable, value) : value));
-    coh_scope_end(scope);
-    return status;
+    return IN_SCOPE(assign(target, op_operand(combine ? combine(variable, value) : value)));
 }
 
 coh_status coh_assign(coh_tensor variable, coh_tensor value) {

@@ -184,10 +184,7 @@ coh_status job_take_pieces(const job *self, comm_message *const *from_servers, i
         if (!each->piece_count ||
             !piece_is_wanted(self, &self->pieces.items[each->first_piece], what))
             continue;
-        const coh_scope scope = coh_scope_begin();
-        const coh_status status = take_variable(self, each, from_servers);
-        coh_scope_end(scope);
-        TRY(status);
+        TRY(IN_SCOPE(take_variable(self, each, from_servers)));
     }
     return COH_OK;
 }

@@ -59,10 +59,8 @@ coh_status member_listen(member *self, double seconds) {
 
 coh_status member_run(job *work) {
     TRY(job_seal(work));
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = coh_cluster_role(work->endpoint->cluster) == COH_TASK_SERVER
-                                  ? server_run(work)
-                                  : worker_run(work);
-    coh_scope_end(scope);
+    const coh_status status =
+        IN_SCOPE(coh_cluster_role(work->endpoint->cluster) == COH_TASK_SERVER ? server_run(work)
+                                                                              : worker_run(work));
     return status == COH_END ? COH_OK : status;
 }

@@ -206,11 +206,8 @@ static coh_status load(server *self, comm_message *item) {
     for (size_t i = 0; i < work->pieces.count; i++) {
         if (work->pieces.items[i].server != self->index)
             continue;
-        const coh_scope scope = coh_scope_begin();
-        const coh_status status = coh_assign(
-            self->variables[i], tensor_handle(read_piece(self, &work->pieces.items[i], item)));
-        coh_scope_end(scope);
-        TRY(status);
+        TRY(IN_SCOPE(coh_assign(self->variables[i],
+                                tensor_handle(read_piece(self, &work->pieces.items[i], item)))));
     }
     self->base.era = order.era;
     self->seen.count = 0;
@@ -432,10 +429,7 @@ static coh_status handle(member *base, comm_message **kept) {
                                               : COH_OK;
     if (item->kind != MESSAGE_PULL && item->kind != MESSAGE_PUSH)
         return COH_OK;
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = serve(self, item);
-    coh_scope_end(scope);
-    return status;
+    return IN_SCOPE(serve(self, item));
 }
 
 coh_status server_run(job *work) {

@@ -189,9 +189,7 @@ coh_status server_state_finish_gathering(chief *self, bool *is_gathered) {
         *is_gathered &= self->states[server] != NULL;
     if (!*is_gathered)
         return COH_OK;
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = take_states(self);
-    coh_scope_end(scope);
+    const coh_status status = IN_SCOPE(take_states(self));
     stop_gathering(self);
     return status;
 }

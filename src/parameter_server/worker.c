@@ -367,9 +367,7 @@ static coh_status work_on(worker *self) {
         while (!self->waiting.first)
             TRY(member_listen(&self->base, INFINITY));
         comm_message *order = message_queue_take(&self->waiting);
-        const coh_scope scope = coh_scope_begin();
-        const coh_status status = take_step(self, order);
-        coh_scope_end(scope);
+        const coh_status status = IN_SCOPE(take_step(self, order));
         message_free(order);
         TRY(status);
     }

@@ -299,9 +299,7 @@ static coh_dataset *load(const char *path, const char *split) {
 coh_dataset *coh_load(const char *path, const char *split) {
     /* After a failure, what was read so far does not wait for the caller's scope to end. */
     const coh_scope scope = coh_scope_begin();
-    coh_dataset *dataset = coh_object_keep(load(path, split));
-    coh_scope_end(scope);
-    return scope_adopt(dataset);
+    return scope_return_object(scope, load(path, split));
 }
 
 static const char *find_split(const char *path, const char *split) {

@@ -93,9 +93,7 @@ coh_status coh_print(FILE *stream, coh_tensor x) {
     const tensor *self = tensor_get(x);
     if (!self || !stream)
         return error_invalid("the stream");
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = write_tensor(stream, self);
-    coh_scope_end(scope);
+    const coh_status status = IN_SCOPE(write_tensor(stream, self));
     if (status == COH_OK && fputc('\n', stream) == EOF)
         return coh_fail(COH_ERROR_IO, "cannot print a tensor: %s", strerror(errno));
     return status;

@@ -25,18 +25,11 @@ static coh_status pass(coh_run *run, coh_dataset *data, const coh_pass_options *
     return status;
 }
 
-/* Ends a scope, but hands the logs to the one around it. */
-static coh_logs *return_logs(coh_scope scope, coh_logs *logs) {
-    coh_keep(logs);
-    coh_scope_end(scope);
-    return scope_adopt(logs);
-}
-
 coh_logs *coh_evaluate_with(coh_model *model, coh_dataset *data, const coh_pass_options *options) {
     const coh_scope scope = coh_scope_begin();
     coh_run run = {.model = model, .mode = STEP_TEST};
     const coh_status status = run_settle(model, pass(&run, data, options));
-    return return_logs(scope, status == COH_OK ? run.final_logs : NULL);
+    return scope_return_object(scope, status == COH_OK ? run.final_logs : NULL);
 }
 
 /* Predicting */
@@ -58,10 +51,7 @@ static coh_status predict_each(coh_model *model, coh_dataset *data, coh_predicti
 
 coh_status coh_predict_each_with(coh_model *model, coh_dataset *data, coh_prediction_function take,
                                  void *user, const coh_pass_options *options) {
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = run_settle(model, predict_each(model, data, take, user, options));
-    coh_scope_end(scope);
-    return status;
+    return IN_SCOPE(run_settle(model, predict_each(model, data, take, user, options)));
 }
 
 /* The rows of one output so far. */
@@ -193,8 +183,12 @@ static coh_status lay_out(const coh_model *model, step_mode mode, const single_b
     return COH_OK;
 }
 
-static coh_status step_once(coh_model *model, step_mode mode, single_batch *given,
-                            coh_tensor *batch, bool *present) {
+static coh_status run_single(coh_model *model, step_mode mode, single_batch *given) {
+    TRY(training_check(model, mode));
+    coh_tensor *batch = scoped_tensors(batch_length(model));
+    bool *present = scoped_memory(batch_length(model), sizeof *present);
+    if (!batch || !present)
+        return COH_ERROR_MEMORY;
     TRY(lay_out(model, mode, given, batch));
     for (int i = 0; i < batch_length(model); i++)
         present[i] = is_given(batch[i]);
@@ -211,17 +205,6 @@ static coh_status step_once(coh_model *model, step_mode mode, single_batch *give
     return step_log(worker, "", given->logs);
 }
 
-static coh_status run_single(coh_model *model, step_mode mode, single_batch *given) {
-    TRY(training_check(model, mode));
-    coh_tensor *batch = memory_new(batch_length(model), sizeof *batch);
-    bool *present = memory_new(batch_length(model), sizeof *present);
-    const coh_status status =
-        batch && present ? step_once(model, mode, given, batch, present) : COH_ERROR_MEMORY;
-    memory_free(batch);
-    memory_free(present);
-    return status;
-}
-
 static coh_logs *score_batch(coh_model *model, step_mode mode, const coh_tensor *inputs,
                              const coh_tensor *targets, const coh_sample_options *options) {
     single_batch given = {inputs, targets, .sample_weight = sample_weight_in(options)};
@@ -229,7 +212,7 @@ static coh_logs *score_batch(coh_model *model, step_mode mode, const coh_tensor 
     const coh_status status = training_check_no_error();
     const bool done =
         run_settle(model, status == COH_OK ? run_single(model, mode, &given) : status) == COH_OK;
-    return return_logs(scope, done ? given.logs : NULL);
+    return scope_return_object(scope, done ? given.logs : NULL);
 }
 
 coh_logs *coh_train_on_batch_with(coh_model *model, const coh_tensor *inputs,

@@ -120,12 +120,8 @@ static coh_status run_epochs(fit *self) {
     TRY(run_rewind(run));
     TRY(run_notify(run, RUN_BEGIN));
     TRY(resume_restore(run));
-    while (!run_has_ended(run)) {
-        const coh_scope scope = coh_scope_begin();
-        const coh_status status = run_epoch(self);
-        coh_scope_end(scope);
-        TRY(status);
-    }
+    while (!run_has_ended(run))
+        TRY(IN_SCOPE(run_epoch(self)));
     if (run->global_step && !run->diverged)
         TRY(step_finish_training(run->worker));
     TRY(run_notify(run, RUN_END));
@@ -153,11 +149,8 @@ static coh_status follow_epochs(fit *self) {
     run->global_step = -1;
     training_clear_history(training_of(run->model));
     coh_status status = run_notify(run, RUN_BEGIN);
-    while (status == COH_OK && !run->stopping) {
-        const coh_scope scope = coh_scope_begin();
-        status = follow_epoch(self);
-        coh_scope_end(scope);
-    }
+    while (status == COH_OK && !run->stopping)
+        status = IN_SCOPE(follow_epoch(self));
     return status == COH_OK || status == COH_END ? run_notify(run, RUN_END) : status;
 }
 
@@ -215,9 +208,7 @@ coh_status coh_fit_with(coh_model *model, coh_dataset *data, const coh_fit_optio
     self.validation.validating = true;
     self.validation.limit = self.options.validation_steps;
 
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = run_settle(model, run_fit(&self, data));
-    coh_scope_end(scope);
+    const coh_status status = IN_SCOPE(run_settle(model, run_fit(&self, data)));
     progress_close(&display);
     return status;
 }

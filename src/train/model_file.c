@@ -41,9 +41,7 @@ coh_model *coh_model_load(const char *path) {
         error_add_context(mark, "%s", path);
         model = NULL;
     }
-    coh_object_keep(model);
-    coh_scope_end(scope);
-    return scope_adopt(model);
+    return scope_return_object(scope, model);
 }
 
 static coh_status gather_training(coh_model *model, stored_training *stored) {

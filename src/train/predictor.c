@@ -180,9 +180,7 @@ coh_predictor *coh_predictor_with(coh_model *model, const coh_predictor_options 
     if (!self)
         return NULL;
     const error_mark mark = error_mark_now();
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = set_up(self, model, predictor_options(options).max_rows);
-    coh_scope_end(scope);
+    const coh_status status = IN_SCOPE(set_up(self, model, predictor_options(options).max_rows));
     error_add_context(mark, "predictor");
     return status == COH_OK ? self : NULL;
 }
@@ -255,12 +253,7 @@ static coh_status load_inputs(const rung *self, const arrays *given, int64_t fir
     for (int i = 0; i < owner->input_count - owner->steps; i++)
         if (model_is_fed(owner->model, owner->steps + i))
             TRY(load_input(self, given, i, first_row));
-    if (!owner->steps)
-        return COH_OK;
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = load_host_steps(self, given, first_row);
-    coh_scope_end(scope);
-    return status;
+    return owner->steps ? IN_SCOPE(load_host_steps(self, given, first_row)) : COH_OK;
 }
 
 static void store_output(const rung *self, const arrays *given, int index, int64_t first_row) {

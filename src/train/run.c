@@ -59,9 +59,7 @@ coh_status run_notify(coh_run *run, run_event event) {
         const coh_hook hook = hook_for(hooks, run->mode, event);
         if (!hook)
             continue;
-        const coh_scope scope = coh_scope_begin();
-        const coh_status status = hook(run, hooks->user);
-        coh_scope_end(scope);
+        const coh_status status = IN_SCOPE(hook(run, hooks->user));
         /* A hook that wants to go on after a failed call clears the error. */
         if (status != COH_OK && status != COH_END)
             return coh_fail(status, "a callback failed");
@@ -211,9 +209,7 @@ static coh_status execute(coh_run *run) {
     const int64_t left = (run->steps < 0 ? INT64_MAX : run->steps) - run->step;
     const int64_t end = run->step + (run->stopping ? 1 : min64(period - run->step % period, left));
     while (run->step < end && run->step != run->steps) {
-        const coh_scope scope = coh_scope_begin();
-        const coh_status status = advance(run, end - run->step);
-        coh_scope_end(scope);
+        const coh_status status = IN_SCOPE(advance(run, end - run->step));
         if (status == COH_END)
             run->steps = run->step;
         else

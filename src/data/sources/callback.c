@@ -84,9 +84,7 @@ static coh_status draw_row(cursor *self, row_list *rows) {
     bool *has_ended = self->work;
     while (!*has_ended) {
         const error_mark mark = error_mark_now();
-        const coh_scope scope = coh_scope_begin();
-        const coh_status status = try_row(self, rows);
-        coh_scope_end(scope);
+        const coh_status status = IN_SCOPE(try_row(self, rows));
         *has_ended = status == COH_END;
         if (status != COH_ERROR_DATA || !self->setup.skips_damage)
             return status;

@@ -239,11 +239,8 @@ static coh_status fill(cache *self, coh_dataset *input, file_output *output) {
         coh_iterate(input->batch_size ? input : coh_batch(input, ROWS_AT_A_TIME));
     byte_list row = {0};
     coh_status status = iterator ? COH_OK : error_pending();
-    while (status == COH_OK) {
-        const coh_scope scope = coh_scope_begin();
-        status = add_batch(self, input, iterator, &row, output);
-        coh_scope_end(scope);
-    }
+    while (status == COH_OK)
+        status = IN_SCOPE(add_batch(self, input, iterator, &row, output));
     memory_free(row.items);
     return status == COH_END ? COH_OK : status;
 }
@@ -301,9 +298,8 @@ coh_dataset *coh_cache_with(coh_dataset *dataset, const coh_cache_options *optio
     pthread_mutex_init(&state->lock, NULL);
     self->state = state;
     state->path = path ? memory_copy_text(path) : NULL;
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = path && !state->path ? COH_ERROR_MEMORY : prepare(state, dataset);
-    coh_scope_end(scope);
+    const coh_status status =
+        IN_SCOPE(path && !state->path ? COH_ERROR_MEMORY : prepare(state, dataset));
     if (status != COH_OK)
         return NULL;
     dataset_inherit_identity(self, dataset, state->checksum);

@@ -65,9 +65,7 @@ static coh_status make_row(job *self, int64_t index) {
 static coh_status run_row(void *pointer, int64_t index) {
     job *self = pointer;
     const bool was_alone = self->parallel && threads_set_alone(true);
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = make_row(self, index);
-    coh_scope_end(scope);
+    const coh_status status = IN_SCOPE(make_row(self, index));
     if (self->parallel)
         threads_set_alone(was_alone);
     return status;

@@ -32,10 +32,8 @@ static coh_status draw_judged(cursor *self, row_list *rows) {
         TRY(cursor_draw(self->input, rows));
         bool stays = false;
         const error_mark mark = error_mark_now();
-        const coh_scope scope = coh_scope_begin();
         const coh_status status =
-            judge(self, rows->items + first, (int64_t)(rows->count - first), &stays);
-        coh_scope_end(scope);
+            IN_SCOPE(judge(self, rows->items + first, (int64_t)(rows->count - first), &stays));
         if (status == COH_ERROR_DATA && self->input->setup.skips_damage)
             damage_note(self->setup.damage, mark);
         else if (status != COH_OK || stays)

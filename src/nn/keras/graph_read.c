@@ -343,7 +343,5 @@ coh_model *graph_read(config *c, const layer_class *type, const char *name) {
     memory_free(self.order.items);
     json_object_put(self.structures[0]);
     json_object_put(self.structures[1]);
-    coh_object_keep(model);
-    coh_scope_end(scope);
-    return scope_adopt(model);
+    return scope_return_object(scope, model);
 }

@@ -1,6 +1,5 @@
 #include "nn/layers/attention_axes.h"
 
-#include "nn/model/topology.h"
 #include "tensor/tensor.h"
 
 /* Joins the axes of x into four: those before ends[0], those before ends[1], and so on. A run is
@@ -40,9 +39,8 @@ static coh_tensor join_mask(coh_tensor mask, coh_shape scores, int leading, int 
     if (shape_broadcast(&scores, &given, &both) && shape_equal(&both, &scores))
         return join_axes(mask, scores,
                          (int[]){leading, leading + 1, leading + 1 + places, scores.rank}, true);
-    coh_fail(COH_ERROR_SHAPE, "a mask of shape %s does not fit scores of shape %s",
-             describe_shape(&given).text, describe_shape(&scores).text);
-    return INVALID_TENSOR;
+    return FAIL_TENSOR(COH_ERROR_SHAPE, "a mask of shape %s does not fit scores of shape %s",
+                       describe_shape(&given).text, describe_shape(&scores).text);
 }
 
 coh_tensor attend_along(coh_axes axes, const coh_tensor *in, coh_attention_options options,
@@ -50,13 +48,11 @@ coh_tensor attend_along(coh_axes axes, const coh_tensor *in, coh_attention_optio
     const int rank = coh_rank(in[0]), leading = rank - 2 - axes.count;
     if (!coh_is_valid(in[0]) || !coh_is_valid(in[1]) || !coh_is_valid(in[2]))
         return INVALID_TENSOR;
-    if (coh_rank(in[1]) != rank || coh_rank(in[2]) != rank ||
-        rank - 1 + axes.count > COH_MAX_RANK) {
-        coh_fail(COH_ERROR_SHAPE,
-                 "the query, key and value need the same number of axes, and the scores at most %d",
-                 COH_MAX_RANK);
-        return INVALID_TENSOR;
-    }
+    if (coh_rank(in[1]) != rank || coh_rank(in[2]) != rank || rank - 1 + axes.count > COH_MAX_RANK)
+        return FAIL_TENSOR(
+            COH_ERROR_SHAPE,
+            "the query, key and value need the same number of axes, and the scores at most %d",
+            COH_MAX_RANK);
     const coh_axes order = attending_last(axes, rank);
     coh_tensor x[3];
     coh_shape shapes[3], scores = {.rank = rank - 1 + axes.count};

@@ -85,9 +85,7 @@ coh_status coh_layer_enable_lora(coh_layer *layer, int rank, double alpha) {
     if (rank < 1 || !isfinite(alpha))
         return coh_fail(COH_ERROR_ARGUMENT, "LoRA needs a rank of at least 1 and a finite alpha");
     int found = 0;
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = enable_inside(layer, rank, alpha, &found);
-    coh_scope_end(scope);
+    const coh_status status = IN_SCOPE(enable_inside(layer, rank, alpha, &found));
     if (status != COH_OK || found)
         return status;
     return coh_fail(COH_ERROR_ARGUMENT,

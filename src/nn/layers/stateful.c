@@ -74,8 +74,5 @@ static coh_status reset(const coh_layer *layer) {
 coh_status coh_model_reset_states(coh_model *model) {
     if (!model)
         return error_invalid("the model");
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = reset(&model->layer);
-    coh_scope_end(scope);
-    return status;
+    return IN_SCOPE(reset(&model->layer));
 }

@@ -102,9 +102,7 @@ coh_status coh_adapt_with(coh_layer *layer, coh_dataset *data, const coh_adapt_o
         return error_invalid(layer ? "the dataset" : "the layer");
     const coh_adapt_options options = adapt_options(given);
     const error_mark mark = error_mark_now();
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = adapt(layer, data, &options);
-    coh_scope_end(scope);
+    const coh_status status = IN_SCOPE(adapt(layer, data, &options));
     error_add_context(mark, "adapting layer '%s' (%s)", coh_layer_name(layer), layer->type->name);
     return status;
 }

@@ -86,11 +86,8 @@ static coh_status add_all(tally *self, coh_dataset *data) {
     TRY(coh_dataset_match(data, inputs, input_count, &output, 1, self->columns));
     coh_iterator *iterator = coh_iterate(data);
     coh_status status = iterator ? COH_OK : error_pending();
-    while (status == COH_OK) {
-        const coh_scope scope = coh_scope_begin();
-        status = add_batch(self, iterator);
-        coh_scope_end(scope);
-    }
+    while (status == COH_OK)
+        status = IN_SCOPE(add_batch(self, iterator));
     return status == COH_END ? COH_OK : status;
 }
 

@@ -367,10 +367,8 @@ static bool is_filled(const coh_table *table, int field) {
 }
 
 bool coh_table_has_labels(coh_table *table, const coh_model *model) {
-    if (!table || !model) {
-        error_invalid(table ? "the model" : "a table");
+    if (!check_given(table && model, table ? "the model" : "a table"))
         return false;
-    }
     if (table->kind != COH_TABLE_ARRAYS && table_scan_types(table) != COH_OK)
         return false;
     /* Without a header, only the number of columns can tell. */

@@ -162,10 +162,7 @@ coh_status prediction_report_add(prediction_report *self, FILE *stream, const co
     if (!self->written)
         write_header(stream, self, described);
     for (int64_t row = 0; row < coh_dim(outputs[0], 0) && !ferror(stream); row++, self->written++) {
-        const coh_scope scope = coh_scope_begin();
-        const coh_status status = write_origin(stream, self);
-        coh_scope_end(scope);
-        TRY(status);
+        TRY(IN_SCOPE(write_origin(stream, self)));
         for (int i = 0; i < count; i++)
             write_output(stream, &described[i], row);
         fputc('\n', stream);

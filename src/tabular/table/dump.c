@@ -162,11 +162,9 @@ coh_status coh_table_dump(coh_table *table, FILE *stream, int64_t rows) {
             TRY(table_check_doubt(&table->columns.items[i]));
     }
     int64_t skipped = 0;
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = table->kind == COH_TABLE_EXAMPLES
-                                  ? write_records(table, stream, rows, &skipped)
-                                  : table_walk(table, rows, write_row, stream, &skipped);
-    coh_scope_end(scope);
+    const coh_status status = IN_SCOPE(table->kind == COH_TABLE_EXAMPLES
+                                           ? write_records(table, stream, rows, &skipped)
+                                           : table_walk(table, rows, write_row, stream, &skipped));
     if (status == COH_OK)
         table_tell_skipped(table, skipped);
     return status;

@@ -85,25 +85,23 @@ coh_status table_of_images(coh_table *self, const coh_image_list *list) {
         return error_pending();
     const int64_t count = coh_image_list_count(list);
     const bool has_labels = coh_image_list_class_count(list) > 0;
-    const char **labels = memory_new(count, sizeof *labels);
-    coh_status status = labels ? COH_OK : COH_ERROR_MEMORY;
-    for (int64_t i = 0; status == COH_OK && i < count; i++) {
+    const char **labels = scoped_memory(count, sizeof *labels);
+    if (!labels)
+        return COH_ERROR_MEMORY;
+    for (int64_t i = 0; i < count; i++) {
         const char *path = coh_image_list_path(list, i);
         if (has_labels)
             labels[i] = coh_image_list_class_name(list, coh_image_list_label(list, i));
-        status = file_names_add(&self->images, path, strlen(path));
+        TRY(file_names_add(&self->images, path, strlen(path)));
     }
-    if (status == COH_OK)
-        status = set_rows(self, has_labels ? labels : NULL);
-    memory_free(labels);
-    if (status == COH_OK)
-        self->rows->files = coh_object_keep(image_list_files(list));
+    TRY(set_rows(self, has_labels ? labels : NULL));
+    self->rows->files = coh_object_keep(image_list_files(list));
     /* A class without images keeps its place. */
-    for (int i = 0; status == COH_OK && i < coh_image_list_class_count(list); i++) {
+    for (int i = 0; i < coh_image_list_class_count(list); i++) {
         const char *name = coh_image_list_class_name(list, i);
-        status = vocabulary_tally(&self->columns.items[1].class_names, text_token(name), 1);
+        TRY(vocabulary_tally(&self->columns.items[1].class_names, text_token(name), 1));
     }
-    return status;
+    return COH_OK;
 }
 
 coh_status table_of_image_files(coh_table *self, const file_names *paths) {

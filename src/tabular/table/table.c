@@ -56,9 +56,8 @@ coh_table *coh_table_open_with(const char *path, const coh_table_options *option
     self->date_order = date_order_named(full.date_order);
     self->has_header = true;
     self->path = memory_copy_text(path);
-    const coh_scope scope = coh_scope_begin();
-    const coh_status status = self->path ? load_table(self, path, full.split) : COH_ERROR_MEMORY;
-    coh_scope_end(scope);
+    const coh_status status =
+        IN_SCOPE(self->path ? load_table(self, path, full.split) : COH_ERROR_MEMORY);
     self->options.split = self->options.encoding = self->options.date_order = NULL;
     if (status == COH_OK)
         return scope_adopt(self);

@@ -104,4 +104,8 @@ hlo lower_average_pool_grad(lowering *self, const node *n);
 hlo lower_random(lowering *self, const node *n);
 hlo lower_random_fold(lowering *self, const node *n);
 
+static inline hlo has_failed_here(lowering *self) {
+    return hlo_compare_with(self->b, "NE", self->failure[REPORT_NODE], NO_FAILURE);
+}
+
 #endif

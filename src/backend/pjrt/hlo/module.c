@@ -5,6 +5,8 @@
 #include "graph/embedding.h"
 #include "graph/passes/shard.h"
 
+#include <string.h>
+
 typedef struct printer {
     const module_request *request;
     module *result;
@@ -42,13 +44,6 @@ static hlo add_argument(printer *self, port_kind kind, int index, hlo type) {
 static void add_result(printer *self, port_kind kind, int index, hlo value) {
     add_port(self, &self->result->results, (port){kind, index}, value);
     hlo_add_result(&self->text, value);
-}
-
-coh_spec module_input_spec(const node *input, int64_t capacity, int64_t steps) {
-    coh_shape shape = shape_with_rows(&input->spec.shape, capacity);
-    if (steps > 1 && shape.rank == COH_MAX_RANK)
-        shape = COH_SHAPE(shape_count(&shape));
-    return (coh_spec){input->spec.dtype, steps > 1 ? shape_insert(&shape, 0, steps) : shape};
 }
 
 static hlo this_step_of(printer *self, hlo stacked, coh_shape shape) {
@@ -132,11 +127,10 @@ static hlo compute_shard(printer *self, int index) {
 }
 
 static hlo part_of_sum(printer *self, bundle_place place, coh_shape shape) {
-    builder *b = &self->text;
     hlo sum = self->sums[place.bundle];
     if (self->request->phases->bundles.items[place.bundle].is_shared)
-        sum = hlo_slice(b, sum, 0, place.offset, shape_count(&shape), 1);
-    return hlo_reshape(b, sum, shape);
+        sum = hlo_slice(&self->text, sum, 0, place.offset, shape_count(&shape), 1);
+    return hlo_reshape(&self->text, sum, shape);
 }
 
 static void print_node(printer *self, int index) {
@@ -163,10 +157,6 @@ static bool is_due(const printer *self, int index, int phase) {
            !op_is_leaf(node_kind(node_at(self, index)));
 }
 
-static hlo has_failed_here(printer *self) {
-    return hlo_compare_with(&self->text, "NE", self->ops.failure[REPORT_NODE], NO_FAILURE);
-}
-
 /* The bundle's values of this replica, in one array. */
 static hlo pack(printer *self, int which) {
     builder *b = &self->text;
@@ -181,7 +171,7 @@ static hlo pack(printer *self, int which) {
         b->failed |= LIST_PUSH(parts, hlo_flatten(b, part)) != COH_OK;
     }
     if (plan->verdict.bundle == which) {
-        const hlo failures = hlo_convert(b, has_failed_here(self), HLO_F32);
+        const hlo failures = hlo_convert(b, has_failed_here(&self->ops), HLO_F32);
         b->failed |= LIST_PUSH(parts, hlo_flatten(b, failures)) != COH_OK;
     }
     const hlo packed = parts.count ? hlo_concatenate(b, parts.items, (int)parts.count, 0)
@@ -213,7 +203,7 @@ static void print_phase(printer *self, int phase) {
 static void reach_verdict(printer *self) {
     builder *b = &self->text;
     const phases *plan = self->request->phases;
-    self->failed = hlo_binary(b, "or", self->failed, has_failed_here(self));
+    self->failed = hlo_binary(b, "or", self->failed, has_failed_here(&self->ops));
     if (plan->verdict.bundle >= 0 &&
         plan->bundles.items[plan->verdict.bundle].phase < self->request->end_phase &&
         self->sums[plan->verdict.bundle].number) {
@@ -330,8 +320,7 @@ static void take_step(void *user, hlo *state) {
     hlo *variables = state + STATE_VARIABLES, *outputs = variables + self->assigned.count;
     self->step = state[STATE_STEP];
     self->failed = state[STATE_FAILED];
-    for (int i = 0; i < FAILURE_PARTS; i++)
-        self->ops.failure[i] = state[STATE_FAILURE + i];
+    memcpy(self->ops.failure, state + STATE_FAILURE, sizeof self->ops.failure);
     for (size_t i = 0; i < self->assigned.count; i++) {
         self->ops.values[self->assigned.items[i]] = (hlo){0};
         *place_of(self, self->assigned.items[i]) = variables[i];
@@ -350,8 +339,7 @@ static void take_step(void *user, hlo *state) {
 
     for (size_t i = 0; is_last && i < source->outputs.count; i++)
         outputs[i] = value_of(self, source->outputs.items[i]);
-    for (int i = 0; i < FAILURE_PARTS; i++)
-        state[STATE_FAILURE + i] = self->ops.failure[i];
+    memcpy(state + STATE_FAILURE, self->ops.failure, sizeof self->ops.failure);
     state[STATE_FAILED] = self->failed;
     state[STATE_STEP] = hlo_select(b, self->failed, self->step, hlo_with(b, "add", self->step, 1));
 }

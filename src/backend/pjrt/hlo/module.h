@@ -47,6 +47,11 @@ coh_status module_print(module *result, const module_request *request);
 void module_free(module *self);
 
 /* The array that holds an input for that many steps. */
-coh_spec module_input_spec(const node *input, int64_t capacity, int64_t steps);
+static inline coh_spec module_input_spec(const node *input, int64_t capacity, int64_t steps) {
+    coh_shape shape = shape_with_rows(&input->spec.shape, capacity);
+    if (steps > 1 && shape.rank == COH_MAX_RANK)
+        shape = COH_SHAPE(shape_count(&shape));
+    return (coh_spec){input->spec.dtype, steps > 1 ? shape_insert(&shape, 0, steps) : shape};
+}
 
 #endif

@@ -83,16 +83,13 @@ coh_status lower_scan(lowering *outer, int index) {
         if (node_kind(&nodes[i]) == OP_SCAN_HISTORY && nodes[i].inputs[0] == index)
             self.status = LIST_PUSH(self.histories, &nodes[i]);
     self.inner.graph = self.body->graph;
-    self.inner.values = memory_new(graph_size(self.body->graph), sizeof(hlo));
-    self.inputs = memory_new(self.body->input_count, sizeof(hlo));
-    hlo *state = memory_new(1 + scan_state_count(self.body) + self.histories.count, sizeof(hlo));
+    self.inner.values = scoped_memory(graph_size(self.body->graph), sizeof(hlo));
+    self.inputs = scoped_memory(self.body->input_count, sizeof(hlo));
+    hlo *state = scoped_memory(1 + scan_state_count(self.body) + self.histories.count, sizeof(hlo));
     if (!self.inner.values || !self.inputs || !state)
         self.status = COH_ERROR_MEMORY;
     if (self.status == COH_OK)
         print_loop(outer, index, &self, state);
-    memory_free(self.inner.values);
-    memory_free(self.inputs);
     memory_free(self.histories.items);
-    memory_free(state);
     return self.status;
 }

@@ -161,12 +161,10 @@ coh_dataset *download_set_rows(const tfds *self, const tfds_slices *slices,
     if (!images || !labels)
         return NULL;
     for (int64_t i = 0, row = 0; i < (int64_t)slices->count; i++) {
-        const coh_scope scope = coh_scope_begin();
         const coh_status status =
-            copy_slice(self, slices->items[i], channels,
-                       (uint8_t *)images->storage->data + row * PIXELS * channels,
-                       (int32_t *)labels->storage->data + row);
-        coh_scope_end(scope);
+            IN_SCOPE(copy_slice(self, slices->items[i], channels,
+                                (uint8_t *)images->storage->data + row * PIXELS * channels,
+                                (int32_t *)labels->storage->data + row));
         if (status != COH_OK)
             return NULL;
         row += slices->items[i].end - slices->items[i].first;

@@ -162,10 +162,9 @@ coh_dataset *coh_tfds_load_with(const char *name, const char *split,
     tfds_slices slices = {0};
     coh_dataset *rows = NULL;
     if (self && tfds_parse_split(self, split ? split : "train", &slices) == COH_OK)
-        rows = coh_object_keep(rows_of(self, &slices, &full));
+        rows = rows_of(self, &slices, &full);
     memory_free(slices.items);
-    coh_scope_end(scope);
-    return scope_adopt(rows);
+    return scope_return_object(scope, rows);
 }
 
 const coh_tfds_info *coh_tfds_info_of_with(const char *name, const coh_tfds_options *options) {
