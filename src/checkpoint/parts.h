@@ -10,6 +10,10 @@ coh_status checkpoints_add_variable(coh_checkpoints *self, const char *name, coh
                                     bool optional);
 coh_status checkpoints_add_bytes(coh_checkpoints *self, const char *name, void *data, size_t size,
                                  bool optional);
+/* With `skips_others`, state that it keeps for other weights than `variables` is not saved. */
+coh_status checkpoints_add_optimizer(coh_checkpoints *self, const char *name,
+                                     coh_optimizer *optimizer, coh_weights variables,
+                                     bool skips_others);
 /* Consumes `value`. See contents_add_setting. */
 coh_status checkpoints_add_setting(coh_checkpoints *self, const char *name, json_object *value,
                                    bool binds);

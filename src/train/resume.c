@@ -169,8 +169,8 @@ coh_status resume_open(coh_run *run, const feed *validation, coh_numbers class_w
     if (checkpoints_strategy(all) != run_strategy(run->model))
         return coh_fail(COH_ERROR_ARGUMENT,
                         "the checkpoints and the model have different strategies");
-    TRY(coh_checkpoints_add_optimizer(all, "optimizer", coh_model_optimizer(run->model),
-                                      coh_model_trainable_weights(run->model)));
+    TRY(checkpoints_add_optimizer(all, "optimizer", coh_model_optimizer(run->model),
+                                  coh_model_trainable_weights(run->model), true));
     TRY(add_compile_settings(run, class_weight));
     TRY(add_number(run, "steps_per_epoch", run->limit));
     TRY(coh_checkpoints_add_iterator(all, "data", run->source->iterator));

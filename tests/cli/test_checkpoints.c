@@ -191,9 +191,29 @@ TEST(a_run_of_version_0_1_keeps_the_images_that_it_began_with) {
     }
     assert_int_equal(coh_dataset_cardinality(coh_image_folder("pics", .old_defaults = true)), 12);
     assert_int_equal(coh_dataset_cardinality(coh_image_folder("pics")), 24);
+    /* A new run's own folders are no classes. */
+    for (int epochs = 1; epochs <= 2; epochs++)
+        shell_run(0, "cohort " IMAGE_JOB "--checkpoint-dir pics/run --log-dir pics/0 --epochs %d",
+                  epochs);
+    assert_contains(shell_err, "after step 6");
 #else
     skip();
 #endif
+}
+
+TEST(fine_tuning_goes_on_from_its_own_output) {
+    coh_model *model = coh_sequential(coh_input(5), coh_dense(5, .name = "base"), coh_dense(5),
+                                      coh_dense(3, COH_SOFTMAX));
+    coh_compile(model, .optimizer = coh_adam(), .loss = coh_sparse_categorical_crossentropy());
+    assert_ok(coh_model_save(model, "deep.keras"));
+#define TUNE(from) "cohort train " from " --data rows.npz --quiet --freeze base "
+    shell_run(0, "cohort train deep.keras --data rows.npz --output deep.keras");
+    shell_run(0, TUNE("deep.keras") "--epochs 4 --output whole.keras");
+    shell_run(0, TUNE("deep.keras") "--epochs 1 --checkpoint-dir tuned --no-output");
+    shell_run(0, TUNE("deep.keras") "--epochs 2 --checkpoint-dir tuned --output tuned.keras");
+    shell_run(0, TUNE("tuned.keras") "--epochs 3 --checkpoint-dir tuned --no-output");
+    shell_run(0, TUNE("deep.keras") "--epochs 4 --checkpoint-dir tuned --output tuned.keras");
+    assert_same_run(coh_model_load("tuned.keras"), coh_model_load("whole.keras"));
 }
 
 TEST(a_run_knows_its_data_and_its_model_wherever_they_are) {
@@ -220,6 +240,7 @@ int main(void) {
         cmocka_unit_test(a_second_run_is_kept_out_of_the_folder_and_the_history),
         cmocka_unit_test(runs_of_version_0_1_resume_as_they_would_have),
         cmocka_unit_test(a_run_of_version_0_1_keeps_the_images_that_it_began_with),
+        cmocka_unit_test(fine_tuning_goes_on_from_its_own_output),
         cmocka_unit_test(a_run_knows_its_data_and_its_model_wherever_they_are),
         cmocka_unit_test(bad_checkpoints_are_told_of),
         cmocka_unit_test(flags_that_need_another_say_so),

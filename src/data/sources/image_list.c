@@ -24,6 +24,7 @@ struct coh_image_list {
     char *first_unreadable; /* such as "cats/1.tif, which is TIFF" */
     bool wants_any;         /* the search ends with COH_END at the first image */
     bool old_defaults;
+    bool has_outputs; /* the latest class's folder holds checkpoints or logs */
 };
 
 static void destroy_list(void *pointer) {
@@ -58,6 +59,7 @@ static coh_status judge_file(coh_image_list *self, const char *path, bool *is_im
     static const char *const others[] = {"csv", "tsv", "txt", "json", "xml", "gz", "zip", NULL};
     static const char *const old_images[] = {"jpg", "jpeg", "jpe", "jfif", "png", NULL};
     const char *name = file_last_part(path);
+    self->has_outputs |= strstr(name, ".safetensors") || strstr(name, ".tfevents.");
     *is_image = ends_in(name, self->old_defaults ? old_images : images);
     if (*is_image || self->old_defaults || ends_in(name, others) || strcasestr(name, ".tfrec") ||
         is_copy(name))
@@ -115,7 +117,11 @@ static coh_status add_class(coh_image_list *self, const char *root, const char *
     if (strcmp(name, "__MACOSX") == 0 || strcmp(name, "lost+found") == 0)
         return COH_OK;
     const size_t before = self->paths.count;
+    self->has_outputs = false;
     TRY(add_tree(self, root, name, 1, &self->paths));
+    /* A run that writes beside its classes must find the same ones when it resumes. */
+    if (self->paths.count == before && self->has_outputs && !self->old_defaults)
+        return COH_OK;
     if (self->paths.count > before)
         file_names_sort(&(file_names){self->paths.items + before, self->paths.count - before, 0});
     while (self->labels.count < self->paths.count)
