@@ -10,9 +10,7 @@ static void destroy(void *pointer) {
 }
 
 void *user_code_new(size_t size, void *user, void (*release)(void *user), const char *missing) {
-    if (missing)
-        error_invalid(missing);
-    user_code *self = missing ? NULL : object_new(size, destroy);
+    user_code *self = check_given(!missing, missing) ? object_new(size, destroy) : NULL;
     if (!self) {
         if (release)
             release(user);

@@ -132,7 +132,7 @@ static coh_status keep_topology(coh_strategy *self, const pjrt_client *client,
 static coh_status form_group(coh_strategy *self, pjrt_client *client, const device_card *cards) {
     const replica_range *range = &self->replica_group.range;
     const int workers = coh_worker_count(self);
-    int *ids = memory_new((size_t)range->replicas + (size_t)range->local, sizeof *ids);
+    int *ids = scoped_memory((size_t)range->replicas + (size_t)range->local, sizeof *ids);
     if (!ids)
         return COH_ERROR_MEMORY;
     for (int worker = 0, replica = 0; worker < workers; worker++)
@@ -144,7 +144,6 @@ static coh_status form_group(coh_strategy *self, pjrt_client *client, const devi
     self->replica_group.devices =
         pjrt_group(client, local, range->local,
                    workers > 1 && pjrt_spans_workers(client) ? ids : NULL, range->replicas);
-    memory_free(ids);
     return self->replica_group.devices ? COH_OK : error_pending();
 }
 

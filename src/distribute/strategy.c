@@ -76,10 +76,8 @@ coh_strategy *coh_mirrored_strategy_with(const coh_strategy_options *options) {
 }
 
 coh_strategy *coh_one_device_strategy(const char *device) {
-    if (!device || strchr(device, ',')) {
-        error_invalid("the name of the one device");
+    if (!check_given(device && !strchr(device, ','), "the name of the one device"))
         return NULL;
-    }
     coh_strategy *self = coh_mirrored_strategy(.replicas = 1, .devices = device);
     if (self)
         self->places = true;

@@ -54,7 +54,7 @@ static void weigh_switches(const graph *source, int64_t *selected) {
 }
 
 static coh_status choose_switches(switched *self) {
-    int64_t *selected = memory_new(self->source->nodes.count, sizeof *selected);
+    int64_t *selected = scoped_memory(self->source->nodes.count, sizeof *selected);
     if (!selected)
         return COH_ERROR_MEMORY;
     weigh_switches(self->source, selected);
@@ -67,7 +67,6 @@ static coh_status choose_switches(switched *self) {
         selected[best] = 0;
         self->switches[self->count++] = best;
     }
-    memory_free(selected);
     return COH_OK;
 }
 

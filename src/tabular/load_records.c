@@ -218,7 +218,7 @@ static coh_status fill_from(coh_table *table, const char *path, const file_names
         return table_of_image_files(table, paths);
     if (kind == COH_TABLE_CSV)
         return table_of_csv(table, paths);
-    return table_of_examples(table, table_records(table, &tfrecord_format, NULL, paths));
+    return table_of_examples(table, table_records(table, &tfrecord_format, NULL, paths), NULL);
 }
 
 static coh_status fill_table(coh_table *table, const char *path, data_split split) {

@@ -40,20 +40,20 @@ static coh_status match(feed *self, const coh_model *model, const int *wanted, i
     const int inputs = coh_model_input_count(model), outputs = coh_model_output_count(model);
     const char **names = scoped_memory(inputs + count, sizeof *names);
     int *found = scoped_memory(inputs + 2 * count, sizeof *found);
-    coh_status status = names && found ? COH_OK : COH_ERROR_MEMORY;
-    for (int i = 0; status == COH_OK && i < inputs + count; i++)
+    if (!names || !found)
+        return COH_ERROR_MEMORY;
+    for (int i = 0; i < inputs + count; i++)
         names[i] = i < inputs ? coh_model_input_name(model, i)
                               : coh_model_output_name(model, wanted[i - inputs]);
-    if (status == COH_OK)
-        status = coh_dataset_match(self->data, names, inputs, names + inputs, count, found);
+    TRY(coh_dataset_match(self->data, names, inputs, names + inputs, count, found));
     const int steps = host_step_count(model), fed = steps + inputs;
-    for (int i = 0; status == COH_OK && i < self->length; i++)
+    for (int i = 0; i < self->length; i++)
         self->columns[i] = i >= steps && i < fed ? found[i - steps] : -1;
-    for (int i = 0; status == COH_OK && i < count; i++) {
+    for (int i = 0; i < count; i++) {
         self->columns[fed + wanted[i]] = found[inputs + i];
         self->columns[fed + outputs + wanted[i]] = found[inputs + count + i];
     }
-    return status;
+    return COH_OK;
 }
 
 /* The data may have targets for all outputs, or only for those with a loss or metric. */

@@ -78,13 +78,12 @@ double coh_logs_get(const coh_logs *logs, const char *name) {
     if (!check_given(name, "the name"))
         return NAN;
     char known[1024] = "";
-    size_t used = 0;
     for (int i = 0; i < coh_logs_count(logs); i++) {
         const log_entry *entry = &logs->entries.items[i];
         if (!strcmp(entry->name, name))
             return entry->value;
-        if (used < sizeof known)
-            used += snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", entry->name);
+        const size_t used = strlen(known);
+        snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", entry->name);
     }
     coh_fail(COH_ERROR_ARGUMENT, "the logs have no '%s', only: %s", name, known);
     return NAN;

@@ -73,10 +73,9 @@ coh_dataset *dataset_of_columns(const coh_column *columns, int count, const char
 }
 
 coh_dataset *coh_dataset_from_columns(const coh_column *columns, int count) {
-    if (columns)
-        return dataset_of_columns(columns, count, "the dataset");
-    error_invalid("the list of columns");
-    return NULL;
+    if (!check_given(columns, "the list of columns"))
+        return NULL;
+    return dataset_of_columns(columns, count, "the dataset");
 }
 
 coh_dataset *coh_dataset_from(coh_tensor x, coh_tensor y) {

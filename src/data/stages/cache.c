@@ -298,9 +298,7 @@ coh_dataset *coh_cache_with(coh_dataset *dataset, const coh_cache_options *optio
     pthread_mutex_init(&state->lock, NULL);
     self->state = state;
     state->path = path ? memory_copy_text(path) : NULL;
-    const coh_status status =
-        IN_SCOPE(path && !state->path ? COH_ERROR_MEMORY : prepare(state, dataset));
-    if (status != COH_OK)
+    if ((path && !state->path) || IN_SCOPE(prepare(state, dataset)) != COH_OK)
         return NULL;
     dataset_inherit_identity(self, dataset, state->checksum);
     self->count = dataset_batch_rows(dataset);

@@ -134,11 +134,8 @@ static int copy_node(const rewrite *r, int index) {
 coh_status graph_store_in_bf16(graph *self) {
     if (self->replica_group.precision != COH_PRECISION_BF16)
         return COH_OK;
-    finding *found = memory_new(self->nodes.count, sizeof *found);
-    const coh_status status = !found ? COH_ERROR_MEMORY
-                              : find_narrow_values(self, found)
-                                  ? graph_rewrite(self, copy_node, found)
-                                  : COH_OK;
-    memory_free(found);
-    return status;
+    finding *found = scoped_memory(self->nodes.count, sizeof *found);
+    return !found                            ? COH_ERROR_MEMORY
+           : find_narrow_values(self, found) ? graph_rewrite(self, copy_node, found)
+                                             : COH_OK;
 }

@@ -63,8 +63,6 @@ coh_status graph_recompute_marked_values(graph *self) {
         has_any |= self->nodes.items[i].is_recomputed;
     if (!has_any)
         return COH_OK;
-    finding *found = memory_new(self->nodes.count, sizeof *found);
-    const coh_status status = found ? graph_rewrite(self, copy_node, found) : COH_ERROR_MEMORY;
-    memory_free(found);
-    return status;
+    finding *found = scoped_memory(self->nodes.count, sizeof *found);
+    return found ? graph_rewrite(self, copy_node, found) : COH_ERROR_MEMORY;
 }

@@ -61,7 +61,8 @@ static wide_role role_as_reader(const graph *self, const node *n, int input, con
 }
 
 coh_status graph_mark_wide_layers(graph *self) {
-    int *latest = memory_new(self->nodes.count, sizeof *latest); /* of the products behind a node */
+    int *latest =
+        scoped_memory(self->nodes.count, sizeof *latest); /* of the products behind a node */
     if (!latest)
         return COH_ERROR_MEMORY;
     for (int i = 0; i < graph_size(self); i++) {
@@ -77,6 +78,5 @@ coh_status graph_mark_wide_layers(graph *self) {
                 mark(n, layer, role_as_reader(self, n, k, layer));
         }
     }
-    memory_free(latest);
     return COH_OK;
 }

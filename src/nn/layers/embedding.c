@@ -185,10 +185,9 @@ DEFINE_LAYER(embedding, embedding, classes[PLAIN]);
 DEFINE_LAYER(reversible_embedding, embedding, classes[REVERSIBLE]);
 
 coh_symbol *coh_apply_reversed(coh_layer *embedding, coh_symbol *x) {
-    if (!embedding || embedding->type != &classes[REVERSIBLE]) {
-        error_invalid("the reversible embedding");
+    const bool is_reversible = embedding && embedding->type == &classes[REVERSIBLE];
+    if (!check_given(is_reversible, "the reversible embedding"))
         return NULL;
-    }
     json_object *json = arguments_for_inputs(embedding, 1, NULL);
     coh_symbol *applied = json && json_put(json_member(json, "kwargs"), "reverse",
                                            json_object_new_boolean(true)) == COH_OK

@@ -295,9 +295,9 @@ coh_metric *coh_custom_metric_with(coh_score_function function,
                                    const coh_custom_metric_options *options) {
     const coh_custom_metric_options full = custom_metric_options(options);
     const custom_score custom = {function, full.user, full.release};
-    if (!function)
-        error_invalid("the metric's function");
-    coh_metric *self = function ? metric_new(&custom_class, full.name) : NULL;
+    coh_metric *self = check_given(function, "the metric's function")
+                           ? metric_new(&custom_class, full.name)
+                           : NULL;
     if (self)
         self->custom = custom;
     else

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/object.h"
 #include "nn/arithmetic.h"
 #include "tensor/shape.h"
 
@@ -34,13 +35,9 @@ coh_status tally_add(tally *self, coh_tensor amounts) {
 coh_status tally_reset(tally *self) {
     if (!is_given(self->sum))
         return COH_OK;
-    const coh_scope scope = coh_scope_begin();
-    const coh_tensor zeros = coh_zeros(COH_FLOAT32, coh_shape_of(self->sum));
-    coh_status status = coh_assign(self->sum, zeros);
-    if (status == COH_OK)
-        status = coh_assign(self->dropped, zeros);
-    coh_scope_end(scope);
-    return status;
+    const coh_shape shape = coh_shape_of(self->sum);
+    TRY(IN_SCOPE(coh_assign(self->sum, coh_zeros(COH_FLOAT32, shape))));
+    return IN_SCOPE(coh_assign(self->dropped, coh_zeros(COH_FLOAT32, shape)));
 }
 
 coh_status tally_set(tally *self, coh_tensor sum, coh_tensor dropped) {

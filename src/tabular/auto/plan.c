@@ -96,12 +96,10 @@ static coh_status judge(design *self) {
         status = binding_find_listed(&finder, self->options.ignore, "--ignore", &ignored);
     for (size_t i = 0; status == COH_OK && i < ignored.count; i++)
         is_ignored[ignored.items[i]] = true;
-    if (status == COH_OK)
-        status = design_judge_label(self, is_ignored);
-    if (status == COH_OK)
-        status = design_judge_columns(self, is_ignored);
     memory_free(ignored.items);
-    return status;
+    TRY(status);
+    TRY(design_judge_label(self, is_ignored));
+    return design_judge_columns(self, is_ignored);
 }
 
 static double label_deviation(const design *self) {

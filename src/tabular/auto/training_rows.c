@@ -207,7 +207,7 @@ coh_status design_read_training_rows(design *self) {
     const bool was_muted = notice_mute(true);
     coh_status status = find_training_rows(self);
     if (status == COH_OK)
-        status = table_walk_rows(self->table, self->training, read_row, self, &skipped);
+        status = table_walk_rows(self->table, self->training, 0, read_row, self, &skipped);
     notice_mute(was_muted);
     for (size_t i = 0; !self->options.old_defaults && i < self->table->columns.count; i++) {
         const feature *each = &self->features[i];

@@ -117,9 +117,7 @@ coh_numbers coh_balanced_class_weights(coh_model *model, coh_dataset *data) {
     else
         self.counts = memory_new(self.classes, sizeof *self.counts);
     double *weights = self.counts ? scoped_memory(self.classes, sizeof *weights) : NULL;
-    const coh_scope scope = coh_scope_begin();
-    const bool is_counted = weights && add_all(&self, data) == COH_OK;
-    coh_scope_end(scope);
+    const bool is_counted = weights && IN_SCOPE(add_all(&self, data)) == COH_OK;
     double rows = 0, present = 0;
     for (int64_t i = 0; is_counted && i < self.classes; i++) {
         rows += (double)self.counts[i];

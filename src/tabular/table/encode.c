@@ -69,11 +69,9 @@ static coh_status encode_rows(const row_request *request) {
     table_row row;
     coh_status status = table_row_start(&row, table, request->inputs);
     for (int64_t i = 0; features && status == COH_OK && i < request->count; i++) {
-        const coh_scope scope = coh_scope_begin();
         status = table_row_read(&row, i);
         if (status == COH_OK)
-            status = encode_row(&row, features, records, i);
-        coh_scope_end(scope);
+            status = IN_SCOPE(encode_row(&row, features, records, i));
     }
     table_row_free(&row);
     memory_free(features);

@@ -130,7 +130,7 @@ static coh_status parse_columns(coh_table *self, const coh_tfds_info *info) {
     const int count = (int)self->columns.count;
     if (!count)
         return table_set_rows(self, self->records);
-    coh_feature *features = memory_new(count, sizeof *features);
+    coh_feature *features = scoped_memory(count, sizeof *features);
     if (!features)
         return COH_ERROR_MEMORY;
     for (int i = 0; i < count; i++)
@@ -138,7 +138,6 @@ static coh_status parse_columns(coh_table *self, const coh_tfds_info *info) {
                                     .role = COH_ROLE_INPUT,
                                     .dtype = coh_ragged_dtype(self->columns.items[i].dtype)};
     coh_dataset *rows = coh_parse_examples(self->records, features, count);
-    memory_free(features);
     bool is_encoded = false;
     for (int i = 0; i < count; i++) {
         const coh_tfds_feature *feature = declared(info, self->columns.items[i].name);
@@ -167,7 +166,7 @@ static coh_status add_columns(coh_table *self, const feature_search *found, voca
     return parse_columns(self, found->info);
 }
 
-static coh_status fill(coh_table *self, coh_dataset *records, const coh_tfds_info *info) {
+coh_status table_of_examples(coh_table *self, coh_dataset *records, const coh_tfds_info *info) {
     if (!records)
         return error_pending();
     self->kind = COH_TABLE_EXAMPLES;
@@ -184,10 +183,6 @@ static coh_status fill(coh_table *self, coh_dataset *records, const coh_tfds_inf
     return status;
 }
 
-coh_status table_of_examples(coh_table *self, coh_dataset *records) {
-    return fill(self, records, NULL);
-}
-
 coh_status table_of_tfds(coh_table *self, const char *name, const char *split) {
     const coh_tfds_info *info = coh_tfds_info_of(name);
     if (!info)
@@ -197,7 +192,7 @@ coh_status table_of_tfds(coh_table *self, const char *name, const char *split) {
         return table_of_arrays(self, coh_tfds_load(name, split, .supervised = true));
     for (int i = 0; i < info->split_count; i++)
         self->file_count += info->splits[i]->files;
-    return fill(self,
-                coh_tfds_load(name, split, .raw = true, .shuffle_files = self->options.mix_files),
-                info);
+    return table_of_examples(
+        self, coh_tfds_load(name, split, .raw = true, .shuffle_files = self->options.mix_files),
+        info);
 }

@@ -242,8 +242,8 @@ static coh_status visit_batch(const coh_table *self, const coh_tensor *batch, ta
     return status;
 }
 
-static coh_status walk(const coh_table *self, coh_dataset *rows, int64_t limit, table_visitor visit,
-                       void *context, int64_t *skipped) {
+coh_status table_walk_rows(const coh_table *self, coh_dataset *rows, int64_t limit,
+                           table_visitor visit, void *context, int64_t *skipped) {
     const coh_scope scope = coh_scope_begin();
     rows = self->options.skip_damaged ? coh_skip_damaged(rows) : rows;
     coh_iterator *iterator =
@@ -266,10 +266,5 @@ static coh_status walk(const coh_table *self, coh_dataset *rows, int64_t limit, 
 
 coh_status table_walk(const coh_table *self, int64_t limit, table_visitor visit, void *context,
                       int64_t *skipped) {
-    return walk(self, self->rows, limit, visit, context, skipped);
-}
-
-coh_status table_walk_rows(const coh_table *self, coh_dataset *rows, table_visitor visit,
-                           void *context, int64_t *skipped) {
-    return walk(self, rows, 0, visit, context, skipped);
+    return table_walk_rows(self, self->rows, limit, visit, context, skipped);
 }

@@ -12,6 +12,7 @@
 
 #include <cohort/image.h>
 #include <cohort/table.h>
+#include <cohort/tfds.h>
 
 #include <limits.h>
 
@@ -138,8 +139,8 @@ typedef coh_status (*table_visitor)(const table_row *row, void *context);
 coh_status table_walk(const coh_table *self, int64_t limit, table_visitor visit, void *context,
                       int64_t *skipped);
 /* The same for a dataset of some of its rows. */
-coh_status table_walk_rows(const coh_table *self, coh_dataset *rows, table_visitor visit,
-                           void *context, int64_t *skipped);
+coh_status table_walk_rows(const coh_table *self, coh_dataset *rows, int64_t limit,
+                           table_visitor visit, void *context, int64_t *skipped);
 
 /* Gathers the column statistics, unless they are at hand: of all rows, or at least of a sample,
  * with the different values of the `listed` columns, or of all if that is NULL. CSV files and
@@ -242,7 +243,7 @@ coh_dataset *dataset_counted(coh_dataset *rows, int64_t count);
 
 coh_status table_of_arrays(coh_table *self, coh_dataset *arrays);
 coh_status table_of_csv(coh_table *self, const file_names *paths);
-coh_status table_of_examples(coh_table *self, coh_dataset *records);
+coh_status table_of_examples(coh_table *self, coh_dataset *records, const coh_tfds_info *info);
 coh_status table_of_images(coh_table *self, const coh_image_list *list);
 coh_status table_of_image_files(coh_table *self, const file_names *paths);
 coh_status table_of_tfds(coh_table *self, const char *name, const char *split);

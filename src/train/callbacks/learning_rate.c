@@ -137,9 +137,9 @@ coh_callback *coh_learning_rate_scheduler_with(coh_rate_function function,
                                                const coh_learning_rate_scheduler_options *given) {
     const coh_learning_rate_scheduler_options options = learning_rate_scheduler_options(given);
     const scheduler settings = {function, options.user, options.release};
-    if (!function)
-        error_invalid("the learning rate's function");
-    scheduler *self = function ? memory_copy(&settings, sizeof settings) : NULL;
+    scheduler *self = check_given(function, "the learning rate's function")
+                          ? memory_copy(&settings, sizeof settings)
+                          : NULL;
     if (!self) {
         release_user(&settings);
         return NULL;

@@ -3,10 +3,6 @@
 
 #include <math.h>
 
-static hlo_window window_of(const node *n, window_pass pass) {
-    return hlo_window_over_all(&n->op.window, pass);
-}
-
 static void close_over(builder *b, const hlo_compound *outer, const hlo_window *slide) {
     hlo_close(b, outer, "window_dimensions = %s, window_strides = %s, padding = %s",
               hlo_array(slide->taps, slide->axes).text, hlo_array(slide->strides, slide->axes).text,
@@ -24,7 +20,7 @@ static hlo reduce_windows(builder *b, const char *name, hlo x, float identity,
 }
 
 hlo lower_max_pool(lowering *self, const node *n) {
-    const hlo_window slide = window_of(n, WINDOW_FORWARD);
+    const hlo_window slide = hlo_window_over_all(&n->op.window, WINDOW_FORWARD);
     return reduce_windows(self->b, "maximum", operand_of(self, n, 0), -INFINITY, &slide,
                           result_type(self, n).shape);
 }
@@ -53,7 +49,7 @@ static hlo at_winners(builder *b, const node *n, hlo x, const hlo *values, coh_s
     hlo_compound outer = {operands, 2 * count, results, count, 0};
     hlo_open(b, "reduce_window", &outer);
     winner_region(b, &outer, results, count);
-    const hlo_window slide = window_of(n, WINDOW_FORWARD);
+    const hlo_window slide = hlo_window_over_all(&n->op.window, WINDOW_FORWARD);
     close_over(b, &outer, &slide);
     return results[count - 1];
 }
@@ -99,7 +95,7 @@ hlo lower_max_pool_grad(lowering *self, const node *n) {
 
 /* Divides by how many elements of the input each window covers. */
 static hlo per_element(builder *b, const node *n, hlo windows, const coh_shape *input) {
-    const hlo_window slide = window_of(n, WINDOW_FORWARD);
+    const hlo_window slide = hlo_window_over_all(&n->op.window, WINDOW_FORWARD);
     hlo sizes = hlo_float(b, 1);
     for (int axis = 1; axis + 1 < slide.axes; axis++) {
         if (!slide.before[axis] && !slide.after[axis]) {
@@ -118,7 +114,7 @@ static hlo per_element(builder *b, const node *n, hlo windows, const coh_shape *
 }
 
 hlo lower_average_pool(lowering *self, const node *n) {
-    const hlo_window slide = window_of(n, WINDOW_FORWARD);
+    const hlo_window slide = hlo_window_over_all(&n->op.window, WINDOW_FORWARD);
     const hlo x = operand_of(self, n, 0);
     const hlo sums = reduce_windows(self->b, "add", x, 0, &slide, result_type(self, n).shape);
     return per_element(self->b, n, sums, &x.shape);
@@ -126,7 +122,7 @@ hlo lower_average_pool(lowering *self, const node *n) {
 
 hlo lower_average_pool_grad(lowering *self, const node *n) {
     const hlo shares = per_element(self->b, n, operand_of(self, n, 0), &n->spec.shape);
-    const hlo_window spread = window_of(n, WINDOW_INPUT_GRAD);
+    const hlo_window spread = hlo_window_over_all(&n->op.window, WINDOW_INPUT_GRAD);
     hlo_window slide = spread;
     int64_t between[COH_MAX_RANK] = {0};
     for (int axis = 0; axis < slide.axes; axis++) {

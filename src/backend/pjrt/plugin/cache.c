@@ -56,7 +56,7 @@ static uint64_t processor_hash(void) {
     return hash_bytes(0, text, strlen(text));
 }
 
-static char *key_for(const connection *owner, const char *text, const proto_bytes *options) {
+static char *key_for(const connection *owner, const char *text, const byte_list *options) {
     const pjrt_client *client = &owner->client;
     struct stat plugin_file = {0};
     stat(client->plugin_path, &plugin_file);
@@ -73,7 +73,7 @@ static char *key_for(const connection *owner, const char *text, const proto_byte
         variable("LIBTPU_INIT_ARGS"), text);
 }
 
-cache_entry cache_entry_for(const connection *owner, const char *text, const proto_bytes *options) {
+cache_entry cache_entry_for(const connection *owner, const char *text, const byte_list *options) {
     const error_mark mark = error_mark_now();
     char *folder = cache_folder();
     cache_entry entry = {owner, NULL, folder ? key_for(owner, text, options) : NULL};

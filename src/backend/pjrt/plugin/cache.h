@@ -12,7 +12,7 @@ typedef struct cache_entry {
     char *key;  /* everything that the compiled code depends on */
 } cache_entry;
 
-cache_entry cache_entry_for(const connection *owner, const char *text, const proto_bytes *options);
+cache_entry cache_entry_for(const connection *owner, const char *text, const byte_list *options);
 /* NULL if the entry is not there. */
 PJRT_LoadedExecutable *cache_load(const cache_entry *entry);
 void cache_store(const cache_entry *entry, const PJRT_Executable *compiled);

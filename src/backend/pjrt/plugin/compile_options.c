@@ -25,8 +25,8 @@ static void put_flag(protobuf *to, const char *name, const char *value) {
 }
 
 coh_status compile_options_write(const plugin *target, int replicas, const int *device_ids,
-                                 proto_bytes *result) {
-    *result = (proto_bytes){0};
+                                 byte_list *result) {
+    *result = (byte_list){0};
     char *cuda_folder = NULL;
     if (target->platform == PLATFORM_GPU)
         TRY(nvidia_find_compiler(target->path, &cuda_folder));
@@ -47,6 +47,6 @@ coh_status compile_options_write(const plugin *target, int replicas, const int *
     if (cuda_folder)
         put_flag(&options, "xla_gpu_cuda_data_dir", cuda_folder);
     memory_free(cuda_folder);
-    *result = (proto_bytes){(char *)options.bytes, options.size, options.capacity};
+    *result = (byte_list){options.bytes, options.size, options.capacity};
     return options.status;
 }

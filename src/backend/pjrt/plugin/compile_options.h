@@ -5,11 +5,9 @@
 #include "backend/pjrt/plugin/plugin.h"
 #include "base/memory.h"
 
-typedef LIST(char) proto_bytes;
-
 /* For one partition, with replica r on the device that the plugin calls device_ids[r]. The caller
  * frees result->items, also after a failure. */
 coh_status compile_options_write(const plugin *target, int replicas, const int *device_ids,
-                                 proto_bytes *result);
+                                 byte_list *result);
 
 #endif

@@ -2,6 +2,7 @@
 #include "backend/pjrt/plugin/nvidia.h"
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/object.h"
 #include "tensor/shape.h"
 
 #include <string.h>
@@ -96,7 +97,7 @@ static coh_status check_devices(const pjrt_executable *self) {
 }
 
 static coh_status write_options(const pjrt_executable *self, const pjrt_program *program,
-                                proto_bytes *options) {
+                                byte_list *options) {
     const pjrt_client *client = &self->owner->client;
     if (program->replicas != self->replicas) {
         if (!program->all_ids || !pjrt_spans_workers(client))
@@ -104,22 +105,20 @@ static coh_status write_options(const pjrt_executable *self, const pjrt_program 
         return compile_options_write(self->owner->plugin, program->replicas, program->all_ids,
                                      options);
     }
-    int *ids = memory_new((size_t)self->replicas, sizeof *ids);
+    int *ids = scoped_memory((size_t)self->replicas, sizeof *ids);
     if (!ids)
         return COH_ERROR_MEMORY;
     for (int r = 0; r < self->replicas; r++)
         ids[r] = client->described[self->devices[r]].id;
-    const coh_status status =
-        compile_options_write(self->owner->plugin, self->replicas, ids, options);
-    memory_free(ids);
-    return status;
+    return compile_options_write(self->owner->plugin, self->replicas, ids, options);
 }
 
-static coh_status compile(pjrt_executable *self, const char *text, const proto_bytes *options) {
+static coh_status compile(pjrt_executable *self, const char *text, const byte_list *options) {
     const PJRT_Program *code = PADDED(PJRT_Program, .code = (char *)text, .code_size = strlen(text),
                                       .format = "mlir", .format_size = strlen("mlir"));
     ARGUMENTS(call, Client_Compile, .client = self->owner->handle, .program = code,
-              .compile_options = options->items, .compile_options_size = options->count);
+              .compile_options = (const char *)options->items,
+              .compile_options_size = options->count);
     COUNT(compilations, 1);
     TRY(CALL(self->owner->plugin, Client_Compile, call,
              "compile a program for the device (try --device cpu or a newer plugin; for a report, "
@@ -157,7 +156,7 @@ static coh_status check_memory(const pjrt_executable *self, PJRT_Executable *com
                     describe_bytes(needed).text, describe_bytes(room).text);
 }
 
-static coh_status build(pjrt_executable *self, const char *text, const proto_bytes *options,
+static coh_status build(pjrt_executable *self, const char *text, const byte_list *options,
                         const cache_entry *entry) {
     const plugin *from = self->owner->plugin;
     self->handle = cache_load(entry);
@@ -180,7 +179,7 @@ static coh_status prepare(pjrt_executable *self, const pjrt_program *program) {
     TRY(allocate(self, program));
     TRY(check_devices(self));
     TRY(cache_dump_text(program->text, program->replicas));
-    proto_bytes options = {0};
+    byte_list options = {0};
     coh_status status = write_options(self, program, &options);
     if (status == COH_OK) {
         cache_entry entry = cache_entry_for(self->owner, program->text, &options);

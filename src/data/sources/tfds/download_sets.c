@@ -161,11 +161,9 @@ coh_dataset *download_set_rows(const tfds *self, const tfds_slices *slices,
     if (!images || !labels)
         return NULL;
     for (int64_t i = 0, row = 0; i < (int64_t)slices->count; i++) {
-        const coh_status status =
-            IN_SCOPE(copy_slice(self, slices->items[i], channels,
+        if (IN_SCOPE(copy_slice(self, slices->items[i], channels,
                                 (uint8_t *)images->storage->data + row * PIXELS * channels,
-                                (int32_t *)labels->storage->data + row));
-        if (status != COH_OK)
+                                (int32_t *)labels->storage->data + row)) != COH_OK)
             return NULL;
         row += slices->items[i].end - slices->items[i].first;
     }

@@ -122,13 +122,11 @@ tfds *tfds_open(const char *name, const coh_tfds_options *options) {
         return download_set_fetch(self, set, options->progress) == COH_OK ? self : NULL;
     const char *data_dir = may_be_name(name) ? data_dir_of(options) : NULL;
     if (data_dir)
-        coh_fail(COH_ERROR_IO,
-                 "%s: no data set of this name has been prepared in %s%s. Only mnist and "
-                 "fashion_mnist download themselves; for others, run \"tfds build %s\"",
-                 name, data_dir, options->try_gcs ? " or " PUBLIC_DATA_DIR : "", name);
-    else
-        coh_fail(COH_ERROR_IO, "%s: not a prepared data set: it has no " TFDS_INFO_FILE, name);
-    return NULL;
+        return FAIL_NULL(COH_ERROR_IO,
+                         "%s: no data set of this name has been prepared in %s%s. Only mnist and "
+                         "fashion_mnist download themselves; for others, run \"tfds build %s\"",
+                         name, data_dir, options->try_gcs ? " or " PUBLIC_DATA_DIR : "", name);
+    return FAIL_NULL(COH_ERROR_IO, "%s: not a prepared data set: it has no " TFDS_INFO_FILE, name);
 }
 
 bool coh_is_tfds(const char *name) {

@@ -40,7 +40,7 @@ static PJRT_TopologyDescription *describe_host(const plugin *target) {
 }
 
 static coh_status compile_text(const plugin *target, const PJRT_TopologyDescription *host,
-                               const char *text, const proto_bytes *options) {
+                               const char *text, const byte_list *options) {
     const PJRT_Program *code = PADDED(PJRT_Program, .code = (char *)text, .code_size = strlen(text),
                                       .format = "mlir", .format_size = strlen("mlir"));
     ARGUMENTS(call, Compile, .topology = host, .program = code, .compile_options = options->items,
@@ -57,7 +57,7 @@ static coh_status compile_file(const plugin *target, const PJRT_TopologyDescript
     if (replicas < 1 || replicas > DEVICES)
         return coh_fail(COH_ERROR_ARGUMENT, "the name must start with 1 to %d replicas", DEVICES);
     size_t size = 0;
-    proto_bytes options = {0};
+    byte_list options = {0};
     char *text = file_read(path, INT32_MAX, &size);
     if (text && compile_options_write(target, (int)replicas, ids, &options) == COH_OK)
         compile_text(target, host, text, &options);
