@@ -7,4 +7,5 @@
 #include <cohort/random.h>
 #include <cohort/tape.h>
 #include <cohort/tpu.h>
+#include <cohort/train.h>
 #include <cohort/workers.h>

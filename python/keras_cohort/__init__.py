@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from keras_cohort.checkpoints import Checkpoints
+    from keras_cohort.saving import save
     from keras_cohort.src.gradients import GradientTape
     from keras_cohort.src.strategies import (
         MirroredStrategy,
@@ -26,11 +27,13 @@ __all__ = [
     "Strategy",
     "TPUStrategy",
     "get_strategy",
+    "save",
 ]
 
 _HOMES = dict.fromkeys(__all__, "src.strategies") | {
     "Checkpoints": "checkpoints",
     "GradientTape": "src.gradients",
+    "save": "saving",
 }
 
 

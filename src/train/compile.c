@@ -6,6 +6,7 @@
 #include "nn/metrics/metric.h"
 #include "nn/model/model.h"
 #include "nn/optimizers/optimizer.h"
+#include "nn/traced/training.h"
 #include "train/saving.h"
 
 #include <math.h>
@@ -26,6 +27,11 @@ coh_status part_list_add(part_list *list, compile_part value) {
     TRY(LIST_PUSH(*list, (compile_part){0}));
     part_set(&list->items[list->count - 1], value);
     return COH_OK;
+}
+
+bool output_needs_targets(const output_settings *output) {
+    return (part_is_set(output->loss) && !traced_loss_ignores_targets(output->loss.object)) ||
+           output->metrics[PLAIN_METRICS].count || output->metrics[WEIGHTED_METRICS].count;
 }
 
 static void clear_metrics(output_settings *output) {

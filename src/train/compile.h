@@ -65,10 +65,7 @@ static inline bool part_is_set(compile_part self) {
     return self.object || self.unsupported;
 }
 
-static inline bool output_needs_targets(const output_settings *output) {
-    return part_is_set(output->loss) || output->metrics[PLAIN_METRICS].count ||
-           output->metrics[WEIGHTED_METRICS].count;
-}
+bool output_needs_targets(const output_settings *output);
 
 /* Whether a classifier's output needs a softmax or sigmoid to become probabilities. */
 bool training_output_is_logits(const coh_model *model, int output);

@@ -1,6 +1,7 @@
 #include "train/results.h"
 
 #include "nn/arithmetic.h"
+#include "nn/traced/training.h"
 #include "train/logs.h"
 
 #include <string.h>
@@ -38,13 +39,17 @@ static coh_status add(results *self, const coh_model *model, result entry) {
     return error_pending();
 }
 
+static bool has_own_loss(const output_settings *output) {
+    return output->loss.object && !traced_loss_is_models(output->loss.object);
+}
+
 coh_status results_init(results *self, const coh_model *model, const compile_settings *settings) {
     TRY(add(self, model, (result){.output = -1}));
     int losses = 0;
     for (int i = 0; i < settings->output_count; i++)
-        losses += settings->outputs[i].loss.object != NULL;
+        losses += has_own_loss(&settings->outputs[i]);
     for (int i = 0; losses > 1 && i < settings->output_count; i++)
-        if (settings->outputs[i].loss.object)
+        if (has_own_loss(&settings->outputs[i]))
             TRY(add(self, model, (result){.output = i}));
 
     for (int group = 0; group < METRIC_GROUPS; group++) {

@@ -6,6 +6,7 @@
 #include "nn/metrics/metric.h"
 #include "nn/model/model.h"
 #include "nn/optimizers/optimizer.h"
+#include "nn/traced/traced.h"
 #include "tensor/shape.h"
 
 #include <cohort/ops.h>
@@ -22,7 +23,7 @@ static void *make_part(part_kind kind, json_object *json, refusals *refused) {
 
 /* Reading */
 
-/* Only a lack of memory fails here. */
+/* Only a lack of memory and a damaged traced part fail here. */
 static coh_status read_part(part_kind kind, json_object *json, compile_part *read) {
     *read = (compile_part){0};
     if (!json)
@@ -33,7 +34,7 @@ static coh_status read_part(part_kind kind, json_object *json, compile_part *rea
     *read = made && !refused.count ? (compile_part){.object = made}
                                    : (compile_part){.unsupported = json};
     refusals_free(&refused);
-    return error_forgive(mark);
+    return traced_config(json) ? error_since(mark) : error_forgive(mark);
 }
 
 static bool is_dict(json_object *json) {

@@ -8,6 +8,8 @@
 #include "nn/model/model.h"
 #include "nn/optimizers/optimizer.h"
 #include "nn/regularizer.h"
+#include "nn/traced/layer.h"
+#include "nn/traced/training.h"
 #include "tensor/tensor.h"
 #include "train/agree.h"
 #include "train/results.h"
@@ -79,7 +81,7 @@ static void gather_outputs(step *self) {
 static coh_status add_losses(step *self, coh_tensor *part) {
     for (int i = 0; i < self->output_count; i++) {
         const output_settings *output = &self->settings->outputs[i];
-        if (!output->loss.object)
+        if (!output->loss.object || traced_loss_is_models(output->loss.object))
             continue;
         const error_mark mark = error_mark_now();
         self->output_parts[i] = loss_part(output->loss.object, &self->outputs[i]);
@@ -138,9 +140,12 @@ static coh_status train_or_test(step *self) {
     const bool training = self->mode == STEP_TRAIN;
     coh_tape *tape = training ? coh_tape_begin() : NULL;
     coh_tensor part;
-    TRY(model_call_fed(self->model, self->batch, self->predictions,
-                       COH_OPTIONS(coh_model_call_options, .training = training, .penalty = &part,
-                                   .skip_weight_penalties = true)));
+    if (traced_loss_is_models(self->settings->outputs[0].loss.object))
+        TRY(traced_model_step(self->model, self->batch, training, self->predictions, &part));
+    else
+        TRY(model_call_fed(self->model, self->batch, self->predictions,
+                           COH_OPTIONS(coh_model_call_options, .training = training,
+                                       .penalty = &part, .skip_weight_penalties = true)));
     op_set_origin(origin_named("loss"));
     gather_outputs(self);
     TRY(add_losses(self, &part));

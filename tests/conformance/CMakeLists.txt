@@ -32,7 +32,16 @@ set_tests_properties(conformance_records PROPERTIES LABELS python SKIP_RETURN_CO
 set(check_python ${CMAKE_CURRENT_SOURCE_DIR}/check-python ${COHORT_PYTHON})
 cohort_python_test(conformance_programs COMMAND ${check_python} programs)
 cohort_python_test(conformance_hub_programs NEEDS_TENSORFLOW COMMAND ${check_python} hub)
+# The same, saved with traced parts and trained by the command.
+set(command $<TARGET_FILE:cohort_command>)
+cohort_python_test(conformance_saved_programs COMMAND ${check_python} programs --command ${command})
+cohort_python_test(conformance_saved_hub_programs NEEDS_TENSORFLOW
+                   COMMAND ${check_python} hub --command ${command})
 if(cohort_has_mpi)
+  set(on_3 --command "${MPIEXEC_EXECUTABLE} -n 3 ${command}")
+  cohort_python_test(conformance_saved_programs_on_3 COMMAND ${check_python} programs ${on_3})
+  cohort_python_test(conformance_saved_hub_programs_on_3 NEEDS_TENSORFLOW
+                     COMMAND ${check_python} hub ${on_3})
   set(launcher --launcher "${MPIEXEC_EXECUTABLE} -n 3")
   cohort_python_test(conformance_programs_8_on_3 ENVIRONMENT COHORT_REPLICAS=8
                      COMMAND ${check_python} programs ${launcher})

@@ -153,18 +153,18 @@ static void weights_load_whole_or_not_at_all(void **state) {
     assert_true(coh_item(coh_sum(coh_model_weights(outer).items[0], COH_ALL_AXES)) == 6);
 }
 
-static void pass_on(coh_context *context, const coh_tensor *inputs, coh_tensor *outputs,
-                    void *user) {
+static void unsavable(coh_context *context, const coh_tensor *inputs, coh_tensor *outputs,
+                      void *user) {
     (void)context, (void)user;
-    outputs[0] = inputs[0];
+    outputs[0] = coh_add(inputs[0], coh_cast(coh_replica_id(), COH_FLOAT32));
 }
 
 static void a_failed_save_leaves_the_old_file(void **state) {
     (void)state;
     write_file("model.keras", "old", 3);
-    coh_model_save(coh_sequential(coh_input(2), coh_custom_layer(pass_on, .name = "mine")),
+    coh_model_save(coh_sequential(coh_input(2), coh_custom_layer(unsavable, .name = "mine")),
                    "model.keras");
-    assert_error(COH_ERROR_UNSUPPORTED, "model.keras", "custom layer", "layer 'mine'");
+    assert_error(COH_ERROR_UNSUPPORTED, "model.keras", "replica_id", "layer 'mine'");
     assert_string_equal(read_file("model.keras").data, "old");
     coh_model_save(nested_graph(), "absent/model.keras");
     assert_error(COH_ERROR_IO, "absent/model.keras");

@@ -369,8 +369,7 @@ TEST(a_custom_layer_has_weights_losses_and_gradients) {
     assert_same_bits(outputs[1], FLOATS(COH_SHAPE(2, 1), 6, 7));
     assert_near(penalty, coh_scalar(5.5), 0);
 
-    assert_null(coh_model_to_json(model));
-    assert_error(COH_ERROR_UNSUPPORTED, "custom layer");
+    assert_non_null(coh_model_from_json(coh_model_to_json(model)));
     coh_layer_add_weight(gate, "late", COH_SHAPE(1));
     assert_error(COH_ERROR_ARGUMENT, "build callback");
     coh_scope_end(scope);

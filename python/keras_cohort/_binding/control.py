@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from keras_cohort._binding.handles import Handle
 from keras_cohort._binding.library import Scope, check, ffi, lib, options, run_callback
+from keras_cohort._binding.listening import heard_as
 
 H = TypeVar("H", bound=Handle)
 
@@ -35,6 +36,7 @@ def _ids(handles: Sequence[Handle]) -> Any:
     return ffi.new("coh_tensor[]", [each.id for each in handles])
 
 
+@heard_as("branch")
 def branch(predicate: Handle, if_true: Callable[[], None], if_false: Callable[[], None]) -> None:
     """Traces both. Only the chosen one's assignments, checks and gradients count."""
     bodies = ffi.new_handle((lambda *_: if_true(), lambda *_: if_false()))
@@ -42,6 +44,7 @@ def branch(predicate: Handle, if_true: Callable[[], None], if_false: Callable[[]
         check(lib.coh_cond(predicate.id, _first_body, _second_body, ffi.NULL, 0, bodies))
 
 
+@heard_as("loop")
 def loop(
     kind: type[H],
     goes_on: Callable[[list[H]], H],
@@ -57,6 +60,7 @@ def loop(
         return [kind.keep(each) for each in values]
 
 
+@heard_as("scan")
 def scan(
     kind: type[H],
     step: Callable[[list[H]], Sequence[H]],

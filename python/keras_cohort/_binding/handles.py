@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keras_cohort._binding.library import Scope, ffi, lib, options, take_error, text
+from keras_cohort._binding.listening import listening
 
 MAX_RANK = len(ffi.new("coh_shape *").dims)
 
@@ -132,6 +133,8 @@ def call_op(name: str, arguments: Sequence[Any]) -> int:
             lib.coh_tensor_keep(result)
     finally:
         lib.coh_scope_end(mark)
+    if listening.listener is not None:
+        result = listening.listener.op(name, arguments, result)
     return result
 
 

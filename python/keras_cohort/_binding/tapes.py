@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from keras_cohort._binding.handles import Handle, variable_lock
 from keras_cohort._binding.library import Scope, check, ffi, lib, make_object, run_callback
+from keras_cohort._binding.listening import heard_as
 
 H = TypeVar("H", bound=Handle)
 
@@ -14,12 +15,15 @@ H = TypeVar("H", bound=Handle)
 class Tape:
     """Records this thread's ops from now until `end`."""
 
+    @heard_as("tape_begin")
     def __init__(self) -> None:
         self._tape = make_object("tape_begin")
 
+    @heard_as("tape_end")
     def end(self) -> None:
         lib.coh_tape_end(self._tape)
 
+    @heard_as("vjp")
     def vjp(
         self, targets: Sequence[H], upstreams: Sequence[H], sources: Sequence[Handle]
     ) -> list[H | None]:
@@ -45,6 +49,7 @@ def _release_rule(user: Any) -> None:
     del _rules[user]
 
 
+@heard_as("custom_gradient")
 def with_gradient(
     inputs: Sequence[H], outputs: Sequence[H], rule: Callable[[list[H]], Sequence[H | None]]
 ) -> list[H]:

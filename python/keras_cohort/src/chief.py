@@ -37,6 +37,10 @@ def loading_without_waiting() -> Iterator[None]:
         _saved.update(known)
 
 
+def note_saved(path: os.PathLike[str]) -> None:
+    _saved.add(os.path.abspath(path))
+
+
 def _path_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
     paths = [
         each for each in (*args[:2], kwargs.get("filepath")) if isinstance(each, (str, os.PathLike))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import warnings
 from collections.abc import Callable
@@ -65,6 +66,13 @@ def _joined(outputs: list[Any]) -> Any:
     return tree.map_structure(join, *outputs)
 
 
+def _symbol_for(x: Any) -> Any:
+    try:
+        return KerasTensor(tuple(x.shape), x.dtype)
+    except (AttributeError, TypeError, ValueError):  # it is no array of a type that Keras has
+        return None
+
+
 class Trainer(BaseTrainer):
     _initial_epoch: int | None
 
@@ -76,6 +84,14 @@ class Trainer(BaseTrainer):
         self._own_strategy = named_strategy()
         if self._own_strategy is None:
             ambient_strategy()  # joins the other processes before anything is printed
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Keras notes the shapes that a model is built with, but `save` needs the types too.
+        if args and "_first_inputs" not in vars(self):
+            seen = tree.map_structure(_symbol_for, args[0])
+            # In a function, where Keras does not track it.
+            self.__dict__["_first_inputs"] = functools.partial(copy.copy, seen)
+        return super().__call__(*args, **kwargs)
 
     @property
     def distribute_strategy(self) -> Strategy:

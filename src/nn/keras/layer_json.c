@@ -5,6 +5,7 @@
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
 #include "nn/regularizer.h"
+#include "nn/traced/layer.h"
 
 #include <string.h>
 
@@ -77,6 +78,8 @@ static bool starts_with(const char *text, const char *start) {
 /* Notes a refusal if there is none. */
 static const layer_class *find_class(config *c, const config_object *opened) {
     const char *name = opened->class_name;
+    if (!strcmp(opened->module, TRACED_MODULE) && !strcmp(name, TRACED_CLASS))
+        return &traced_layer_class;
     if (opened->is_custom) {
         config_refuse(c, "custom or subclassed class %s", name);
         return NULL;
@@ -232,11 +235,13 @@ json_object *layer_to_json(json_session *session, coh_layer *layer, const char *
     map_common_options(layer, &c);
     if (model_of(layer))
         graph_write(&c, model_of(layer));
-    else if (layer_class_named(type->name, type->module != NULL) != type)
-        config_refuse(&c, "writing a custom layer, whose weights coh_model_save_weights can save");
     else if (type->map)
         type->map(layer, &c);
-    json_object *written = config_written_object(&c, module_of(type), type->name);
+    /* A class that no file can name writes itself as a traced layer. */
+    const bool is_traced =
+        !model_of(layer) && layer_class_named(type->name, type->module != NULL) != type;
+    json_object *written = is_traced ? config_written_object(&c, TRACED_MODULE, TRACED_CLASS)
+                                     : config_written_object(&c, module_of(type), type->name);
     return written ? json_unless_failed(written, complete_envelope(session, layer, written)) : NULL;
 }
 
@@ -269,7 +274,7 @@ coh_model *model_from_json(json_object *json, const char *source, bool is_from_3
 json_object *model_to_json(const coh_model *model) {
     if (!check_given(model, "the model"))
         return NULL;
-    json_session session = {0};
+    json_session session = {.writes_traces = true};
     json_object *json =
         layer_to_json(&session, (coh_layer *)&model->layer, coh_layer_name(&model->layer));
     if (json)

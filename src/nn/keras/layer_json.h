@@ -23,6 +23,7 @@ typedef struct json_session {
     index_map places;         /* of those: by id in reading, and by address in writing */
     const char *other_policy; /* one that was read and is not float32 */
     bool is_from_3_16;
+    bool writes_traces; /* which a description that is only compared does without */
 } json_session;
 
 void json_session_free(json_session *session);

@@ -16,6 +16,7 @@
 #include "nn/keras/weights_file.h"
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
+#include "nn/traced/file.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -158,11 +159,16 @@ static coh_model *read_architecture(json_object *json, const char *path, long ve
 static coh_model *read_bundle(const char *path, stored_training *training) {
     bundle *saved = bundle_open(path);
     json_object *metadata = NULL;
-    json_object *json = saved && read_metadata(saved, path, &metadata) == COH_OK
-                            ? read_json_member(saved, path, BUNDLE_CONFIG)
-                            : NULL;
+    json_object *for_keras = saved && read_metadata(saved, path, &metadata) == COH_OK
+                                 ? read_json_member(saved, path, BUNDLE_CONFIG)
+                                 : NULL;
+    json_object *json = for_keras && bundle_has(saved, BUNDLE_TRACED)
+                            ? read_json_member(saved, path, BUNDLE_TRACED)
+                            : for_keras;
     const long version = keras_version(metadata);
     coh_model *model = read_architecture(json, path, version, training);
+    if (model && json != for_keras && traced_is_within(json_member(json, "config")))
+        model->keras_config = json_object_get(for_keras);
     /* State that a file holds without naming its optimizer is of no use. */
     coh_weights *optimizer =
         json_member(training->compile_config, "optimizer") ? &training->optimizer : NULL;
@@ -260,7 +266,7 @@ static char *format_metadata(const coh_model *model) {
 }
 
 static coh_status write_archive(coh_model *model, const char *path, const char *architecture,
-                                coh_weights optimizer) {
+                                const char *traced, coh_weights optimizer) {
     char *metadata = format_metadata(model);
     size_t size = 0;
     void *weights = metadata ? weights_file_write(model, optimizer, &size) : NULL;
@@ -276,6 +282,11 @@ static coh_status write_archive(coh_model *model, const char *path, const char *
     const coh_scope scope = coh_scope_begin();
     archive_members members = {memory_copy(parts, sizeof parts), COUNT_OF(parts), COUNT_OF(parts)};
     coh_status status = members.items ? assets_list(model, &members) : COH_ERROR_MEMORY;
+    if (status == COH_OK && traced)
+        status = LIST_PUSH(members, (archive_member){.name = BUNDLE_TRACED,
+                                                     .data = traced,
+                                                     .size = strlen(traced),
+                                                     .compress = true});
     if (status == COH_OK)
         status = archive_write(path, members.items, members.count);
     memory_free(members.items);
@@ -337,10 +348,14 @@ coh_status model_file_write(coh_model *model, const char *path, const stored_tra
     if (json && training->compile_config)
         json_put(json, "compile_config", json_object_get(training->compile_config));
     suit_early_keras(json);
-    const char *text = error_since(mark) == COH_OK ? json_format(json) : NULL;
+    const bool has_traces = error_since(mark) == COH_OK && traced_is_within(json);
+    json_object *for_keras = has_traces ? traced_config_for_keras(model, json) : NULL;
+    const char *traced = for_keras ? json_format(json) : NULL;
+    const char *text = error_since(mark) == COH_OK ? json_format(traced ? for_keras : json) : NULL;
     error_add_context(mark, "%s", path);
     const coh_status status =
-        text ? write_archive(model, path, text, training->optimizer) : error_pending();
+        text ? write_archive(model, path, text, traced, training->optimizer) : error_pending();
+    json_object_put(for_keras);
     json_object_put(json);
     return status;
 }

@@ -11,8 +11,10 @@
 #include "nn/layers/lora.h"
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
+#include "nn/traced/layer.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct placed_layer {
     const coh_layer *layer;
@@ -37,8 +39,12 @@ static const coh_layer *listed_layer(const coh_model *model, size_t index) {
 
 static coh_status place_member(placed_layers *placed, const coh_layer *layer, const char *path,
                                index_map *last_numbers) {
-    const int number = index_map_get(last_numbers, (uintptr_t)layer->type) + 1;
-    TRY(index_map_put(last_numbers, (uintptr_t)layer->type, number));
+    if (traced_layer_is_model(layer))
+        return place_layer(placed, layer, memory_copy_text(path));
+    /* By name, since a traced layer counts among those of the class that it stands for. */
+    const uint64_t key = hash_bytes(0, layer->snake_class, strlen(layer->snake_class));
+    const int number = index_map_get(last_numbers, key) + 1;
+    TRY(index_map_put(last_numbers, key, number));
     return place_layer(placed, layer,
                        number ? memory_format("%slayers/%s_%d/", path, layer->snake_class, number)
                               : memory_format("%slayers/%s/", path, layer->snake_class));
@@ -101,20 +107,11 @@ static int64_t count_variables(hdf5_image *file, const char *owner) {
     return count;
 }
 
-static coh_tensor read_variable(hdf5_image *file, const char *owner, size_t index,
-                                const coh_spec *wanted) {
-    char *path = memory_format("%svars/%zu", owner, index);
-    const coh_tensor values = path ? hdf5_read(file, path, wanted) : (coh_tensor){0};
-    memory_free(path);
-    return values;
-}
-
-static coh_status write_variable(hdf5_image *file, const char *owner, size_t index,
-                                 coh_tensor values) {
-    char *path = memory_format("%svars/%zu", owner, index);
-    const coh_status status = path ? hdf5_write(file, path, values) : COH_ERROR_MEMORY;
-    memory_free(path);
-    return status;
+/* The scope owns the path. `layer` is NULL for an optimizer's variable. */
+static const char *variable_path(const coh_layer *layer, const char *owner, size_t index) {
+    return scope_adopt_text(layer && layer->type == &traced_layer_class
+                                ? memory_format("%s%s", owner, traced_weight_path(layer, index))
+                                : memory_format("%svars/%zu", owner, index));
 }
 
 typedef struct assignment {
@@ -127,11 +124,6 @@ typedef struct assignments {
     index_map found; /* by the variables' ids */
 } assignments;
 
-static bool has_variable(const hdf5_image *file, const char *owner, size_t index) {
-    const char *path = scope_adopt_text(memory_format("%svars/%zu", owner, index));
-    return path && hdf5_has(file, path);
-}
-
 /* Only in the last shard is it an error if a weight is still missing. */
 static coh_status read_layer(hdf5_image *file, bool is_last, const placed_layer *placed,
                              assignments *pending) {
@@ -140,19 +132,23 @@ static coh_status read_layer(hdf5_image *file, bool is_last, const placed_layer 
         return idf_weights_read(file, layer, placed->path);
     for (size_t i = 0; i < layer_saved_count(layer); i++) {
         const coh_tensor variable = layer_variable(layer, i);
+        const char *path = variable_path(layer, placed->path, i);
+        if (!path)
+            return COH_ERROR_MEMORY;
         if (index_map_get(&pending->found, variable.id) >= 0 ||
-            (!is_last && !has_variable(file, placed->path, i)))
+            ((!is_last || traced_weight_is_optional(layer, i)) && !hdf5_has(file, path)))
             continue;
         TRY(index_map_put(&pending->found, variable.id, 0));
         const coh_spec spec = {coh_dtype_of(variable), coh_shape_of(variable)};
         const error_mark mark = error_mark_now();
-        const coh_tensor values = read_variable(file, placed->path, i, &spec);
+        const coh_tensor values = hdf5_read(file, path, &spec);
         error_add_context(mark, "weight '%s'", coh_variable_name(variable));
         TRY(error_since(mark));
         TRY(LIST_PUSH(*pending, (assignment){variable, values}));
     }
     const int64_t stored = count_variables(file, placed->path);
-    if (stored > (int64_t)layer_saved_count(layer))
+    if (stored > (int64_t)layer_saved_count(layer) && layer->type != &traced_layer_class &&
+        !traced_model_is_whole(layer))
         return coh_fail(COH_ERROR_DATA, "%svars has %lld arrays, but layer '%s' has %zu weights",
                         placed->path, (long long)stored, coh_layer_name(layer),
                         layer_saved_count(layer));
@@ -181,7 +177,8 @@ static coh_status read_optimizer(hdf5_image *file, coh_weights *optimizer) {
     if (!variables)
         return COH_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++) {
-        variables[i] = read_variable(file, owner, i, NULL);
+        const char *path = variable_path(NULL, owner, i);
+        variables[i] = path ? hdf5_read(file, path, NULL) : INVALID_TENSOR;
         if (!variables[i].id)
             return error_pending();
     }
@@ -246,11 +243,18 @@ static bool is_finite(coh_tensor x) {
     return all;
 }
 
+static coh_status write_variable(hdf5_image *file, const coh_layer *layer, const char *owner,
+                                 size_t index, coh_tensor values) {
+    const char *path = variable_path(layer, owner, index);
+    return path ? hdf5_write(file, path, values) : COH_ERROR_MEMORY;
+}
+
 static coh_status write_all(hdf5_image *file, const placed_layers *placed, coh_weights optimizer) {
     TRY(hdf5_add_group(file, "vars")); /* Keras 3.0 to 3.5 need it */
     for (size_t i = 0; i < placed->count; i++) {
         const placed_layer *entry = &placed->items[i];
         TRY(idf_weights_write(file, entry->layer, entry->path));
+        TRY(traced_write_derived(file, entry->layer, entry->path));
         for (size_t j = 0; j < layer_saved_count(entry->layer); j++) {
             const coh_tensor variable = layer_variable(entry->layer, j);
             const coh_tensor values = j == 0 ? lora_merged(entry->layer) : variable;
@@ -258,7 +262,7 @@ static coh_status write_all(hdf5_image *file, const placed_layers *placed, coh_w
                 return coh_fail(COH_ERROR_NUMERIC,
                                 "the model is not saved, since '%s' has values that are not finite",
                                 coh_variable_name(variable));
-            TRY(write_variable(file, entry->path, j, values));
+            TRY(write_variable(file, entry->layer, entry->path, j, values));
         }
     }
     /* State that has overflowed is no reason to lose the weights. */
@@ -268,7 +272,7 @@ static coh_status write_all(hdf5_image *file, const placed_layers *placed, coh_w
             return COH_OK;
         }
     for (int i = 0; i < optimizer.count; i++)
-        TRY(write_variable(file, "optimizer/", (size_t)i, optimizer.items[i]));
+        TRY(write_variable(file, NULL, "optimizer/", (size_t)i, optimizer.items[i]));
     return COH_OK;
 }
 

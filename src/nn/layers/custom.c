@@ -1,6 +1,8 @@
-/* Layers that users write. No file can name one, so they are in no family. */
+/* Layers that users write. No file can name one, so they are saved as traced layers. */
 #include "nn/constraint.h"
+#include "nn/keras/layer_json.h"
 #include "nn/mask.h"
+#include "nn/traced/record.h"
 
 #include <string.h>
 
@@ -10,6 +12,7 @@ DEFINE_OPTIONS(weight, COH_WEIGHT_DEFAULTS);
 typedef struct custom {
     coh_custom_layer_options given;
     bool owns_user, is_building;
+    coh_spec *inputs; /* that it was built for */
 } custom;
 
 static coh_status prepare_custom(coh_layer *self) {
@@ -24,8 +27,10 @@ static coh_status prepare_custom(coh_layer *self) {
 }
 
 static coh_status build_custom(coh_layer *self, const coh_spec *inputs, int count) {
-    (void)count;
     custom *options = self->options;
+    memory_free(options->inputs);
+    if (!(options->inputs = memory_copy(inputs, (size_t)count * sizeof *inputs)))
+        return COH_ERROR_MEMORY;
     if (!options->given.build)
         return COH_OK;
     options->is_building = true;
@@ -44,6 +49,11 @@ static void call_custom(const coh_layer *self, coh_context *context, const coh_t
         outputs[i] = outputs[i].id == inputs[0].id ? inputs[0] : own[i];
 }
 
+static void map_custom(coh_layer *self, config *c) {
+    if (c->session->writes_traces)
+        traced_record_layer(c, self, ((const custom *)self->options)->inputs);
+}
+
 static void release_user(const coh_custom_layer_options *options) {
     if (options->release)
         options->release(options->user);
@@ -51,6 +61,7 @@ static void release_user(const coh_custom_layer_options *options) {
 
 static void destroy_custom(coh_layer *self) {
     const custom *options = self->options;
+    memory_free(options->inputs);
     if (options->owns_user)
         release_user(&options->given);
 }
@@ -58,6 +69,8 @@ static void destroy_custom(coh_layer *self) {
 static const layer_class custom_class = {.name = "CustomLayer",
                                          .mask_rule = MASK_OWN,
                                          .size = sizeof(custom),
+                                         .takes_list = true,
+                                         .map = map_custom,
                                          .prepare = prepare_custom,
                                          .build = build_custom,
                                          .call = call_custom,

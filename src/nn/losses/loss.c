@@ -5,6 +5,7 @@
 #include "base/options.h"
 #include "nn/arithmetic.h"
 #include "nn/formulas.h"
+#include "nn/traced/training.h"
 #include "tensor/shape.h"
 
 #include <cohort/strategy.h>
@@ -231,8 +232,10 @@ static coh_tensor call(const coh_loss *self, const samples *s, bool reduce) {
     const coh_scope scope = coh_scope_begin();
     scores scored;
     coh_tensor result = {0};
-    if (loss_score(self, *s, &scored) == COH_OK &&
-        scores_restrict(&scored, coh_mask_of(s->predictions)) == COH_OK)
+    if (reduce && traced_loss_json(self))
+        result = traced_loss_part(self, s);
+    else if (loss_score(self, *s, &scored) == COH_OK &&
+             scores_restrict(&scored, coh_mask_of(s->predictions)) == COH_OK)
         result = reduce ? reduce_scores(self, &scored, s->weights) : scored.values;
     result = coh_scope_return(scope, result);
     if (error_since(mark) == COH_ERROR_SHAPE)
@@ -287,6 +290,8 @@ static void map_loss(config *c, coh_loss *self) {
 }
 
 coh_loss *loss_from_json(json_object *json, refusals *refused) {
+    if (traced_config(json))
+        return traced_loss_new(json);
     config_object opened;
     if (!setting_open(json, "loss", refused, &opened))
         return NULL;
@@ -306,6 +311,8 @@ coh_loss *loss_from_config(const loss_class *kind, json_object *json, refusals *
 }
 
 json_object *loss_to_json(const coh_loss *self) {
+    if (traced_loss_json(self))
+        return json_object_get(traced_loss_json(self));
     if (self->custom_name)
         return setting_custom_to_json(self->custom_name);
     if (!self->kind->class_name)

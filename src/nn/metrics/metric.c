@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "nn/arithmetic.h"
+#include "nn/traced/training.h"
 #include "tensor/shape.h"
 
 #include <cohort/strategy.h>
@@ -185,7 +186,8 @@ static coh_status add_samples(const coh_metric *self, tally *sums, samples *s) {
 coh_status metric_update(const coh_metric *self, tally *sums, samples s) {
     const error_mark mark = error_mark_now();
     const coh_scope scope = coh_scope_begin();
-    const coh_status status = add_samples(self, sums, &s);
+    const coh_status status = traced_metric_json(self) ? traced_metric_update(self, sums, &s)
+                                                       : add_samples(self, sums, &s);
     coh_scope_end(scope);
     if (status == COH_ERROR_SHAPE)
         error_add_context(mark, "metric %s", self->name);
@@ -244,6 +246,8 @@ static coh_metric *loss_metric_from_json(const config_object *opened, refusals *
 }
 
 coh_metric *metric_from_json(json_object *json, refusals *refused) {
+    if (traced_config(json))
+        return traced_metric_new(json);
     config_object opened;
     if (!setting_open(json, "metric", refused, &opened))
         return NULL;
@@ -278,6 +282,8 @@ static json_object *loss_metric_to_json(config *c, const coh_loss *loss) {
 }
 
 json_object *metric_to_json(const coh_metric *self) {
+    if (traced_metric_json(self))
+        return json_object_get(traced_metric_json(self));
     if (self->kind == &accuracy_by_targets_class)
         return json_made(json_object_new_string(self->name));
     if (!(self->loss ? self->loss->kind->class_name : self->kind->class_name))

@@ -25,6 +25,7 @@ static void model_destroy(void *model) {
     coh_object_release(self->compiled);
     coh_object_release(self->lineage);
     json_object_put(self->data_notes);
+    json_object_put(self->keras_config);
     coh_object_release(self->strategy);
     if (self->counter.id)
         coh_tensor_release(self->counter);

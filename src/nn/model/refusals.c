@@ -26,7 +26,7 @@ coh_status refusals_raise(const refusals *list) {
     if (list->count == 0)
         return COH_OK;
     /* The room left after the last entry that surely fits is for the count of the rest. */
-    enum { ENTRY_SIZE = 512, TEXT_SIZE = 3584 };
+    enum { ENTRY_SIZE = 512, TEXT_SIZE = 3456 };
     char text[TEXT_SIZE];
     size_t used = 0, shown = 0;
     for (; shown < list->count && used + ENTRY_SIZE < sizeof text; shown++) {
@@ -39,7 +39,10 @@ coh_status refusals_raise(const refusals *list) {
     }
     if (shown < list->count)
         snprintf(text + used, sizeof text - used, "; and %zu more", list->count - shown);
-    return coh_fail(COH_ERROR_UNSUPPORTED, "not supported: %s", text);
+    return coh_fail(COH_ERROR_UNSUPPORTED,
+                    "not supported: %s. Such parts can be saved as traced ops, in Python: "
+                    "import keras_cohort; keras_cohort.save(model, \"model.keras\")",
+                    text);
 }
 
 void refusals_free(refusals *list) {

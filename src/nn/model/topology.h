@@ -68,7 +68,8 @@ struct coh_model {
     void *compiled;
     void *lineage; /* an object, or NULL: see checkpoint/lineage.h */
     json_object *data_notes;
-    bool is_from_version_0_1; /* which noted no --rescale */
+    bool is_from_version_0_1;  /* which noted no --rescale */
+    json_object *keras_config; /* of a file with traced layers: see traced/file.h */
     uint64_t seed;
     coh_tensor counter;
 };

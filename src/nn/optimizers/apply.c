@@ -6,6 +6,7 @@
 #include "nn/arithmetic.h"
 #include "nn/constraint.h"
 #include "nn/optimizers/optimizer.h"
+#include "nn/traced/training.h"
 #include "tensor/shape.h"
 
 #include <string.h>
@@ -189,6 +190,8 @@ static coh_status apply(coh_optimizer *self, coh_tensor *gradients, const coh_te
         TRY(find_place(self, variables[i], i, &places[i]));
         TRY(check_gradient(gradients[i], variables[i]));
     }
+    if (self->traced)
+        return traced_optimizer_apply(self, gradients, variables, count);
     const trace *open = trace_current();
     const remote_variables *remote = open ? open->graph->replica_group.remote : NULL;
     if (remote) {
@@ -276,6 +279,8 @@ coh_status coh_optimizer_finalize(coh_optimizer *optimizer) {
     const int64_t *steps = coh_data(coh_optimizer_variable(optimizer, 0));
     if (!steps)
         return error_pending();
+    if (optimizer->traced)
+        return traced_optimizer_finalize(optimizer);
     for (size_t i = 0; i < optimizer->delegates.count; i++)
         TRY(coh_optimizer_finalize(optimizer->delegates.items[i]));
     /* Before the first step the averages are zeros. */

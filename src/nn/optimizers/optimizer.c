@@ -5,6 +5,7 @@
 #include "nn/arithmetic.h"
 #include "nn/model/settings.h"
 #include "nn/optimizers/schedule.h"
+#include "nn/traced/training.h"
 
 #include <math.h>
 #include <string.h>
@@ -50,6 +51,7 @@ static void destroy_optimizer(void *optimizer) {
     memory_free(self->weights.items);
     memory_free(self->variables.items);
     memory_free((void *)self->delegates.items);
+    json_object_put(self->traced);
     coh_release(self->steps);
     coh_release(self->rate);
     coh_release(self->options.common.schedule);
@@ -232,6 +234,8 @@ static int list_states(const coh_optimizer *self, coh_weights weights, coh_tenso
     }
     if (is_given(self->product))
         listed[count++] = self->product;
+    for (size_t i = 0; self->traced && i < self->variables.count; i++)
+        listed[count++] = self->variables.items[i];
     return count;
 }
 
@@ -279,7 +283,7 @@ static coh_status build(coh_optimizer *self, const coh_tensor *variables, int co
     if (self->kind->keeps_product)
         TRY(add_state(self, "momentum_product", NULL, COH_SCALAR_SHAPE, 1, &self->product));
     list_states(self, own, self->variables.items);
-    return COH_OK;
+    return self->traced ? traced_optimizer_build(self) : COH_OK;
 }
 
 coh_status coh_optimizer_build(coh_optimizer *optimizer, const coh_tensor *variables, int count) {
@@ -402,6 +406,8 @@ static void map_optimizer(config *c, const optimizer_class *kind, optimizer_opti
 }
 
 coh_optimizer *optimizer_from_json(json_object *json, refusals *refused) {
+    if (traced_config(json))
+        return traced_optimizer_new(json, refused);
     config_object opened;
     if (!setting_open(json, "optimizer", refused, &opened))
         return NULL;
@@ -422,6 +428,8 @@ coh_optimizer *optimizer_from_json(json_object *json, refusals *refused) {
 }
 
 json_object *optimizer_to_json(const coh_optimizer *self) {
+    if (self->traced)
+        return traced_optimizer_json(self);
     optimizer_options options = self->options;
     config c = config_writer();
     options.common.learning_rate = coh_item(self->rate);

@@ -93,6 +93,7 @@ struct coh_optimizer {
     optimizer_state *states;         /* of each weight */
     coh_tensor product;              /* if the class keeps one */
     LIST(coh_tensor) variables;      /* all of those, in Keras's order */
+    json_object *traced;             /* the program that replaces the rule, or NULL */
     LIST(coh_optimizer *) delegates; /* embeddings' own, whose embeddings are not among `weights` */
 };
 

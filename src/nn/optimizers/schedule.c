@@ -5,6 +5,7 @@
 #include "base/options.h"
 #include "nn/arithmetic.h"
 #include "nn/model/settings.h"
+#include "nn/traced/training.h"
 
 #include <math.h>
 #include <string.h>
@@ -319,6 +320,8 @@ coh_tensor coh_schedule_call(const coh_schedule *schedule, coh_tensor step) {
 }
 
 coh_schedule *schedule_from_json(json_object *json, refusals *refused) {
+    if (traced_config(json))
+        return traced_schedule_new(json);
     config_object opened;
     if (!setting_open(json, "schedule", refused, &opened))
         return NULL;
@@ -337,6 +340,8 @@ coh_schedule *schedule_from_json(json_object *json, refusals *refused) {
 }
 
 json_object *schedule_to_json(const coh_schedule *schedule) {
+    if (schedule->function == traced_schedule_rate)
+        return json_object_get(schedule->user);
     if (!schedule->kind->map)
         return setting_custom_to_json(schedule->kind->class_name);
     coh_schedule fields = *schedule;

@@ -1,0 +1,1 @@
+target_compile_definitions(nn_traced PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
