@@ -66,6 +66,7 @@ static coh_tensor looped(coh_tensor x) {
     X(sin, OP, coh_sin(in->x))                                                                    \
     X(cos, OP, coh_cos(in->x))                                                                    \
     X(tanh, OP, coh_tanh(in->x))                                                                  \
+    X(gelu, OP, coh_gelu(in->x))                                                                  \
     X(erf, OP, coh_erf(in->x))                                                                    \
     X(floor, OP, coh_floor(in->x))                                                                \
     X(round, OP, coh_round(coh_mul(coh_floor(coh_mul(in->x, coh_scalar(4))), coh_scalar(0.5))))   \

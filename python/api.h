@@ -2,6 +2,7 @@
 #include <cohort/attention.h>
 #include <cohort/checkpoint.h>
 #include <cohort/control.h>
+#include <cohort/decoder.h>
 #include <cohort/device.h>
 #include <cohort/notice.h>
 #include <cohort/random.h>

@@ -1,4 +1,4 @@
-/* Ops for transformers that generate text. They are composed of others, and have gradients. */
+/* Ops for transformers that generate text. All that give floats have gradients. */
 #ifndef COHORT_DECODER_H
 #define COHORT_DECODER_H
 
@@ -6,6 +6,8 @@
 
 COH_BEGIN_DECLS
 
+/* x times the normal distribution's share below x. */
+COH_API coh_tensor coh_gelu(coh_tensor x);
 /* GELU by its tanh approximation, as in GPT-2. */
 COH_API coh_tensor coh_gelu_tanh(coh_tensor x);
 /* x over the root of its mean square plus `epsilon`, along the last axis, times `scale`. */

@@ -33,6 +33,8 @@ typedef enum op_kind {
     OP_COS,
     OP_TANH,
     OP_ERF,
+    OP_GELU,
+    OP_GELU_SLOPE, /* its derivative */
     OP_FLOOR,
     OP_ROUND,
     OP_RELU,

@@ -3,6 +3,8 @@
 #include "nn/keras/layer_json.h"
 #include "tensor/tensor.h"
 
+#include <cohort/decoder.h>
+
 #include <math.h>
 #include <string.h>
 
@@ -39,10 +41,6 @@ static coh_tensor elu(coh_tensor x) {
 
 static coh_tensor selu(coh_tensor x) {
     return times(activation_elu(x, 1.6732632423543772), 1.0507009873554805);
-}
-
-static coh_tensor gelu(coh_tensor x) {
-    return coh_mul(times(x, 0.5), plus(coh_erf(times(x, M_SQRT1_2)), 1));
 }
 
 static coh_tensor glu(coh_tensor x) {
@@ -154,7 +152,7 @@ static const struct {
     [COH_CELU] = {"celu", elu, NULL},
     [COH_ELU] = {"elu", elu, NULL},
     [COH_EXPONENTIAL] = {"exponential", coh_exp, NULL},
-    [COH_GELU] = {"gelu", gelu, NULL},
+    [COH_GELU] = {"gelu", coh_gelu, NULL},
     [COH_GLU] = {"glu", glu, NULL},
     [COH_HARD_SHRINK] = {"hard_shrink", hard_shrink, NULL},
     [COH_HARD_SIGMOID] = {"hard_sigmoid", hard_sigmoid, NULL},

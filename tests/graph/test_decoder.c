@@ -18,6 +18,22 @@ TEST(gelu_and_rms_follow_their_formulas) {
     }
 }
 
+TEST(gelu_and_its_slope_are_accurate_far_into_the_tail) {
+    dice d = {4, 0};
+    const coh_tensor x = coh_concatenate(
+        (coh_tensor[]){roll_floats(&d, S(4000), -16, 16), FLOATS(S(3), 0, 1e30F, -1e30F)}, 2, 0);
+    coh_tape *tape = coh_tape_begin();
+    const coh_tensor y = coh_gelu(x), slope = coh_gradient(tape, y, x);
+    for (int64_t i = 0; i < coh_size(x); i++) {
+        const double v = element(x, i), below = erfc(-v / sqrt(2)) / 2;
+        const double density = exp(-v * v / 2) / sqrt(2 * M_PI);
+        assert_true(fabs(element(y, i) - v * below) <=
+                    fabs(v * below) * (v < -3 ? 1e-5 : 1e-6) + 1e-35);
+        assert_true(fabs(element(slope, i) - below - v * density) < 5e-7);
+    }
+    assert_true(isnan(coh_item(coh_gelu(FLOATS(S(1), NAN)))));
+}
+
 TEST(rotary_turns_each_pair_by_its_position) {
     dice d = {2, 0};
     const coh_tensor x = roll_floats(&d, S(2, 3, 2, 6), -1, 1);
@@ -87,7 +103,9 @@ TEST(samples_follow_the_odds) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        SCOPED(gelu_and_rms_follow_their_formulas), SCOPED(rotary_turns_each_pair_by_its_position),
+        SCOPED(gelu_and_rms_follow_their_formulas),
+        SCOPED(gelu_and_its_slope_are_accurate_far_into_the_tail),
+        SCOPED(rotary_turns_each_pair_by_its_position),
         SCOPED(a_cache_gives_full_causal_attention_from_two_programs),
         SCOPED(samples_follow_the_odds)};
     return cmocka_run_group_tests(tests, NULL, NULL);

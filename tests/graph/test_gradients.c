@@ -37,6 +37,7 @@ static coh_tensor product_of_ends(coh_tensor x) {
     X(exp, S(4), S(4), false, coh_add(coh_exp(a), coh_expm1(b)))                                   \
     X(log, S(4), S(4), true, coh_add(coh_log(a), coh_log1p(b)))                                    \
     X(sin, S(4), S(4), false, coh_add(coh_sin(a), coh_cos(b)))                                     \
+    X(gelu, S(4), S(4), false, coh_mul(coh_gelu(a), coh_gelu(coh_neg(b))))                         \
     X(tanh, S(4), S(4), false, coh_add(coh_tanh(a), coh_erf(b)))                                   \
     X(sigmoid, S(4), S(4), false, coh_add(coh_sigmoid(a), coh_softplus(b)))                        \
     X(relu, S(6), S(1), false, coh_relu(a))                                                        \

@@ -2,6 +2,8 @@
 #include "graph/logits.h"
 #include "graph/ops/elementwise.h"
 
+#include <cohort/decoder.h>
+
 #include <math.h>
 
 /* Defines coh_NAME and its gradient, an expression in the input x, the result y and the upstream
@@ -24,6 +26,17 @@ DEFINE_FUNCTION(cos, OP_COS, coh_neg(coh_mul(g, coh_sin(x))))
 DEFINE_FUNCTION(tanh, OP_TANH, coh_mul(g, coh_sub(coh_scalar(1), coh_square(y))))
 DEFINE_FUNCTION(erf, OP_ERF,
                 coh_mul(g, coh_mul(coh_exp(coh_neg(coh_square(x))), coh_scalar(M_2_SQRTPI))))
+
+static coh_tensor gelu_curvature(const op_record *applied, int input, coh_tensor upstream) {
+    const coh_tensor square = coh_square(applied->inputs[input]);
+    const coh_tensor density =
+        coh_mul(coh_exp(coh_mul(square, coh_scalar(-0.5))), coh_scalar(M_2_SQRTPI * M_SQRT1_2 / 2));
+    return coh_mul(upstream, coh_mul(density, coh_sub(coh_scalar(2), square)));
+}
+
+/* Composed of erf, GELU would keep a third array for the backward pass and need two more loops. */
+static const op_type gelu_slope_op = {OP_GELU_SLOPE, "gelu_slope", gelu_curvature};
+DEFINE_FUNCTION(gelu, OP_GELU, coh_mul(g, apply_unary(&gelu_slope_op, FLOATS_ONLY, x)))
 DEFINE_FUNCTION(relu, OP_RELU, coh_where(coh_greater(y, coh_scalar(0)), g, coh_scalar(0)))
 
 DEFINE_UNARY(floor, OP_FLOOR, FLOATS_ONLY, NULL)

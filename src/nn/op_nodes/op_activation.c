@@ -3,6 +3,8 @@
 #include "nn/formulas.h"
 #include "nn/op_nodes/op_node.h"
 
+#include <cohort/decoder.h>
+
 #include <math.h>
 
 static coh_tensor float_operand(const coh_context *context) {
@@ -48,13 +50,7 @@ static void call_gelu(const coh_layer *self, coh_context *context, const coh_ten
                       coh_tensor *outputs) {
     (void)inputs;
     const coh_tensor x = float_operand(context);
-    if (!*(const bool *)self->options) {
-        outputs[0] = coh_activate(COH_GELU, x);
-        return;
-    }
-    const coh_tensor cubic = coh_mul(coh_mul(coh_square(x), x), coh_scalar(0.044715));
-    const coh_tensor curve = coh_tanh(coh_mul(coh_add(x, cubic), coh_scalar(sqrt(M_2_PI))));
-    outputs[0] = coh_mul(coh_mul(x, coh_scalar(0.5)), coh_add(curve, coh_scalar(1)));
+    outputs[0] = *(const bool *)self->options ? coh_gelu_tanh(x) : coh_gelu(x);
 }
 
 typedef struct threshold {

@@ -139,6 +139,9 @@ FUNCTION(log, log(a[i]))
 FUNCTION(log1p, log1p(a[i]))
 FUNCTION(tanh, tanh(a[i]))
 FUNCTION(erf, erf(a[i]))
+FUNCTION(gelu, erfc(-M_SQRT1_2 *a[i]) / 2 * a[i])
+FUNCTION(gelu_slope,
+         (erfc(-M_SQRT1_2 * a[i]) + M_2_SQRTPI * M_SQRT1_2 * a[i] * exp(-0.5 * a[i] * a[i])) / 2)
 FUNCTION(floor, floor(a[i]))
 FUNCTION(round, rint(a[i]))
 FUNCTION(sigmoid, 1 / (1 + exp(-a[i])))
@@ -255,6 +258,8 @@ const elementwise_loops SIMD_NAME(elementwise) = {
             [OP_COS] = FOR_FLOAT(cos),
             [OP_TANH] = FOR_FLOAT(tanh),
             [OP_ERF] = FOR_FLOAT(erf),
+            [OP_GELU] = FOR_FLOAT(gelu),
+            [OP_GELU_SLOPE] = FOR_FLOAT(gelu_slope),
             [OP_FLOOR] = FOR_FLOAT(floor),
             [OP_ROUND] = FOR_FLOAT(round),
             [OP_RELU] = FOR_FLOAT(relu),

@@ -132,4 +132,29 @@ FLOAT_FUNCTION float float_erf(float x) {
     return copysignf(size < 1 ? small : large, x);
 }
 
+/* The standard normal distribution's share below x, and exp(-x^2 / 2). */
+typedef struct normal_point {
+    float below, bell;
+} normal_point;
+
+/* The tail beyond a is the bell times a least-squares fit in 1 / (1 + 0.3 a), to 5e-7 of itself. */
+FLOAT_FUNCTION normal_point normal_at(float x) {
+    static const float fit[] = {0.0361511447F, -0.159107566F, 0.209474906F, -0.0563878976F,
+                                0.129892007F,  0.0995434895F, 0.120807707F, 0.11962615F};
+    const float t = 1 / multiply_add(fabsf(x), 0.3F, 1), power = -0.5F * x * x;
+    const exponential e = split_exp(power < -88 ? -88 : power); /* where the scale is zero */
+    const float bell = (1 + e.fraction) * power_of_two(e.power);
+    const float tail = bell * t * polynomial(t, fit, 8);
+    return (normal_point){x < 0 ? tail : 1 - tail, bell};
+}
+
+FLOAT_FUNCTION float float_gelu(float x) {
+    return x * normal_at(x).below;
+}
+
+FLOAT_FUNCTION float float_gelu_slope(float x) {
+    const normal_point at = normal_at(x);
+    return multiply_add(x * at.bell, (float)(M_2_SQRTPI * M_SQRT1_2 / 2), at.below);
+}
+
 #endif

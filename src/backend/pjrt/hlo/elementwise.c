@@ -43,6 +43,29 @@ static bool has_accuracy(op_kind kind) {
            kind == OP_SIGMOID;
 }
 
+static hlo accurate(lowering *self, const char *name, hlo x) {
+    if (self->precision != COH_PRECISION_F32)
+        return hlo_unary(self->b, name, x);
+    return hlo_op(self->b, name, x, &x, 1,
+                  "result_accuracy = #stablehlo.result_accuracy<mode = "
+                  "#stablehlo.result_accuracy_mode<HIGHEST>>");
+}
+
+static hlo times(builder *b, hlo x, double factor) {
+    return hlo_binary(b, "multiply", x, hlo_real(b, x.element, factor));
+}
+
+static hlo gelu(lowering *self, hlo x, bool is_slope) {
+    builder *b = self->b;
+    const hlo below =
+        times(b, hlo_with(b, "add", hlo_unary(b, "chlo.erf", times(b, x, M_SQRT1_2)), 1), 0.5);
+    if (!is_slope)
+        return hlo_binary(b, "multiply", x, below);
+    const hlo bell = accurate(self, "exponential", times(b, hlo_binary(b, "multiply", x, x), -0.5));
+    return hlo_binary(b, "add", below,
+                      times(b, hlo_binary(b, "multiply", x, bell), M_2_SQRTPI * M_SQRT1_2 / 2));
+}
+
 static hlo compute(lowering *self, const node *n) {
     static const char *const names[OP_COUNT] = {
         [OP_NEG] = "negate",      [OP_ABS] = "abs",
@@ -75,6 +98,9 @@ static hlo compute(lowering *self, const node *n) {
                           x, y);
     case OP_RELU:
         return hlo_with(b, "maximum", x, 0);
+    case OP_GELU:
+    case OP_GELU_SLOPE:
+        return gelu(self, x, kind == OP_GELU_SLOPE);
     case OP_FLOOR_DIV:
         return floor_div(b, x, y);
     case OP_MOD:
@@ -88,10 +114,8 @@ static hlo compute(lowering *self, const node *n) {
     default:
         break;
     }
-    if (self->precision == COH_PRECISION_F32 && has_accuracy(kind))
-        return hlo_op(b, names[kind], x, &x, 1,
-                      "result_accuracy = #stablehlo.result_accuracy<mode = "
-                      "#stablehlo.result_accuracy_mode<HIGHEST>>");
+    if (has_accuracy(kind))
+        return accurate(self, names[kind], x);
     /* StableHLO has these two for signed types only. */
     if (x.element == HLO_U8 && (kind == OP_ABS || kind == OP_SIGN))
         return kind == OP_ABS ? x : hlo_with(b, "minimum", x, 1);

@@ -49,9 +49,7 @@ def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
 
 @formula
 def gelu(x: Tensor, approximate: bool = True) -> Tensor:
-    if approximate:
-        return x * 0.5 * (tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)) + 1)
-    return x * 0.5 * (apply("erf", x * math.sqrt(0.5)) + 1)
+    return apply("gelu_tanh" if approximate else "gelu", x)
 
 
 @formula
