@@ -43,7 +43,8 @@ static coh_status compile_text(const plugin *target, const PJRT_TopologyDescript
                                const char *text, const byte_list *options) {
     const PJRT_Program *code = PADDED(PJRT_Program, .code = (char *)text, .code_size = strlen(text),
                                       .format = "mlir", .format_size = strlen("mlir"));
-    ARGUMENTS(call, Compile, .topology = host, .program = code, .compile_options = options->items,
+    ARGUMENTS(call, Compile, .topology = host, .program = code,
+              .compile_options = (const char *)options->items,
               .compile_options_size = options->count);
     TRY(CALL(target, Compile, call, "compile"));
     DESTROY(target, Executable, .executable = call->executable);
