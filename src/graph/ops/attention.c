@@ -28,7 +28,7 @@ static coh_tensor ones_where(coh_tensor condition, coh_tensor like) {
 /* A key or value with one head for each of the query's. */
 static coh_tensor for_each_head(coh_tensor x, int64_t heads) {
     const coh_shape shape = coh_shape_of(x);
-    if (shape.dims[2] == heads)
+    if (shape.rank != 4 || shape.dims[2] == heads) /* it has no axes after a failure */
         return x;
     const coh_shape repeated = shape_insert(&shape, 3, heads / shape.dims[2]);
     return coh_reshape(coh_broadcast_to(coh_expand_dims(x, 3), repeated),

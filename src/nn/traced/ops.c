@@ -4,6 +4,7 @@
 #include "tensor/tensor.h"
 
 #include <cohort/attention.h>
+#include <cohort/decoder.h>
 #include <cohort/layer.h>
 #include <cohort/random.h>
 #include <cohort/replica.h>
@@ -86,7 +87,7 @@ static coh_tensor attend(const operands *o) {
     UNARY(X, tanh) UNARY(X, erf) UNARY(X, floor) UNARY(X, ceil) UNARY(X, round) UNARY(X, relu) \
     UNARY(X, sigmoid) UNARY(X, softplus) UNARY(X, is_nan) UNARY(X, is_finite) \
     UNARY(X, logical_not) UNARY(X, stop_gradient) UNARY(X, zeros_like) UNARY(X, ones_like) \
-    UNARY(X, alias) UNARY(X, read) \
+    UNARY(X, alias) UNARY(X, read) UNARY(X, gelu) UNARY(X, gelu_tanh) \
     REDUCTION(X, sum) REDUCTION(X, mean) REDUCTION(X, prod) REDUCTION(X, max) REDUCTION(X, min) \
     REDUCTION(X, any) REDUCTION(X, all) REDUCTION(X, logsumexp) REDUCTION(X, transpose) \
     ALONG(X, softmax) ALONG(X, log_softmax) ALONG(X, argmax) ALONG(X, argmin) ALONG(X, cumsum) \
