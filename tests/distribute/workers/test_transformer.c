@@ -28,8 +28,8 @@ static coh_model *trained(coh_strategy *strategy, coh_compute_precision precisio
 TEST(a_transformer_trains_to_the_same_bits) {
     const coh_compute_precision precisions[] = {COH_PRECISION_F32, COH_PRECISION_BF16};
     for (size_t i = 0; i < COUNT_OF(precisions); i++) {
-        coh_model *shared = trained(all_workers(), precisions[i]);
-        assert_same_training(shared, trained(one_process(), precisions[i]));
+        coh_model *shared = trained(coh_multi_worker_strategy(.replicas = 4), precisions[i]);
+        assert_same_state(shared, trained(coh_mirrored_strategy(.replicas = 4), precisions[i]));
     }
 }
 
