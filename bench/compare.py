@@ -2,12 +2,16 @@
 """Compare the training step of cohort with those of Keras, PyTorch and JAX on this machine.
 
 The programs take turns on the same CPUs, so a slow spell of the machine hits them alike. Every
-figure is the median over the rounds. A peer that is missing is installed in an environment of its
-own, which takes several gigabytes for the three.
+figure is the median over the rounds. A peer that is far behind the fastest after the first round
+sits out the others. A peer that is missing is installed in an environment of its own, which takes
+several gigabytes for the three.
+
+Each row goes into the results file as soon as it is measured, and replaces that row there.
+publish.py writes the docs' chart and figures from such a file.
 
     scripts/build
-    bench/compare.py                  # all models; draws comparison.svg
-    bench/compare.py mlp model.json
+    bench/compare.py                  # all models, in both precisions
+    bench/compare.py mlp model.json --precision f32
 """
 
 import argparse
@@ -21,7 +25,7 @@ import venv
 from dataclasses import dataclass
 from pathlib import Path
 
-import chart
+import results
 
 HERE = Path(__file__).resolve().parent
 PEER_PACKAGES = {
@@ -31,10 +35,20 @@ PEER_PACKAGES = {
 }
 # Enough steps for a few seconds of timing.
 BUILT_IN_STEPS = {"guide-cnn": 5, "small-cnn": 100, "mlp": 3000}
-FILE_STEPS = 10
-NETWORKS = ["resnet-20", "transformer"]  # which networks.py writes
-MODELS = [*BUILT_IN_STEPS, *NETWORKS]
-PEER_NAMES = {"keras": "Keras", "torch": "PyTorch", "jax": "JAX"}
+FILE_STEPS, FILE_BATCH = 10, 64
+# The batch and the steps of the networks that networks.py writes.
+NETWORKS = {
+    "gpt": (2, 3),
+    "long-context": (1, 3),
+    "resnet-50": (16, 4),
+    "transformer": (64, 10),
+    "resnet-20": (64, 10),
+}
+MODELS = [
+    *("gpt", "long-context", "resnet-50", "guide-cnn"),
+    *("transformer", "resnet-20", "small-cnn", "mlp"),
+]
+FAR_BEHIND = 1.3
 
 
 @dataclass(frozen=True)
@@ -76,12 +90,14 @@ def interpreter(args: argparse.Namespace, peer: str) -> Path:
     return Path(getattr(args, f"{peer}_python") or args.environments / peer / "bin" / "python")
 
 
-def commands(args: argparse.Namespace, model: str) -> dict[str, list[str]]:
-    steps = args.steps or BUILT_IN_STEPS.get(model, FILE_STEPS)
-    job = ["--model", model, "--steps", str(steps), "--threads", str(args.threads)]
-    job += ["--precision", args.precision]
+def commands(
+    args: argparse.Namespace, model: str, file: str, precision: str
+) -> dict[str, list[str]]:
+    batch, steps = NETWORKS.get(model, (FILE_BATCH, BUILT_IN_STEPS.get(model, FILE_STEPS)))
+    job = ["--model", file, "--steps", str(args.steps or steps), "--threads", str(args.threads)]
+    job += ["--precision", precision]
     if model not in BUILT_IN_STEPS:
-        job += ["--batch-size", str(args.batch_size)]
+        job += ["--batch-size", str(args.batch_size or batch)]
     programs = {"cohort": [str(args.cohort), "bench", "--replicas", str(args.replicas)]}
     for peer in args.peers:
         programs[peer] = [str(interpreter(args, peer)), str(args.peer_script), "--peer", peer]
@@ -108,33 +124,40 @@ def print_table(runs: dict[str, list[Measurement]]) -> None:
         )
 
 
-def report(model: str, runs: dict[str, list[Measurement]]) -> chart.Group:
+def race(programs: dict[str, list[str]], rounds: int) -> dict[str, list[Measurement]]:
+    runs = take_turns(programs, 1)
+    best = min(each[0].step_ms for name, each in runs.items() if name != "cohort")
+    close = {
+        name: command
+        for name, command in programs.items()
+        if name == "cohort" or runs[name][0].step_ms <= FAR_BEHIND * best
+    }
+    for name, later in take_turns(close, rounds - 1).items():
+        runs[name] += later
+    return runs
+
+
+def report(model: str, runs: dict[str, list[Measurement]], precision: str = "f32") -> results.Row:
     print_table(runs)
-    medians = {name: median(each) for name, each in runs.items()}
-    ours = medians.pop("cohort")
-    fastest = min(medians, key=lambda name: medians[name].step_ms)
-    leanest = min(medians, key=lambda name: medians[name].memory_mb)
-    quickest = min(medians, key=lambda name: medians[name].first_step_s)
-    speed = medians[fastest].step_ms / ours.step_ms
-    memory = ours.memory_mb / medians[leanest].memory_mb
-    start = ours.first_step_s / medians[quickest].first_step_s
-    verdict = " (LOST)" if speed < 1 else ""
-    print(f"  speed:  {speed:.2f} times that of the fastest peer, {fastest}{verdict}")
-    print(f"  memory: {memory:.2f} of that of the leanest peer, {leanest}")
-    print(f"  start:  {start:.3f} of the time of the quickest peer, {quickest}", flush=True)
-    peers = {PEER_NAMES.get(name, name): each.step_ms for name, each in medians.items()}
-    return chart.Group(model, {"cohort": ours.step_ms} | peers)
-
-
-def report_peak(command: list[str], step_ms: float, probe: list[str], scratch: Path) -> None:
-    flop = last_line([*command, "--steps", "1", "--trace", str(scratch / "trace.json")])
-    gflop, peak = flop["flop_per_step"] / 1e9, last_line(probe)["f32_gflops"]
-    rate = 1000 * gflop / step_ms
-    print(
-        f"  peak:   {rate / peak:.2f} of the machine's {peak:.0f} GFLOP/s in float32, "
-        f"for {gflop:.4g} GFLOP a step\n",
-        flush=True,
+    row = results.Row(
+        model,
+        precision,
+        {name: [run.step_ms for run in each] for name, each in runs.items()},
+        {name: median(each).memory_mb for name, each in runs.items()},
     )
+    start = min(median(each).first_step_s for name, each in runs.items() if name != "cohort")
+    verdict = " (LOST)" if row.speed() < 1 else ""
+    print(f"  speed:  {row.speed():.2f} times that of the fastest peer{verdict}")
+    print(f"  memory: {row.memory_share():.2f} of that of the leanest peer")
+    print(
+        f"  start:  {median(runs['cohort']).first_step_s / start:.3f} of the quickest peer's time"
+    )
+    return row
+
+
+def count_gflop(command: list[str], scratch: Path) -> float:
+    profile = last_line([*command, "--steps", "1", "--trace", str(scratch / "trace.json")])
+    return round(profile["flop_per_step"] / 1e9, 4)
 
 
 def beside_peer_script(args: argparse.Namespace, name: str) -> Path | None:
@@ -225,12 +248,12 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("models", nargs="*", help=f"of {', '.join(MODELS)} (default: all), or files from to_json()")
-    add("--precision", choices=["f32", "bf16"], default="f32")
-    add("--chart", type=Path, default="comparison.svg", help="default: %(default)s")
+    add("--precision", choices=results.PRECISIONS, help="default: both")
+    add("--results", type=Path, default="comparison.json", help="default: %(default)s")
     add("--peers", type=lambda text: text.split(","), default=list(PEER_PACKAGES), metavar="A,B")
     add("--threads", type=positive, default=len(os.sched_getaffinity(0)), help="default: all CPUs")
     add("--replicas", type=positive, default=1, help="for cohort (default: 1)")
-    add("--batch-size", type=positive, default=64, help="for a file (default: 64)")
+    add("--batch-size", type=positive, help=f"for a file (default: {FILE_BATCH})")
     add("--peer-script", type=Path, default=script, metavar="PATH", help="default: %(default)s")
     add("--install", action="store_true", help="update the peers, and stop")
     add_shared_arguments(parser, list(PEER_PACKAGES))
@@ -251,19 +274,22 @@ def main() -> None:
     check_programs(parser, args, args.peers)
     keep_to_cpus(parser, args.threads)
 
-    groups = []
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         probe = build_probe(args, scratch)
         for model in args.models or MODELS:
-            programs = commands(args, find_model(args, model, scratch))
-            runs = take_turns(programs, args.rounds)
-            print(f"{model}: {args.precision}, threads {args.threads}, rounds {args.rounds}")
-            groups.append(report(Path(model).stem, runs))
-            report_peak(programs["cohort"], groups[-1].step_ms["cohort"], probe, scratch)
-    caption = f"Training speed in {args.precision} on {args.threads} threads; longer is faster"
-    args.chart.write_text(chart.draw(caption, groups))
-    print(f"Drew {args.chart}")
+            file = find_model(args, model, scratch)
+            for precision in [args.precision] if args.precision else results.PRECISIONS:
+                programs = commands(args, model, file, precision)
+                runs = race(programs, args.rounds)
+                print(f"{model}: {precision}, threads {args.threads}, rounds {args.rounds}")
+                row = report(Path(model).stem, runs, precision)
+                if precision == "f32":
+                    row.gflop = count_gflop(programs["cohort"], scratch)
+                    row.peak_gflops = last_line(probe)["f32_gflops"]
+                    print(f"  peak:   {row.peak_share():.2f} of {row.peak_gflops:.0f} GFLOP/s")
+                print(flush=True)
+                results.store(args.results, row)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Write the architecture of a benchmark's network: networks.py resnet-20|transformer FILE.json"""
+"""Write the architecture of a benchmark's network: networks.py NAME FILE.json"""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,18 +27,40 @@ def resnet_20() -> Any:
     return keras.Model(images, layers.Dense(10)(layers.GlobalAveragePooling2D()(x)))
 
 
-def transformer() -> Any:
-    """Two causal blocks of width 128, over 128 tokens from a vocabulary of 2,048."""
-    tokens = keras.Input((128,), dtype="int32")
-    x = layers.Embedding(2048, 128)(tokens)
-    for _ in range(2):
-        y = layers.LayerNormalization()(x)
-        x = layers.Add()([x, layers.MultiHeadAttention(4, 32)(y, y, use_causal_mask=True)])
-        y = layers.Dense(512, "gelu")(layers.LayerNormalization()(x))
-        x = layers.Add()([x, layers.Dense(128)(y)])
-    return keras.Model(tokens, layers.Dense(2048)(layers.LayerNormalization()(x)))
+def resnet_50() -> Any:
+    """Their network for ImageNet, with the strides in the 3x3 convolutions, on 160x160 pixels."""
+    images = keras.Input((160, 160, 3))
+    x = layers.MaxPooling2D(3, 2, "same")(layers.ReLU()(normalized_conv(images, 64, 7, 2)))
+    for filters in [64] * 3 + [128] * 4 + [256] * 6 + [512] * 3:
+        stride = 2 if x.shape[-1] == 2 * filters else 1
+        branch = layers.ReLU()(normalized_conv(x, filters, 1, 1))
+        branch = layers.ReLU()(normalized_conv(branch, filters, 3, stride))
+        branch = normalized_conv(branch, 4 * filters, 1, 1)
+        shortcut = x if x.shape[-1] == 4 * filters else normalized_conv(x, 4 * filters, 1, stride)
+        x = layers.ReLU()(layers.Add()([branch, shortcut]))
+    return keras.Model(images, layers.Dense(1000)(layers.GlobalAveragePooling2D()(x)))
 
+
+def transformer(length: int, words: int, width: int, heads: int, blocks: int) -> Any:
+    """A causal language model."""
+    tokens = keras.Input((length,), dtype="int32")
+    x = layers.Embedding(words, width)(tokens)
+    for _ in range(blocks):
+        y = layers.LayerNormalization()(x)
+        attention = layers.MultiHeadAttention(heads, width // heads)
+        x = layers.Add()([x, attention(y, y, use_causal_mask=True)])
+        y = layers.Dense(4 * width, "gelu")(layers.LayerNormalization()(x))
+        x = layers.Add()([x, layers.Dense(width)(y)])
+    return keras.Model(tokens, layers.Dense(words)(layers.LayerNormalization()(x)))
+
+
+NETWORKS: dict[str, Callable[[], Any]] = {
+    "gpt": lambda: transformer(512, 50257, 768, heads=12, blocks=6),
+    "long-context": lambda: transformer(4096, 256, 256, heads=4, blocks=2),
+    "resnet-50": resnet_50,
+    "transformer": lambda: transformer(128, 2048, 128, heads=4, blocks=2),
+    "resnet-20": resnet_20,
+}
 
 if __name__ == "__main__":
-    make = {"resnet-20": resnet_20, "transformer": transformer}[sys.argv[1]]
-    Path(sys.argv[2]).write_text(make().to_json())
+    Path(sys.argv[2]).write_text(NETWORKS[sys.argv[1]]().to_json())
