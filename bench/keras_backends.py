@@ -66,6 +66,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=5)
     parser.add_argument("--policy", default="float32", help="such as mixed_bfloat16")
     parser.add_argument("--no-jit", action="store_true", help="TensorFlow is often faster so")
+    parser.add_argument("--cpu-time", action="store_true", help="for one core of a busy machine")
     args = parser.parse_args()
 
     keras.mixed_precision.set_global_policy(args.policy)
@@ -78,11 +79,12 @@ def main() -> None:
     rng = np.random.default_rng(0)
     x = rng.random((args.batch_size, *shape), dtype=np.float32)
     y = rng.integers(CLASSES, size=args.batch_size, dtype=np.int32)
+    clock = time.process_time if args.cpu_time else time.perf_counter
     seconds = []
     for _ in range(2 + args.steps):
-        start = time.perf_counter()
+        start = clock()
         float(model.train_on_batch(x, y))
-        seconds.append(time.perf_counter() - start)
+        seconds.append(clock() - start)
     times = {"first_step_s": seconds[0], "median_step_ms": statistics.median(seconds[2:]) * 1e3}
     print(json.dumps({"backend": keras.backend.backend(), **vars(args), **times}))
 

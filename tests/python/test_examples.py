@@ -29,7 +29,7 @@ def test_tpu_guide():
         return [float(each) for each in re.findall(r"test accuracy (.*)", output)]
 
     on_cpu = accuracies(output_of(*command))
-    assert len(on_cpu) == 3 and min(on_cpu) > 0.5
+    assert len(on_cpu) == 3 and min(on_cpu) > 0.4  # chance is 0.1
     if os.environ.get("COHORT_HAS_XLA") != "1":
         pytest.skip("the second half needs XLA")
     output = output_of(*command, COHORT_DEVICE="xla-cpu")

@@ -40,7 +40,9 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
 def rgb_to_grayscale(images: Any, data_format: Any = None) -> Tensor:
     def op(x: Tensor) -> Tensor:
         if x.dims[3] not in (1, 3):
-            raise ValueError(f"Invalid channel size: expected 3 (RGB) or 1, not {x.dims[3]}")
+            raise ValueError(
+                f"Invalid channel size: expected 3 (RGB) or 1 (Grayscale). Received: {x.dims[3]}"
+            )
         shares = [0.2989, 0.587, 0.114] if x.dims[3] == 3 else [1.0]
         return cast(knp.sum(cast(x, "float32") * shares, 3, keepdims=True), x.dtype)
 

@@ -100,7 +100,7 @@ def affine_transform(
     def source(rows: Tensor, columns: Tensor) -> list[Tensor]:
         given = cast(transform, "float32")
         if given.ndim not in (1, 2):
-            raise ValueError(f"Invalid transform rank: expected 1 or 2, not shape {given.shape}")
+            raise ValueError(f"Invalid transform rank: expected rank 1 or 2, not {given.shape}")
         if given.dims[-1] != 8:
             raise ValueError(f"Invalid transform shape: expected 8 numbers, not {given.shape}")
         t = knp.split(knp.reshape(given, (-1, 1, 8)), 8, 2)
