@@ -16,7 +16,7 @@ from keras_cohort._binding.functions import TracedFunction
 from keras_cohort._binding.handles import Handle, call_op
 from keras_cohort._binding.library import lib
 from keras_cohort.src.convert import convert_to_tensor
-from keras_cohort.src.tensor import Extent, Tensor, is_tracing, tracing
+from keras_cohort.src.tensor import Extent, Tensor, is_tracing, keeping_constants, tracing
 
 # Each signature has a graph and a workspace, so data of ever new shapes must not add up.
 _MOST_SIGNATURES = 64
@@ -133,7 +133,8 @@ class CompiledFunction:
         def body(traced: list[Tensor]) -> list[Tensor]:
             before, tracing.splits_batch = tracing.splits_batch, splits
             try:
-                results = function(*_with_tensors(arguments, traced))
+                with keeping_constants():
+                    results = function(*_with_tensors(arguments, traced))
                 variant.results = tree.map_structure(_as_result, results)
             except Exception as error:
                 raise _TraceFailed(f"{type(error).__name__}: {error}") from error

@@ -12,7 +12,7 @@ from keras_cohort._binding.functions import TracedFunction
 from keras_cohort._binding.handles import eagerly
 from keras_cohort.src.convert import resolve_dtype
 from keras_cohort.src.ops.numpy import ones
-from keras_cohort.src.tensor import NeedsValue, Tensor, is_tracing, tracing
+from keras_cohort.src.tensor import Tensor, is_tracing, keeping_constants, needs_value, tracing
 
 # What stands in for an unknown extent. One that differs between the two traces is unknown too.
 # They can be halved several times, as images are.
@@ -34,7 +34,8 @@ def rehearse(function: Callable[..., Any], arguments: Any, stand_in: int = _STAN
     def body(inputs: list[Tensor]) -> None:
         for place, value in zip(places, inputs, strict=True):
             leaves[place] = value
-        results.append(function(*tree.pack_sequence_as(arguments, leaves)))
+        with keeping_constants():
+            results.append(function(*tree.pack_sequence_as(arguments, leaves)))
 
     before = tracing.finds_shapes, tracing.splits_batch
     tracing.finds_shapes, tracing.splits_batch = True, False
@@ -74,7 +75,9 @@ def compute_output_spec(function: Callable[..., Any], *args: Any, **kwargs: Any)
         try:
             with StatelessScope(), SymbolicScope():
                 results.append(rehearse(lambda a, k: function(*a, **k), (args, kwargs), stand_in))
-        except NeedsValue:
+        except Exception as error:
+            if not needs_value(error):
+                raise
             with eagerly(), StatelessScope(), SymbolicScope():
                 given, named = _with_ones((args, kwargs), stand_in)
                 results.append(function(*given, **named))

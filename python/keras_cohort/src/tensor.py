@@ -7,10 +7,12 @@ other use of the batch axis raises NeedsWholeBatch, and the program is traced ag
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -32,12 +34,20 @@ class NeedsValue(ValueError):
     the program may run op by op instead."""
 
 
+def needs_value(error: BaseException | None) -> bool:
+    """Whether a NeedsValue led to the error. Keras wraps what a loss raises in its own."""
+    while error is not None and not isinstance(error, NeedsValue):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
 class Tracing(threading.local):
     """What this thread is tracing for."""
 
     splits_batch = False  # the replicas have different rows, as a symbolic batch axis
     finds_shapes = False  # the graph will never run
     tapes: tuple[object, ...] = ()  # a token for each that is recording
+    made: list[weakref.ref[Tensor]] | None = None  # the results of the trace's ops
 
 
 tracing = Tracing()
@@ -45,6 +55,22 @@ tracing = Tracing()
 
 def is_tracing() -> bool:
     return bool(lib.coh_is_tracing())
+
+
+@contextlib.contextmanager
+def keeping_constants() -> Iterator[None]:
+    """Lets the constants of a trace outlive it, such as a table that a layer's `build` computes."""
+    made: list[weakref.ref[Tensor]] = []
+    before, tracing.made = tracing.made, made
+    try:
+        yield
+    finally:
+        tracing.made = before
+        for x in [each() for each in made]:
+            if x is not None and not x.has_batch:
+                with contextlib.suppress(ValueError):
+                    value = Handle(call_op("constant_value", (x,)))
+                    x.id, value.id = value.id, x.id
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Tensor]:
@@ -126,6 +152,15 @@ class Tensor(Handle, _Arithmetic):
     def T(self) -> Tensor:
         return _as_tensor(backend.ops.numpy.transpose(self))
 
+    def to_array(self) -> NDArray[Any]:
+        try:
+            return super().to_array()
+        except ValueError as error:
+            # Only floats have gradients to lose, and only in a trace that will run.
+            if not is_tracing() or ("float" in self.dtype and not tracing.finds_shapes):
+                raise
+            raise NeedsValue(f"Python reads a traced tensor: {error}") from None
+
     def numpy(self) -> NDArray[Any]:
         return self.to_array()
 
@@ -144,19 +179,20 @@ class Tensor(Handle, _Arithmetic):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.to_array(), dtype)
 
-    def _for_python(self) -> NDArray[Any]:
+    def for_python(self) -> NDArray[Any]:
+        """The values, for a use through which no gradient flows."""
         try:
-            return self.to_array()
+            return super().to_array()
         except ValueError as error:
             raise NeedsValue(
                 f"Python branches on or counts with a traced tensor: {error}"
             ) from None
 
     def __bool__(self) -> bool:
-        return bool(self._for_python())
+        return bool(self.for_python())
 
     def __int__(self) -> int:
-        return int(self._for_python().item())
+        return int(self.for_python().item())
 
     def __float__(self) -> float:
         if any(extent != 1 for extent in self.dims):
@@ -345,9 +381,16 @@ def _batch_axes(argument: Any) -> int:
     return max(map(_batch_axes, argument), default=0) if type(argument) is list else 0
 
 
+def _result_of(name: str, arguments: tuple[Any, ...]) -> Tensor:
+    result = Tensor(call_op(name, arguments))
+    if tracing.made is not None:
+        tracing.made.append(weakref.ref(result))
+    return result
+
+
 def apply(name: str, *arguments: Any) -> Tensor:
     """Runs or traces coh_NAME, which must work row by row."""
-    result = Tensor(call_op(name, arguments))
+    result = _result_of(name, arguments)
     if tracing.splits_batch:
         axes = _batch_axes(result)
         if axes > 1 or (axes == 0 and any(map(_batch_axes, arguments))):
@@ -359,7 +402,7 @@ def apply(name: str, *arguments: Any) -> Tensor:
 
 def apply_on_own_rows(name: str, *arguments: Any) -> Tensor:
     """The same for an op that may reduce over the rows. The caller then joins the replicas'."""
-    result = Tensor(call_op(name, arguments))
+    result = _result_of(name, arguments)
     if _batch_axes(result) > 1:
         raise NeedsWholeBatch(f"{name} pairs rows of the batch")
     return result

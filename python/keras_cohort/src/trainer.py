@@ -23,11 +23,12 @@ from keras_cohort.src import chief, ops
 from keras_cohort.src.compiled import CompiledFunction
 from keras_cohort.src.feed import Feed
 from keras_cohort.src.gradients import GradientTape
+from keras_cohort.src.output_losses import OutputLosses
 from keras_cohort.src.progress import Progress, Saver
 from keras_cohort.src.shape_inference import rehearse
 from keras_cohort.src.sharing import from_chief
 from keras_cohort.src.strategies import Strategy, ambient_strategy, get_strategy, named_strategy
-from keras_cohort.src.tensor import NeedsValue
+from keras_cohort.src.tensor import needs_value
 from keras_cohort.src.variables import Variable, watching_assignments
 
 Logs = dict[str, Any]
@@ -97,6 +98,12 @@ class Trainer(BaseTrainer):
     def distribute_strategy(self) -> Strategy:
         return self._own_strategy or get_strategy()
 
+    @functools.wraps(BaseTrainer.compile)
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        super().compile(*args, **kwargs)
+        if self._compile_loss is not None:
+            self._compile_loss.__class__ = OutputLosses
+
     def _forward(self, x: Any, training: bool) -> Any:
         return self(x, training=training) if self._call_has_training_arg else self(x)
 
@@ -141,7 +148,9 @@ class Trainer(BaseTrainer):
                 try:
                     run = compiled(self.distribute_strategy)
                     return run(functools.partial(self._run_step, name), batch)
-                except NeedsValue as error:
+                except Exception as error:
+                    if not needs_value(error):
+                        raise
                     needs_values = True
                     warnings.warn(f"{name} runs op by op, which is slow: {error}", stacklevel=2)
             return self._run_step(name, self._as_on_chief(batch))
@@ -192,8 +201,11 @@ class Trainer(BaseTrainer):
         specs = tree.map_structure(
             lambda x: KerasTensor(x.shape, x.dtype), batch, none_is_leaf=False
         )
-        with contextlib.suppress(NeedsValue):
+        try:
             rehearse(functools.partial(self._run_step, name), (specs,))
+        except Exception as error:
+            if not needs_value(error):
+                raise
 
     def _feed(self, x: Any, y: Any, weights: Any, batch_size: Any, steps: Any, **more: Any) -> Feed:
         named_strategy()  # turns off the sharding of a distribution that was set after the model

@@ -74,7 +74,7 @@ def take_along_axis(x: Any, indices: Any, axis: Any = None) -> Tensor:
 
 def nonzero(x: Any) -> tuple[Tensor, ...]:
     # The result's shape depends on the values, so this works on constants only.
-    return tuple(convert_to_tensor(each) for each in np.nonzero(convert_to_tensor(x).to_array()))
+    return tuple(convert_to_tensor(each) for each in np.nonzero(convert_to_tensor(x).for_python()))
 
 
 def _slice(x: Tensor, axis: int, part: slice) -> Tensor:

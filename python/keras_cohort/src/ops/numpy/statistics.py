@@ -108,7 +108,7 @@ def unique(
 ) -> Any:
     """The result's shape depends on the values, so this works on constants only."""
     tensor = convert_to_tensor(x)
-    _, first, inverse, counts = np.unique(tensor.to_array(), True, True, True, axis)
+    _, first, inverse, counts = np.unique(tensor.for_python(), True, True, True, axis)
     values = take(tensor, first, axis)
     if size is not None:
         place, lack = axis or 0, max(size - len(first), 0)
