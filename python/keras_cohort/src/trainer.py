@@ -99,10 +99,18 @@ class Trainer(BaseTrainer):
         return self._own_strategy or get_strategy()
 
     @functools.wraps(BaseTrainer.compile)
-    def compile(self, *args: Any, **kwargs: Any) -> None:
-        super().compile(*args, **kwargs)
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Any:
+        # Not in `compile`: if that is overridden, Keras loads a model without its compile settings.
         if self._compile_loss is not None:
             self._compile_loss.__class__ = OutputLosses
+        return super().compute_loss(x, y, y_pred, sample_weight, training)
 
     def _forward(self, x: Any, training: bool) -> Any:
         return self(x, training=training) if self._call_has_training_arg else self(x)
