@@ -30,8 +30,11 @@ coh_status part_list_add(part_list *list, compile_part value) {
 }
 
 bool output_needs_targets(const output_settings *output) {
-    return (part_is_set(output->loss) && !traced_loss_ignores_targets(output->loss.object)) ||
-           output->metrics[PLAIN_METRICS].count || output->metrics[WEIGHTED_METRICS].count;
+    bool needs = part_is_set(output->loss) && !traced_loss_ignores_targets(output->loss.object);
+    for (const part_list *list = output->metrics; list < output->metrics + METRIC_GROUPS; list++)
+        for (size_t i = 0; i < list->count; i++)
+            needs |= !traced_metric_is_models(list->items[i].object);
+    return needs;
 }
 
 static void clear_metrics(output_settings *output) {

@@ -30,7 +30,9 @@ static char *free_name(const results *self, const char *output, const char *name
 }
 
 static coh_status add(results *self, const coh_model *model, result entry) {
-    const bool named = entry.output >= 0 && coh_model_output_count(model) > 1;
+    const bool named = entry.output >= 0 && coh_model_output_count(model) > 1 &&
+                       !traced_metric_is_models(entry.metric);
+    entry.model = model;
     entry.name = free_name(self, named ? coh_model_output_name(model, entry.output) : "",
                            entry.metric ? entry.metric->name : "loss", entry.weighted);
     if (entry.name && LIST_PUSH(*self, entry) == COH_OK)
@@ -77,6 +79,10 @@ coh_status results_update(results *self, coh_tensor loss, const coh_tensor *outp
                           const samples *outputs, coh_tensor rows) {
     const coh_tensor count = coh_all_reduce(COH_REDUCE_SUM, as_float(coh_extent(rows, 0)));
     for (result *entry = self->items; entry < self->items + self->count; entry++) {
+        if (traced_metric_is_models(entry->metric)) {
+            TRY(traced_metric_update(entry->metric, &entry->sums, &(samples){0}, entry->model));
+            continue;
+        }
         if (entry->metric) {
             samples seen = outputs[entry->output];
             if (!entry->weighted)

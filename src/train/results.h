@@ -9,6 +9,7 @@ typedef struct result {
     char *name;
     int output;               /* negative for the whole loss */
     const coh_metric *metric; /* NULL for a loss */
+    const coh_model *model;   /* which holds the results */
     bool weighted;
     tally sums;
 } result;

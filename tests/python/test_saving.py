@@ -140,6 +140,16 @@ def test_layer_loss_metric_schedule_and_optimizer(tmp_path):
         np.testing.assert_allclose(ours.numpy(), theirs.numpy(), 1e-3, 1e-4)
 
 
+def test_a_shared_nested_model_and_an_op_stay_apart(tmp_path):
+    inner = keras.Sequential([keras.Input((6,)), Block(), layers.Dense(6)])
+    x = keras.Input((6,))
+    model = keras.Model(x, layers.Dense(1)(ops.cumprod(ops.tanh(inner(inner(x))), axis=1)))
+    model.compile("sgd", "mse")
+    compare(tmp_path, model, numbers(6), numbers(1))
+    classes = traced_classes(tmp_path / "trained.keras")
+    assert classes == ["InputLayer", "Sequential", "Tanh", "Traced", "Dense"]
+
+
 def test_refusal_names_a_way_on_that_works(tmp_path):
     wave = layers.Lambda(lambda x: x * x[:, ::-1], output_shape=(4,))
     model = keras.Sequential([keras.Input((4,)), layers.Dense(4), wave, Block(), layers.Dense(1)])
@@ -213,17 +223,19 @@ def test_control_flow_and_the_whole_batch(tmp_path):
 
 @registered
 class Reader(keras.Model):
-    """Subclassed, with a tied embedding, LoRA, and a loss that needs no targets."""
+    """Subclassed, with a tied embedding, LoRA, a metric, and a loss that needs no targets."""
 
     def __init__(self, **options):
         super().__init__(**options)
         self.words, self.mix = layers.Embedding(9, 4), layers.Dense(4, lora_rank=2)
         self.memory = layers.GRU(4, return_sequences=True)
+        self.spread = keras.metrics.Mean(name="spread")
 
     def call(self, words):
         return self.mix(self.memory(self.words(words))) @ ops.transpose(self.words.embeddings)
 
     def compute_loss(self, x=None, y=None, y_pred=None, sample_weight=None, training=True):
+        self.spread.update_state(ops.std(y_pred, axis=(1, 2)))
         return ops.mean(ops.sparse_categorical_crossentropy(x[:, 1:], y_pred[:, :-1], True))
 
 

@@ -25,7 +25,7 @@ from keras_cohort.saving.layers import (
 )
 from keras_cohort.saving.library import check_loads
 from keras_cohort.saving.merging import DependsOnLength
-from keras_cohort.saving.models import WholeModel
+from keras_cohort.saving.models import WholeModel, trackers_of
 from keras_cohort.saving.programs import Json, Spec, Untraceable, part
 from keras_cohort.saving.variables import NeedsWholeModel
 from keras_cohort.src.chief import note_saved
@@ -58,8 +58,11 @@ class _Saving:
     def run(self) -> Path:
         """Keeps as much of the model in the library's own classes as it can."""
         model = self._model
-        has_own_loss = _is_compiled(model) and not self._has_own_step
-        has_own_loss = has_own_loss and (_overrides(model, "compute_loss") or model.loss is None)
+        has_own_loss = (
+            _is_compiled(model)
+            and not self._has_own_step
+            and (_overrides(model, "compute_loss") or model.loss is None or self._tracks())
+        )
         try:
             if is_plain_model(model) and not has_own_loss:
                 written = self._by_layer()
@@ -68,6 +71,10 @@ class _Saving:
             return self._as_whole(has_own_loss)
         except training.LossHasVariables:
             return self._as_whole(True)
+
+    def _tracks(self) -> bool:
+        """Whether the model updates metrics of its own in the calls that are traced."""
+        return bool(trackers_of(self._model)) and not _overrides(self._model, "compute_metrics")
 
     def _by_layer(self) -> Path | None:
         graph, extras = graph_of(self._model), dict[str, Any]()
@@ -90,8 +97,12 @@ class _Saving:
         with training.blaming(f"The model {self._model.name}"):
             whole = WholeModel(self._model, self._x, extras)
             reads_targets = whole.trace_steps(self._y) if with_loss else None
+            trackers = whole.tracker_parts() if with_loss and self._tracks() else []
             config = whole.config()
         config["compile_config"] = self._settings(whole.outputs, whole.output_names, reads_targets)
+        if trackers:
+            metrics = config["compile_config"]["metrics"]
+            (metrics if len(whole.outputs) == 1 else metrics[0]).extend(trackers)
         return self._write(config, extras)
 
     def _settings(self, outputs: list[Spec], names: list[str], reads_targets: bool | None) -> Any:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from typing import Any
 
 import keras
 import numpy as np
-from keras import tree
+from keras import ops, tree
 
 from keras_cohort.saving.layers import added_loss, flat_outputs, forget_last_call, graph_of, spec_of
 from keras_cohort.saving.merging import DependsOnLength
-from keras_cohort.saving.programs import BATCH, Json, Spec, Untraceable, in_both_modes, part
+from keras_cohort.saving.programs import BATCH, Json, Spec, Untraceable, in_both_modes, part, trace
 from keras_cohort.saving.targets import spec_of_sample, target_specs, weight_specs
 from keras_cohort.saving.variables import Layout, Variables, has_own_penalty
-from keras_cohort.src.convert import FLOATS
+from keras_cohort.src.convert import FLOATS, cast
 
 _MOST_TARGET_FORMS = 27
 
@@ -58,6 +59,20 @@ def _ports(structure: Any, names: list[str]) -> Any:
     if isinstance(structure, dict):
         return dict(zip(_names(structure, ""), ports, strict=True))
     return ports if len(ports) > 1 else ports[0]
+
+
+def trackers_of(model: Any) -> list[Any]:
+    """The metrics that a model or its layers update themselves, if they are of Keras's own classes.
+    The variables of those are sums, so that each step's can be added up."""
+    compiled = [model._loss_tracker, model._compile_metrics]
+    compiled += model._compile_loss.metrics if model._compile_loss else []
+    return [
+        each
+        for each in {id(x): x for x in model.metrics}.values()
+        if type(each).__module__.startswith("keras.")
+        and each.name != "loss"
+        and not any(each is other for other in compiled)
+    ]
 
 
 class WholeModel:
@@ -136,10 +151,12 @@ class WholeModel:
             return None if is_absent else tree.pack_sequence_as(self._results, given)
 
         def step(given: list[Any], training: bool) -> list[Any]:
+            for each in trackers_of(self._model):
+                each.reset_state()
             x, results = self._forward(given[:inputs], training)
             y, weights = packed(given[inputs : inputs + count]), packed(given[inputs + count :])
             loss = self._model._compute_loss(x, y, results, weights, training=training)
-            return [*flat_outputs(results), keras.ops.mean(loss)]
+            return [*flat_outputs(results), ops.mean(loss)]
 
         def add(targets: Any, weights: Any) -> bool:
             specs = [*self._specs, *targets, *weights]
@@ -172,6 +189,34 @@ class WholeModel:
         if not self._steps:
             raise errors[0]
         return reads_targets
+
+    def tracker_parts(self) -> list[Json]:
+        """After trace_steps. Each adds up what a step leaves in a tracker's variables."""
+        parts = [self._tracker_part(each) for each in trackers_of(self._model)]
+        for each in parts:
+            each["config"]["model_variables"] = len(self._variables.entries)
+        return parts
+
+    def _tracker_part(self, metric: Any) -> Json:
+        def update(given: list[Any]) -> list[Any]:
+            steps = [ops.ravel(cast(each, "float32")) for each in metric.variables]
+            sums, values = given[3][1:] + ops.concatenate(steps), []
+            for variable, start in zip(metric.variables, starts, strict=False):
+                own = ops.reshape(sums[start : start + math.prod(variable.shape)], variable.shape)
+                values.append((variable, cast(own, variable.dtype)))
+            with keras.StatelessScope(values):
+                result = ops.mean(cast(metric.result(), "float32"))
+            return [ops.concatenate([ops.ravel(result), sums])]
+
+        starts = np.cumsum([0] + [math.prod(x.shape) for x in metric.variables]).tolist()
+        state = Spec("float32", (1 + starts[-1],))
+        return part(
+            name=metric.name,
+            repeats=True,
+            rises=getattr(metric, "_direction", None) == "up",
+            state={"dtype": "float32", "shape": list(state.dims)},
+            programs=[trace(update, [None, None, None, state], self._variables.resolve).json],
+        )
 
     def config(self) -> Json:
         """A Functional model around the one traced layer."""

@@ -35,7 +35,8 @@ class Layout(saving_lib.H5IOStore):
         class Visited(set[int]):
             def add(self, key: int) -> None:
                 super().add(key)
-                layout.paths[key] = next(reversed(layout._groups))
+                if len(layout._groups) > len(layout.paths):  # an op gets no group
+                    layout.paths[key] = next(reversed(layout._groups))
 
         visited = Visited([id(getattr(model, "optimizer", None))])
         saving_lib._save_state(model, self, None, "", visited)

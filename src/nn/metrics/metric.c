@@ -186,7 +186,7 @@ static coh_status add_samples(const coh_metric *self, tally *sums, samples *s) {
 coh_status metric_update(const coh_metric *self, tally *sums, samples s) {
     const error_mark mark = error_mark_now();
     const coh_scope scope = coh_scope_begin();
-    const coh_status status = traced_metric_json(self) ? traced_metric_update(self, sums, &s)
+    const coh_status status = traced_metric_json(self) ? traced_metric_update(self, sums, &s, NULL)
                                                        : add_samples(self, sums, &s);
     coh_scope_end(scope);
     if (status == COH_ERROR_SHAPE)

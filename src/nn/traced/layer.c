@@ -229,3 +229,10 @@ coh_status traced_model_step(coh_model *model, const coh_tensor *batch, bool tra
     error_add_context(mark, "compute_loss");
     return error_since(mark);
 }
+
+coh_weights traced_model_variables(const coh_model *model) {
+    const coh_layer *layer = layer_with_steps(model);
+    if (!layer)
+        coh_fail(COH_ERROR_ARGUMENT, "a metric belongs to the compute_loss of another model");
+    return layer ? coh_layer_weights((coh_layer *)layer) : (coh_weights){0};
+}

@@ -25,5 +25,8 @@ coh_status traced_write_derived(hdf5_image *file, const coh_layer *layer, const 
  * weights. `part` becomes this replica's part of the loss. */
 coh_status traced_model_step(coh_model *model, const coh_tensor *batch, bool training,
                              coh_tensor *predictions, coh_tensor *part);
+/* The variables of the layer that runs those steps; none, with an error, if there is no such layer.
+ */
+coh_weights traced_model_variables(const coh_model *model);
 
 #endif

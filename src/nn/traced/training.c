@@ -2,6 +2,7 @@
 
 #include "graph/finite.h"
 #include "nn/optimizers/schedule.h"
+#include "nn/traced/layer.h"
 #include "tensor/shape.h"
 
 #include <cohort/replica.h>
@@ -26,8 +27,12 @@ static bool is_sound(json_object *json, const char *key, size_t inputs, size_t o
     return status == COH_OK;
 }
 
-static coh_tensor run_for_one(json_object *json, const coh_tensor *inputs) {
-    const traced_call call = {.config = traced_config(json), .key = "programs", .inputs = inputs};
+static coh_tensor run_for_one(json_object *json, const coh_tensor *inputs, coh_weights variables) {
+    const traced_call call = {.config = traced_config(json),
+                              .key = "programs",
+                              .inputs = inputs,
+                              .variables = variables.items,
+                              .variable_count = (size_t)variables.count};
     coh_tensor output = INVALID_TENSOR;
     if (traced_run(&call, &output) != COH_OK)
         return INVALID_TENSOR;
@@ -62,7 +67,7 @@ json_object *traced_loss_json(const coh_loss *loss) {
 
 coh_tensor traced_loss_part(const coh_loss *loss, const samples *s) {
     const coh_tensor inputs[] = {s->targets, s->predictions, s->weights};
-    const coh_tensor whole = run_for_one(loss->custom.user, inputs);
+    const coh_tensor whole = run_for_one(loss->custom.user, inputs, (coh_weights){0});
     return coh_scale_regularization_loss(coh_reshape(whole, COH_SCALAR_SHAPE));
 }
 
@@ -92,9 +97,13 @@ static const metric_class traced_metric_classes[] = {
     {.name = "traced", .score = score_nothing, .finish = first_is_result, .rises = true},
 };
 
+static size_t model_variable_count(json_object *json) {
+    return (unsigned)json_object_get_int(member(json, "model_variables"));
+}
+
 coh_metric *traced_metric_new(json_object *json) {
     coh_spec state;
-    if (!is_sound(json, "programs", 4, 1, 0) ||
+    if (!is_sound(json, "programs", 4, 1, model_variable_count(json)) ||
         traced_read_spec(member(json, "state"), &state) != COH_OK)
         return NULL;
     const bool rises = json_object_get_boolean(member(json, "rises"));
@@ -108,14 +117,25 @@ json_object *traced_metric_json(const coh_metric *metric) {
     return metric->kind->finish == first_is_result ? metric->custom.user : NULL;
 }
 
-coh_status traced_metric_update(const coh_metric *metric, tally *sums, const samples *s) {
+bool traced_metric_is_models(const coh_metric *metric) {
+    return metric && model_variable_count(traced_metric_json(metric)) > 0;
+}
+
+coh_status traced_metric_update(const coh_metric *metric, tally *sums, const samples *s,
+                                const coh_model *model) {
     TRY(traced_expect_synchronous("metric"));
+    const error_mark mark = error_mark_now();
+    const coh_weights variables = model ? traced_model_variables(model) : (coh_weights){0};
+    TRY(error_since(mark));
+    if ((size_t)variables.count != model_variable_count(metric->custom.user))
+        return coh_fail(COH_ERROR_DATA, "metric %s was traced for another model", metric->name);
     coh_spec state;
     TRY(traced_read_spec(member(metric->custom.user, "state"), &state));
     const coh_tensor zeros = coh_zeros(COH_FLOAT32, state.shape);
     TRY(tally_add(sums, zeros)); /* makes its variables */
     const coh_tensor inputs[] = {s->targets, s->predictions, s->weights, coh_read(sums->sum)};
-    const coh_tensor next = inputs[3].id ? run_for_one(metric->custom.user, inputs) : inputs[3];
+    const coh_tensor next =
+        inputs[3].id ? run_for_one(metric->custom.user, inputs, variables) : inputs[3];
     const coh_tensor shaped = next.id ? coh_reshape(next, state.shape) : next;
     return shaped.id ? tally_set(sums, shaped, zeros) : error_pending();
 }
@@ -123,7 +143,7 @@ coh_status traced_metric_update(const coh_metric *metric, tally *sums, const sam
 /* Schedules */
 
 coh_tensor traced_schedule_rate(coh_tensor step, void *user) {
-    return run_for_one(user, &step);
+    return run_for_one(user, &step, (coh_weights){0});
 }
 
 coh_schedule *traced_schedule_new(json_object *json) {

@@ -7,6 +7,8 @@
 #include "nn/optimizers/optimizer.h"
 #include "nn/traced/traced.h"
 
+#include <cohort/model.h>
+
 coh_loss *traced_loss_new(json_object *json);
 /* These give the part, borrowed, or NULL if the object is not a traced one. */
 json_object *traced_loss_json(const coh_loss *loss);
@@ -19,7 +21,12 @@ bool traced_loss_ignores_targets(const coh_loss *loss);
 
 coh_metric *traced_metric_new(json_object *json);
 json_object *traced_metric_json(const coh_metric *metric);
-coh_status traced_metric_update(const coh_metric *metric, tally *sums, const samples *s);
+/* True for one that the model updates itself. It adds up what each step leaves in the model's
+ * variables, and reads no samples. Accepts NULL. */
+bool traced_metric_is_models(const coh_metric *metric);
+/* `model` is NULL for any other. */
+coh_status traced_metric_update(const coh_metric *metric, tally *sums, const samples *s,
+                                const coh_model *model);
 
 coh_schedule *traced_schedule_new(json_object *json);
 /* The function of a traced schedule, whose `user` is the part. */
