@@ -1,5 +1,9 @@
 """A traced fit gives what one op by op gives, for programs that a trace could get wrong."""
 
+import json
+import subprocess
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -7,6 +11,7 @@ from keras import layers, ops
 
 import keras_cohort
 
+COMMAND = Path(keras_cohort.__file__).parent / "native" / "cohort"
 STRATEGY = keras_cohort.MirroredStrategy(replicas=3)
 X, Y = np.random.default_rng(0).standard_normal((2, 9, 4)).astype("f4")
 
@@ -91,3 +96,27 @@ def test_a_layer_that_computes_with_numpy():
 
     losses = history(lambda: dense(Ranks()), "mse")["loss"]
     assert losses[1] < losses[0]
+
+
+def test_a_loaded_model_is_compiled(tmp_path):
+    model = dense()
+    model.compile("adam", "mse")
+    model.fit(X, Y, verbose=0)
+    model.save(tmp_path / "model.keras")
+    assert int(keras.saving.load_model(tmp_path / "model.keras").optimizer.iterations) == 1
+
+
+def test_a_saved_loop_of_bounded_length_trains(tmp_path):
+    class Loops(layers.Layer):
+        def call(self, x):
+            x = ops.fori_loop(0, 2, lambda i, h: ops.tanh(h) + i, x)
+            return ops.while_loop(lambda h: ops.max(h) > 1, lambda h: h * 0.75, x, 4)
+
+    model = dense(layers.Dense(4), Loops())
+    model.compile("sgd", "mse")
+    keras_cohort.save(model, tmp_path / "model.keras")
+    np.savez(tmp_path / "data.npz", x=X, y=Y)
+    words = "train model.keras --data data.npz --batch-size 9 --epochs 3 --history log"
+    subprocess.run([COMMAND, *words.split(), "--output", "out.keras"], cwd=tmp_path, check=True)
+    found = [json.loads(line)["loss"] for line in (tmp_path / "log").read_text().splitlines()]
+    np.testing.assert_allclose(found, model.fit(X, Y, 9, 3, 0).history["loss"], rtol=1e-4)

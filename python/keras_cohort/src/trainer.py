@@ -98,7 +98,6 @@ class Trainer(BaseTrainer):
     def distribute_strategy(self) -> Strategy:
         return self._own_strategy or get_strategy()
 
-    @functools.wraps(BaseTrainer.compile)
     def compute_loss(
         self,
         x: Any = None,

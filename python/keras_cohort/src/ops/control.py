@@ -12,6 +12,7 @@ from keras.src import tree
 from keras.src.backend.common.stateless_scope import in_stateless_scope
 
 from keras_cohort._binding import control
+from keras_cohort._binding.listening import listening
 from keras_cohort.src.convert import cast, convert_to_tensor
 from keras_cohort.src.ops import numpy as knp
 from keras_cohort.src.tensor import (
@@ -130,8 +131,8 @@ def _repeat(
         return state
     if tracing.finds_shapes:
         return _tensors(body(state))
+    bound = None if most is None else _known(most)
     if tracing.tapes:
-        bound = None if most is None else _known(most)
         while done < (_MOST_UNROLLED if bound is None else bound):
             is_due = (
                 goes_on(state) if most is None else knp.logical_and(goes_on(state), done < most)
@@ -145,6 +146,12 @@ def _repeat(
             done += 1
         if done == bound:
             return state
+    elif bound is not None and listening.listener is not None:
+        # A saved layer may be trained later, and a scan has a gradient.
+        def trip(now: Any, _: None) -> tuple[Any, None]:
+            return cond(goes_on(now), lambda: body(now), lambda: now), None
+
+        return loop_along(trip, state, None, max(bound, 0), 0, False)[0]
     if most is None:
         return _traced_loop(goes_on, body, state)
     return _traced_loop(
