@@ -1,4 +1,5 @@
 /* The ops of a traced program that have effects, bodies or several results. */
+#include "graph/tape.h"
 #include "nn/traced/program.h"
 #include "tensor/tensor.h"
 
@@ -130,6 +131,8 @@ static coh_status custom_gradient(const operands *o) {
     if (!kept)
         return COH_ERROR_MEMORY;
     coh_object_keep(o->run);
+    if (tapes_are_recording() && !o->run->holds_program)
+        o->run->holds_program = json_object_get(o->run->program) != NULL;
     TRY(coh_custom_gradient(o->lists[0], o->counts[0], o->lists[1], o->counts[1], first_body, kept,
                             release_rule));
     set_results(o, 0, o->lists[1], (size_t)o->counts[1]);
@@ -153,24 +156,24 @@ static bool body_has(json_object *body, size_t inputs, size_t outputs) {
     return count_in(body, "inputs") == inputs && count_in(body, "outputs") == outputs;
 }
 
-bool traced_counts_agree(const traced_op *op, json_object *call) {
+bool traced_counts_agree(const traced_op *called, json_object *call) {
     const size_t results = json_length(json_item(call, CALL_RESULTS));
     json_object *given[6];
     size_t length[6];
     for (size_t i = 0; i < COUNT_OF(given); i++)
         length[i] = json_length(given[i] = call_argument(call, i));
-    if (op->make || op->perform == tape_begin)
+    if (called->make || called->perform == tape_begin)
         return results == 1;
-    if (op->perform == cond)
+    if (called->perform == cond)
         return !results && body_has(given[1], 0, 0) && body_has(given[2], 0, 0);
-    if (op->perform == while_loop)
+    if (called->perform == while_loop)
         return results == length[0] && body_has(given[1], results, 1) &&
                body_has(given[2], results, results);
-    if (op->perform == scan)
+    if (called->perform == scan)
         return results >= length[0] && body_has(given[5], length[0] + length[1], results);
-    if (op->perform == vjp)
+    if (called->perform == vjp)
         return length[1] == length[2] && results == length[3];
-    if (op->perform == custom_gradient)
+    if (called->perform == custom_gradient)
         return results == length[1] && body_has(given[2], length[1], length[0]);
     return !results;
 }

@@ -21,6 +21,8 @@ enum { CALL_NAME, CALL_RESULTS, CALL_ARGUMENTS };
 typedef struct replay {
     object base; /* a gradient rule outlives the run that met it */
     json_object *program;
+    /* Only for a tape's sake: JSON's reference counts are not safe among threads that predict. */
+    bool holds_program;
     LIST(coh_tensor) values; /* by number, and retained */
     coh_tape **tapes;        /* likewise */
     LIST(coh_tensor) variables;
@@ -67,7 +69,7 @@ extern const traced_op traced_plain_ops[], traced_control_ops[];
 const traced_op *traced_op_named(const char *name);
 /* Whether a call has as many results, and its bodies as many inputs and outputs, as its op needs.
  */
-bool traced_counts_agree(const traced_op *op, json_object *call);
+bool traced_counts_agree(const traced_op *called, json_object *call);
 /* COH_NO_DTYPE unless it names a type of numbers. */
 coh_dtype traced_dtype(json_object *name);
 

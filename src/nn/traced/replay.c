@@ -23,7 +23,8 @@ static void destroy_replay(void *released) {
     memory_free(self->values.items);
     memory_free(self->variables.items);
     memory_free((void *)self->tapes);
-    json_object_put(self->program);
+    if (self->holds_program)
+        json_object_put(self->program);
 }
 
 replay *replay_new(json_object *program, const coh_tensor *variables, size_t count) {
@@ -36,7 +37,7 @@ replay *replay_new(json_object *program, const coh_tensor *variables, size_t cou
     self->tapes = (coh_tape **)memory_new(values, sizeof(coh_tape *));
     if (!self->values.items || !self->variables.items || !self->tapes)
         return NULL;
-    self->program = json_object_get(program);
+    self->program = program;
     self->values.count = values;
     for (; self->variables.count < count; self->variables.count++)
         self->variables.items[self->variables.count] = coh_tensor_keep(*variables++);
