@@ -10,6 +10,15 @@
 
 #include <cmocka.h>
 
+/* Many tests compare twins, so each model of a test starts as the first after its seed does. */
+#ifndef MODELS_START_APART
+#define AS_FIRST_MODEL(call) (coh_set_seed(coh_seed()), call)
+#define coh_sequential_with(...) AS_FIRST_MODEL(coh_sequential_with(__VA_ARGS__))
+#define coh_functional_with(...) AS_FIRST_MODEL(coh_functional_with(__VA_ARGS__))
+#define coh_model_from_json(...) AS_FIRST_MODEL(coh_model_from_json(__VA_ARGS__))
+#define coh_model_load(...) AS_FIRST_MODEL(coh_model_load(__VA_ARGS__))
+#endif
+
 static inline void assert_no_error(void) {
     if (coh_error_status() != COH_OK)
         fail_msg("%s", coh_error_message());

@@ -35,6 +35,7 @@
 #include <cohort/random.h>
 #include <cohort/records.h>
 #include <cohort/replica.h>
+#include <cohort/safetensors.h>
 #include <cohort/schedule.h>
 #include <cohort/strategy.h>
 #include <cohort/table.h>
@@ -44,6 +45,7 @@
 #include <cohort/tfds.h>
 #include <cohort/tpu.h>
 #include <cohort/train.h>
+#include <cohort/weights.h>
 #include <cohort/workers.h>
 
 #endif

@@ -92,13 +92,17 @@ COH_API void coh_object_release(void *object);
 COH_API coh_status coh_set_threads(int threads);
 COH_API int coh_threads(void);
 
-/* Seeds the models and shuffles that are made afterwards. The default is 0. */
+/* Seeds the models and shuffles that are made afterwards. The default is 0. Models of one structure
+ * each start from other weights, and setting the seed again repeats them from the first. */
 COH_API void coh_set_seed(uint64_t seed);
 COH_API uint64_t coh_seed(void);
 
 /* The vector code in use: "avx512", "avx2" or "baseline". The environment variable COHORT_ISA
  * forces one; if the CPU cannot run it, this is NULL and computing fails. */
 COH_API const char *coh_instruction_set(void);
+
+/* For COH_CHECKED_ below. */
+COH_API coh_status coh_check_unnamed_(const char *written, const char *file, int line);
 
 COH_END_DECLS
 
@@ -139,6 +143,16 @@ coh_filled_options<Options> coh_options(void (*defaults)(Options *, size_t), Set
 /* The size comes after the defaults, so that values without a name fill the first options. */
 #define COH_OPTIONS_OVER(type, defaults, ...) (&(type){defaults, .size = sizeof(type), __VA_ARGS__})
 
+/* C lets a value without a name run on into an array or the next field, whatever its meaning. This
+ * makes the call only if none does. `written` has a letter for each argument that may go without a
+ * name, then a colon and the arguments as text:
+ *
+ *     i, n  an integer; any number        l  an integer or a list in braces
+ *     b, e  a bool; an enum's constant    s  a struct, or its first field
+ *     x, *  no plain number; anything     +  any count of integers */
+#define COH_CHECKED_(written, failure, ...) \
+    __extension__(coh_check_unnamed_(written, __FILE__, __LINE__) == COH_OK ? __VA_ARGS__ : (failure))
+
 #define COH_PRAGMA(text) _Pragma(#text)
 #ifdef __clang__
 #define COH_ALLOW_OVERRIDES COH_PRAGMA(clang diagnostic ignored "-Winitializer-overrides")
@@ -154,6 +168,7 @@ coh_filled_options<Options> coh_options(void (*defaults)(Options *, size_t), Set
     __extension__({                                                     \
         COH_PRAGMA(GCC diagnostic push)                                 \
         COH_ALLOW_OVERRIDES                                             \
+        COH_PRAGMA(GCC diagnostic error "-Wint-conversion")             \
         COH_PRAGMA(GCC diagnostic ignored "-Wmissing-braces")           \
         COH_PRAGMA(GCC diagnostic ignored "-Wmissing-field-initializers") \
         COH_PRAGMA(GCC diagnostic ignored "-Wshadow")                   \

@@ -298,7 +298,7 @@ COH_END_DECLS
     COH_CALL(coh_map_with(dataset, body, COH_OPTIONS(coh_map_options, __VA_ARGS__)))
 
 /* coh_shuffle(dataset, 10000) */
-#define coh_shuffle(...) COH_SHUFFLE_(__VA_ARGS__, )
+#define coh_shuffle(...) COH_CHECKED_("**b:" #__VA_ARGS__, NULL, COH_SHUFFLE_(__VA_ARGS__, ))
 #define COH_SHUFFLE_(dataset, buffer, ...) \
     COH_CALL(coh_shuffle_with(dataset, buffer, COH_OPTIONS(coh_shuffle_options, __VA_ARGS__)))
 
@@ -320,7 +320,7 @@ COH_END_DECLS
         COH_OPTIONS_OVER(coh_padded_batch_options, COH_PADDED_BATCH_DEFAULTS, __VA_ARGS__)))
 
 /* coh_windows(dataset, 24, .horizon = 6) */
-#define coh_windows(...) COH_WINDOWS_(__VA_ARGS__, )
+#define coh_windows(...) COH_CHECKED_("**:" #__VA_ARGS__, NULL, COH_WINDOWS_(__VA_ARGS__, ))
 #define COH_WINDOWS_(dataset, length, ...) \
     COH_CALL(coh_windows_with(             \
         dataset, length,                   \

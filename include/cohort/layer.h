@@ -149,7 +149,8 @@ typedef struct coh_weights {
     const coh_tensor *items;
 } coh_weights;
 
-/* Its weights in Keras's order, with those of the layers inside it. */
+/* Its weights in Keras's order, with those of the layers inside it. A custom layer that comes after
+ * it may ask for them while the model is made, to tie them. */
 COH_API coh_weights coh_layer_weights(coh_layer *layer);
 
 /* A layer of your own is made of ops, so it has gradients and runs on every back end. */
@@ -196,9 +197,29 @@ COH_API coh_tensor coh_context_random_key(coh_context *context);
 /* Adds the mean of `losses`, whose first axis is the batch, to the model's penalty. */
 COH_API coh_status coh_context_add_loss(coh_context *context, coh_tensor losses);
 
+/* Calls a layer, or a model through coh_as_layer, in the mode of this call. It becomes a part of the
+ * custom layer, so its weights are drawn, trained, counted and saved. A layer that the callback makes
+ * anew each time stands for the first one with its name, or else with its class and its turn.
+ * Gives the first output. `outputs` gets all of them, or is NULL. */
+COH_API coh_tensor coh_layer_call_on(coh_context *context, coh_layer *layer,
+                                     const coh_tensor *inputs, int count, coh_tensor *outputs);
+
 COH_END_DECLS
 
-#ifndef __cplusplus
+#ifdef __cplusplus
+extern "C++" {
+template <typename... Tensors>
+coh_tensor coh_layer_call(coh_context *context, coh_layer *layer, Tensors... inputs) {
+    const coh_tensor items[] = {inputs...};
+    return coh_layer_call_on(context, layer, items, static_cast<int>(sizeof...(inputs)), nullptr);
+}
+}
+#else
+/* coh_layer_call(context, coh_dense(8), x), coh_layer_call(context, attention, query, value) */
+#define coh_layer_call(context, layer, ...)                        \
+    coh_layer_call_on(context, layer, (coh_tensor[]){__VA_ARGS__}, \
+                      COH_COUNT(coh_tensor, __VA_ARGS__), NULL)
+
 #define COH_LAYER_DEFAULTS .trainable = true
 
 /* coh_custom_layer(call, .build = build, .user = &settings) */

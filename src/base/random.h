@@ -37,4 +37,9 @@ static inline uint64_t random_below(uint64_t key, uint64_t n, uint64_t limit) {
     return random_fold(key, n) % limit;
 }
 
+/* How often this thread has asked about the subject since its last coh_set_seed. */
+uint64_t random_count_use(uint64_t subject);
+/* coh_set_seed for the library's own use, which leaves those counts alone. */
+void random_switch_seed(uint64_t seed);
+
 #endif

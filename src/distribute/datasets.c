@@ -368,6 +368,45 @@ coh_dataset *coh_distribute_local_dataset(coh_strategy *strategy, coh_dataset *b
     return unless_failed(strategy, self, made ? add_other_workers(self) : error_pending());
 }
 
+/* Sets each replica's checksum of its dataset, or 0 if its function has chosen a shard itself. */
+static coh_status gather_checksums(const coh_dataset *self, bool is_sharded, int64_t *sums) {
+    const int count = self->all_parts;
+    for (int i = 0; i < self->part_count && !is_sharded; i++)
+        sums[self->first_part + i] =
+            (int64_t)(agreement_checksum(describe_global_batches, self->parts[i]) | 1);
+    const int64_t *all =
+        workers_all_gather(self->strategy, "the comparison of the replicas' data", sums, count);
+    for (int i = 0; all && i < coh_worker_count(self->strategy) * count; i++)
+        sums[i % count] |= all[i];
+    return all ? COH_OK : error_pending();
+}
+
+/* Replicas that were given the same data take its batches in turn, as they do in TensorFlow. */
+static coh_status deal_equal_parts(coh_dataset *self, bool is_sharded) {
+    int64_t sums[COH_MAX_REPLICAS] = {0};
+    TRY(gather_checksums(self, is_sharded, sums));
+    self->cardinality = 0;
+    for (int i = 0; i < self->part_count; i++) {
+        const int replica = self->first_part + i;
+        int equals = 0, turn = 0;
+        for (int other = 0; other < self->all_parts && sums[replica]; other++) {
+            equals += sums[other] == sums[replica];
+            turn += sums[other] == sums[replica] && other < replica;
+        }
+        if (equals > 1 && turn == 0)
+            notice_send("the dataset function gives %d replicas the same data, so they take its "
+                        "batches in turn",
+                        equals);
+        coh_dataset *own = equals > 1 ? coh_shard(self->parts[i], equals, turn) : self->parts[i];
+        if (!coh_keep(own))
+            return error_pending();
+        coh_release(self->parts[i]);
+        self->parts[i] = own;
+        self->cardinality = longer(self->cardinality, own->cardinality);
+    }
+    return COH_OK;
+}
+
 static coh_status add_replicas(coh_dataset *self, coh_dataset_function function, void *user) {
     if (!function)
         return error_invalid("the dataset function");
@@ -381,10 +420,8 @@ static coh_status add_replicas(coh_dataset *self, coh_dataset_function function,
         error_add_context(mark, "the dataset of replica %d", context.index);
         TRY(status);
     }
-    if (context.count > 1 && !context.index_was_read)
-        notice_send("the dataset function never asks for coh_shard_index, so all %d replicas may "
-                    "read the same rows",
-                    context.count);
+    if (context.count > 1)
+        TRY(deal_equal_parts(self, context.index_was_read));
     return add_other_workers(self);
 }
 

@@ -1,5 +1,6 @@
 /* What workers know of one another. */
 #include "backend/cpu/kernels/isa.h"
+#include "base/random.h"
 #include "base/error.h"
 #include "base/index_map.h"
 #include "base/integers.h"
@@ -100,7 +101,7 @@ static coh_status all_gather_cards(coh_strategy *strategy, worker_site *sites) {
     sched_getaffinity(0, sizeof own->cores, &own->cores);
     own->seed = coh_seed();
     TRY(communicator_all_gather_equal(comm, sites, sizeof *sites));
-    coh_set_seed(sites[0].seed);
+    random_switch_seed(sites[0].seed);
 
     worker_card *cards = strategy->cards;
     cards[comm->worker].info.idle_cores = divide_cores(sites, comm->workers, own);

@@ -33,6 +33,7 @@
     X(H5Aread) X(H5Sget_simple_extent_npoints) X(H5Tis_variable_str) X(H5free_memory)            \
     X(H5Gclose) X(H5Gcreate2) X(H5P_CLS_GROUP_CREATE_ID_g)                                       \
     X(H5P_CLS_DATASET_CREATE_ID_g) X(H5P_CLS_FILE_ACCESS_ID_g) X(H5P_CLS_LINK_CREATE_ID_g)       \
+    X(H5T_NATIVE_DOUBLE_g) \
     X(H5T_NATIVE_FLOAT_g) X(H5T_NATIVE_INT32_g) X(H5T_NATIVE_INT64_g) X(H5T_NATIVE_UINT8_g)
 /* clang-format on */
 DEFINE_LIBRARY(libhdf5, "hdf5", h5, HDF5_SYMBOLS);
@@ -263,6 +264,8 @@ static hid_t native_type(coh_dtype dtype) {
     switch (dtype) {
     case COH_FLOAT32:
         return *h5.H5T_NATIVE_FLOAT_g;
+    case COH_FLOAT64:
+        return *h5.H5T_NATIVE_DOUBLE_g;
     case COH_INT32:
         return *h5.H5T_NATIVE_INT32_g;
     case COH_INT64:

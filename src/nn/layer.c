@@ -27,7 +27,14 @@ static void snake_case(const char *name, char *text, size_t size) {
     text[used] = '\0';
 }
 
+static _Atomic uint64_t births;
+
+uint64_t layers_made(void) {
+    return atomic_load(&births);
+}
+
 coh_status layer_init(coh_layer *self, const layer_class *type) {
+    self->birth = atomic_fetch_add(&births, 1);
     self->type = type;
     self->trainable = true;
     self->outputs = 1;
@@ -61,6 +68,7 @@ void layer_destroy(void *layer) {
     memory_free(self->weights.items);
     memory_free(self->sublayers.items);
     memory_free(self->constants.items);
+    coh_object_release(self->stands_for);
     json_object_put(self->build_config);
     memory_free(self->name);
     memory_free(self->options);
@@ -140,7 +148,7 @@ static coh_status add_variable(coh_layer *self, const char *name, coh_spec spec,
 coh_status layer_add_weight(coh_layer *self, const char *name, coh_shape shape,
                             coh_initializer initializer, coh_regularizer regularizer) {
     return add_variable(
-        self, name, (coh_spec){COH_FLOAT32, shape},
+        self, name, (coh_spec){self->is_float64 ? COH_FLOAT64 : COH_FLOAT32, shape},
         (layer_weight){.initializer = initializer, .regularizer = regularizer, .trainable = true},
         NULL);
 }
@@ -203,6 +211,8 @@ coh_status layer_hold_floats(coh_layer *self, coh_tensor *array) {
 coh_status layer_build(coh_layer *self, const coh_spec *inputs, int count) {
     if (self->is_built)
         return COH_OK;
+    self->is_float64 =
+        self->type->takes_float64 && !self->policy && inputs[0].dtype == COH_FLOAT64;
     const size_t weights = self->weights.count, sublayers = self->sublayers.count;
     const error_mark mark = error_mark_now();
     const coh_scope scope = coh_scope_begin();
@@ -212,6 +222,8 @@ coh_status layer_build(coh_layer *self, const coh_spec *inputs, int count) {
     status = status != COH_OK ? status : error_since(mark);
     coh_scope_end(scope);
     self->is_built = status == COH_OK;
+    if (self->is_built && self->is_float64)
+        self->policy = "float64";
     if (!self->is_built) {
         /* The layer may yet serve in another model. */
         layer_drop_weights(self, weights);

@@ -47,6 +47,7 @@ typedef struct layer_class {
     int min_inputs, max_inputs; /* tensors in one call; 1 by default */
     bool takes_list;            /* they form one argument, rather than one each */
     bool float_inputs;          /* casts every input to float32 before the call */
+    bool takes_float64;         /* unless the layer was made in C, and built for float64 */
     bool takes_mask;            /* a file may give the inputs' masks as an argument */
     bool own_dtype;             /* `map` handles the config's dtype, which is no float policy */
     bool takes_lora;            /* its first weight may have adapters: see layers/lora.h */
@@ -130,6 +131,10 @@ struct coh_layer {
     LIST(layer_weight) weights; /* in the order of Keras's file */
     LIST(sublayer) sublayers;   /* in the order of Keras's list of weights */
     LIST(coh_tensor) constants;
+    bool is_float64; /* its weights and its arithmetic */
+    /* For a layer that a custom layer's callback makes: see model/inner_calls.h. */
+    uint64_t birth, inner_key;
+    coh_layer *stands_for;
 };
 
 /* One call of a whole model. */
@@ -149,6 +154,8 @@ struct coh_context {
 /* Fills in a zeroed object, whose destructor must call layer_destroy. */
 coh_status layer_init(coh_layer *self, const layer_class *type);
 void layer_destroy(void *layer);
+/* How many layers the process has made, which is the `birth` of the next. */
+uint64_t layers_made(void);
 /* A layer with its class's default options; the scope owns it. */
 coh_layer *layer_blank(const layer_class *type);
 coh_status layer_set_name(coh_layer *self, const char *name);

@@ -48,6 +48,7 @@ static void clear_metrics(output_settings *output) {
 
 static void destroy_settings(void *settings) {
     compile_settings *self = settings;
+    coh_release(self->steps);
     part_set(&self->optimizer, (compile_part){0});
     for (int i = 0; i < self->output_count; i++) {
         part_set(&self->outputs[i].loss, (compile_part){0});
@@ -72,6 +73,7 @@ static coh_status copy_settings(compile_settings *self, const compile_settings *
     part_set(&self->optimizer, source->optimizer);
     self->steps_per_execution = source->steps_per_execution;
     self->run_eagerly = source->run_eagerly;
+    self->steps = coh_keep(source->steps);
     for (int i = 0; i < self->output_count; i++) {
         const output_settings *from = &source->outputs[i];
         output_settings *to = &self->outputs[i];
@@ -174,7 +176,7 @@ coh_status training_check(const coh_model *model, step_mode mode) {
     if (mode == STEP_TRAIN)
         TRY(follow_unfreezing((coh_model *)model, settings->optimizer.object));
     for (int i = 0; i < settings->output_count; i++)
-        if (settings->outputs[i].loss.object)
+        if (settings->outputs[i].loss.object || own_step_of(settings, mode))
             return COH_OK;
     return coh_fail(COH_ERROR_ARGUMENT, "the model was compiled without a loss");
 }
@@ -321,6 +323,34 @@ coh_status coh_compile_output_with(coh_model *model, const char *output,
     const coh_status status =
         found && change_output(found, &full) == COH_OK ? adopt(model, settings) : error_pending();
     coh_scope_end(scope);
+    return status;
+}
+
+DEFINE_OPTIONS(compile_steps, .train = NULL);
+
+static void release_steps(void *steps) {
+    const coh_compile_steps_options *given = &((own_steps *)steps)->given;
+    if (given->release)
+        given->release(given->user);
+}
+
+coh_status coh_compile_steps_with(coh_model *model, const coh_compile_steps_options *options) {
+    own_steps given = {.given = compile_steps_options(options)};
+    own_steps *steps = object_new(sizeof *steps, release_steps);
+    if (!steps) {
+        release_steps(&given);
+        return COH_ERROR_MEMORY;
+    }
+    steps->given = given.given;
+    const coh_scope scope = coh_scope_begin();
+    compile_settings *settings = draft(model, true);
+    if (settings) {
+        coh_release(settings->steps);
+        settings->steps = coh_keep(steps);
+    }
+    const coh_status status = settings ? adopt(model, settings) : error_pending();
+    coh_scope_end(scope);
+    coh_release(steps);
     return status;
 }
 

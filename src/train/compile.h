@@ -26,6 +26,12 @@ typedef struct output_settings {
     part_list metrics[METRIC_GROUPS];
 } output_settings;
 
+/* The user's steps, which several settings may share. */
+typedef struct own_steps {
+    object base;
+    coh_compile_steps_options given;
+} own_steps;
+
 /* These never change once a model has them, so a failed compile, or one inside a callback, disturbs
  * nothing. */
 typedef struct compile_settings {
@@ -33,6 +39,7 @@ typedef struct compile_settings {
     compile_part optimizer;
     int64_t steps_per_execution;
     bool run_eagerly;
+    own_steps *steps; /* or NULL */
     int output_count;
     output_settings outputs[];
 } compile_settings;
@@ -63,6 +70,13 @@ coh_status part_list_add(part_list *list, compile_part value);
 
 static inline bool part_is_set(compile_part self) {
     return self.object || self.unsupported;
+}
+
+/* NULL for the built-in step. */
+static inline coh_step_function own_step_of(const compile_settings *settings, step_mode mode) {
+    if (mode == STEP_PREDICT || !settings->steps)
+        return NULL;
+    return mode == STEP_TRAIN ? settings->steps->given.train : settings->steps->given.test;
 }
 
 bool output_needs_targets(const output_settings *output);

@@ -172,7 +172,9 @@ static coh_status lay_out(const coh_model *model, step_mode mode, const single_b
     }
     TRY(host_steps_run(model, given->inputs, batch));
     for (int i = 0; mode != STEP_PREDICT && i < outputs; i++) {
-        if (!output_needs_targets(&training_settings(model)->outputs[i]))
+        const compile_settings *settings = training_settings(model);
+        if (!output_needs_targets(&settings->outputs[i]) &&
+            !(own_step_of(settings, mode) && given->targets && is_given(given->targets[i])))
             continue;
         batch[inputs + i] = given->targets[i];
         TRY(check_rows(model, given->targets[i], batch[0], "a tensor of targets"));

@@ -135,6 +135,14 @@ static coh_status learn(step *self, coh_tape *tape, coh_tensor part, coh_tensor 
                                 self->weight_count);
 }
 
+static coh_status check_loss(coh_tensor loss, bool training) {
+    return coh_check(coh_is_finite(loss), loss, COH_ERROR_NUMERIC,
+                  training ? "the loss has become {}; look for values in the data that are not "
+                             "finite, or lower the learning rate"
+                           : "the loss is {}; look for values in the data or the weights that are "
+                             "not finite");
+}
+
 static coh_status train_or_test(step *self) {
     const error_mark mark = error_mark_now();
     const bool training = self->mode == STEP_TRAIN;
@@ -157,14 +165,41 @@ static coh_status train_or_test(step *self) {
     if (is_given(penalty))
         loss = coh_add(loss, penalty);
     TRY(error_since(mark));
-    TRY(coh_check(coh_is_finite(loss), loss, COH_ERROR_NUMERIC,
-                  training ? "the loss has become {}; look for values in the data that are not "
-                             "finite, or lower the learning rate"
-                           : "the loss is {}; look for values in the data or the weights that are "
-                             "not finite"));
+    TRY(check_loss(loss, training));
     if (training)
         TRY(learn(self, tape, part, penalty));
     op_set_origin(origin_named("metrics"));
+    return results_update(&self->results, loss, self->output_parts, self->outputs, self->batch[0]);
+}
+
+static coh_status run_own_step(step *self, coh_step_function function) {
+    if (host_step_count(self->model) || self->class_weight.count)
+        return coh_fail(COH_ERROR_UNSUPPORTED, "a step of your own cannot be used with class_weight, "
+                                               "nor with layers that run on the host");
+    const error_mark mark = error_mark_now();
+    const coh_tensor *targets = self->batch + self->input_count;
+    memset(self->predictions, 0, (size_t)self->output_count * sizeof *self->predictions);
+    const coh_step_data data = {self->model,      optimizer_of(self), self->mode == STEP_TRAIN,
+                                self->batch,      targets,            targets + self->output_count,
+                                self->predictions};
+    const coh_tensor part = function(&data, self->settings->steps->given.user);
+    TRY(error_since(mark));
+    if (!coh_is_valid(part) || coh_rank(part) != 0)
+        return coh_fail(COH_ERROR_SHAPE, "a step of your own must give its loss as a scalar");
+    const coh_tensor loss = as_float(coh_all_reduce(COH_REDUCE_SUM, part));
+    TRY(check_loss(loss, data.training));
+    gather_outputs(self);
+    for (size_t i = 0; i < self->results.count; i++) {
+        const result *entry = &self->results.items[i];
+        if (entry->output < 0)
+            continue;
+        if (!coh_is_valid(self->predictions[entry->output]))
+            return coh_fail(COH_ERROR_ARGUMENT, "the step must set predictions[%d], for '%s'",
+                            entry->output, entry->name);
+        if (!entry->metric)
+            self->output_parts[entry->output] = loss_part(
+                self->settings->outputs[entry->output].loss.object, &self->outputs[entry->output]);
+    }
     return results_update(&self->results, loss, self->output_parts, self->outputs, self->batch[0]);
 }
 
@@ -175,6 +210,8 @@ static void run_replica(const coh_tensor *arguments, coh_tensor *predictions, vo
     const origin before = op_origin();
     if (self->mode == STEP_PREDICT)
         model_call_fed(self->model, self->batch, predictions, NULL);
+    else if (own_step_of(self->settings, self->mode))
+        run_own_step(self, own_step_of(self->settings, self->mode));
     else
         train_or_test(self);
     op_set_origin(before);

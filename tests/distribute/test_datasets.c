@@ -64,26 +64,6 @@ TEST(a_restart_equals_a_new_iterator) {
     assert_string_not_equal(coh_format(again), first);
 }
 
-static coh_dataset *heedless(coh_input_context *context, void *user) {
-    (void)context, (void)user;
-    return coh_batch(counting(4), 2);
-}
-
-static void keep_notice(const char *text, void *kept) {
-    snprintf(kept, 200, "%s", text);
-}
-
-TEST(a_function_that_ignores_its_context_draws_a_notice) {
-    char notice[200] = "";
-    coh_strategy *two = coh_mirrored_strategy(.replicas = 2);
-    coh_set_notice_handler(keep_notice, notice);
-    coh_distribute_datasets_from_function(two, own_shard, counting(4));
-    assert_string_equal(notice, "");
-    coh_distribute_datasets_from_function(two, heedless, NULL);
-    coh_set_notice_handler(NULL, NULL);
-    assert_non_null(strstr(notice, "all 2 replicas may read the same rows"));
-}
-
 static coh_dataset *widening(coh_input_context *context, void *user) {
     (void)user;
     const coh_tensor rows = coh_zeros(COH_FLOAT32, COH_SHAPE(4, coh_shard_index(context) + 1));
@@ -234,7 +214,6 @@ int main(void) {
         SCOPED(a_batch_that_the_replicas_do_not_divide_loses_no_row),
         SCOPED(replicas_that_run_out_get_empty_batches),
         SCOPED(a_restart_equals_a_new_iterator),
-        SCOPED(a_function_that_ignores_its_context_draws_a_notice),
         SCOPED(unfit_datasets_are_refused),
         SCOPED(a_loop_runs_the_steps_asked_for_or_tells_how_many),
         SCOPED(a_failed_step_is_not_counted),

@@ -63,16 +63,16 @@ COH_END_DECLS
 #ifndef __cplusplus
 #define coh_attention_layer(...)                                                          \
     COH_LAYER_(coh_attention_layer_with, coh_attention_layer_options, COH_LAYER_DEFAULTS, \
-               __VA_ARGS__)
+               "ben:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_additive_attention(...)                                         \
     COH_LAYER_(coh_additive_attention_with, coh_additive_attention_options, \
-               COH_ADDITIVE_ATTENTION_DEFAULTS, __VA_ARGS__)
+               COH_ADDITIVE_ATTENTION_DEFAULTS, "bn:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_group_query_attention(...)                                           \
     COH_LAYER_(coh_group_query_attention_with, coh_multi_head_attention_options, \
-               COH_MULTI_HEAD_ATTENTION_DEFAULTS, __VA_ARGS__)
+               COH_MULTI_HEAD_ATTENTION_DEFAULTS, "iiinb:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_multi_head_attention(...)                                           \
     COH_LAYER_(coh_multi_head_attention_with, coh_multi_head_attention_options, \
-               COH_MULTI_HEAD_ATTENTION_DEFAULTS, __VA_ARGS__)
+               COH_MULTI_HEAD_ATTENTION_DEFAULTS, "iiinb:" #__VA_ARGS__, __VA_ARGS__)
 #endif
 
 #endif

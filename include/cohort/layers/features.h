@@ -72,7 +72,7 @@ COH_END_DECLS
 #ifndef __cplusplus
 #define coh_feature_embedding(...)                                                            \
     COH_LAYER_(coh_feature_embedding_with, coh_feature_embedding_options, COH_LAYER_DEFAULTS, \
-               __VA_ARGS__)
+               "***:" #__VA_ARGS__, __VA_ARGS__)
 #define COH_TABLES(...) COH_SIZED_LIST_(coh_embedding_table, __VA_ARGS__)
 #define COH_FEATURES(...) COH_SIZED_LIST_(coh_embedding_feature, __VA_ARGS__)
 #define COH_SIZED_LIST_(type, ...)                                                    \

@@ -105,22 +105,22 @@ COH_END_DECLS
 #ifndef __cplusplus
 #define coh_batch_normalization(...)                                          \
     COH_LAYER_(coh_batch_normalization_with, coh_batch_normalization_options, \
-               COH_BATCH_NORMALIZATION_DEFAULTS, __VA_ARGS__)
+               COH_BATCH_NORMALIZATION_DEFAULTS, "innbb:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_layer_normalization(...)                                          \
     COH_LAYER_(coh_layer_normalization_with, coh_layer_normalization_options, \
-               COH_LAYER_NORMALIZATION_DEFAULTS, __VA_ARGS__)
+               COH_LAYER_NORMALIZATION_DEFAULTS, "lnbb:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_group_normalization(...)                                          \
     COH_LAYER_(coh_group_normalization_with, coh_group_normalization_options, \
-               COH_GROUP_NORMALIZATION_DEFAULTS, __VA_ARGS__)
+               COH_GROUP_NORMALIZATION_DEFAULTS, "iinbb:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_rms_normalization(...)                                        \
     COH_LAYER_(coh_rms_normalization_with, coh_rms_normalization_options, \
-               COH_RMS_NORMALIZATION_DEFAULTS, __VA_ARGS__)
+               COH_RMS_NORMALIZATION_DEFAULTS, "ln:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_unit_normalization(...)                                         \
     COH_LAYER_(coh_unit_normalization_with, coh_unit_normalization_options, \
-               COH_UNIT_NORMALIZATION_DEFAULTS, __VA_ARGS__)
+               COH_UNIT_NORMALIZATION_DEFAULTS, "l:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_normalization(...)                                                                \
     COH_LAYER_(coh_normalization_with, coh_normalization_options, COH_NORMALIZATION_DEFAULTS, \
-               __VA_ARGS__)
+               "lxx:" #__VA_ARGS__, __VA_ARGS__)
 #endif
 
 #endif

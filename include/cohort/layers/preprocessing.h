@@ -162,21 +162,21 @@ COH_END_DECLS
 #ifndef __cplusplus
 #define coh_string_lookup(...)                                                                \
     COH_LAYER_(coh_string_lookup_with, coh_string_lookup_options, COH_STRING_LOOKUP_DEFAULTS, \
-               __VA_ARGS__)
+               "ie:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_integer_lookup(...)                                                                  \
     COH_LAYER_(coh_integer_lookup_with, coh_integer_lookup_options, COH_INTEGER_LOOKUP_DEFAULTS, \
-               __VA_ARGS__)
+               "ie:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_text_vectorization(...)                                                             \
     COH_LAYER_(coh_text_vectorization_with, coh_text_vectorization_options, COH_LAYER_DEFAULTS, \
-               __VA_ARGS__)
+               "ie:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_hashing(...) \
-    COH_LAYER_(coh_hashing_with, coh_hashing_options, COH_HASHING_DEFAULTS, __VA_ARGS__)
+    COH_LAYER_(coh_hashing_with, coh_hashing_options, COH_HASHING_DEFAULTS, "ie:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_discretization(...)                                                                  \
     COH_LAYER_(coh_discretization_with, coh_discretization_options, COH_DISCRETIZATION_DEFAULTS, \
-               __VA_ARGS__)
+               "i:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_category_encoding(...)                                        \
     COH_LAYER_(coh_category_encoding_with, coh_category_encoding_options, \
-               COH_CATEGORY_ENCODING_DEFAULTS, __VA_ARGS__)
+               COH_CATEGORY_ENCODING_DEFAULTS, "ie:" #__VA_ARGS__, __VA_ARGS__)
 
 /* coh_adapt(layer, dataset, .column = "island") */
 #define coh_adapt(...) COH_ADAPT_(__VA_ARGS__, )

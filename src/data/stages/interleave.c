@@ -62,11 +62,11 @@ static coh_status call_opener(const coh_dataset *self, branch *added) {
     coh_tensor element[COH_MAX_COLUMNS];
     TRY(dataset_read_element(self->input, &added->origin, 1, element));
     const uint64_t seed = coh_seed();
-    coh_set_seed(state->seed);
+    random_switch_seed(state->seed);
     const error_mark entered = user_code_enter(&state->code);
     added->dataset = coh_keep(state->open(element, state->code.user));
     const coh_status status = user_code_leave(&state->code, entered);
-    coh_set_seed(seed);
+    random_switch_seed(seed);
     TRY(status);
     if (!added->dataset)
         return error_invalid("the dataset");

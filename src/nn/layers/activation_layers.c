@@ -29,9 +29,10 @@ static coh_status build_activation(coh_layer *self, const coh_spec *inputs, int 
 static void call_activation(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
                             coh_tensor *outputs) {
     const coh_activation activation = ((const coh_activation_options *)self->options)->activation;
+    const coh_dtype dtype = self->is_float64 ? COH_FLOAT64 : COH_FLOAT32;
     outputs[0] = activation == COH_LINEAR
                      ? inputs[0]
-                     : activation_apply(context, activation, coh_cast(inputs[0], COH_FLOAT32));
+                     : activation_apply(context, activation, coh_cast(inputs[0], dtype));
 }
 
 static void map_relu(coh_layer *self, config *c) {
@@ -131,6 +132,7 @@ static void call_softmax(const coh_layer *self, coh_context *context, const coh_
 
 static const layer_class classes[] = {
     {.name = "Activation",
+     .takes_float64 = true,
      .mask_rule = MASK_KEPT,
      .size = sizeof(coh_activation_options),
      .map = map_activation,

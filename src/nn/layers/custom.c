@@ -2,6 +2,7 @@
 #include "nn/constraint.h"
 #include "nn/keras/layer_json.h"
 #include "nn/mask.h"
+#include "nn/model/inner_calls.h"
 #include "nn/traced/record.h"
 
 #include <string.h>
@@ -42,7 +43,7 @@ static coh_status build_custom(coh_layer *self, const coh_spec *inputs, int coun
 static void call_custom(const coh_layer *self, coh_context *context, const coh_tensor *inputs,
                         coh_tensor *outputs) {
     const coh_custom_layer_options *options = self->options;
-    options->call(context, inputs, outputs, options->user);
+    inner_calls_run(context, options, inputs, outputs);
     /* An output that is no input may be a tensor that the user keeps between calls. */
     const coh_tensor *own = mask_private_handles(outputs, self->outputs);
     for (int i = 0; own && i < self->outputs; i++)

@@ -46,6 +46,7 @@ static const layer_class classes[] = {
      .size = sizeof(coh_dense_options),
      .defaults = &(const coh_dense_options){COH_DENSE_DEFAULTS},
      .float_inputs = true,
+     .takes_float64 = true,
      .takes_lora = true,
      .mask_rule = MASK_KEPT,
      .map = map_dense,

@@ -174,8 +174,9 @@ static coh_status build_nodes(builder *self, int64_t length) {
 }
 
 coh_status model_build_layers(coh_model *model) {
-    /* Lengths with many factors, since a skip connection across pooling needs whole quotients. */
-    static const int64_t lengths[] = {768, 3600};
+    /* Lengths with many factors, since a skip connection across pooling needs whole quotients. The
+     * short ones are for a table of positions. The last attempt gives the message. */
+    static const int64_t lengths[] = {768, 3600, 96, 16, 2, 3600};
     const size_t count = (size_t)model->value_count;
     model->specs = memory_new(count, sizeof(coh_spec));
     model->activations = memory_new(count, sizeof(coh_activation));
@@ -185,11 +186,13 @@ coh_status model_build_layers(coh_model *model) {
         builder self = {model, 1, {room, room + count}, room + PROBES * count, 0, NULL};
         const error_mark mark = error_mark_now();
         status = build_nodes(&self, lengths[0]);
-        if (status != COH_OK && status != COH_ERROR_MEMORY && self.probes > 1) {
+        for (size_t i = 1; i < COUNT_OF(lengths); i++) {
+            if (status == COH_OK || status == COH_ERROR_MEMORY || self.probes == 1)
+                break;
             error_rewind(mark);
-            status = build_nodes(&self, lengths[1]);
-            error_add_context(mark, "with %lld or %lld for None", (long long)lengths[1],
-                              2 * (long long)lengths[1]);
+            status = build_nodes(&self, lengths[i]);
+            error_add_context(mark, "with %lld or %lld for None", (long long)lengths[i],
+                              2 * (long long)lengths[i]);
         }
     }
     memory_free(room);

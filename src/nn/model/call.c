@@ -2,6 +2,7 @@
 #include "graph/op.h"
 #include "nn/mask.h"
 #include "nn/model/host_steps.h"
+#include "nn/model/inner_calls.h"
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
 #include "tensor/spans.h"
@@ -158,6 +159,12 @@ static coh_status call_model(coh_model *model, const coh_tensor *from_host,
         *options.penalty = INVALID_TENSOR;
     if (!model || !inputs || !outputs)
         return error_invalid(model ? "the array of inputs or outputs" : "the model");
+    if (inner_calls_are_open()) {
+        if (options.penalty) /* the outer model gets it */
+            *options.penalty = coh_scalar(0);
+        return inner_calls_add(&model->layer, options.training, inputs, model->inputs.count,
+                               outputs);
+    }
     weights_mark_in_use(&model->layer);
     const size_t count = (size_t)model->outputs.count;
     coh_tensor *results = memory_new(count + 1, sizeof *results);

@@ -59,7 +59,8 @@ static int apply_inside(const selection *chosen, coh_layer *outer, const char *n
             found++;
             if (!chosen->is_dry_run)
                 coh_layer_set_trainable(layer, chosen->trainable);
-        } else if (model_of(layer) || !strcmp(layer->type->name, "TimeDistributed")) {
+        } else if (model_of(layer) || !strcmp(layer->type->name, "TimeDistributed") ||
+                   !strcmp(layer->type->name, "CustomLayer")) {
             found += apply_inside(chosen, layer, own, own_path);
         }
         place++;

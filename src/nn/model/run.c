@@ -15,9 +15,8 @@ void run_add_penalty(model_run *run, coh_tensor penalty) {
     run->penalty = coh_is_valid(run->penalty) ? coh_add(run->penalty, penalty) : penalty;
 }
 
-static coh_tensor as_floats(coh_tensor x) {
-    return coh_dtype_of(x) == COH_FLOAT32 ? x
-                                          : coh_with_mask(coh_cast(x, COH_FLOAT32), coh_mask_of(x));
+static coh_tensor as_type(coh_tensor x, coh_dtype dtype) {
+    return coh_dtype_of(x) == dtype ? x : coh_with_mask(coh_cast(x, dtype), coh_mask_of(x));
 }
 
 /* Keras divides an activity penalty by the number of rows. */
@@ -26,7 +25,7 @@ static void add_activity_penalty(coh_context *context, coh_tensor output) {
     for (int axis = 1; axis < coh_rank(output); axis++)
         row.axes[row.count++] = axis;
     coh_context_add_loss(
-        context, regularizer_penalty(context->layer->activity_regularizer, as_floats(output), row));
+        context, regularizer_penalty(context->layer->activity_regularizer, as_type(output, COH_FLOAT32), row));
 }
 
 coh_tensor run_on_host(const coh_layer *layer, int input, coh_tensor values) {
@@ -74,7 +73,7 @@ static coh_status call_layer(coh_context context, bool is_penalized, coh_tensor 
         if (!floats)
             return COH_ERROR_MEMORY;
         for (int i = 0; i < context.input_count; i++)
-            floats[i] = as_floats(context.inputs[i]);
+            floats[i] = as_type(context.inputs[i], layer->is_float64 ? COH_FLOAT64 : COH_FLOAT32);
         context.inputs = floats;
     }
     memset(outputs, 0, (size_t)layer->outputs * sizeof *outputs);
@@ -114,6 +113,13 @@ static coh_context inner_context(coh_context *outer, const coh_layer *inner,
 coh_status layer_call_sublayer(coh_context *context, const coh_layer *inner,
                                const coh_tensor *inputs, int count, coh_tensor *outputs) {
     return run_layer(inner_context(context, inner, inputs, count), outputs);
+}
+
+coh_status run_inner(coh_context *context, const coh_context *call, coh_tensor *outputs) {
+    coh_context inner = inner_context(context, call->layer, call->inputs, call->input_count);
+    inner.training = call->training;
+    inner.arguments = call->arguments;
+    return run_layer(inner, outputs);
 }
 
 coh_status run_on_steps(coh_context *context, const coh_layer *inner, coh_tensor rows,

@@ -22,6 +22,8 @@ coh_tensor run_on_host(const coh_layer *layer, int input, coh_tensor values);
 
 /* Calls context.layer on context.inputs, and adds its activity penalty. */
 coh_status run_layer(coh_context context, coh_tensor *outputs);
+/* Calls a sublayer, with the layer, inputs, arguments and mode of `call`. */
+coh_status run_inner(coh_context *context, const coh_context *call, coh_tensor *outputs);
 /* Calls a sublayer on rows that are each one of `steps` steps. As in Keras, the steps' penalties
  * add up, and the sublayer's own activity regularizer does not count. */
 coh_status run_on_steps(coh_context *context, const coh_layer *inner, coh_tensor rows,

@@ -84,12 +84,15 @@ coh_weights weights_list(coh_layer *root, bool trainable_only) {
         error_invalid("the layer or model");
         return (coh_weights){0};
     }
-    if (atomic_load(&root->state) == WEIGHTS_BLANK)
-        return (coh_weights){0};
-    weights_mark_in_use(root);
+    root = root->stands_for ? root->stands_for : root;
+    /* While its model is made, a layer has weights whose values are yet to be drawn. */
+    if (atomic_load(&root->state) != WEIGHTS_BLANK)
+        weights_mark_in_use(root);
+    /* Asking too early for a kernel or a bias gives an invalid tensor, and so an error. */
+    enum { SPARE = 2 };
     weight_walk all;
     coh_tensor *items =
-        collect_weights(&all, root, 0) == COH_OK ? scoped_tensors(all.found.count) : NULL;
+        collect_weights(&all, root, 0) == COH_OK ? scoped_tensors(all.found.count + SPARE) : NULL;
     int count = 0;
     for (size_t i = 0; items && i < all.found.count; i++)
         if ((trainable_only ? is_trainable : is_listed)(&all.found.items[i]))
@@ -113,6 +116,11 @@ static void mark_drawn(coh_layer *layer) {
 coh_status weights_draw(coh_layer *root, uint64_t seed) {
     weight_walk all;
     coh_status status = collect_weights(&all, root, seed);
+    uint64_t structure = 0;
+    for (size_t i = 0; i < all.found.count; i++)
+        structure += random_fold(all.found.items[i].stream,
+                                 (uint64_t)coh_size(all.found.items[i].weight->variable));
+    const uint64_t twins = random_count_use(structure);
     for (size_t i = 0; i < all.found.count && status == COH_OK; i++) {
         const placed_weight *placed = &all.found.items[i];
         if (atomic_load(&placed->owner->state) == WEIGHTS_IN_USE)
@@ -120,7 +128,7 @@ coh_status weights_draw(coh_layer *root, uint64_t seed) {
         const error_mark mark = error_mark_now();
         const coh_scope scope = coh_scope_begin();
         const coh_tensor variable = placed->weight->variable;
-        status = initializer_apply(placed->weight, placed->stream);
+        status = initializer_apply(placed->weight, twins ? random_fold(placed->stream, ~twins) : placed->stream);
         coh_scope_end(scope);
         error_add_context(mark, "initializing %s", coh_variable_name(variable));
     }

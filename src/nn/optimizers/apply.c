@@ -17,6 +17,7 @@ typedef struct step_factors {
     coh_tensor rate; /* before the rule has changed it */
     rule_step rule;
     coh_tensor decay; /* if weights decay */
+    bool has_own_decay; /* that of a group */
     coh_tensor due;   /* if gradients accumulate: whether this step updates */
 } step_factors;
 
@@ -32,17 +33,22 @@ static coh_tensor ends_period(coh_tensor done, int period) {
     return coh_equal(coh_mod(plus(done, 1), length), coh_scalar(0));
 }
 
-static step_factors factors_of_step(const coh_optimizer *self) {
+static step_factors factors_of_step(const coh_optimizer *self, const coh_group_options *group) {
     const optimizer_common *common = &self->options.common;
-    const coh_tensor rate = optimizer_rate(self);
+    coh_tensor rate = group && group->learning_rate >= 0
+                          ? coh_full(COH_FLOAT32, COH_SCALAR_SHAPE, group->learning_rate)
+                          : optimizer_rate(self);
+    rate = times(rate, group ? group->rate_factor : 1);
     step_factors factors = {.updates_done = coh_read(self->steps), .rate = rate};
     const int period = common->gradient_accumulation_steps;
     if (period) {
         factors.due = ends_period(factors.updates_done, period);
         factors.updates_done = coh_floor_div(factors.updates_done, coh_scalar(period));
     }
-    if (common->weight_decay > 0)
-        factors.decay = times(rate, common->weight_decay);
+    factors.has_own_decay = group && group->weight_decay >= 0;
+    const double decay = factors.has_own_decay ? group->weight_decay : common->weight_decay;
+    if (decay > 0)
+        factors.decay = times(rate, decay);
     factors.rule = (rule_step){&self->options, rate, plus(as_float(factors.updates_done), 1),
                                .product = self->product};
     if (self->kind->prepare)
@@ -110,7 +116,7 @@ static coh_status update_weight(const coh_optimizer *self, const step_factors *s
     memcpy(slots, state->slots, sizeof slots);
 
     coh_tensor weight = variable;
-    if (self->kind->decay)
+    if (self->kind->decay && !own.has_own_decay)
         own.decay = times(own.rate, self->kind->decay(&self->options, variable));
     if (is_given(own.decay) && !name_patterns_match(&self->options.undecayed, variable))
         weight = coh_sub(weight, coh_mul(weight, own.decay));
@@ -132,7 +138,7 @@ static coh_status update_embedding(const coh_optimizer *self, const step_factors
     coh_tensor variables[1 + OPTIMIZER_MAX_SLOTS] = {self->weights.items[place]};
     for (int i = 1; i < count; i++)
         variables[i] = self->states[place].slots[i - 1];
-    const bool may_offer = rule.kind && embedding_is_untouched(variables, count);
+    const bool may_offer = rule.kind && !is_given(factors->decay) && embedding_is_untouched(variables, count);
     TRY(update_weight(self, factors, place, gradient));
     return may_offer
                ? embedding_offer_update(&rule, factors->rule.rate, unclipped, variables, count)
@@ -194,13 +200,17 @@ static coh_status apply(coh_optimizer *self, coh_tensor *gradients, const coh_te
         return traced_optimizer_apply(self, gradients, variables, count);
     const trace *open = trace_current();
     const remote_variables *remote = open ? open->graph->replica_group.remote : NULL;
+    if (remote && self->grouped.count)
+        return coh_fail(COH_ERROR_UNSUPPORTED,
+                        "groups of weights cannot be used with parameter servers");
     if (remote) {
         if (!self->options.common.gradient_accumulation_steps)
             clip_gradients(&self->options.common, gradients, count);
         return remote->push_gradients(remote->user, self, gradients, variables, count);
     }
     const error_mark mark = error_mark_now();
-    const step_factors factors = factors_of_step(self);
+    const step_factors factors = factors_of_step(self, NULL);
+    self->has_stepped = true;
     TRY(error_since(mark));
 
     for (int i = 0; i < count && is_given(factors.due); i++)
@@ -208,10 +218,12 @@ static coh_status apply(coh_optimizer *self, coh_tensor *gradients, const coh_te
     clip_gradients(&self->options.common, gradients, count);
     for (int i = 0; i < count; i++) {
         const coh_scope scope = coh_scope_begin();
+        const coh_group_options *group = optimizer_group_of(self, variables[i]);
+        const step_factors own = group ? factors_of_step(self, group) : factors;
         const coh_status status =
             tensor_get(variables[i])->is_embedding
-                ? update_embedding(self, &factors, places[i], gradients[i], unclipped[i])
-                : update_weight(self, &factors, places[i], gradients[i]);
+                ? update_embedding(self, &own, places[i], gradients[i], unclipped[i])
+                : update_weight(self, &own, places[i], gradients[i]);
         coh_scope_end(scope);
         TRY(status);
     }

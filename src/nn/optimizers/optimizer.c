@@ -49,6 +49,7 @@ static void destroy_optimizer(void *optimizer) {
     coh_optimizer *self = optimizer;
     unbuild(self);
     memory_free(self->weights.items);
+    memory_free(self->grouped.items);
     memory_free(self->variables.items);
     memory_free((void *)self->delegates.items);
     json_object_put(self->traced);

@@ -9,7 +9,7 @@
 #include "nn/optimizers/name_patterns.h"
 #include "nn/weight_settings.h"
 
-#include <cohort/optimizer.h>
+#include <cohort/weights.h>
 
 typedef struct optimizer_common {
     COH_OPTIMIZER_FIELDS;
@@ -82,13 +82,19 @@ typedef struct optimizer_state {
     int slot_count;
 } optimizer_state;
 
+typedef struct grouped_weight {
+    coh_tensor weight; /* only compared */
+    coh_group_options options;
+} grouped_weight;
+
 struct coh_optimizer {
     object base;
     const optimizer_class *kind;
     optimizer_options options; /* holds the schedule */
     coh_tensor steps;          /* counts those that only accumulate too */
     coh_tensor rate;           /* unless there is a schedule */
-    bool built;
+    bool built, has_stepped;
+    LIST(grouped_weight) grouped;
     LIST(coh_tensor) weights;
     optimizer_state *states;         /* of each weight */
     coh_tensor product;              /* if the class keeps one */
@@ -114,6 +120,9 @@ int optimizer_arrays_for(const coh_optimizer *self, coh_tensor weight);
 
 /* ROW_RULE_NONE if, with its settings, a step may change rows that have no gradient. */
 row_rule optimizer_row_rule(const coh_optimizer *self);
+
+/* NULL for a weight that is in no group. */
+const coh_group_options *optimizer_group_of(const coh_optimizer *self, coh_tensor weight);
 
 coh_tensor optimizer_rate(const coh_optimizer *self);
 

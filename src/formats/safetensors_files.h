@@ -1,0 +1,13 @@
+/* Whole safetensors files of weights. safetensors.h has their header. */
+#ifndef COHORT_FORMATS_SAFETENSORS_FILES_H
+#define COHORT_FORMATS_SAFETENSORS_FILES_H
+
+#include "formats/safetensors.h"
+
+/* Gives the values of one tensor, with its spec. It runs in a scope of its own. */
+typedef coh_tensor (*tensor_source)(size_t index, const void *user);
+/* Writes tensors of which only name and spec count. One at a time is in memory. */
+coh_status safetensors_write(const char *path, const stored_tensor *tensors, size_t count,
+                             tensor_source values, const void *user);
+
+#endif
