@@ -86,8 +86,10 @@ def main() -> None:
         np.save(tokens, ids)
         ours = measure(EXAMPLE, args.folder, tokens, after, args.steps, args.rows, args.length)
         theirs = measure(sys.executable, __file__, *sys.argv[1:], "--peer", tokens)
-        print(f"step: {ours[0]:.3f} s against {theirs[0]:.3f} s, {theirs[0] / ours[0]:.2f}x as fast")
-        print(f"memory: {ours[1]:.0f} MiB against {theirs[1]:.0f} MiB, {ours[1] / theirs[1]:.2f} of it")
+        print(
+            f"step: {ours[0]:.3f} s against {theirs[0]:.3f} s, {theirs[0] / ours[0]:.2f}x as fast"
+        )
+        print(f"memory: {ours[1]:.0f} MiB against {theirs[1]:.0f} MiB, {ours[1] / theirs[1]:.2f}x")
         untrained = [EXAMPLE, args.folder, tokens, before, 0, args.rows, args.length]
         subprocess.run(list(map(str, untrained)), check=True)
         first = ids[: args.length]

@@ -148,13 +148,15 @@ int main(int argc, char **argv) {
     const int64_t steps = number(argc, argv, 4, 100), rows = number(argc, argv, 5, 4);
     const int64_t length = number(argc, argv, 6, 128);
     if (argc < 4 || length < 1)
-        return fputs("usage: finetune_gpt2 FOLDER TOKENS OUTPUT [STEPS [ROWS [LENGTH]]]\n", stderr), 2;
+        return fputs("usage: finetune_gpt2 FOLDER TOKENS OUTPUT [STEPS [ROWS [LENGTH]]]\n", stderr),
+               2;
     coh_scope scope = coh_scope_begin();
     coh_strategy *strategy = coh_multi_worker_strategy();
     gpt2 sizes = read_config(argv[1]);
     coh_strategy_enter(strategy);
-    coh_model *model = coh_sequential(coh_input(length, .dtype = COH_INT32),
-                                      coh_custom_layer(transformer, .user = &sizes, .name = "transformer"));
+    coh_model *model =
+        coh_sequential(coh_input(length, .dtype = COH_INT32),
+                       coh_custom_layer(transformer, .user = &sizes, .name = "transformer"));
     coh_compile(model, .optimizer = coh_adamw(5e-5, .weight_decay = 0.01, .epsilon = 1e-8),
                 .loss = coh_sparse_categorical_crossentropy(.from_logits = true));
     coh_strategy_exit(strategy);
@@ -163,9 +165,9 @@ int main(int argc, char **argv) {
     coh_scope look = coh_scope_begin();
     const bool is_bare = coh_safetensors_has(coh_safetensors_open(argv[1]), "wte.weight");
     coh_scope_end(look);
-    coh_model_load_safetensors(model, argv[1],
-                               .rename = is_bare ? COH_TORCH_NAMES ",transformer=" : COH_TORCH_NAMES,
-                               .ignore = "*.attn.bias,*.attn.masked_bias,lm_head.weight");
+    coh_model_load_safetensors(
+        model, argv[1], .rename = is_bare ? COH_TORCH_NAMES ",transformer=" : COH_TORCH_NAMES,
+        .ignore = "*.attn.bias,*.attn.masked_bias,lm_head.weight");
 
     coh_tensor tokens = read_tokens(argv[2]), x = rows_from(tokens, 0, length);
     coh_dataset *all = coh_dataset_from(x, rows_from(tokens, 1, length));

@@ -1,4 +1,5 @@
-/* A physics-informed network inside an MPI program. It solves Poisson's equation on the unit square,
+/* A physics-informed network inside an MPI program. It solves Poisson's equation on the unit
+ * square,
  *
  *     -(u_xx + u_yy) = 2 pi^2 sin(pi x) sin(pi y),   u = 0 on the boundary,
  *
@@ -59,9 +60,10 @@ int main(int argc, char **argv) {
     coh_scope scope = coh_scope_begin();
     coh_strategy *strategy = coh_guest_strategy(MPI_Comm_c2f(MPI_COMM_WORLD));
     coh_strategy_enter(strategy);
-    coh_model *model = coh_sequential(coh_input(2, .dtype = COH_FLOAT64),
-                                      coh_dense(UNITS, COH_TANH, .bias_initializer = {COH_RANDOM_NORMAL, .stddev = 0.5}),
-                                      coh_dense(UNITS, COH_TANH), coh_dense(1));
+    coh_model *model = coh_sequential(
+        coh_input(2, .dtype = COH_FLOAT64),
+        coh_dense(UNITS, COH_TANH, .bias_initializer = {COH_RANDOM_NORMAL, .stddev = 0.5}),
+        coh_dense(UNITS, COH_TANH), coh_dense(1));
     coh_strategy_exit(strategy);
 
     const grid own = own_points(SIDE, rank, ranks);

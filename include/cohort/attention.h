@@ -40,8 +40,10 @@ COH_END_DECLS
 
 #ifndef __cplusplus
 /* coh_attention(query, key, value, .causal = true) */
-#define coh_attention(...) COH_CHECKED_("***n:" #__VA_ARGS__, (coh_tensor){0}, COH_ATTENTION_(__VA_ARGS__, ))
-#define coh_attention_weights(...) COH_CHECKED_("**n:" #__VA_ARGS__, (coh_tensor){0}, COH_ATTENTION_WEIGHTS_(__VA_ARGS__, ))
+#define coh_attention(...) \
+    COH_CHECKED_("***n:" #__VA_ARGS__, (coh_tensor){0}, COH_ATTENTION_(__VA_ARGS__, ))
+#define coh_attention_weights(...) \
+    COH_CHECKED_("**n:" #__VA_ARGS__, (coh_tensor){0}, COH_ATTENTION_WEIGHTS_(__VA_ARGS__, ))
 #define COH_ATTENTION_OPTIONS_(...) \
     COH_OPTIONS_OVER(coh_attention_options, COH_ATTENTION_DEFAULTS, __VA_ARGS__)
 #define COH_ATTENTION_(query, key, value, ...) \

@@ -103,9 +103,16 @@ COH_END_DECLS
 
 #ifndef __cplusplus
 /* coh_early_stopping(.patience = 3, .restore_best_weights = true) */
-#define coh_early_stopping(...) COH_CHECKED_("*e:" #__VA_ARGS__, NULL, COH_CALL(coh_early_stopping_with( COH_OPTIONS_OVER(coh_early_stopping_options, COH_EARLY_STOPPING_DEFAULTS, __VA_ARGS__))))
+#define coh_early_stopping(...)                                     \
+    COH_CHECKED_("*e:" #__VA_ARGS__, NULL,                          \
+                 COH_CALL(coh_early_stopping_with(COH_OPTIONS_OVER( \
+                     coh_early_stopping_options, COH_EARLY_STOPPING_DEFAULTS, __VA_ARGS__))))
 /* coh_reduce_on_plateau(.factor = 0.5, .patience = 2) */
-#define coh_reduce_on_plateau(...) COH_CHECKED_("*e:" #__VA_ARGS__, NULL, COH_CALL(coh_reduce_on_plateau_with(COH_OPTIONS_OVER( coh_reduce_on_plateau_options, COH_REDUCE_ON_PLATEAU_DEFAULTS, __VA_ARGS__))))
+#define coh_reduce_on_plateau(...)                            \
+    COH_CHECKED_(                                             \
+        "*e:" #__VA_ARGS__, NULL,                             \
+        COH_CALL(coh_reduce_on_plateau_with(COH_OPTIONS_OVER( \
+            coh_reduce_on_plateau_options, COH_REDUCE_ON_PLATEAU_DEFAULTS, __VA_ARGS__))))
 /* coh_learning_rate_scheduler(function, .user = &settings) */
 #define coh_learning_rate_scheduler(...) COH_LEARNING_RATE_SCHEDULER_(__VA_ARGS__, )
 /* coh_save_best("best.keras", .monitor = "val_accuracy") */

@@ -150,8 +150,9 @@ coh_filled_options<Options> coh_options(void (*defaults)(Options *, size_t), Set
  *     i, n  an integer; any number        l  an integer or a list in braces
  *     b, e  a bool; an enum's constant    s  a struct, or its first field
  *     x, *  no plain number; anything     +  any count of integers */
-#define COH_CHECKED_(written, failure, ...) \
-    __extension__(coh_check_unnamed_(written, __FILE__, __LINE__) == COH_OK ? __VA_ARGS__ : (failure))
+#define COH_CHECKED_(written, failure, ...)                                               \
+    __extension__(coh_check_unnamed_(written, __FILE__, __LINE__) == COH_OK ? __VA_ARGS__ \
+                                                                            : (failure))
 
 #define COH_PRAGMA(text) _Pragma(#text)
 #ifdef __clang__

@@ -197,9 +197,9 @@ COH_API coh_tensor coh_context_random_key(coh_context *context);
 /* Adds the mean of `losses`, whose first axis is the batch, to the model's penalty. */
 COH_API coh_status coh_context_add_loss(coh_context *context, coh_tensor losses);
 
-/* Calls a layer, or a model through coh_as_layer, in the mode of this call. It becomes a part of the
- * custom layer, so its weights are drawn, trained, counted and saved. A layer that the callback makes
- * anew each time stands for the first one with its name, or else with its class and its turn.
+/* Calls a layer, or a model through coh_as_layer, in the mode of this call. It becomes a part of
+ * the custom layer, so its weights are drawn, trained, counted and saved. A layer that the callback
+ * makes anew each time stands for the first one with its name, or else with its class and its turn.
  * Gives the first output. `outputs` gets all of them, or is NULL. */
 COH_API coh_tensor coh_layer_call_on(coh_context *context, coh_layer *layer,
                                      const coh_tensor *inputs, int count, coh_tensor *outputs);

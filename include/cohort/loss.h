@@ -185,18 +185,45 @@ COH_END_DECLS
 
 /* coh_sparse_categorical_crossentropy(.from_logits = true), coh_huber(2). As in Keras, a value
  * without a name is the loss's own first option, not its reduction. */
-#define coh_sparse_categorical_crossentropy(...) COH_CHECKED_("b:" #__VA_ARGS__, NULL, COH_CROSSENTROPY_(coh_sparse_categorical_crossentropy_with, .reduction = 0, __VA_ARGS__))
-#define coh_categorical_crossentropy(...) COH_CHECKED_("b:" #__VA_ARGS__, NULL, COH_CROSSENTROPY_(coh_categorical_crossentropy_with, .reduction = 0, __VA_ARGS__))
-#define coh_binary_crossentropy(...) COH_CHECKED_("b:" #__VA_ARGS__, NULL, COH_CROSSENTROPY_(coh_binary_crossentropy_with, .reduction = 0, __VA_ARGS__))
-#define coh_sparse_categorical_focal_crossentropy(...) COH_CHECKED_(":" #__VA_ARGS__, NULL, COH_LOSS_OVER_(sparse_categorical_focal_crossentropy, focal, COH_FOCAL, __VA_ARGS__))
-#define coh_categorical_focal_crossentropy(...) COH_CHECKED_(":" #__VA_ARGS__, NULL, COH_LOSS_OVER_(categorical_focal_crossentropy, focal, COH_FOCAL, __VA_ARGS__))
-#define coh_binary_focal_crossentropy(...) COH_CHECKED_(":" #__VA_ARGS__, NULL, COH_LOSS_OVER_(binary_focal_crossentropy, focal, COH_FOCAL, __VA_ARGS__))
-#define coh_generalized_crossentropy(...) COH_CHECKED_("n:" #__VA_ARGS__, NULL, COH_LOSS_OVER_(generalized_crossentropy, generalized_crossentropy, COH_GENERALIZED_CROSSENTROPY, .reduction = 0, __VA_ARGS__))
-#define coh_huber(...) COH_CHECKED_("n:" #__VA_ARGS__, NULL, COH_LOSS_OVER_(huber, huber, COH_HUBER, .reduction = 0, __VA_ARGS__))
-#define coh_cosine_similarity(...) COH_CHECKED_("i:" #__VA_ARGS__, NULL, COH_LOSS_OVER_(cosine_similarity, cosine_similarity, COH_COSINE_SIMILARITY, .reduction = 0, __VA_ARGS__))
-#define coh_dice(...) COH_CHECKED_(":" #__VA_ARGS__, NULL, COH_LOSS_OVER_(dice, overlap, COH_OVERLAP, __VA_ARGS__))
-#define coh_tversky(...) COH_CHECKED_(":" #__VA_ARGS__, NULL, COH_LOSS_OVER_(tversky, overlap, COH_OVERLAP, __VA_ARGS__))
-#define coh_circle(...) COH_CHECKED_("nnb:" #__VA_ARGS__, NULL, COH_LOSS_OVER_(circle, circle, COH_CIRCLE, .reduction = 0, __VA_ARGS__))
+#define coh_sparse_categorical_crossentropy(...) \
+    COH_CHECKED_(                                \
+        "b:" #__VA_ARGS__, NULL,                 \
+        COH_CROSSENTROPY_(coh_sparse_categorical_crossentropy_with, .reduction = 0, __VA_ARGS__))
+#define coh_categorical_crossentropy(...) \
+    COH_CHECKED_(                         \
+        "b:" #__VA_ARGS__, NULL,          \
+        COH_CROSSENTROPY_(coh_categorical_crossentropy_with, .reduction = 0, __VA_ARGS__))
+#define coh_binary_crossentropy(...)      \
+    COH_CHECKED_("b:" #__VA_ARGS__, NULL, \
+                 COH_CROSSENTROPY_(coh_binary_crossentropy_with, .reduction = 0, __VA_ARGS__))
+#define coh_sparse_categorical_focal_crossentropy(...) \
+    COH_CHECKED_(                                      \
+        ":" #__VA_ARGS__, NULL,                        \
+        COH_LOSS_OVER_(sparse_categorical_focal_crossentropy, focal, COH_FOCAL, __VA_ARGS__))
+#define coh_categorical_focal_crossentropy(...) \
+    COH_CHECKED_(":" #__VA_ARGS__, NULL,        \
+                 COH_LOSS_OVER_(categorical_focal_crossentropy, focal, COH_FOCAL, __VA_ARGS__))
+#define coh_binary_focal_crossentropy(...) \
+    COH_CHECKED_(":" #__VA_ARGS__, NULL,   \
+                 COH_LOSS_OVER_(binary_focal_crossentropy, focal, COH_FOCAL, __VA_ARGS__))
+#define coh_generalized_crossentropy(...)                                           \
+    COH_CHECKED_("n:" #__VA_ARGS__, NULL,                                           \
+                 COH_LOSS_OVER_(generalized_crossentropy, generalized_crossentropy, \
+                                COH_GENERALIZED_CROSSENTROPY, .reduction = 0, __VA_ARGS__))
+#define coh_huber(...)                    \
+    COH_CHECKED_("n:" #__VA_ARGS__, NULL, \
+                 COH_LOSS_OVER_(huber, huber, COH_HUBER, .reduction = 0, __VA_ARGS__))
+#define coh_cosine_similarity(...)                                                           \
+    COH_CHECKED_("i:" #__VA_ARGS__, NULL,                                                    \
+                 COH_LOSS_OVER_(cosine_similarity, cosine_similarity, COH_COSINE_SIMILARITY, \
+                                .reduction = 0, __VA_ARGS__))
+#define coh_dice(...) \
+    COH_CHECKED_(":" #__VA_ARGS__, NULL, COH_LOSS_OVER_(dice, overlap, COH_OVERLAP, __VA_ARGS__))
+#define coh_tversky(...) \
+    COH_CHECKED_(":" #__VA_ARGS__, NULL, COH_LOSS_OVER_(tversky, overlap, COH_OVERLAP, __VA_ARGS__))
+#define coh_circle(...)                     \
+    COH_CHECKED_("nnb:" #__VA_ARGS__, NULL, \
+                 COH_LOSS_OVER_(circle, circle, COH_CIRCLE, .reduction = 0, __VA_ARGS__))
 #define coh_mean_squared_error(...) COH_LOSS_(mean_squared_error, __VA_ARGS__)
 #define coh_mean_absolute_error(...) COH_LOSS_(mean_absolute_error, __VA_ARGS__)
 #define coh_mean_absolute_percentage_error(...) \

@@ -221,16 +221,40 @@ COH_END_DECLS
 #define coh_root_mean_squared_error(...) COH_METRIC_(root_mean_squared_error, metric, __VA_ARGS__)
 #define coh_binary_accuracy(...) \
     COH_METRIC_OVER_(binary_accuracy, binary_accuracy, COH_BINARY_ACCURACY, __VA_ARGS__)
-#define coh_top_k_categorical_accuracy(...) COH_CHECKED_("i:" #__VA_ARGS__, NULL, COH_METRIC_OVER_(top_k_categorical_accuracy, top_k, COH_TOP_K, .name = NULL, __VA_ARGS__))
-#define coh_sparse_top_k_categorical_accuracy(...) COH_CHECKED_("i:" #__VA_ARGS__, NULL, COH_METRIC_OVER_(sparse_top_k_categorical_accuracy, top_k, COH_TOP_K, .name = NULL, __VA_ARGS__))
-#define coh_precision(...) COH_CHECKED_("n:" #__VA_ARGS__, NULL, COH_METRIC_OVER_(precision, precision, COH_PRECISION, .name = NULL, __VA_ARGS__))
-#define coh_recall(...) COH_CHECKED_("n:" #__VA_ARGS__, NULL, COH_METRIC_OVER_(recall, precision, COH_PRECISION, .name = NULL, __VA_ARGS__))
-#define coh_auc(...) COH_CHECKED_("i:" #__VA_ARGS__, NULL, COH_METRIC_OVER_(auc, auc, COH_AUC, .name = NULL, __VA_ARGS__))
+#define coh_top_k_categorical_accuracy(...) \
+    COH_CHECKED_(                           \
+        "i:" #__VA_ARGS__, NULL,            \
+        COH_METRIC_OVER_(top_k_categorical_accuracy, top_k, COH_TOP_K, .name = NULL, __VA_ARGS__))
+#define coh_sparse_top_k_categorical_accuracy(...)                                     \
+    COH_CHECKED_("i:" #__VA_ARGS__, NULL,                                              \
+                 COH_METRIC_OVER_(sparse_top_k_categorical_accuracy, top_k, COH_TOP_K, \
+                                  .name = NULL, __VA_ARGS__))
+#define coh_precision(...)                \
+    COH_CHECKED_("n:" #__VA_ARGS__, NULL, \
+                 COH_METRIC_OVER_(precision, precision, COH_PRECISION, .name = NULL, __VA_ARGS__))
+#define coh_recall(...)                   \
+    COH_CHECKED_("n:" #__VA_ARGS__, NULL, \
+                 COH_METRIC_OVER_(recall, precision, COH_PRECISION, .name = NULL, __VA_ARGS__))
+#define coh_auc(...)                      \
+    COH_CHECKED_("i:" #__VA_ARGS__, NULL, \
+                 COH_METRIC_OVER_(auc, auc, COH_AUC, .name = NULL, __VA_ARGS__))
 #define coh_mean_iou(...) COH_METRIC_OVER_(mean_iou, mean_iou, COH_MEAN_IOU, __VA_ARGS__)
-#define coh_true_positives(...) COH_CHECKED_("n:" #__VA_ARGS__, NULL, COH_METRIC_OVER_(true_positives, precision, COH_PRECISION, .name = NULL, __VA_ARGS__))
-#define coh_false_positives(...) COH_CHECKED_("n:" #__VA_ARGS__, NULL, COH_METRIC_OVER_(false_positives, precision, COH_PRECISION, .name = NULL, __VA_ARGS__))
-#define coh_true_negatives(...) COH_CHECKED_("n:" #__VA_ARGS__, NULL, COH_METRIC_OVER_(true_negatives, precision, COH_PRECISION, .name = NULL, __VA_ARGS__))
-#define coh_false_negatives(...) COH_CHECKED_("n:" #__VA_ARGS__, NULL, COH_METRIC_OVER_(false_negatives, precision, COH_PRECISION, .name = NULL, __VA_ARGS__))
+#define coh_true_positives(...)  \
+    COH_CHECKED_(                \
+        "n:" #__VA_ARGS__, NULL, \
+        COH_METRIC_OVER_(true_positives, precision, COH_PRECISION, .name = NULL, __VA_ARGS__))
+#define coh_false_positives(...) \
+    COH_CHECKED_(                \
+        "n:" #__VA_ARGS__, NULL, \
+        COH_METRIC_OVER_(false_positives, precision, COH_PRECISION, .name = NULL, __VA_ARGS__))
+#define coh_true_negatives(...)  \
+    COH_CHECKED_(                \
+        "n:" #__VA_ARGS__, NULL, \
+        COH_METRIC_OVER_(true_negatives, precision, COH_PRECISION, .name = NULL, __VA_ARGS__))
+#define coh_false_negatives(...) \
+    COH_CHECKED_(                \
+        "n:" #__VA_ARGS__, NULL, \
+        COH_METRIC_OVER_(false_negatives, precision, COH_PRECISION, .name = NULL, __VA_ARGS__))
 #define coh_precision_at_recall(...) \
     COH_METRIC_OVER_(precision_at_recall, operating_point, COH_OPERATING_POINT, __VA_ARGS__)
 #define coh_recall_at_precision(...) \

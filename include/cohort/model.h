@@ -153,7 +153,9 @@ template <typename... Layers> coh_model *coh_sequential(coh_symbol *input, Layer
 #define COH_SYMBOLS(...) COH_LIST_(coh_symbols, coh_symbol *, __VA_ARGS__)
 
 /* coh_input(28, 28, 1), coh_input(COH_ANY, .dtype = COH_INT32, .name = "words") */
-#define coh_input(...) COH_CHECKED_("+:" #__VA_ARGS__, NULL, COH_CALL(coh_input_with(COH_OPTIONS(coh_input_options, __VA_ARGS__))))
+#define coh_input(...)                    \
+    COH_CHECKED_("+:" #__VA_ARGS__, NULL, \
+                 COH_CALL(coh_input_with(COH_OPTIONS(coh_input_options, __VA_ARGS__))))
 /* coh_apply(layer, x), coh_apply(layer, a, b) */
 #define coh_apply(layer, ...) coh_apply_to(layer, COH_SYMBOLS(__VA_ARGS__))
 #define coh_sequential(input, ...)                                                                \

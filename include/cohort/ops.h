@@ -241,9 +241,13 @@ template <typename... Axes> inline coh_axes coh_make_axes(bool keep_dims, Axes..
 
 /* coh_conv(x, filter, .strides = 2, .padding = COH_SAME), coh_max_pool(x, .window = {3, 2}) */
 #define coh_conv(...) COH_CHECKED_("**:" #__VA_ARGS__, (coh_tensor){0}, COH_CONV_(__VA_ARGS__, ))
-#define coh_conv_transpose(...) COH_CHECKED_("***:" #__VA_ARGS__, (coh_tensor){0}, COH_CONV_TRANSPOSE_(__VA_ARGS__, ))
-#define coh_max_pool(...) COH_CHECKED_("*ll:" #__VA_ARGS__, (coh_tensor){0}, COH_POOL_(coh_max_pool_with, __VA_ARGS__, ))
-#define coh_average_pool(...) COH_CHECKED_("*ll:" #__VA_ARGS__, (coh_tensor){0}, COH_POOL_(coh_average_pool_with, __VA_ARGS__, ))
+#define coh_conv_transpose(...) \
+    COH_CHECKED_("***:" #__VA_ARGS__, (coh_tensor){0}, COH_CONV_TRANSPOSE_(__VA_ARGS__, ))
+#define coh_max_pool(...) \
+    COH_CHECKED_("*ll:" #__VA_ARGS__, (coh_tensor){0}, COH_POOL_(coh_max_pool_with, __VA_ARGS__, ))
+#define coh_average_pool(...)                          \
+    COH_CHECKED_("*ll:" #__VA_ARGS__, (coh_tensor){0}, \
+                 COH_POOL_(coh_average_pool_with, __VA_ARGS__, ))
 #define COH_WINDOW_(...) COH_OPTIONS(coh_window_options, __VA_ARGS__)
 #define COH_CONV_(x, filter, ...) COH_CALL(coh_conv_with(x, filter, COH_WINDOW_(__VA_ARGS__)))
 #define COH_CONV_TRANSPOSE_(x, filter, shape, ...) \

@@ -25,26 +25,30 @@ COH_API coh_status coh_save_safetensors(const char *path, const char *const *nam
                                         const coh_tensor *tensors, int count);
 
 /* For `rename`: what PyTorch calls the weights that Keras calls otherwise. */
-#define COH_TORCH_NAMES "kernel=weight,embeddings=weight,gamma=weight,beta=bias," "moving_mean=running_mean,moving_variance=running_var"
+#define COH_TORCH_NAMES                                       \
+    "kernel=weight,embeddings=weight,gamma=weight,beta=bias," \
+    "moving_mean=running_mean,moving_variance=running_var"
 
 /* A weight's name in a file is the names of the layers that lead to it and its own, with dots
  * between them: "block.dense_1.kernel". Lists have commas between their items, and patterns are the
  * shell's, for the names in the file. */
 typedef struct coh_safetensors_options {
     size_t size;
-    const char *rename;    /* "ours=theirs" for whole names of layers or weights; "ours=" drops one */
-    const char *transpose; /* patterns of kernels stored as (outputs, inputs, ...), as PyTorch does */
-    const char *ignore;    /* loading: patterns of tensors that the model need not have */
-    const char *optional;  /* loading: patterns of weights that the file need not have */
-    coh_dtype dtype;       /* saving: the type for floats; their own by default */
+    const char *rename; /* "ours=theirs" for whole names of layers or weights; "ours=" drops one */
+    const char
+        *transpose;     /* patterns of kernels stored as (outputs, inputs, ...), as PyTorch does */
+    const char *ignore; /* loading: patterns of tensors that the model need not have */
+    const char *optional; /* loading: patterns of weights that the file need not have */
+    coh_dtype dtype;      /* saving: the type for floats; their own by default */
 } coh_safetensors_options;
 COH_API void coh_safetensors_defaults(coh_safetensors_options *options, size_t size);
 
-/* Assigns tensors to weights by name, converting floats. Missing, extra and misshapen ones are named
- * in one error, and then nothing changes. The path is as for coh_safetensors_open. */
+/* Assigns tensors to weights by name, converting floats. Missing, extra and misshapen ones are
+ * named in one error, and then nothing changes. The path is as for coh_safetensors_open. */
 COH_API coh_status coh_model_load_safetensors_with(coh_model *model, const char *path,
                                                    const coh_safetensors_options *options);
-/* Writes one file. Like coh_model_save it is collective, and refuses weights that are not finite. */
+/* Writes one file. Like coh_model_save it is collective, and refuses weights that are not finite.
+ */
 COH_API coh_status coh_model_save_safetensors_with(coh_model *model, const char *path,
                                                    const coh_safetensors_options *options);
 

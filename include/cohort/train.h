@@ -66,7 +66,7 @@ typedef struct coh_step_data {
     bool training;            /* false while evaluating */
     const coh_tensor *inputs;
     const coh_tensor *targets, *sample_weights; /* for each output; an id of 0 if there are none */
-    coh_tensor *predictions;                    /* to be set for each output, if there are metrics */
+    coh_tensor *predictions; /* to be set for each output, if there are metrics */
 } coh_step_data;
 /* Is traced. Gives this replica's part of the loss, as coh_compute_average_loss does. */
 typedef coh_tensor (*coh_step_function)(const coh_step_data *data, void *user);
@@ -167,8 +167,12 @@ COH_END_DECLS
 #define COH_METRICS(...) COH_LIST_(coh_metrics, coh_metric *, __VA_ARGS__)
 
 /* coh_compile(model, .optimizer = coh_adam(), .loss = coh_huber(), .metrics = "mae") */
-#define coh_compile(...) COH_CHECKED_("***:" #__VA_ARGS__, COH_ERROR_ARGUMENT, COH_COMPILE_(coh_compile_with, __VA_ARGS__, ))
-#define coh_recompile(...) COH_CHECKED_("***:" #__VA_ARGS__, COH_ERROR_ARGUMENT, COH_COMPILE_(coh_recompile_with, __VA_ARGS__, ))
+#define coh_compile(...)                                  \
+    COH_CHECKED_("***:" #__VA_ARGS__, COH_ERROR_ARGUMENT, \
+                 COH_COMPILE_(coh_compile_with, __VA_ARGS__, ))
+#define coh_recompile(...)                                \
+    COH_CHECKED_("***:" #__VA_ARGS__, COH_ERROR_ARGUMENT, \
+                 COH_COMPILE_(coh_recompile_with, __VA_ARGS__, ))
 /* coh_compile_output(model, "price", .loss = coh_huber(), .loss_weight = 0.5) */
 #define coh_compile_output(...) COH_COMPILE_OUTPUT_(__VA_ARGS__, )
 /* coh_compile_steps(model, .train = step, .user = teacher) */
@@ -177,8 +181,10 @@ COH_END_DECLS
     COH_CALL(coh_compile_steps_with(model, COH_OPTIONS(coh_compile_steps_options, __VA_ARGS__)))
 /* coh_fit(model, data, .epochs = 5, .validation_data = held_out) */
 #define coh_fit(...) COH_CHECKED_("**i:" #__VA_ARGS__, COH_ERROR_ARGUMENT, COH_FIT_(__VA_ARGS__, ))
-#define coh_evaluate(...) COH_CHECKED_("**:" #__VA_ARGS__, NULL, COH_PASS_(coh_evaluate_with, __VA_ARGS__, ))
-#define coh_predict(...) COH_CHECKED_("**:" #__VA_ARGS__, (coh_tensor){0}, COH_PASS_(coh_predict_with, __VA_ARGS__, ))
+#define coh_evaluate(...) \
+    COH_CHECKED_("**:" #__VA_ARGS__, NULL, COH_PASS_(coh_evaluate_with, __VA_ARGS__, ))
+#define coh_predict(...) \
+    COH_CHECKED_("**:" #__VA_ARGS__, (coh_tensor){0}, COH_PASS_(coh_predict_with, __VA_ARGS__, ))
 #define coh_predict_many(...) COH_PREDICT_MANY_(__VA_ARGS__, )
 /* coh_predict_each(model, data, write_rows, file, .verbose = true) */
 #define coh_predict_each(...) COH_PREDICT_EACH_(__VA_ARGS__, )

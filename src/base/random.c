@@ -7,9 +7,7 @@
 static _Thread_local uint64_t current_seed;
 
 enum { COUNTERS = 64 };
-static _Thread_local struct {
-    uint64_t subject, uses;
-} counters[COUNTERS];
+static _Thread_local struct { uint64_t subject, uses; } counters[COUNTERS];
 
 void random_switch_seed(uint64_t seed) {
     current_seed = seed;

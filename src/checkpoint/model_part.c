@@ -170,7 +170,9 @@ static coh_status was_drawn_elsewhere(const model_part *self, bool *was) {
 
 static coh_status check_start(const model_part *self) {
     const weights_digest *remembered = lineage_start(self->part.subject, &self->given);
-    bool belongs = self->given.checksum == self->start.checksum ||
+    /* A program may make its model again to resume, which draws other weights. */
+    bool belongs = coh_as_layer(self->part.subject)->is_redrawn ||
+                   self->given.checksum == self->start.checksum ||
                    (remembered && remembered->checksum == self->start.checksum);
     if (!belongs)
         TRY(was_drawn_elsewhere(self, &belongs));

@@ -22,6 +22,15 @@ struct coh_input_context {
     bool index_was_read;
 };
 
+/* The state of a dataset whose replicas were given the same data. Each part is walked whole, and
+ * its replica keeps one batch of every `equals`, so a saved position is that of any other part. */
+typedef struct dealing {
+    object base;
+    struct {
+        int turn, equals;
+    } parts[];
+} dealing;
+
 /* Elements */
 
 /* Makes per-replica tensors of this worker's rows, from column `first` on. */
@@ -86,6 +95,22 @@ static coh_tensor concatenate_rows(const column *kind, const coh_tensor *batches
     return tensor_handle(joined);
 }
 
+static coh_status next_in_turn(coh_iterator *self, size_t part, coh_tensor *element) {
+    const dealing *dealt = self->dataset->state;
+    for (int i = 0; i < (dealt ? dealt->parts[part].equals : 1); i++) {
+        if (!dealt || i == dealt->parts[part].turn) {
+            TRY(next_or_empty(self->parts[part], element));
+            continue;
+        }
+        const coh_scope scope = coh_scope_begin();
+        coh_tensor *unused = scoped_tensors((size_t)self->dataset->schema->count);
+        const coh_status status = unused ? coh_next(self->parts[part], unused) : COH_ERROR_MEMORY;
+        coh_scope_end(scope);
+        TRY(status == COH_END ? COH_OK : status);
+    }
+    return COH_OK;
+}
+
 static coh_status next_per_replica(coh_iterator *self, coh_tensor *element) {
     const coh_dataset *dataset = self->dataset;
     const size_t parts = dataset->part_count, columns = dataset->schema->count;
@@ -94,7 +119,7 @@ static coh_status next_per_replica(coh_iterator *self, coh_tensor *element) {
         return COH_ERROR_MEMORY;
     int64_t rows[COH_MAX_REPLICAS] = {0}, *own = rows + dataset->first_part;
     for (size_t part = 0; part < parts; part++) {
-        TRY(next_or_empty(self->parts[part], element));
+        TRY(next_in_turn(self, part, element));
         own[part] = coh_dim(element[0], 0);
         for (size_t i = 0; i < columns; i++)
             batches[i * parts + part] = element[i];
@@ -385,6 +410,10 @@ static coh_status gather_checksums(const coh_dataset *self, bool is_sharded, int
 static coh_status deal_equal_parts(coh_dataset *self, bool is_sharded) {
     int64_t sums[COH_MAX_REPLICAS] = {0};
     TRY(gather_checksums(self, is_sharded, sums));
+    dealing *dealt = object_new(sizeof *dealt + self->part_count * sizeof *dealt->parts, NULL);
+    if (!dealt)
+        return COH_ERROR_MEMORY;
+    self->state = dealt;
     self->cardinality = 0;
     for (int i = 0; i < self->part_count; i++) {
         const int replica = self->first_part + i;
@@ -397,12 +426,11 @@ static coh_status deal_equal_parts(coh_dataset *self, bool is_sharded) {
             notice_send("the dataset function gives %d replicas the same data, so they take its "
                         "batches in turn",
                         equals);
-        coh_dataset *own = equals > 1 ? coh_shard(self->parts[i], equals, turn) : self->parts[i];
-        if (!coh_keep(own))
-            return error_pending();
-        coh_release(self->parts[i]);
-        self->parts[i] = own;
-        self->cardinality = longer(self->cardinality, own->cardinality);
+        dealt->parts[i].turn = turn;
+        dealt->parts[i].equals = equals = equals ? equals : 1;
+        const int64_t batches = self->parts[i]->cardinality;
+        self->cardinality =
+            longer(self->cardinality, batches > 0 ? ceil_div(batches, equals) : batches);
     }
     return COH_OK;
 }
@@ -454,6 +482,7 @@ coh_dataset *dataset_decode_parts(const coh_dataset *distributed, part_decoder d
     self->first_part = distributed->first_part;
     self->all_parts = distributed->all_parts;
     self->deals_files = distributed->deals_files;
+    self->state = coh_object_keep(distributed->state);
     if (!self->parts[0]->walk.whole_batches)
         self->share = distributed->share;
     return self;

@@ -1,12 +1,12 @@
 /* What workers know of one another. */
 #include "backend/cpu/kernels/isa.h"
-#include "base/random.h"
 #include "base/error.h"
 #include "base/index_map.h"
 #include "base/integers.h"
 #include "base/machine.h"
 #include "base/memory.h"
 #include "base/notice.h"
+#include "base/random.h"
 #include "base/threads.h"
 #include "comm/endpoint.h"
 #include "comm/mpi/communicator.h"

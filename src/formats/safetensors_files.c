@@ -88,7 +88,8 @@ static coh_status read_header(shard *self, file_input *input) {
     TRY(read_exactly(input, start, sizeof start));
     memcpy(&length, start, sizeof length);
     if (memcmp(start, "version h", sizeof start) == 0)
-        return coh_fail(COH_ERROR_DATA, "it is a Git LFS pointer; fetch the file with git lfs pull");
+        return coh_fail(COH_ERROR_DATA,
+                        "it is a Git LFS pointer; fetch the file with git lfs pull");
     if (start[sizeof length] != '{')
         return coh_fail(COH_ERROR_DATA, "it is not a safetensors file");
     if (length > SAFETENSORS_MAX_HEADER || length > file_input_size(input) - sizeof length)
@@ -161,7 +162,8 @@ static coh_status add_listed(coh_safetensors *self, const char *index, const cha
     if (place == self->shards.count)
         TRY(add_shard(self, file_beside(index, file)));
     if (!json_member(self->shards.items[place].header, name))
-        return coh_fail(COH_ERROR_DATA, "%s puts '%.200s' in %s, which lacks it", index, name, file);
+        return coh_fail(COH_ERROR_DATA, "%s puts '%.200s' in %s, which lacks it", index, name,
+                        file);
     return COH_OK;
 }
 
@@ -193,7 +195,8 @@ static coh_status add_file(coh_safetensors *self, const char *path) {
                                     : add_shard(self, memory_copy_text(path));
 }
 
-/* The names that transformers uses come first, in its order. Any other must be alone of its kind. */
+/* The names that transformers uses come first, in its order. Any other must be alone of its kind.
+ */
 static const char *choose_file(const file_names *names) {
     static const char *const kinds[] = {"model.safetensors", "model.safetensors.index.json",
                                         ".safetensors.index.json", ".safetensors"};
@@ -201,7 +204,8 @@ static const char *choose_file(const file_names *names) {
         const char *found = NULL;
         for (size_t i = 0; i < names->count; i++) {
             const char *name = names->items[i];
-            if (*kinds[kind] == '.' ? !ends_with(name, kinds[kind]) : strcmp(name, kinds[kind]) != 0)
+            if (*kinds[kind] == '.' ? !ends_with(name, kinds[kind])
+                                    : strcmp(name, kinds[kind]) != 0)
                 continue;
             if (found)
                 return NULL;
@@ -332,10 +336,11 @@ coh_status coh_save_safetensors(const char *path, const char *const *names,
     if (!stored)
         return COH_ERROR_MEMORY;
     for (int i = 0; i < count; i++)
-        stored[i] = (stored_tensor){names[i],
-                                    .spec = {coh_dtype_of(tensors[i]), coh_shape_of(tensors[i])}};
+        stored[i] =
+            (stored_tensor){names[i], .spec = {coh_dtype_of(tensors[i]), coh_shape_of(tensors[i])}};
     const coh_scope scope = coh_scope_begin();
-    const coh_status status = safetensors_write(path, stored, (size_t)count, listed_tensor, tensors);
+    const coh_status status =
+        safetensors_write(path, stored, (size_t)count, listed_tensor, tensors);
     coh_scope_end(scope);
     memory_free(stored);
     return status;

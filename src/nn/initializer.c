@@ -283,7 +283,8 @@ coh_status initializer_apply(const layer_weight *weight, uint64_t key) {
     const coh_initializer *self = &weight->initializer;
     tensor *variable = tensor_get(weight->variable);
     if (!variable->shards || self->values.id || self->kind >= COH_ORTHOGONAL)
-        return coh_assign(weight->variable, coh_cast(draw_whole(weight, key), variable->spec.dtype));
+        return coh_assign(weight->variable,
+                          coh_cast(draw_whole(weight, key), variable->spec.dtype));
     const int placement = tensor_placement();
     tensor_set_placement(NO_DEVICE);
     random_skip(variable_first_element(variable));

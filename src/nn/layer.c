@@ -211,8 +211,7 @@ coh_status layer_hold_floats(coh_layer *self, coh_tensor *array) {
 coh_status layer_build(coh_layer *self, const coh_spec *inputs, int count) {
     if (self->is_built)
         return COH_OK;
-    self->is_float64 =
-        self->type->takes_float64 && !self->policy && inputs[0].dtype == COH_FLOAT64;
+    self->is_float64 = self->type->takes_float64 && !self->policy && inputs[0].dtype == COH_FLOAT64;
     const size_t weights = self->weights.count, sublayers = self->sublayers.count;
     const error_mark mark = error_mark_now();
     const coh_scope scope = coh_scope_begin();

@@ -137,10 +137,11 @@ static coh_status learn(step *self, coh_tape *tape, coh_tensor part, coh_tensor 
 
 static coh_status check_loss(coh_tensor loss, bool training) {
     return coh_check(coh_is_finite(loss), loss, COH_ERROR_NUMERIC,
-                  training ? "the loss has become {}; look for values in the data that are not "
-                             "finite, or lower the learning rate"
-                           : "the loss is {}; look for values in the data or the weights that are "
-                             "not finite");
+                     training
+                         ? "the loss has become {}; look for values in the data that are not "
+                           "finite, or lower the learning rate"
+                         : "the loss is {}; look for values in the data or the weights that are "
+                           "not finite");
 }
 
 static coh_status train_or_test(step *self) {
@@ -174,14 +175,15 @@ static coh_status train_or_test(step *self) {
 
 static coh_status run_own_step(step *self, coh_step_function function) {
     if (host_step_count(self->model) || self->class_weight.count)
-        return coh_fail(COH_ERROR_UNSUPPORTED, "a step of your own cannot be used with class_weight, "
-                                               "nor with layers that run on the host");
+        return coh_fail(COH_ERROR_UNSUPPORTED,
+                        "a step of your own cannot be used with class_weight, "
+                        "nor with layers that run on the host");
     const error_mark mark = error_mark_now();
     const coh_tensor *targets = self->batch + self->input_count;
     memset(self->predictions, 0, (size_t)self->output_count * sizeof *self->predictions);
-    const coh_step_data data = {self->model,      optimizer_of(self), self->mode == STEP_TRAIN,
-                                self->batch,      targets,            targets + self->output_count,
-                                self->predictions};
+    const coh_step_data data = {
+        self->model, optimizer_of(self),           self->mode == STEP_TRAIN, self->batch,
+        targets,     targets + self->output_count, self->predictions};
     const coh_tensor part = function(&data, self->settings->steps->given.user);
     TRY(error_since(mark));
     if (!coh_is_valid(part) || coh_rank(part) != 0)

@@ -122,8 +122,9 @@ GOOD_OBJECT(coh_iterator, coh_iterate_with(good<coh_dataset *>(), nullptr))
 GOOD_OBJECT(coh_logs, coh_evaluate_with(good<coh_model *>(), good<coh_dataset *>(), nullptr))
 GOOD_OBJECT(coh_table, coh_table_open_with("table.csv", nullptr))
 GOOD_OBJECT(coh_checkpoints, coh_checkpoints_in_with("run", nullptr))
-GOOD_OBJECT(coh_safetensors, (coh_model_save_safetensors_with(good<coh_model *>(), "weights", nullptr),
-                              coh_safetensors_open("weights")))
+GOOD_OBJECT(coh_safetensors,
+            (coh_model_save_safetensors_with(good<coh_model *>(), "weights", nullptr),
+             coh_safetensors_open("weights")))
 GOOD_OBJECT(coh_profile, coh_profile_new())
 
 /* The checks */

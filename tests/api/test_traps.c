@@ -2,9 +2,9 @@
 #define MODELS_START_APART
 #include "checks.h"
 
-#define assert_spills(call, value)                                                    \
-    do {                                                                              \
-        (void)(call);                                                                 \
+#define assert_spills(call, value)                                                     \
+    do {                                                                               \
+        (void)(call);                                                                  \
         assert_error(COH_ERROR_ARGUMENT, "test_traps.c:", value " would set another"); \
     } while (0)
 
@@ -85,7 +85,8 @@ TEST(weights_can_be_tied_while_the_model_is_made) {
     const coh_tensor table = coh_read(coh_layer_weights(embedding).items[0]);
     assert_true(coh_item(coh_min(coh_abs(table), COH_ALL_AXES)) > 0);
 
-    const coh_tensor ids = INTS(COH_SHAPE(1, 2), 0, 3), y = coh_ones(COH_FLOAT32, COH_SHAPE(1, 2, 5));
+    const coh_tensor ids = INTS(COH_SHAPE(1, 2), 0, 3),
+                     y = coh_ones(COH_FLOAT32, COH_SHAPE(1, 2, 5));
     coh_tape *tape = coh_tape_begin();
     const coh_tensor logits = coh_matmul_transposed(coh_gather(table, ids, 0), table, false, true);
     const coh_tensor slope =
@@ -105,7 +106,8 @@ static coh_status add_positions(coh_layer *layer, const coh_spec *inputs, void *
 
 static void use_positions(coh_context *context, const coh_tensor *in, coh_tensor *out, void *user) {
     (void)user;
-    out[0] = coh_add(in[0], coh_slice(coh_context_weight(context, "table"), 0, 0, coh_dim(in[0], 1)));
+    out[0] =
+        coh_add(in[0], coh_slice(coh_context_weight(context, "table"), 0, 0, coh_dim(in[0], 1)));
 }
 
 TEST(a_short_table_of_positions_serves_any_length_up_to_its_own) {

@@ -22,9 +22,15 @@ static void write_tiny_gpt2(void) {
     static const struct {
         const char *name;
         int rows, columns;
-    } parts[] = {{"wte", 12, 8},           {"wpe", 8, 8},           {"ln_f", 0, 8},
-                 {"h.0.ln_1", 0, 8},       {"h.0.ln_2", 0, 8},      {"h.0.attn.c_attn", 8, 24},
-                 {"h.0.attn.c_proj", 8, 8}, {"h.0.mlp.c_fc", 8, 32}, {"h.0.mlp.c_proj", 32, 8}};
+    } parts[] = {{"wte", 12, 8},
+                 {"wpe", 8, 8},
+                 {"ln_f", 0, 8},
+                 {"h.0.ln_1", 0, 8},
+                 {"h.0.ln_2", 0, 8},
+                 {"h.0.attn.c_attn", 8, 24},
+                 {"h.0.attn.c_proj", 8, 8},
+                 {"h.0.mlp.c_fc", 8, 32},
+                 {"h.0.mlp.c_proj", 32, 8}};
     char texts[18][32];
     const char *names[18];
     coh_tensor values[18];

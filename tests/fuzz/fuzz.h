@@ -36,7 +36,7 @@ typedef struct fuzzer {
 } fuzzer;
 
 extern const fuzzer arrays_fuzzer, csv_fuzzer, records_fuzzer, keras_fuzzer, checkpoints_fuzzer,
-    names_fuzzer, messages_fuzzer, images_fuzzer, traced_fuzzer;
+    names_fuzzer, messages_fuzzer, images_fuzzer, safetensors_fuzzer, traced_fuzzer;
 
 /* harness.c */
 

@@ -12,9 +12,17 @@
 enum { MACHINE_BYTES = 64 << 20, LARGEST_TENSOR = 1 << 19, LARGEST_BUFFER = 16 << 20 };
 enum { MOST_ELEMENTS = 40 };
 
-const fuzzer *const fuzzers[] = {
-    &arrays_fuzzer, &csv_fuzzer,      &records_fuzzer, &keras_fuzzer,  &checkpoints_fuzzer,
-    &names_fuzzer,  &messages_fuzzer, &images_fuzzer,  &traced_fuzzer, NULL};
+const fuzzer *const fuzzers[] = {&arrays_fuzzer,
+                                 &csv_fuzzer,
+                                 &records_fuzzer,
+                                 &keras_fuzzer,
+                                 &checkpoints_fuzzer,
+                                 &names_fuzzer,
+                                 &messages_fuzzer,
+                                 &images_fuzzer,
+                                 &safetensors_fuzzer,
+                                 &traced_fuzzer,
+                                 NULL};
 
 static char folder[256];
 static size_t largest_block = LARGEST_BUFFER;

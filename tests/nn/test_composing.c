@@ -39,7 +39,8 @@ static void assert_same_weights(coh_model *actual, coh_model *expected, double t
 
 static coh_layer *residual_block(int kind) {
     if (kind == 0)
-        return coh_custom_layer(around_model, .user = coh_sequential(coh_input(2), penalized()));
+        return coh_custom_layer(around_layer,
+                                .user = coh_as_layer(coh_sequential(coh_input(2), penalized())));
     return coh_custom_layer(kind == 1 ? around_layer : around_new_layer, .user = penalized());
 }
 
@@ -47,8 +48,10 @@ TEST(inner_weights_are_counted_trained_and_saved) {
     for (int kind = 0; kind < 3; kind++) {
         coh_symbol *x = coh_input(2);
         coh_symbol *sum = coh_apply(coh_add_layer(), x, coh_apply(penalized(), x));
-        coh_model *plain = coh_functional(COH_SYMBOLS(x), COH_SYMBOLS(coh_apply(coh_dense(1), sum)));
-        coh_model *model = with_head(residual_block(kind)), *again = with_head(residual_block(kind));
+        coh_model *plain =
+            coh_functional(COH_SYMBOLS(x), COH_SYMBOLS(coh_apply(coh_dense(1), sum)));
+        coh_model *model = with_head(residual_block(kind)),
+                  *again = with_head(residual_block(kind));
         assert_int_equal(coh_model_parameter_count(model), 9);
         coh_copy_weights(coh_model_weights(plain), coh_model_weights(model));
         train(plain);
@@ -60,6 +63,17 @@ TEST(inner_weights_are_counted_trained_and_saved) {
         coh_model_set_trainable(model, "custom_layer/*", false);
         assert_int_equal(coh_model_trainable_weights(model).count, 2);
     }
+}
+
+TEST(a_model_that_fit_would_not_train_must_be_frozen) {
+    coh_model *inner = coh_sequential(coh_input(2), coh_dense(2));
+    coh_model *model = with_head(coh_custom_layer(around_model, .user = inner));
+    train(model);
+    assert_error(COH_ERROR_ARGUMENT, "neither trained nor saved");
+    train(coh_sequential(coh_input(2), coh_as_layer(inner), coh_as_layer(model)));
+    coh_layer_set_trainable(coh_as_layer(inner), false);
+    train(model);
+    assert_int_equal(coh_model_parameter_count(model), 3);
 }
 
 static void varied(coh_context *c, const coh_tensor *in, coh_tensor *out, void *user) {
@@ -118,6 +132,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(inner_weights_are_counted_trained_and_saved),
         SCOPED(new_layers_keep_their_weights_from_call_to_call),
+        SCOPED(a_model_that_fit_would_not_train_must_be_frozen),
         SCOPED(inner_layers_follow_the_mode),
         SCOPED(mistakes_are_refused),
     };

@@ -24,14 +24,15 @@ static coh_model *linear(void) {
 
 TEST(shards_of_narrow_floats_are_assigned_by_name) {
     /* 1 to 6 in float16, and 0.5 and -2 in bfloat16. Neither header is padded. */
-    write_raw("a.safetensors", "{`fc.weight`:{`dtype`:`F16`,`shape`:[2,3],`data_offsets`:[0,12]}}", 0,
-              (uint16_t[]){0x3c00, 0x4000, 0x4200, 0x4400, 0x4500, 0x4600}, 12);
+    write_raw("a.safetensors", "{`fc.weight`:{`dtype`:`F16`,`shape`:[2,3],`data_offsets`:[0,12]}}",
+              0, (uint16_t[]){0x3c00, 0x4000, 0x4200, 0x4400, 0x4500, 0x4600}, 12);
     write_raw("b.safetensors", "{`fc.bias`:{`dtype`:`BF16`,`shape`:[2],`data_offsets`:[0,4]}} ", 0,
               (uint16_t[]){0x3f00, 0xc000}, 4);
     assert_null(coh_safetensors_open("."));
     assert_error(COH_ERROR_IO, "no model.safetensors");
-    write_text("model.safetensors.index.json",
-               "{\"weight_map\": {\"fc.weight\": \"a.safetensors\", \"fc.bias\": \"b.safetensors\"}}");
+    write_text(
+        "model.safetensors.index.json",
+        "{\"weight_map\": {\"fc.weight\": \"a.safetensors\", \"fc.bias\": \"b.safetensors\"}}");
     coh_model *model = linear();
     coh_model_load_safetensors(model, ".", .rename = COH_TORCH_NAMES, .transpose = "fc.*");
     assert_same_bits(coh_model_call(model, FLOATS(COH_SHAPE(1, 3), 1, 10, 100)),
@@ -100,7 +101,8 @@ TEST(what_does_not_fit_is_named_and_changes_nothing) {
 }
 
 TEST(headers_that_lie_are_refused) {
-#define ENTRY(name, shape, ends) "`" name "`:{`dtype`:`F32`,`shape`:" shape ",`data_offsets`:" ends "}"
+#define ENTRY(name, shape, ends) \
+    "`" name "`:{`dtype`:`F32`,`shape`:" shape ",`data_offsets`:" ends "}"
     static const struct {
         const char *header;
         int64_t extra;

@@ -143,7 +143,8 @@ TEST(dense_networks_train_and_are_saved_in_float64) {
 static void rosenbrock(const coh_tensor *inputs, coh_tensor *outputs, void *user) {
     (void)inputs;
     const coh_tensor *w = user, valley = coh_square(coh_sub(w[1], coh_square(w[0])));
-    outputs[0] = coh_add(coh_square(coh_sub(w[0], coh_scalar(1))), coh_mul(valley, coh_scalar(100)));
+    outputs[0] =
+        coh_add(coh_square(coh_sub(w[0], coh_scalar(1))), coh_mul(valley, coh_scalar(100)));
 }
 
 /* Its first step lands where the logarithm is not finite. */

@@ -73,19 +73,24 @@ COH_API coh_layer *coh_softmax_layer_with(const coh_softmax_options *options);
 COH_END_DECLS
 
 #ifndef __cplusplus
-#define coh_activation_layer(...) \
-    COH_LAYER_(coh_activation_layer_with, coh_activation_options, COH_LAYER_DEFAULTS, "e:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_relu_layer(...) \
-    COH_LAYER_(coh_relu_layer_with, coh_relu_options, COH_RELU_DEFAULTS, "nnn:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_activation_layer(...)                                                     \
+    COH_LAYER_(coh_activation_layer_with, coh_activation_options, COH_LAYER_DEFAULTS, \
+               "e:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_relu_layer(...)                                                                   \
+    COH_LAYER_(coh_relu_layer_with, coh_relu_options, COH_RELU_DEFAULTS, "nnn:" #__VA_ARGS__, \
+               __VA_ARGS__)
 #define coh_leaky_relu_layer(...)                                                          \
     COH_LAYER_(coh_leaky_relu_layer_with, coh_leaky_relu_options, COH_LEAKY_RELU_DEFAULTS, \
                "n:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_prelu_layer(...) \
-    COH_LAYER_(coh_prelu_layer_with, coh_prelu_options, COH_LAYER_DEFAULTS, "l:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_elu_layer(...) \
-    COH_LAYER_(coh_elu_layer_with, coh_elu_options, COH_ELU_DEFAULTS, "n:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_softmax_layer(...) \
-    COH_LAYER_(coh_softmax_layer_with, coh_softmax_options, COH_SOFTMAX_DEFAULTS, "l:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_prelu_layer(...)                                                                   \
+    COH_LAYER_(coh_prelu_layer_with, coh_prelu_options, COH_LAYER_DEFAULTS, "l:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_elu_layer(...)                                                               \
+    COH_LAYER_(coh_elu_layer_with, coh_elu_options, COH_ELU_DEFAULTS, "n:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_softmax_layer(...)                                                    \
+    COH_LAYER_(coh_softmax_layer_with, coh_softmax_options, COH_SOFTMAX_DEFAULTS, \
+               "l:" #__VA_ARGS__, __VA_ARGS__)
 #endif
 
 #endif

@@ -96,12 +96,15 @@ COH_API coh_layer *coh_conv3d_transpose_with(const coh_transposed_convolution_op
 COH_END_DECLS
 
 #ifndef __cplusplus
-#define coh_conv1d(...) \
-    COH_LAYER_(coh_conv1d_with, coh_convolution_options, COH_CONVOLUTION_DEFAULTS, "ill:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_conv2d(...) \
-    COH_LAYER_(coh_conv2d_with, coh_convolution_options, COH_CONVOLUTION_DEFAULTS, "ill:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_conv3d(...) \
-    COH_LAYER_(coh_conv3d_with, coh_convolution_options, COH_CONVOLUTION_DEFAULTS, "ill:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_conv1d(...)                                                            \
+    COH_LAYER_(coh_conv1d_with, coh_convolution_options, COH_CONVOLUTION_DEFAULTS, \
+               "ill:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_conv2d(...)                                                            \
+    COH_LAYER_(coh_conv2d_with, coh_convolution_options, COH_CONVOLUTION_DEFAULTS, \
+               "ill:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_conv3d(...)                                                            \
+    COH_LAYER_(coh_conv3d_with, coh_convolution_options, COH_CONVOLUTION_DEFAULTS, \
+               "ill:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_depthwise_conv1d(...)                                            \
     COH_LAYER_(coh_depthwise_conv1d_with, coh_depthwise_convolution_options, \
                COH_DEPTHWISE_CONVOLUTION_DEFAULTS, "ll:" #__VA_ARGS__, __VA_ARGS__)

@@ -143,26 +143,33 @@ COH_END_DECLS
 
 #ifndef __cplusplus
 #define COH_LAYER_(make, type, defaults, written, ...) \
-    COH_CHECKED_(written, NULL, COH_CALL(make(&(type){defaults, .size = sizeof(type), __VA_ARGS__})))
+    COH_CHECKED_(written, NULL,                        \
+                 COH_CALL(make(&(type){defaults, .size = sizeof(type), __VA_ARGS__})))
 
-#define coh_identity(...) \
-    COH_LAYER_(coh_identity_with, coh_layer_options, COH_LAYER_DEFAULTS, "*:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_dense(...) \
-    COH_LAYER_(coh_dense_with, coh_dense_options, COH_DENSE_DEFAULTS, "iebss:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_einsum_dense(...) \
-    COH_LAYER_(coh_einsum_dense_with, coh_einsum_dense_options, COH_LAYER_DEFAULTS, "*le*:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_embedding(...) \
-    COH_LAYER_(coh_embedding_with, coh_embedding_options, COH_EMBEDDING_DEFAULTS, "iib:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_identity(...)                                                                   \
+    COH_LAYER_(coh_identity_with, coh_layer_options, COH_LAYER_DEFAULTS, "*:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_dense(...)                                                                       \
+    COH_LAYER_(coh_dense_with, coh_dense_options, COH_DENSE_DEFAULTS, "iebss:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_einsum_dense(...)                                                       \
+    COH_LAYER_(coh_einsum_dense_with, coh_einsum_dense_options, COH_LAYER_DEFAULTS, \
+               "*le*:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_embedding(...)                                                        \
+    COH_LAYER_(coh_embedding_with, coh_embedding_options, COH_EMBEDDING_DEFAULTS, \
+               "iib:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_reversible_embedding(...)                                                        \
     COH_LAYER_(coh_reversible_embedding_with, coh_embedding_options, COH_EMBEDDING_DEFAULTS, \
                "iib:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_layer_scale(...) \
-    COH_LAYER_(coh_layer_scale_with, coh_layer_scale_options, COH_LAYER_DEFAULTS, "n:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_layer_scale(...)                                                      \
+    COH_LAYER_(coh_layer_scale_with, coh_layer_scale_options, COH_LAYER_DEFAULTS, \
+               "n:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_stochastic_depth(...)                                                           \
     COH_LAYER_(coh_stochastic_depth_with, coh_stochastic_depth_options, COH_LAYER_DEFAULTS, \
                "n:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_dropout(...) \
-    COH_LAYER_(coh_dropout_with, coh_dropout_options, COH_LAYER_DEFAULTS, "nxi:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_dropout(...)                                                                       \
+    COH_LAYER_(coh_dropout_with, coh_dropout_options, COH_LAYER_DEFAULTS, "nxi:" #__VA_ARGS__, \
+               __VA_ARGS__)
 #define coh_spatial_dropout1d(...)                                                          \
     COH_LAYER_(coh_spatial_dropout1d_with, coh_spatial_dropout_options, COH_LAYER_DEFAULTS, \
                "nei:" #__VA_ARGS__, __VA_ARGS__)
@@ -172,10 +179,12 @@ COH_END_DECLS
 #define coh_spatial_dropout3d(...)                                                          \
     COH_LAYER_(coh_spatial_dropout3d_with, coh_spatial_dropout_options, COH_LAYER_DEFAULTS, \
                "nei:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_gaussian_noise(...) \
-    COH_LAYER_(coh_gaussian_noise_with, coh_gaussian_noise_options, COH_LAYER_DEFAULTS, "ni:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_rescaling(...) \
-    COH_LAYER_(coh_rescaling_with, coh_rescaling_options, COH_RESCALING_DEFAULTS, "nn:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_gaussian_noise(...)                                                         \
+    COH_LAYER_(coh_gaussian_noise_with, coh_gaussian_noise_options, COH_LAYER_DEFAULTS, \
+               "ni:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_rescaling(...)                                                        \
+    COH_LAYER_(coh_rescaling_with, coh_rescaling_options, COH_RESCALING_DEFAULTS, \
+               "nn:" #__VA_ARGS__, __VA_ARGS__)
 #endif
 
 #endif

@@ -117,19 +117,24 @@ COH_API coh_layer *coh_random_contrast_with(const coh_random_tone_options *optio
 COH_END_DECLS
 
 #ifndef __cplusplus
-#define coh_resizing(...) \
-    COH_LAYER_(coh_resizing_with, coh_resizing_options, COH_RESIZING_DEFAULTS, "iie:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_center_crop(...) \
-    COH_LAYER_(coh_center_crop_with, coh_crop_options, COH_LAYER_DEFAULTS, "iii:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_random_crop(...) \
-    COH_LAYER_(coh_random_crop_with, coh_crop_options, COH_LAYER_DEFAULTS, "iii:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_random_flip(...) \
-    COH_LAYER_(coh_random_flip_with, coh_random_flip_options, COH_LAYER_DEFAULTS, "ei:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_resizing(...)                                                      \
+    COH_LAYER_(coh_resizing_with, coh_resizing_options, COH_RESIZING_DEFAULTS, \
+               "iie:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_center_crop(...)                                                                    \
+    COH_LAYER_(coh_center_crop_with, coh_crop_options, COH_LAYER_DEFAULTS, "iii:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_random_crop(...)                                                                    \
+    COH_LAYER_(coh_random_crop_with, coh_crop_options, COH_LAYER_DEFAULTS, "iii:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_random_flip(...)                                                      \
+    COH_LAYER_(coh_random_flip_with, coh_random_flip_options, COH_LAYER_DEFAULTS, \
+               "ei:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_random_rotation(...)                                      \
     COH_LAYER_(coh_random_rotation_with, coh_random_rotation_options, \
                COH_RANDOM_ROTATION_DEFAULTS, "n:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_random_zoom(...) \
-    COH_LAYER_(coh_random_zoom_with, coh_random_move_options, COH_RANDOM_MOVE_DEFAULTS, "nn:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_random_zoom(...)                                                            \
+    COH_LAYER_(coh_random_zoom_with, coh_random_move_options, COH_RANDOM_MOVE_DEFAULTS, \
+               "nn:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_random_translation(...)                                                            \
     COH_LAYER_(coh_random_translation_with, coh_random_move_options, COH_RANDOM_MOVE_DEFAULTS, \
                "nn:" #__VA_ARGS__, __VA_ARGS__)

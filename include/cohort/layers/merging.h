@@ -39,23 +39,30 @@ COH_API coh_layer *coh_dot_layer_with(const coh_dot_options *options);
 COH_END_DECLS
 
 #ifndef __cplusplus
-#define coh_add_layer(...) \
-    COH_LAYER_(coh_add_layer_with, coh_layer_options, COH_LAYER_DEFAULTS, "*:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_subtract_layer(...) \
-    COH_LAYER_(coh_subtract_layer_with, coh_layer_options, COH_LAYER_DEFAULTS, "*:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_multiply_layer(...) \
-    COH_LAYER_(coh_multiply_layer_with, coh_layer_options, COH_LAYER_DEFAULTS, "*:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_average_layer(...) \
-    COH_LAYER_(coh_average_layer_with, coh_layer_options, COH_LAYER_DEFAULTS, "*:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_maximum_layer(...) \
-    COH_LAYER_(coh_maximum_layer_with, coh_layer_options, COH_LAYER_DEFAULTS, "*:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_minimum_layer(...) \
-    COH_LAYER_(coh_minimum_layer_with, coh_layer_options, COH_LAYER_DEFAULTS, "*:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_add_layer(...)                                                                   \
+    COH_LAYER_(coh_add_layer_with, coh_layer_options, COH_LAYER_DEFAULTS, "*:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_subtract_layer(...)                                                                   \
+    COH_LAYER_(coh_subtract_layer_with, coh_layer_options, COH_LAYER_DEFAULTS, "*:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_multiply_layer(...)                                                                   \
+    COH_LAYER_(coh_multiply_layer_with, coh_layer_options, COH_LAYER_DEFAULTS, "*:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_average_layer(...)                                                                   \
+    COH_LAYER_(coh_average_layer_with, coh_layer_options, COH_LAYER_DEFAULTS, "*:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_maximum_layer(...)                                                                   \
+    COH_LAYER_(coh_maximum_layer_with, coh_layer_options, COH_LAYER_DEFAULTS, "*:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_minimum_layer(...)                                                                   \
+    COH_LAYER_(coh_minimum_layer_with, coh_layer_options, COH_LAYER_DEFAULTS, "*:" #__VA_ARGS__, \
+               __VA_ARGS__)
 #define coh_concatenate_layer(...)                                                            \
     COH_LAYER_(coh_concatenate_layer_with, coh_concatenate_options, COH_CONCATENATE_DEFAULTS, \
                "i:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_dot_layer(...) \
-    COH_LAYER_(coh_dot_layer_with, coh_dot_options, COH_DOT_DEFAULTS, "lb:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_dot_layer(...)                                                                \
+    COH_LAYER_(coh_dot_layer_with, coh_dot_options, COH_DOT_DEFAULTS, "lb:" #__VA_ARGS__, \
+               __VA_ARGS__)
 #endif
 
 #endif

@@ -169,8 +169,9 @@ COH_END_DECLS
 #define coh_text_vectorization(...)                                                             \
     COH_LAYER_(coh_text_vectorization_with, coh_text_vectorization_options, COH_LAYER_DEFAULTS, \
                "ie:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_hashing(...) \
-    COH_LAYER_(coh_hashing_with, coh_hashing_options, COH_HASHING_DEFAULTS, "ie:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_hashing(...)                                                                        \
+    COH_LAYER_(coh_hashing_with, coh_hashing_options, COH_HASHING_DEFAULTS, "ie:" #__VA_ARGS__, \
+               __VA_ARGS__)
 #define coh_discretization(...)                                                                  \
     COH_LAYER_(coh_discretization_with, coh_discretization_options, COH_DISCRETIZATION_DEFAULTS, \
                "i:" #__VA_ARGS__, __VA_ARGS__)

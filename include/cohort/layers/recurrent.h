@@ -91,21 +91,27 @@ COH_API coh_layer *coh_repeat_vector_with(const coh_repeat_vector_options *optio
 COH_END_DECLS
 
 #ifndef __cplusplus
-#define coh_lstm(...) \
-    COH_LAYER_(coh_lstm_with, coh_recurrent_options, COH_RECURRENT_DEFAULTS, "ieeb:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_gru(...) \
-    COH_LAYER_(coh_gru_with, coh_recurrent_options, COH_RECURRENT_DEFAULTS, "ieeb:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_simple_rnn(...) \
-    COH_LAYER_(coh_simple_rnn_with, coh_recurrent_options, COH_RECURRENT_DEFAULTS, "ieeb:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_bidirectional(...) \
-    COH_LAYER_(coh_bidirectional_with, coh_bidirectional_options, COH_LAYER_DEFAULTS, "*e*:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_lstm(...)                                                                              \
+    COH_LAYER_(coh_lstm_with, coh_recurrent_options, COH_RECURRENT_DEFAULTS, "ieeb:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_gru(...)                                                                              \
+    COH_LAYER_(coh_gru_with, coh_recurrent_options, COH_RECURRENT_DEFAULTS, "ieeb:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_simple_rnn(...)                                                        \
+    COH_LAYER_(coh_simple_rnn_with, coh_recurrent_options, COH_RECURRENT_DEFAULTS, \
+               "ieeb:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_bidirectional(...)                                                        \
+    COH_LAYER_(coh_bidirectional_with, coh_bidirectional_options, COH_LAYER_DEFAULTS, \
+               "*e*:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_time_distributed(...)                                                           \
     COH_LAYER_(coh_time_distributed_with, coh_time_distributed_options, COH_LAYER_DEFAULTS, \
                "*:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_masking(...) \
-    COH_LAYER_(coh_masking_with, coh_masking_options, COH_LAYER_DEFAULTS, "n:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_repeat_vector(...) \
-    COH_LAYER_(coh_repeat_vector_with, coh_repeat_vector_options, COH_LAYER_DEFAULTS, "i:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_masking(...)                                                                     \
+    COH_LAYER_(coh_masking_with, coh_masking_options, COH_LAYER_DEFAULTS, "n:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_repeat_vector(...)                                                        \
+    COH_LAYER_(coh_repeat_vector_with, coh_repeat_vector_options, COH_LAYER_DEFAULTS, \
+               "i:" #__VA_ARGS__, __VA_ARGS__)
 #endif
 
 #endif

@@ -77,30 +77,42 @@ COH_API coh_layer *coh_up_sampling3d_with(const coh_up_sampling_options *options
 COH_END_DECLS
 
 #ifndef __cplusplus
-#define coh_flatten(...) \
-    COH_LAYER_(coh_flatten_with, coh_flatten_options, COH_LAYER_DEFAULTS, "e:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_reshape_layer(...) \
-    COH_LAYER_(coh_reshape_layer_with, coh_reshape_options, COH_LAYER_DEFAULTS, "+:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_permute(...) \
-    COH_LAYER_(coh_permute_with, coh_permute_options, COH_LAYER_DEFAULTS, "+:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_zero_padding1d(...) \
-    COH_LAYER_(coh_zero_padding1d_with, coh_border_options, COH_BORDER_DEFAULTS, "i:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_zero_padding2d(...) \
-    COH_LAYER_(coh_zero_padding2d_with, coh_border_options, COH_BORDER_DEFAULTS, "i:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_zero_padding3d(...) \
-    COH_LAYER_(coh_zero_padding3d_with, coh_border_options, COH_BORDER_DEFAULTS, "i:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_cropping1d(...) \
-    COH_LAYER_(coh_cropping1d_with, coh_border_options, COH_BORDER_DEFAULTS, "i:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_cropping2d(...) \
-    COH_LAYER_(coh_cropping2d_with, coh_border_options, COH_BORDER_DEFAULTS, "i:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_cropping3d(...) \
-    COH_LAYER_(coh_cropping3d_with, coh_border_options, COH_BORDER_DEFAULTS, "i:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_up_sampling1d(...) \
-    COH_LAYER_(coh_up_sampling1d_with, coh_up_sampling_options, COH_LAYER_DEFAULTS, "le:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_up_sampling2d(...) \
-    COH_LAYER_(coh_up_sampling2d_with, coh_up_sampling_options, COH_LAYER_DEFAULTS, "le:" #__VA_ARGS__, __VA_ARGS__)
-#define coh_up_sampling3d(...) \
-    COH_LAYER_(coh_up_sampling3d_with, coh_up_sampling_options, COH_LAYER_DEFAULTS, "le:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_flatten(...)                                                                     \
+    COH_LAYER_(coh_flatten_with, coh_flatten_options, COH_LAYER_DEFAULTS, "e:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_reshape_layer(...)                                                                     \
+    COH_LAYER_(coh_reshape_layer_with, coh_reshape_options, COH_LAYER_DEFAULTS, "+:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_permute(...)                                                                     \
+    COH_LAYER_(coh_permute_with, coh_permute_options, COH_LAYER_DEFAULTS, "+:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_zero_padding1d(...)                                                  \
+    COH_LAYER_(coh_zero_padding1d_with, coh_border_options, COH_BORDER_DEFAULTS, \
+               "i:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_zero_padding2d(...)                                                  \
+    COH_LAYER_(coh_zero_padding2d_with, coh_border_options, COH_BORDER_DEFAULTS, \
+               "i:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_zero_padding3d(...)                                                  \
+    COH_LAYER_(coh_zero_padding3d_with, coh_border_options, COH_BORDER_DEFAULTS, \
+               "i:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_cropping1d(...)                                                                     \
+    COH_LAYER_(coh_cropping1d_with, coh_border_options, COH_BORDER_DEFAULTS, "i:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_cropping2d(...)                                                                     \
+    COH_LAYER_(coh_cropping2d_with, coh_border_options, COH_BORDER_DEFAULTS, "i:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_cropping3d(...)                                                                     \
+    COH_LAYER_(coh_cropping3d_with, coh_border_options, COH_BORDER_DEFAULTS, "i:" #__VA_ARGS__, \
+               __VA_ARGS__)
+#define coh_up_sampling1d(...)                                                      \
+    COH_LAYER_(coh_up_sampling1d_with, coh_up_sampling_options, COH_LAYER_DEFAULTS, \
+               "le:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_up_sampling2d(...)                                                      \
+    COH_LAYER_(coh_up_sampling2d_with, coh_up_sampling_options, COH_LAYER_DEFAULTS, \
+               "le:" #__VA_ARGS__, __VA_ARGS__)
+#define coh_up_sampling3d(...)                                                      \
+    COH_LAYER_(coh_up_sampling3d_with, coh_up_sampling_options, COH_LAYER_DEFAULTS, \
+               "le:" #__VA_ARGS__, __VA_ARGS__)
 #endif
 
 #endif

@@ -141,6 +141,8 @@ static coh_status run_model(const coh_model *model, const coh_tensor *from_host,
     inputs = mask_private_handles(inputs, model->inputs.count);
     if (!inputs)
         return COH_ERROR_MEMORY;
+    TRY(inner_calls_check_untracked(&model->layer));
+    run.fitted = from_host && options->training ? &model->layer : NULL;
     const coh_context context = {.run = &run,
                                  .layer = &model->layer,
                                  .training = options->training,
@@ -159,12 +161,6 @@ static coh_status call_model(coh_model *model, const coh_tensor *from_host,
         *options.penalty = INVALID_TENSOR;
     if (!model || !inputs || !outputs)
         return error_invalid(model ? "the array of inputs or outputs" : "the model");
-    if (inner_calls_are_open()) {
-        if (options.penalty) /* the outer model gets it */
-            *options.penalty = coh_scalar(0);
-        return inner_calls_add(&model->layer, options.training, inputs, model->inputs.count,
-                               outputs);
-    }
     weights_mark_in_use(&model->layer);
     const size_t count = (size_t)model->outputs.count;
     coh_tensor *results = memory_new(count + 1, sizeof *results);

@@ -2,7 +2,6 @@
 
 #include "base/index_map.h"
 #include "base/random.h"
-#include "nn/mask.h"
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
 
@@ -17,7 +16,6 @@ typedef struct callback_run {
     coh_context *context;
     uint64_t first_birth; /* of the layers that it makes */
     index_map turns;      /* the last one of each class and name */
-    bool is_traced;
     int depth;
 } callback_run;
 
@@ -30,8 +28,7 @@ static bool may_adopt(const coh_context *context) {
 static void run_callback(coh_context *context, const coh_custom_layer_options *custom,
                          const coh_tensor *inputs, coh_tensor *outputs) {
     callback_run *outer = current;
-    callback_run self = {context, layers_made(), .is_traced = coh_is_tracing(),
-                         .depth = outer ? outer->depth + 1 : 0};
+    callback_run self = {context, layers_made(), .depth = outer ? outer->depth + 1 : 0};
     if (self.depth == MAX_DEPTH) {
         coh_fail(COH_ERROR_UNSUPPORTED,
                  "custom layers can be nested at most %d deep; does one call itself?", MAX_DEPTH);
@@ -58,8 +55,25 @@ void inner_calls_run(coh_context *context, const coh_custom_layer_options *custo
     error_forgive(mark);
 }
 
-bool inner_calls_are_open(void) {
-    return current && current->is_traced == coh_is_tracing();
+coh_status inner_calls_check_untracked(const coh_layer *model) {
+    const coh_layer *fitted = current ? current->context->run->fitted : NULL;
+    if (!fitted)
+        return COH_OK;
+    const coh_weights own = weights_list((coh_layer *)model, true);
+    const coh_weights known = weights_list((coh_layer *)fitted, false);
+    if (!own.items || !known.items)
+        return error_pending();
+    for (int i = 0; i < own.count; i++) {
+        int place = 0;
+        while (place < known.count && known.items[place].id != own.items[i].id)
+            place++;
+        if (place == known.count)
+            return coh_fail(COH_ERROR_ARGUMENT,
+                            "it gives the model '%s' to coh_model_call, so that would be neither "
+                            "trained nor saved; use coh_layer_call and coh_as_layer, or freeze it",
+                            coh_layer_name(model));
+    }
+    return COH_OK;
 }
 
 static coh_status give_key(coh_layer *layer) {
@@ -170,7 +184,7 @@ static coh_status check_inputs(const coh_layer *layer, const coh_tensor *inputs,
     return COH_OK;
 }
 
-static coh_tensor call_inner(coh_layer *layer, bool training, const coh_tensor *inputs, int count,
+static coh_tensor call_inner(coh_layer *layer, const coh_tensor *inputs, int count,
                              coh_tensor *outputs) {
     if (outputs)
         memset(outputs, 0, (size_t)layer->outputs * sizeof *outputs);
@@ -178,18 +192,11 @@ static coh_tensor call_inner(coh_layer *layer, bool training, const coh_tensor *
     if (check_inputs(layer, inputs, count) != COH_OK || (is_new && give_key(layer) != COH_OK))
         return INVALID_TENSOR;
     layer = layer->stands_for ? layer->stands_for : layer;
-    const coh_context call = {.training = training, .inputs = inputs, .input_count = count};
+    const coh_context call = {.inputs = inputs, .input_count = count};
     const coh_tensor *made = call_layer(layer, call);
     if (made && outputs)
         memcpy(outputs, made, (size_t)layer->outputs * sizeof *outputs);
     return made ? made[0] : INVALID_TENSOR;
-}
-
-coh_status inner_calls_add(coh_layer *layer, bool training, const coh_tensor *inputs, int count,
-                           coh_tensor *outputs) {
-    /* As in any call of a model, its layers leave the caller's masks alone. */
-    inputs = mask_private_handles(inputs, count);
-    return call_inner(layer, training, inputs, count, outputs).id ? COH_OK : error_pending();
 }
 
 coh_tensor coh_layer_call_on(coh_context *context, coh_layer *layer, const coh_tensor *inputs,
@@ -199,6 +206,6 @@ coh_tensor coh_layer_call_on(coh_context *context, coh_layer *layer, const coh_t
     else if (!current || current->context != context)
         coh_fail(COH_ERROR_ARGUMENT, "the context is not that of the callback which is running");
     else
-        return call_inner(layer, context->training, inputs, count, outputs);
+        return call_inner(layer, inputs, count, outputs);
     return INVALID_TENSOR;
 }

@@ -9,10 +9,8 @@
 /* Runs the callback. */
 void inner_calls_run(coh_context *context, const coh_custom_layer_options *custom,
                      const coh_tensor *inputs, coh_tensor *outputs);
-/* Whether this thread is in such a callback. */
-bool inner_calls_are_open(void);
-/* Calls a layer for the innermost one. On failure the outputs are invalid. */
-coh_status inner_calls_add(coh_layer *layer, bool training, const coh_tensor *inputs, int count,
-                           coh_tensor *outputs);
+/* For coh_model_call, which makes no sublayer. Fails in a callback, if fit would leave the model's
+ * trainable weights untrained. */
+coh_status inner_calls_check_untracked(const coh_layer *model);
 
 #endif

@@ -24,8 +24,8 @@ static void add_activity_penalty(coh_context *context, coh_tensor output) {
     coh_axes row = {0};
     for (int axis = 1; axis < coh_rank(output); axis++)
         row.axes[row.count++] = axis;
-    coh_context_add_loss(
-        context, regularizer_penalty(context->layer->activity_regularizer, as_type(output, COH_FLOAT32), row));
+    coh_context_add_loss(context, regularizer_penalty(context->layer->activity_regularizer,
+                                                      as_type(output, COH_FLOAT32), row));
 }
 
 coh_tensor run_on_host(const coh_layer *layer, int input, coh_tensor values) {
@@ -117,7 +117,6 @@ coh_status layer_call_sublayer(coh_context *context, const coh_layer *inner,
 
 coh_status run_inner(coh_context *context, const coh_context *call, coh_tensor *outputs) {
     coh_context inner = inner_context(context, call->layer, call->inputs, call->input_count);
-    inner.training = call->training;
     inner.arguments = call->arguments;
     return run_layer(inner, outputs);
 }

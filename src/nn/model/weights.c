@@ -121,6 +121,7 @@ coh_status weights_draw(coh_layer *root, uint64_t seed) {
         structure += random_fold(all.found.items[i].stream,
                                  (uint64_t)coh_size(all.found.items[i].weight->variable));
     const uint64_t twins = random_count_use(structure);
+    root->is_redrawn = twins > 0;
     for (size_t i = 0; i < all.found.count && status == COH_OK; i++) {
         const placed_weight *placed = &all.found.items[i];
         if (atomic_load(&placed->owner->state) == WEIGHTS_IN_USE)
@@ -128,7 +129,8 @@ coh_status weights_draw(coh_layer *root, uint64_t seed) {
         const error_mark mark = error_mark_now();
         const coh_scope scope = coh_scope_begin();
         const coh_tensor variable = placed->weight->variable;
-        status = initializer_apply(placed->weight, twins ? random_fold(placed->stream, ~twins) : placed->stream);
+        status = initializer_apply(placed->weight,
+                                   twins ? random_fold(placed->stream, ~twins) : placed->stream);
         coh_scope_end(scope);
         error_add_context(mark, "initializing %s", coh_variable_name(variable));
     }

@@ -16,9 +16,9 @@ typedef struct step_factors {
     coh_tensor updates_done;
     coh_tensor rate; /* before the rule has changed it */
     rule_step rule;
-    coh_tensor decay; /* if weights decay */
+    coh_tensor decay;   /* if weights decay */
     bool has_own_decay; /* that of a group */
-    coh_tensor due;   /* if gradients accumulate: whether this step updates */
+    coh_tensor due;     /* if gradients accumulate: whether this step updates */
 } step_factors;
 
 /* The shared scalars are float32, and a weight may be float64. Absent ones and bools stay. */
@@ -138,7 +138,8 @@ static coh_status update_embedding(const coh_optimizer *self, const step_factors
     coh_tensor variables[1 + OPTIMIZER_MAX_SLOTS] = {self->weights.items[place]};
     for (int i = 1; i < count; i++)
         variables[i] = self->states[place].slots[i - 1];
-    const bool may_offer = rule.kind && !is_given(factors->decay) && embedding_is_untouched(variables, count);
+    const bool may_offer =
+        rule.kind && !is_given(factors->decay) && embedding_is_untouched(variables, count);
     TRY(update_weight(self, factors, place, gradient));
     return may_offer
                ? embedding_offer_update(&rule, factors->rule.rate, unclipped, variables, count)

@@ -98,7 +98,8 @@ static void add_scaled(const search *self, double *to, const double *a, double f
         to[i] = a[i] + factor * b[i];
 }
 
-/* The two-loop recursion. With no history, the direction is the steepest one, of length 1 at most. */
+/* The two-loop recursion. With no history, the direction is the steepest one, of length 1 at most.
+ */
 static void choose_direction(search *self) {
     const int64_t history = self->options.history, size = self->size, end = self->remembered;
     const int64_t first = end > history ? end - history : 0;
@@ -222,7 +223,8 @@ static coh_status check_problem(search *self) {
         const coh_tensor weight = self->weights.items[i];
         if (!coh_is_variable(weight) ||
             (coh_dtype_of(weight) != COH_FLOAT32 && coh_dtype_of(weight) != COH_FLOAT64))
-            return coh_fail(COH_ERROR_ARGUMENT, "L-BFGS: tensor %d is no float32 or float64 variable", i);
+            return coh_fail(COH_ERROR_ARGUMENT,
+                            "L-BFGS: tensor %d is no float32 or float64 variable", i);
         self->size += coh_size(weight);
     }
     return COH_OK;
