@@ -109,7 +109,7 @@ static coh_status add_entries(coh_safetensors *self, const stored_tensors *all, 
     if (claimed != bytes)
         return coh_fail(COH_ERROR_DATA, "its header claims %llu bytes of data, but it has %llu",
                         (unsigned long long)claimed, (unsigned long long)bytes);
-    for (size_t i = 0; i < all->count; i++) {
+    for (size_t i = 0; last && i < all->count; i++) {
         int place = 0;
         TRY(vocabulary_add(&self->names, text_token(all->items[i].name), &place));
         if ((size_t)place < self->entries.count)

@@ -1,7 +1,6 @@
 #include "nn/model/inner_calls.h"
 
 #include "base/index_map.h"
-#include "base/random.h"
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
 
@@ -82,7 +81,7 @@ static coh_status give_key(coh_layer *layer) {
     const int turn = index_map_get(&current->turns, kind) + 1;
     if (turn && layer->name)
         return coh_fail(COH_ERROR_ARGUMENT, "it makes two layers that are named '%s'", layer->name);
-    layer->inner_key = random_fold(kind, (uint64_t)turn) | 1;
+    layer->inner_key = hash_bytes(kind, &turn, sizeof turn) | 1;
     TRY(index_map_put(&current->turns, kind, turn));
     const coh_layer *owner = current->context->layer;
     for (size_t i = 0; i < owner->sublayers.count && !layer->stands_for; i++)
