@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(cohort VERSION 0.1.0 DESCRIPTION "Distributed neural-network training for C" LANGUAGES C)
+project(cohort VERSION 0.2.0 DESCRIPTION "Distributed neural-network training for C" LANGUAGES C)
 
 set(is_top_level OFF)
 if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)

@@ -21,8 +21,8 @@
 #include <stdint.h>
 
 /* The version of these headers, as text and as major * 1000000 + minor * 1000 + patch. */
-#define COH_VERSION "0.1.0"
-#define COH_VERSION_NUMBER 1000
+#define COH_VERSION "0.2.0"
+#define COH_VERSION_NUMBER 2000
 
 #define COH_API __attribute__((visibility("default")))
 #define COH_PRINTF(text, first) __attribute__((format(printf, text, first)))

@@ -47,7 +47,7 @@ static void other_data_or_starting_weights_are_named(void **state) {
     assert_all_end(1, WITH_TABLE("8.csv"), "the content of the data");
     assert_all_end(1,
                    "-n 1 " TRAIN " --optimizer adam : -n 1 cohort train other.keras --data "
-                                 "rows.npz --optimizer adam --output never.keras",
+                   "rows.npz --optimizer adam --output never.keras",
                    "the starting weights: worker 1 has loaded others");
 }
 
