@@ -124,7 +124,7 @@ COH_API coh_tensor coh_model_call_with(coh_model *model, coh_tensor input,
 /* Reads a .keras file or its unzipped folder, with compile settings and optimizer state, or an
  * architecture from Keras's to_json(), whose weights are then drawn. The content tells which. */
 COH_API coh_model *coh_model_load(const char *path);
-/* Writes a .keras file that Keras opens. A custom layer cannot be written. */
+/* Writes a .keras file that Keras opens. A custom layer is written as ops, for cohort alone. */
 COH_API coh_status coh_model_save(coh_model *model, const char *path);
 
 /* The architecture alone, as Keras's to_json() gives it. The scope owns the string. */

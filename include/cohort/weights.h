@@ -30,8 +30,8 @@ COH_API void coh_group_defaults(coh_group_options *options, size_t size);
 COH_API coh_status coh_optimizer_add_group_with(coh_optimizer *optimizer, coh_weights weights,
                                                 const coh_group_options *options);
 
-/* A model with the same layers and copies of the weights, not compiled. It has no custom layers:
- * make such a model again, and copy its weights. */
+/* A model with the same layers and copies of the weights, not compiled. A custom layer becomes a
+ * traced one, as in a file. */
 COH_API coh_model *coh_model_clone(coh_model *model);
 /* Assigns each weight of `from` to its like in `to`. Nothing changes unless all of them fit. */
 COH_API coh_status coh_copy_weights(coh_weights to, coh_weights from);
