@@ -4,6 +4,7 @@
 #include "base/library.h"
 #include "base/memory.h"
 #include "base/vocabulary.h"
+#include "formats/hdf5_heap.h"
 #include "formats/reader.h"
 #include "tensor/tensor.h"
 
@@ -30,7 +31,8 @@
     X(H5Pset_obj_track_times) X(H5Sclose) X(H5Screate_simple) X(H5Sget_simple_extent_dims)       \
     X(H5Sget_simple_extent_type) X(H5Tclose) X(H5Tget_class) X(H5Tget_size)                      \
     X(H5Aclose) X(H5Aexists_by_name) X(H5Aget_space) X(H5Aget_type) X(H5Aopen_by_name)           \
-    X(H5Aread) X(H5Sget_simple_extent_npoints) X(H5Tis_variable_str) X(H5free_memory)            \
+    X(H5Aread) X(H5Sget_simple_extent_npoints) X(H5Tis_variable_str) X(H5Tcreate)                \
+    X(H5Tregister) X(H5Tunregister)                                                              \
     X(H5Gclose) X(H5Gcreate2) X(H5P_CLS_GROUP_CREATE_ID_g)                                       \
     X(H5P_CLS_DATASET_CREATE_ID_g) X(H5P_CLS_FILE_ACCESS_ID_g) X(H5P_CLS_LINK_CREATE_ID_g)       \
     X(H5T_NATIVE_DOUBLE_g) \
@@ -211,22 +213,43 @@ bool hdf5_has_attribute(hdf5_image *self, const char *group, const char *name) {
     return h5.H5Aexists_by_name(self->file, group, name, H5P_DEFAULT) > 0;
 }
 
-/* Strings have a fixed width or are pointers, by the version of h5py that wrote them. */
-static coh_status read_strings(hid_t attribute, hid_t type, size_t count, file_names *texts) {
-    const size_t width = h5.H5Tget_size(type);
-    const bool are_pointers = h5.H5Tis_variable_str(type) > 0;
+/* A conversion that leaves references into the heap as the file has them. */
+static herr_t keep_bytes(hid_t from, hid_t to, H5T_cdata_t *state, size_t count, size_t stride,
+                         size_t background_stride, void *values, void *background, hid_t transfer) {
+    (void)count, (void)stride, (void)background_stride, (void)values, (void)background,
+        (void)transfer;
+    return state->command != H5T_CONV_INIT || h5.H5Tget_size(from) == h5.H5Tget_size(to) ? 0 : -1;
+}
+
+static bool read_references(hid_t attribute, hid_t type, void *references) {
+    const hid_t raw = h5.H5Tcreate(H5T_OPAQUE, HDF5_HEAP_REFERENCE_SIZE);
+    const bool is_read = h5.H5Tregister(H5T_PERS_SOFT, "cohort", type, raw, keep_bytes) >= 0 &&
+                         h5.H5Aread(attribute, raw, references) >= 0;
+    h5.H5Tunregister(H5T_PERS_SOFT, "cohort", H5I_INVALID_HID, H5I_INVALID_HID, keep_bytes);
+    h5.H5Tclose(raw);
+    return is_read;
+}
+
+/* Strings have a fixed width or lie in the heap, by the version of h5py that wrote them. */
+static coh_status read_strings(const hdf5_image *self, hid_t attribute, hid_t type, size_t count,
+                               file_names *texts) {
+    const bool in_heap = h5.H5Tis_variable_str(type) > 0;
+    const size_t width = in_heap ? HDF5_HEAP_REFERENCE_SIZE : h5.H5Tget_size(type);
     char *all = memory_new(count, width);
     if (!all)
         return COH_ERROR_MEMORY;
-    coh_status status = h5.H5Aread(attribute, type, all) < 0 ? COH_ERROR_DATA : COH_OK;
-    for (size_t i = 0; i < count; i++) {
-        char *text = all + i * width;
-        if (are_pointers)
-            memcpy((void *)&text, all + i * width, sizeof text);
-        if (status == COH_OK && text)
-            status = file_names_add(texts, text, strnlen(text, are_pointers ? PTRDIFF_MAX : width));
-        if (are_pointers)
-            h5.H5free_memory(text);
+    const bool is_read =
+        in_heap ? read_references(attribute, type, all) : h5.H5Aread(attribute, type, all) >= 0;
+    coh_status status = is_read ? COH_OK : COH_ERROR_DATA;
+    const coh_span file = {self->bytes, (int64_t)self->capacity};
+    int64_t total = 0;
+    for (size_t i = 0; i < count && status == COH_OK; i++) {
+        const coh_span text = in_heap ? hdf5_heap_find(file, all + i * width)
+                                      : (coh_span){all + i * width, (int64_t)width};
+        total += text.count;
+        status = text.data && total <= file.count
+                     ? file_names_add(texts, text.data, strnlen(text.data, (size_t)text.count))
+                     : COH_ERROR_DATA;
     }
     memory_free(all);
     return status;
@@ -244,7 +267,7 @@ coh_status hdf5_read_texts(hdf5_image *self, const char *group, const char *name
     coh_status status = count == 0 ? COH_OK : COH_ERROR_DATA;
     if (count > 0 && h5.H5Tget_class(type) == H5T_STRING &&
         h5.H5Tget_size(type) <= self->capacity / (size_t)count)
-        status = read_strings(attribute, type, (size_t)count, texts);
+        status = read_strings(self, attribute, type, (size_t)count, texts);
     h5.H5Tclose(type);
     h5.H5Sclose(space);
     h5.H5Aclose(attribute);

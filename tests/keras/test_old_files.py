@@ -256,6 +256,21 @@ def test_weights_alone(folder):
     assert "outside its folder" in refusal("far.json")
 
 
+def test_damaged_references_to_strings(folder):
+    """The HDF5 library would follow these out of its buffers."""
+    dense().save(folder / "model.h5")
+    image = (folder / "model.h5").read_bytes()
+    with h5py.File(folder / "model.h5") as file:
+        length = len(file.attrs["model_config"]).to_bytes(4, "little")
+    at = image.index(length + image.index(b"GCOL").to_bytes(8, "little"))
+    for offset in (1, 7, 13, 15):
+        damaged = bytearray(image)
+        damaged[at + offset] ^= 0x44
+        (folder / "damaged.h5").write_bytes(damaged)
+        message = cohort("summary", folder / "damaged.h5", status=1).stderr
+        assert "damaged.h5: its attribute model_config is damaged" in message
+
+
 def test_the_advice_for_a_saved_model_works(folder):
     model = dense()
     model.save(folder / "exported")
