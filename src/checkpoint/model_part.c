@@ -22,6 +22,7 @@ typedef struct model_part {
     int64_t measured_in;  /* which restore that was */
     bool has_joined;
     bool has_start; /* unlike a run that version 0.1 began */
+    bool start_was_redrawn;
     weights_digest start;
     json_object *first_writer; /* the machine of that start: see writer.h */
 } model_part;
@@ -154,6 +155,8 @@ static coh_status write_start(const model_part *self, json_object *state) {
     snprintf(checksum, sizeof checksum, "%016" PRIx64, self->start.checksum);
     TRY(json_put_text(state, "first_checksum", checksum));
     TRY(json_put(state, "first_projection", json_object_new_int64(self->start.projection)));
+    if (self->start_was_redrawn)
+        TRY(json_put(state, "first_redrawn", json_object_new_boolean(true)));
     return json_put(state, "first_writer", json_object_get(self->first_writer));
 }
 
@@ -170,8 +173,10 @@ static coh_status was_drawn_elsewhere(const model_part *self, bool *was) {
 
 static coh_status check_start(const model_part *self) {
     const weights_digest *remembered = lineage_start(self->part.subject, &self->given);
-    /* A program may make its model again to resume, which draws other weights. */
-    bool belongs = coh_as_layer(self->part.subject)->is_redrawn ||
+    /* What a model draws depends on how many like it came before. A program may make its model
+     * again to resume, or leave out the members of an ensemble that are finished. */
+    const coh_layer *model = coh_as_layer(self->part.subject);
+    bool belongs = (!model->is_loaded && (model->is_redrawn || self->start_was_redrawn)) ||
                    self->given.checksum == self->start.checksum ||
                    (remembered && remembered->checksum == self->start.checksum);
     if (!belongs)
@@ -196,6 +201,7 @@ static coh_status accept_model(state_part *part, const contents *all) {
     self->has_start = checksum && self->first_writer;
     if (!checksum || !self->has_start)
         return COH_OK;
+    self->start_was_redrawn = json_object_get_boolean(json_member(state, "first_redrawn"));
     self->start = (weights_digest){
         strtoull(checksum, NULL, 16),
         .projection = json_object_get_int64(json_member(state, "first_projection"))};
@@ -214,6 +220,8 @@ static coh_status start_model(state_part *part) {
                                : COH_ERROR_MEMORY);
         const weights_digest *running = lineage_running(part->subject);
         self->start = running ? *running : self->given;
+        const coh_layer *model = coh_as_layer(part->subject);
+        self->start_was_redrawn = model->is_redrawn && !model->is_loaded;
         self->has_start = true;
     }
     self->has_joined = self->has_start && !part->owner->options.read_only;

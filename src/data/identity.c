@@ -4,6 +4,8 @@
 #include "data/file_set.h"
 #include "tensor/spans.h"
 
+#include <cohort/iterator.h>
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -145,4 +147,33 @@ coh_status dataset_identify(const coh_dataset *dataset, data_identity *identity)
     names_print(&classes, identity->classes);
     names_print(&content, identity->content);
     return COH_OK;
+}
+
+static uint64_t add_values(uint64_t checksum, coh_dtype dtype, const void *data, int64_t count) {
+    return dtype_is_span(dtype) ? add_spans(checksum, dtype, data, count)
+                                : checksum_add(checksum, data, count * coh_dtype_size(dtype));
+}
+
+static coh_status sample_start(coh_dataset *batches, uint64_t *of_row, uint64_t *of_batch) {
+    coh_tensor element[COH_MAX_COLUMNS];
+    TRY(coh_next(coh_iterate_with(batches, NULL), element));
+    for (int i = 0; i < batches->schema->count; i++) {
+        const tensor *values = tensor_get(element[i]);
+        const int64_t count = shape_count(&values->spec.shape);
+        if (!count)
+            continue;
+        const void *data = coh_data(element[i]);
+        if (!data)
+            return error_pending();
+        *of_row = add_values(*of_row, values->spec.dtype, data, count / values->spec.shape.dims[0]);
+        *of_batch = add_values(*of_batch, values->spec.dtype, data, count);
+    }
+    return COH_OK;
+}
+
+coh_status dataset_sample_start(coh_dataset *batches, uint64_t *of_row, uint64_t *of_batch) {
+    const error_mark mark = error_mark_now();
+    *of_row = *of_batch = 0;
+    (void)IN_SCOPE(sample_start(batches, of_row, of_batch));
+    return error_forgive(mark);
 }

@@ -19,6 +19,10 @@ typedef struct data_identity {
  * for its first part. */
 coh_status dataset_identify(const coh_dataset *dataset, data_identity *identity);
 
+/* Reads the first batch, so these checksums also cover what callbacks compute. They stay 0 if there
+ * is none or it is damaged, which is for its real reader to report. */
+coh_status dataset_sample_start(coh_dataset *batches, uint64_t *of_row, uint64_t *of_batch);
+
 /* For the maker of a stage that knows more names than its source. The last such stage counts. */
 void dataset_name_column(coh_dataset *self, const char *name);
 void dataset_name_class(coh_dataset *self, const char *name);

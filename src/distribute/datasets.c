@@ -393,23 +393,51 @@ coh_dataset *coh_distribute_local_dataset(coh_strategy *strategy, coh_dataset *b
     return unless_failed(strategy, self, made ? add_other_workers(self) : error_pending());
 }
 
-/* Sets each replica's checksum of its dataset, or 0 if its function has chosen a shard itself. */
-static coh_status gather_checksums(const coh_dataset *self, bool is_sharded, int64_t *sums) {
-    const int count = self->all_parts;
+/* What tells a replica's data from another's. All is 0 if its function has chosen a shard itself.
+ */
+enum { WHOLE, FIRST_ROW, BATCH_SIZE, MARKS };
+
+static coh_status mark_part(coh_dataset *part, int64_t *marks) {
+    data_identity identity;
+    uint64_t row = 0, batch = 0;
+    TRY(dataset_identify(part, &identity));
+    TRY(dataset_sample_start(part, &row, &batch));
+    marks[WHOLE] = (int64_t)((agreement_checksum(describe_global_batches, part) ^ batch) | 1);
+    marks[FIRST_ROW] =
+        row ? (int64_t)checksum_add(row, identity.content, strlen(identity.content)) : 0;
+    marks[BATCH_SIZE] = part->batch_size;
+    return COH_OK;
+}
+
+static coh_status gather_marks(const coh_dataset *self, bool is_sharded, int64_t *marks) {
+    const int count = self->all_parts * MARKS;
     for (int i = 0; i < self->part_count && !is_sharded; i++)
-        sums[self->first_part + i] =
-            (int64_t)(agreement_checksum(describe_global_batches, self->parts[i]) | 1);
+        TRY(mark_part(self->parts[i], marks + (size_t)(self->first_part + i) * MARKS));
     const int64_t *all =
-        workers_all_gather(self->strategy, "the comparison of the replicas' data", sums, count);
+        workers_all_gather(self->strategy, "the comparison of the replicas' data", marks, count);
     for (int i = 0; all && i < coh_worker_count(self->strategy) * count; i++)
-        sums[i % count] |= all[i];
+        marks[i % count] |= all[i];
     return all ? COH_OK : error_pending();
+}
+
+/* Batches of different sizes overlap, so taking them in turn would repeat rows. */
+static coh_status check_even(int64_t (*marks)[MARKS], int count) {
+    for (int a = 0; a < count; a++)
+        for (int b = 0; b < a && marks[a][FIRST_ROW]; b++)
+            if (marks[a][FIRST_ROW] == marks[b][FIRST_ROW] &&
+                marks[a][BATCH_SIZE] != marks[b][BATCH_SIZE])
+                return coh_fail(COH_ERROR_ARGUMENT,
+                                "the dataset function gives replicas %d and %d the same rows in "
+                                "batches of different sizes; use coh_shard with coh_shard_index",
+                                b, a);
+    return COH_OK;
 }
 
 /* Replicas that were given the same data take its batches in turn, as they do in TensorFlow. */
 static coh_status deal_equal_parts(coh_dataset *self, bool is_sharded) {
-    int64_t sums[COH_MAX_REPLICAS] = {0};
-    TRY(gather_checksums(self, is_sharded, sums));
+    int64_t marks[COH_MAX_REPLICAS][MARKS] = {0};
+    TRY(gather_marks(self, is_sharded, (int64_t *)marks));
+    TRY(check_even(marks, self->all_parts));
     dealing *dealt = object_new(sizeof *dealt + self->part_count * sizeof *dealt->parts, NULL);
     if (!dealt)
         return COH_ERROR_MEMORY;
@@ -418,9 +446,9 @@ static coh_status deal_equal_parts(coh_dataset *self, bool is_sharded) {
     for (int i = 0; i < self->part_count; i++) {
         const int replica = self->first_part + i;
         int equals = 0, turn = 0;
-        for (int other = 0; other < self->all_parts && sums[replica]; other++) {
-            equals += sums[other] == sums[replica];
-            turn += sums[other] == sums[replica] && other < replica;
+        for (int other = 0; other < self->all_parts && marks[replica][WHOLE]; other++) {
+            equals += marks[other][WHOLE] == marks[replica][WHOLE];
+            turn += marks[other][WHOLE] == marks[replica][WHOLE] && other < replica;
         }
         if (equals > 1 && turn == 0)
             notice_send("the dataset function gives %d replicas the same data, so they take its "

@@ -132,6 +132,7 @@ struct coh_layer {
     LIST(sublayer) sublayers;   /* in the order of Keras's list of weights */
     LIST(coh_tensor) constants;
     bool is_redrawn; /* a model that drew other weights than an earlier one of its structure */
+    bool is_loaded;  /* a model that was given the weights of a file */
     bool is_float64; /* its weights and its arithmetic */
     /* For a layer that a custom layer's callback makes: see model/inner_calls.h. */
     uint64_t birth, inner_key;

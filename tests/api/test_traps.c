@@ -129,9 +129,9 @@ static coh_dataset *heedless(coh_input_context *context, void *calls) {
     return coh_batch(coh_shuffle(coh_dataset_from_inputs(rows), 30), 4);
 }
 
-static void assert_each_row_comes_once(int *calls, int count) {
+static void assert_rows_come_once(coh_dataset_function function, void *user, int count) {
     coh_strategy *three = coh_mirrored_strategy(.replicas = 3);
-    coh_iterator *rows = coh_iterate(coh_distribute_datasets_from_function(three, heedless, calls));
+    coh_iterator *rows = coh_iterate(coh_distribute_datasets_from_function(three, function, user));
     coh_tensor seen = coh_range(0);
     for (coh_tensor batch; coh_next(rows, &batch) == COH_OK;)
         seen = coh_concatenate((coh_tensor[]){seen, coh_strategy_gather(three, batch, 0)}, 2, 0);
@@ -139,8 +139,39 @@ static void assert_each_row_comes_once(int *calls, int count) {
 }
 
 TEST(a_dataset_function_may_ignore_its_context) {
-    assert_each_row_comes_once(NULL, 30);
-    assert_each_row_comes_once(&(int){0}, 90);
+    assert_rows_come_once(heedless, NULL, 30);
+    assert_rows_come_once(heedless, &(int){0}, 90);
+}
+
+static void add_offset(const coh_tensor *in, coh_tensor *out, void *offset) {
+    out[0] = coh_add(in[0], coh_scalar(*(int *)offset));
+}
+
+static coh_dataset *mapped_apart(coh_input_context *context, void *next_offset) {
+    (void)context;
+    int *offset = (*(int **)next_offset)++;
+    return coh_batch(coh_map(coh_dataset_from_inputs(coh_range(30)), add_offset, .user = offset),
+                     4);
+}
+
+TEST(replicas_whose_data_differs_only_by_a_map_lose_no_row) {
+    assert_rows_come_once(mapped_apart, &(int *){(int[]){0, 30, 60}}, 90);
+    assert_rows_come_once(mapped_apart, &(int *){(int[]){0, 30, 0}}, 60);
+}
+
+static coh_dataset *unsharded_words(coh_input_context *context, void *global_rows) {
+    const char *words[] = {"a", "b", "c", "d", "e", "f"};
+    return coh_batch(coh_dataset_from_inputs(coh_strings(COH_SHAPE(6), words)),
+                     coh_per_replica_batch_size(context, *(int *)global_rows));
+}
+
+TEST(the_same_rows_in_uneven_batches_are_refused) {
+    coh_strategy *two = coh_mirrored_strategy(.replicas = 2);
+    assert_int_equal(coh_dataset_cardinality(
+                         coh_distribute_datasets_from_function(two, unsharded_words, &(int){2})),
+                     3);
+    assert_null(coh_distribute_datasets_from_function(two, unsharded_words, &(int){3}));
+    assert_error(COH_ERROR_ARGUMENT, "replicas 0 and 1 the same rows", "coh_shard");
 }
 
 static coh_tensor new_kernel(void) {
@@ -166,6 +197,8 @@ int main(void) {
         SCOPED(weights_can_be_tied_while_the_model_is_made),
         SCOPED(a_short_table_of_positions_serves_any_length_up_to_its_own),
         SCOPED(a_dataset_function_may_ignore_its_context),
+        SCOPED(replicas_whose_data_differs_only_by_a_map_lose_no_row),
+        SCOPED(the_same_rows_in_uneven_batches_are_refused),
         SCOPED(models_of_one_structure_start_apart_until_the_seed_is_set_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -32,6 +32,40 @@ TEST(other_starting_weights_are_refused_and_left_alone) {
     assert_ok(coh_checkpoints_restore(reader, NULL));
 }
 
+/* The parentheses keep the tests' macro from setting the seed again. */
+static coh_model *next_member(const char *json) {
+    coh_model *model = (coh_model_from_json)(json);
+    assert_ok(coh_compile(model, coh_sgd(), coh_mean_squared_error()));
+    return model;
+}
+
+static coh_status fit_member(int epochs, coh_model *model, const char *folder) {
+    const coh_tensor x = coh_ones(COH_FLOAT32, COH_SHAPE(2, 2));
+    return coh_fit(model, coh_batch(coh_dataset_from(x, x), 1), .epochs = epochs,
+                   .checkpoints = coh_checkpoints_in(folder));
+}
+
+TEST(a_later_member_of_an_ensemble_resumes_without_the_earlier_ones) {
+    coh_model *first = coh_sequential(coh_input(2), coh_dense(2));
+    const char *json = coh_model_to_json(first);
+    assert_ok(coh_model_save_weights(first, "first.weights.h5"));
+    coh_set_seed(coh_seed());
+    next_member(json);
+    coh_model *second = next_member(json);
+    assert_ok(fit_member(1, second, "run"));
+    for (int epochs = 2; epochs <= 3; epochs++) {
+        coh_set_seed(coh_seed());
+        coh_model *alone = next_member(json);
+        assert_ok(fit_member(epochs, alone, "run"));
+        assert_ok(fit_member(1, second, epochs == 2 ? "second" : "third"));
+        assert_same_bits(coh_model_weights(alone).items[0], coh_model_weights(second).items[0]);
+    }
+    coh_model *loaded = next_member(json);
+    assert_ok(coh_model_load_weights(loaded, "first.weights.h5"));
+    fit_member(4, loaded, "run");
+    assert_other_weights();
+}
+
 TEST(a_program_can_leave_its_starting_weights_out) {
     coh_model *models[2];
     for (int i = 0; i < 2; i++)
@@ -125,6 +159,7 @@ TEST(the_rows_of_every_replica_count) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(other_starting_weights_are_refused_and_left_alone),
+        scratch_test(a_later_member_of_an_ensemble_resumes_without_the_earlier_ones),
         scratch_test(a_program_can_leave_its_starting_weights_out),
         scratch_test(another_kind_of_machine_may_round_the_starting_weights),
         scratch_test(a_model_in_memory_goes_on_until_something_else_changes_it),

@@ -191,7 +191,7 @@ static coh_status assign_weights(coh_model *model, const placed_layers *placed,
     for (size_t i = 0; i < pending->count; i++)
         TRY(coh_assign(pending->items[i].variable, pending->items[i].values));
     TRY(start_unsaved(placed, model->seed, has_fresh));
-    model->layer.is_redrawn = false;
+    model->layer.is_loaded = true;
     weights_mark_in_use(&model->layer);
     return COH_OK;
 }

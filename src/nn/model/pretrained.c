@@ -184,7 +184,7 @@ static coh_status load(naming *self, coh_model *model, const char *path) {
     for (size_t i = 0; i < self->count; i++)
         if (values[i].id)
             TRY(coh_assign(self->weights[i].variable, values[i]));
-    model->layer.is_redrawn = false;
+    model->layer.is_loaded = true;
     weights_mark_in_use(&model->layer);
     return COH_OK;
 }
