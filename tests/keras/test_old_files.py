@@ -12,6 +12,7 @@ import numpy as np
 from support import assert_close, cohort, keras, main
 
 # After support, which configures TensorFlow.
+import tensorflow as tf  # isort: skip
 import tf_keras  # isort: skip
 
 old = tf_keras.layers
@@ -122,6 +123,64 @@ def test_preprocess_input(folder):
     model = tf_keras.Model(source, old.Dense(2)(x))
     model.save(folder / "model.h5")
     check(model, folder / "model.h5")
+
+
+def test_tensorflow_functions(folder):
+    source = tf_keras.Input((4, 3))
+    x = tf.concat([1 - source, 2.0 / (source + 1), tf.nn.relu6(source * 3) ** 2], 1)
+    x = tf.nn.softmax(x @ tf.transpose(tf.clip_by_value(x, -1, 0.5), [0, 2, 1]) / 50, axis=1)
+    x = tf.stack([tf.sqrt(tf.abs(x)), tf.math.log(tf.maximum(x, 0.01)), -tf.square(x)], axis=-1)
+    x = tf.reshape(tf.minimum(tf.exp(x), 1.2), (-1, 6, 24, 3))
+    x = tf.reduce_mean(x, [1, 2], True) + tf.expand_dims(tf.reduce_max(x, axis=2), 1)
+    x = tf.squeeze(tf.nn.silu(x) + tf.nn.softplus(x) + tf.nn.relu(x - 1), axis=1)
+    x = tf.reduce_sum(tf.tanh(x), 1) + tf.reduce_min(tf.sigmoid(x), -2)
+    whole = tf.cast(tf.cast(source[:, 0], tf.int32), tf.float32)
+    model = tf_keras.Model(source, old.Dense(2)(x + whole))
+    for name in ("model.h5", "model.keras"):
+        model.save(folder / name)
+        check(model, folder / name)
+    np.savez(folder / "rows.npz", x=(x := rows_for(model, folder)), y=model(x))
+    flags = ["--data", folder / "rows.npz", "--loss", "mse", "--optimizer", "sgd"]
+    cohort("train", folder / "model.h5", *flags, "--output", folder / "new.keras")
+    check(model, folder / "new.keras", want=keras.saving.load_model(folder / "new.keras"))
+
+
+def test_augmentation_and_slashes_in_names(folder):
+    source = tf_keras.Input((6, 6, 3), name="in/put")
+    augment = tf_keras.Sequential([old.RandomFlip(), old.RandomRotation(0.1), old.RandomZoom(0.1)])
+    x = old.Conv2D(2, 3, name="conv1/conv")(old.RandomContrast(0.5)(augment(source)))
+    model = scrambled(tf_keras.Model(source, old.BatchNormalization(name="conv1/bn")(x)))
+    for name in ("model.h5", "model.keras"):
+        model.save(folder / name)
+        check(model, folder / name, want=lambda x: model(x, training=False))
+
+
+def test_a_frozen_model_with_a_trainable_layer(folder):
+    """Its weights all have the same shapes, so a wrong order would go unnoticed."""
+    for library in (tf_keras, keras):
+        inner, source = library.Input((3,)), library.Input((3,))
+        base = library.Model(inner, library.layers.Dense(3)(library.layers.Dense(3)(inner)))
+        base.trainable = False
+        base.layers[-1].trainable = True
+        model = scrambled(library.Model(source, base(source)))
+        model.save(folder / "model.h5")
+        check(model, folder / "model.h5")
+
+
+def test_the_advice_for_a_lambda_of_keras_2_gives_its_weights(folder):
+    def make(library):
+        layers = library.layers
+        doubled = layers.Lambda(lambda x: x * 2)
+        return library.Sequential([library.Input((3,)), layers.Dense(4), doubled, layers.Dense(2)])
+
+    model = scrambled(make(tf_keras))
+    for name in ("model.h5", "model.keras"):
+        model.save(folder / name)
+        message = cohort("summary", folder / name, status=1).stderr
+        assert re.search("class Lambda.*keras_cohort.save.*Keras 3.*load_weights", message)
+        again = make(keras)
+        again.load_weights(folder / name)
+        assert_close(again(x := rows_for(model, folder)), model(x))
 
 
 def dense():

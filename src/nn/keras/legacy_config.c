@@ -14,6 +14,7 @@ static const struct {
     {"InputLayer", "batch_input_shape", "batch_shape"},
     {"", "batch_input_shape", NULL},
     {"", "input_dtype", NULL},
+    {"", "rng_type", NULL},
     {"Embedding", "input_length", NULL},
     {"LeakyReLU", "alpha", "negative_slope"},
     {"ThresholdedReLU", "theta", "threshold"},
@@ -40,12 +41,66 @@ static const struct {
                {"ThresholdedReLU", "ReLU"},
                {"SyncBatchNormalization", "BatchNormalization"},
                {"Policy", "DTypePolicy"},
-               {"LossScaleOptimizerV3", "LossScaleOptimizer"}},
-  /* Those that preprocess_input and a residual sum leave between layers. */
-    functions[] = {{"__operators__.add", "Add"},  {"math.add", "Add"},
-                   {"nn.bias_add", "Add"},        {"math.subtract", "Subtract"},
-                   {"math.multiply", "Multiply"}, {"math.truediv", "TrueDivide"},
-                   {"math.divide", "TrueDivide"}, {"__operators__.getitem", "GetItem"}};
+               {"LossScaleOptimizerV3", "LossScaleOptimizer"}};
+
+/* TensorFlow's functions between layers, without their modules, and the ops that do the same. */
+static const struct {
+    const char *old, *new;
+} functions[] = {
+    {"add", "Add"},
+    {"bias_add", "Add"},
+    {"subtract", "Subtract"},
+    {"multiply", "Multiply"},
+    {"truediv", "TrueDivide"},
+    {"divide", "TrueDivide"},
+    {"pow", "Power"},
+    {"maximum", "Maximum"},
+    {"minimum", "Minimum"},
+    {"matmul", "Matmul"},
+    {"getitem", "GetItem"},
+    {"negative", "Negative"},
+    {"abs", "Abs"},
+    {"square", "Square"},
+    {"sqrt", "Sqrt"},
+    {"exp", "Exp"},
+    {"log", "Log"},
+    {"tanh", "Tanh"},
+    {"sigmoid", "Sigmoid"},
+    {"relu", "Relu"},
+    {"relu6", "Relu6"},
+    {"silu", "Silu"},
+    {"softplus", "Softplus"},
+    {"softmax", "Softmax"},
+    {"cast", "Cast"},
+    {"clip_by_value", "Clip"},
+    {"reduce_mean", "Mean"},
+    {"reduce_sum", "Sum"},
+    {"reduce_max", "Max"},
+    {"reduce_min", "Min"},
+    {"reshape", "Reshape"},
+    {"squeeze", "Squeeze"},
+    {"expand_dims", "ExpandDims"},
+    {"stack", "Stack"},
+    {"concat", "Concatenate"},
+    {"transpose", "Transpose"},
+};
+
+/* Their keywords. One without an option is the second operand. */
+static const struct {
+    const char *key, *option;
+} function_keywords[] = {
+    {"y", NULL},
+    {"b", NULL},
+    {"bias", NULL},
+    {"slice_spec", NULL},
+    {"axis", "axis"},
+    {"keepdims", "keepdims"},
+    {"shape", "newshape"},
+    {"perm", "axes"},
+    {"dtype", "dtype"},
+    {"clip_value_min", "x_min"},
+    {"clip_value_max", "x_max"},
+};
 
 static bool is(json_object *map, const char *key, const char *text) {
     const char *value = json_member_text(map, key);
@@ -86,9 +141,15 @@ static json_object *list_of(json_object *value) {
 
 /* Graphs */
 
+/* The first operand of 1 - x is ["_CONSTANT_VALUE", -1, 1, keywords]. */
+static bool is_constant(json_object *value) {
+    const char *name = json_text(json_item(value, 0));
+    return name && strcmp(name, "_CONSTANT_VALUE") == 0;
+}
+
 /* A tensor is [layer, call, output], and among a call's inputs has the call's keywords after it. */
 static bool is_reference(json_object *value) {
-    return json_text(json_item(value, 0)) && json_length(value) <= 4 &&
+    return !is_constant(value) && json_text(json_item(value, 0)) && json_length(value) <= 4 &&
            json_object_is_type(json_item(value, 1), json_type_int) &&
            json_object_is_type(json_item(value, 2), json_type_int);
 }
@@ -133,8 +194,8 @@ static bool is_slice(json_object *value) {
     return is_map(value) && json_object_object_get_ex(value, "step", NULL);
 }
 
-static bool is_reference_or_slice(json_object *value) {
-    return is_reference(value) || is_slice(value);
+static bool is_argument(json_object *value) {
+    return is_reference(value) || is_constant(value) || is_slice(value);
 }
 
 static json_object *rewrite_argument(json_object *value, void *user) {
@@ -142,11 +203,37 @@ static json_object *rewrite_argument(json_object *value, void *user) {
     if (is_slice(value))
         return value_with_tag("__slice__", json_object_get(value));
     self->keywords = self->keywords ? self->keywords : json_item(value, 3);
+    if (is_constant(value))
+        return json_item(value, 2) ? json_object_get(json_item(value, 2))
+                                   : FAIL_NULL(COH_ERROR_DATA, "a constant has no value");
     return value_with_tag("__keras_tensor__", map_of("keras_history", renumber(self, value, 0)));
 }
 
+/* An op keeps its options in its config, which can serve only one call. */
+static void move_keywords(json_object *layer, json_object *keywords, json_object *positional) {
+    json_object *fields = json_member(layer, "config");
+    const bool has_one_call = json_length(json_member(layer, "inbound_nodes")) == 1;
+    remove_key(fields, "trainable");
+    remove_key(fields, "dtype");
+    for (size_t i = 0; i < COUNT_OF(function_keywords); i++) {
+        const char *key = function_keywords[i].key, *option = function_keywords[i].option;
+        json_object *value = json_member(keywords, key);
+        if (!value || (option && !(has_one_call && is_map(fields))))
+            continue;
+        if (option)
+            share(fields, option, value);
+        else
+            json_append(positional, json_object_get(value));
+        remove_key(keywords, key);
+    }
+    if (is(keywords, "data_format", "NHWC"))
+        remove_key(keywords, "data_format");
+    remove_key(keywords, "conjugate");
+    remove_key(keywords, "name");
+}
+
 static json_object *rewrite_node(graph *self, json_object *layer, json_object *node) {
-    const value_rewriter rewriter = {is_reference_or_slice, rewrite_argument, self, NULL};
+    const value_rewriter rewriter = {is_argument, rewrite_argument, self, NULL};
     json_object *inputs = NULL, *keywords = NULL;
     self->keywords = NULL;
     /* A call's one input is in a list, like several. */
@@ -160,23 +247,14 @@ static json_object *rewrite_node(graph *self, json_object *layer, json_object *n
     json_object *fields = json_member(layer, "config"), *positional = list_of(inputs);
     const bool is_recurrent =
         json_member(fields, "return_state") || is(layer, "class_name", "Bidirectional");
-    if (positional && is_recurrent && json_length(inputs) > 1) {
-        /* The initial state followed the sequence in one list. */
-        json_put(keywords, "initial_state", json_object_get(inputs));
+    /* The initial state followed the sequence in one list. */
+    if (positional && is_recurrent && json_length(inputs) > 1 &&
+        json_put(keywords, "initial_state", json_object_get(inputs)) == COH_OK) {
         json_object_array_put_idx(positional, 0, json_object_get(json_item(inputs, 0)));
         json_object_array_del_idx(json_member(keywords, "initial_state"), 0, 1);
     }
-    if (is(layer, "module", OP_MODULE)) {
-        static const char *const second[] = {"y", "bias", "slice_spec"};
-        for (size_t i = 0; i < COUNT_OF(second); i++) {
-            if (json_member(keywords, second[i]))
-                json_append(positional, json_object_get(json_member(keywords, second[i])));
-            remove_key(keywords, second[i]);
-        }
-        if (is(keywords, "data_format", "NHWC"))
-            remove_key(keywords, "data_format");
-        remove_key(keywords, "name");
-    }
+    if (is(layer, "module", OP_MODULE))
+        move_keywords(layer, keywords, positional);
     json_object *call = map_of("args", positional);
     return json_unless_failed(call, json_put(call, "kwargs", keywords));
 }
@@ -247,11 +325,23 @@ static void translate_sequential(json_object *model) {
 }
 
 static void translate_function(json_object *layer, json_object *fields) {
-    for (size_t i = 0; i < COUNT_OF(functions); i++)
-        if (is(fields, "function", functions[i].old)) {
+    const char *path = json_member_text(fields, "function");
+    if (!path)
+        return;
+    const char *dot = strrchr(path, '.');
+    /* Those of tf.sparse, tf.linalg and the like may share a name and compute something else. */
+    static const char *const modules[] = {"", "math.", "nn.", "compat.v1.", "__operators__."};
+    const char *name = dot ? dot + 1 : path;
+    bool is_plain = strcmp(path, "linalg.matmul") == 0;
+    for (size_t i = 0; i < COUNT_OF(modules); i++)
+        is_plain |=
+            strlen(modules[i]) == (size_t)(name - path) && !strncmp(path, modules[i], name - path);
+    for (size_t i = 0; is_plain && i < COUNT_OF(functions); i++)
+        if (strcmp(name, functions[i].old) == 0) {
             json_put_text(layer, "class_name", functions[i].new);
             json_put_text(layer, "module", OP_MODULE);
             remove_key(fields, "function");
+            return;
         }
 }
 
@@ -350,7 +440,26 @@ static void translate_keras_2(json_object *saved, json_object *fields) {
         translate_setting(fields);
 }
 
+/* Keras 3 allows no slash in a layer's name, and DenseNet and MobileNetV3 had them. */
+static void replace_slashes(json_object *value) {
+    const bool is_layer = json_member(value, "inbound_nodes") || json_member(value, "trainable") ||
+                          json_member(value, "batch_input_shape");
+    json_object *name = is_layer              ? json_member(value, "name")
+                        : is_reference(value) ? json_item(value, 0)
+                                              : NULL;
+    if (!json_text(name) || !strchr(json_text(name), '/'))
+        return;
+    char *text = memory_copy_text(json_text(name));
+    for (char *slash = text; slash && (slash = strchr(slash, '/'));)
+        *slash = '_';
+    if (text && !json_object_set_string(name, text))
+        json_made(NULL);
+    memory_free(text);
+}
+
 static void translate(json_object *value, bool is_keras_2) {
+    if (is_keras_2)
+        replace_slashes(value);
     if (is_keras_2 && is(value, "class_name", "Sequential"))
         translate_sequential(value);
     for (size_t i = 0; i < json_length(value); i++)

@@ -36,7 +36,7 @@ static coh_status read_names(hdf5_image *file, const char *group, const char *ke
 
 typedef struct reading {
     hdf5_image *file;
-    bool is_from_theano;
+    bool is_from_theano, is_from_keras_3;
     file_names arrays; /* of the layer that is being read */
     LIST(coh_tensor) variables, values;
 } reading;
@@ -44,7 +44,10 @@ typedef struct reading {
 /* The trainable weights come first. A weight that two members share lies in the group of each. */
 static coh_status list_variables(reading *self, coh_layer *layer) {
     const error_mark mark = error_mark_now();
-    const coh_weights trainable = weights_list(layer, true), all = weights_list(layer, false);
+    /* For Keras 3, a frozen model has none, even where a layer inside it is trainable again. */
+    const bool is_frozen = self->is_from_keras_3 && !layer->trainable;
+    const coh_weights trainable = is_frozen ? (coh_weights){0} : weights_list(layer, true);
+    const coh_weights all = weights_list(layer, false);
     TRY(error_since(mark));
     for (int i = 0; i < trainable.count; i++)
         TRY(LIST_PUSH(self->variables, trainable.items[i]));
@@ -120,7 +123,9 @@ coh_status legacy_weights_read(hdf5_image *file, coh_model *model, coh_weights *
     const char *backend = hdf5_read_text(file, root_of(file), "backend");
     const char *version = hdf5_read_text(file, root_of(file), "keras_version");
     const bool is_keras_3 = version && *version == '3';
-    reading self = {.file = file, .is_from_theano = backend && strcmp(backend, "theano") == 0};
+    reading self = {.file = file,
+                    .is_from_keras_3 = is_keras_3,
+                    .is_from_theano = backend && strcmp(backend, "theano") == 0};
     file_names groups = {0}, state = {0};
     weights_mark_in_use(&model->layer);
     if (read_names(file, root_of(file), "layer_names", &groups) == COH_OK)

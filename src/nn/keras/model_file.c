@@ -137,6 +137,22 @@ static coh_status read_metadata(bundle *saved, const char *path, json_object **m
     return error_since(mark);
 }
 
+/* Only a model of Keras 3 can be traced, and Keras 3 opens few such files. It reads their weights.
+ */
+static void advise_on_keras_2(error_mark mark) {
+    if (error_since(mark) != COH_ERROR_UNSUPPORTED || !strstr(coh_error_message(), "keras_cohort"))
+        return;
+    char *message = memory_copy_text(coh_error_message());
+    if (!message)
+        return;
+    error_rewind(mark);
+    coh_fail(COH_ERROR_UNSUPPORTED,
+             "%s. This file is from Keras 2, so first build the same model in Keras 3 and call "
+             "its load_weights with the saved weights",
+             message);
+    memory_free(message);
+}
+
 static coh_model *read_architecture(json_object *json, const char *path, long version,
                                     stored_training *training) {
     if (!json)
@@ -150,6 +166,8 @@ static coh_model *read_architecture(json_object *json, const char *path, long ve
     const bool heeds_training = version >= KERAS_3_16 || is_keras_2(version);
     coh_model *model =
         error_since(mark) == COH_OK ? model_from_json(json, path, heeds_training) : NULL;
+    if (is_keras_2(version))
+        advise_on_keras_2(mark);
     error_add_context(mark, "%s", path);
     json_object *compiled = json_member(json, "compile_config");
     training->compile_config = json_entries(compiled) ? compiled : NULL;
