@@ -184,6 +184,7 @@ static coh_tensor train_table(void) {
 static coh_tensor train_on(coh_strategy *strategy, coh_tensor (*train)(void)) {
     if (coh_strategy_enter(strategy) != COH_OK)
         return (coh_tensor){0};
+    coh_set_seed(1); /* both runs start from the same weights */
     const coh_tensor effect = train();
     coh_strategy_exit(strategy);
     return effect;

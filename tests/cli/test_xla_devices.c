@@ -57,7 +57,7 @@ static void selfcheck_passes(void **state) {
 static void selfcheck_finds_a_wrong_device(void **state) {
     (void)state;
     shell_run(1, "DISGUISE=broken cohort selfcheck --device xla-cpu --replicas 2 --plugin '%s'",
-              BUILD_DIR "/tests/plugin/libdisguised_plugin.so");
+              BUILD_DIR "/tests/backend/pjrt/plugin/libdisguised_plugin.so");
     assert_contains(shell_out, "\ntanh               FAILED 0.");
     assert_contains(shell_out, "\nsin                ok");
     assert_contains(shell_out, "\nadd                FAILED cannot compile");

@@ -130,9 +130,10 @@ static void a_tpu_elsewhere_cannot_be_driven(void **state) {
     assert_refused(2, ON("tpu") COHORT "devices --strategy mirrored --tpu local", "--tpu needs");
 }
 
-#define DISGUISED_AS(what) \
-    ON("tpu")              \
-    "DISGUISE=" what " TPU_LIBRARY_PATH='" BUILD_DIR "/tests/plugin/libdisguised_plugin.so'"
+#define DISGUISED_AS(what)                           \
+    ON("tpu")                                        \
+    "DISGUISE=" what " TPU_LIBRARY_PATH='" BUILD_DIR \
+    "/tests/backend/pjrt/plugin/libdisguised_plugin.so'"
 
 static void a_tpu_vm_reports_its_cores_and_trains(void **state) {
     (void)state;

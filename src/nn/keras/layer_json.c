@@ -240,6 +240,8 @@ json_object *layer_to_json(json_session *session, coh_layer *layer, const char *
     /* A class that no file can name writes itself as a traced layer. */
     const bool is_traced =
         !model_of(layer) && layer_class_named(type->name, type->module != NULL) != type;
+    if (is_traced && !type->map)
+        config_refuse(&c, "writing this layer, whose weights coh_model_save_weights can save");
     json_object *written = is_traced ? config_written_object(&c, TRACED_MODULE, TRACED_CLASS)
                                      : config_written_object(&c, module_of(type), type->name);
     return written ? json_unless_failed(written, complete_envelope(session, layer, written)) : NULL;

@@ -32,7 +32,9 @@ def training_shards(folder):
 def accuracy_from(root):
     convert("test", f"{root}/test")
     model = f"{root}/model.keras"
-    run(BUILD / "cohort", "train", "small-cnn", "--data", f"{root}/train-*", "--output", model)
+    # By default only local files are shuffled by position, which gives another order.
+    flags = ["--data", f"{root}/train-*", "--shuffle-buffer", "60000", "--output", model]
+    run(BUILD / "cohort", "train", "small-cnn", *flags)
     done = run(BUILD / "cohort", "evaluate", model, "--data", f"{root}/test-*", "--json")
     print(root, done.stdout.decode().strip())
     return json.loads(done.stdout)["accuracy"]
