@@ -19,7 +19,7 @@ typedef enum value_form {
 } value_form;
 
 static const char *end_of_argument(const char *at) {
-    for (int depth = 0; *at && (depth || *at != ','); at++) {
+    for (int depth = 0; *at && *at != '\n' && (depth || *at != ','); at++) {
         depth += (strchr("([{", *at) != NULL) - (strchr(")]}", *at) != NULL);
         if (*at != '"' && *at != '\'')
             continue;
@@ -83,9 +83,12 @@ static bool suits(char kind, value_form form) {
     }
 }
 
-coh_status coh_check_unnamed_(const char *written, const char *file, int line) {
-    const char *colon = written ? strchr(written, ':') : NULL, *kinds = written;
-    for (const char *at = colon; at && *at;) {
+/* The arguments follow `at`, which is the colon, or the line break before the expanded text. */
+static coh_status check_line(const char *written, const char *at, const char *file, int line) {
+    const char *colon = strchr(written, ':'), *kinds = written;
+    const bool is_expanded = at != colon;
+    const size_t shown = strcspn(colon + 1, "\n");
+    do {
         const char *start = at + 1 + strspn(at + 1, " ");
         at = end_of_argument(start);
         size_t length = (size_t)(at - start);
@@ -97,16 +100,26 @@ coh_status coh_check_unnamed_(const char *written, const char *file, int line) {
         }
         const char kind = (char)(kinds < colon ? *kinds : '\0');
         const value_form form = form_of(start, length);
-        if (!suits(kind, form))
+        if (is_expanded ? !kind : !suits(kind, form))
             return coh_fail(COH_ERROR_ARGUMENT,
-                            "%s:%d: in (%.200s), %.*s would set another option than is meant; "
+                            "%s:%d: in (%.*s), %.*s would set another option than is meant; "
                             "write .option = value, and put a list in braces",
-                            file ? file : "", line, colon + 1, (int)length, start);
+                            file ? file : "", line, shown < 200 ? (int)shown : 200, colon + 1,
+                            (int)length, start);
         /* Without braces, the next value would land in the same array or struct. */
         if (form == FORM_BRACES ? kind == '+' : kind == 'l' || kind == 's')
             kinds = colon;
         else if (kind && kind != '+')
             kinds++;
-    }
+    } while (*at == ',');
     return COH_OK;
+}
+
+coh_status coh_check_unnamed_(const char *written, const char *file, int line) {
+    const char *colon = written ? strchr(written, ':') : NULL;
+    if (!colon)
+        return COH_OK;
+    TRY(check_line(written, colon, file, line));
+    const char *expanded = strchr(colon, '\n');
+    return expanded ? check_line(written, expanded, file, line) : COH_OK;
 }

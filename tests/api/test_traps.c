@@ -49,6 +49,18 @@ TEST(a_value_without_a_name_never_spills) {
 
 #define SAME_AND_RELU .padding = COH_SAME, .activation = COH_RELU
 
+#define STRIDE 2
+#define POOL 3
+
+TEST(a_named_constant_does_not_spill_into_a_size) {
+    enum { KERNEL = 3, STEP = 2 };
+    assert_spills(coh_conv2d(4, KERNEL, STEP), "STEP");
+    assert_spills(coh_max_pooling2d(POOL, STRIDE), "(POOL, STRIDE), 2");
+    assert_non_null(coh_conv2d(4, KERNEL, SAME_AND_RELU));
+    assert_non_null(coh_max_pooling2d({POOL, POOL}, STRIDE));
+    assert_non_null(coh_max_pooling2d());
+}
+
 TEST(values_in_their_places_are_taken) {
     coh_model *model = coh_sequential(
         coh_input(COH_ANY, 8, 1, .name = "a, \"b\" (c"), coh_conv2d(4, {3, 1}, 2, SAME_AND_RELU),
@@ -192,6 +204,7 @@ TEST(models_of_one_structure_start_apart_until_the_seed_is_set_again) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(a_value_without_a_name_never_spills),
+        SCOPED(a_named_constant_does_not_spill_into_a_size),
         SCOPED(values_in_their_places_are_taken),
         SCOPED(the_first_option_is_that_of_keras),
         SCOPED(weights_can_be_tied_while_the_model_is_made),

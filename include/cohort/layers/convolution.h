@@ -97,34 +97,34 @@ COH_END_DECLS
 
 #ifndef __cplusplus
 #define coh_conv1d(...)                                                            \
-    COH_LAYER_(coh_conv1d_with, coh_convolution_options, COH_CONVOLUTION_DEFAULTS, \
+    COH_SIZED_(coh_conv1d_with, coh_convolution_options, COH_CONVOLUTION_DEFAULTS, \
                "ill:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_conv2d(...)                                                            \
-    COH_LAYER_(coh_conv2d_with, coh_convolution_options, COH_CONVOLUTION_DEFAULTS, \
+    COH_SIZED_(coh_conv2d_with, coh_convolution_options, COH_CONVOLUTION_DEFAULTS, \
                "ill:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_conv3d(...)                                                            \
-    COH_LAYER_(coh_conv3d_with, coh_convolution_options, COH_CONVOLUTION_DEFAULTS, \
+    COH_SIZED_(coh_conv3d_with, coh_convolution_options, COH_CONVOLUTION_DEFAULTS, \
                "ill:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_depthwise_conv1d(...)                                            \
-    COH_LAYER_(coh_depthwise_conv1d_with, coh_depthwise_convolution_options, \
+    COH_SIZED_(coh_depthwise_conv1d_with, coh_depthwise_convolution_options, \
                COH_DEPTHWISE_CONVOLUTION_DEFAULTS, "ll:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_depthwise_conv2d(...)                                            \
-    COH_LAYER_(coh_depthwise_conv2d_with, coh_depthwise_convolution_options, \
+    COH_SIZED_(coh_depthwise_conv2d_with, coh_depthwise_convolution_options, \
                COH_DEPTHWISE_CONVOLUTION_DEFAULTS, "ll:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_separable_conv1d(...)                                            \
-    COH_LAYER_(coh_separable_conv1d_with, coh_separable_convolution_options, \
+    COH_SIZED_(coh_separable_conv1d_with, coh_separable_convolution_options, \
                COH_SEPARABLE_CONVOLUTION_DEFAULTS, "ill:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_separable_conv2d(...)                                            \
-    COH_LAYER_(coh_separable_conv2d_with, coh_separable_convolution_options, \
+    COH_SIZED_(coh_separable_conv2d_with, coh_separable_convolution_options, \
                COH_SEPARABLE_CONVOLUTION_DEFAULTS, "ill:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_conv1d_transpose(...)                                             \
-    COH_LAYER_(coh_conv1d_transpose_with, coh_transposed_convolution_options, \
+    COH_SIZED_(coh_conv1d_transpose_with, coh_transposed_convolution_options, \
                COH_TRANSPOSED_CONVOLUTION_DEFAULTS, "ill:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_conv2d_transpose(...)                                             \
-    COH_LAYER_(coh_conv2d_transpose_with, coh_transposed_convolution_options, \
+    COH_SIZED_(coh_conv2d_transpose_with, coh_transposed_convolution_options, \
                COH_TRANSPOSED_CONVOLUTION_DEFAULTS, "ill:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_conv3d_transpose(...)                                             \
-    COH_LAYER_(coh_conv3d_transpose_with, coh_transposed_convolution_options, \
+    COH_SIZED_(coh_conv3d_transpose_with, coh_transposed_convolution_options, \
                COH_TRANSPOSED_CONVOLUTION_DEFAULTS, "ill:" #__VA_ARGS__, __VA_ARGS__)
 #endif
 

@@ -145,6 +145,11 @@ COH_END_DECLS
 #define COH_LAYER_(make, type, defaults, written, ...) \
     COH_CHECKED_(written, NULL,                        \
                  COH_CALL(make(&(type){defaults, .size = sizeof(type), __VA_ARGS__})))
+/* For layers whose sizes are often named constants. A second line has the text with its macros
+ * expanded, which tells such a constant from a macro that holds named options. */
+#define COH_SIZED_(make, type, defaults, written, ...) \
+    COH_CHECKED_(written "\n" #__VA_ARGS__, NULL,      \
+                 COH_CALL(make(&(type){defaults, .size = sizeof(type), __VA_ARGS__})))
 
 #define coh_identity(...)                                                                   \
     COH_LAYER_(coh_identity_with, coh_layer_options, COH_LAYER_DEFAULTS, "*:" #__VA_ARGS__, \

@@ -58,40 +58,40 @@ COH_END_DECLS
 
 #ifndef __cplusplus
 #define coh_adaptive_max_pooling1d(...)                                                           \
-    COH_LAYER_(coh_adaptive_max_pooling1d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, \
+    COH_SIZED_(coh_adaptive_max_pooling1d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, \
                "l:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_adaptive_max_pooling2d(...)                                                           \
-    COH_LAYER_(coh_adaptive_max_pooling2d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, \
+    COH_SIZED_(coh_adaptive_max_pooling2d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, \
                "l:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_adaptive_max_pooling3d(...)                                                           \
-    COH_LAYER_(coh_adaptive_max_pooling3d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, \
+    COH_SIZED_(coh_adaptive_max_pooling3d_with, coh_adaptive_pooling_options, COH_LAYER_DEFAULTS, \
                "l:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_adaptive_average_pooling1d(...)                                       \
-    COH_LAYER_(coh_adaptive_average_pooling1d_with, coh_adaptive_pooling_options, \
+    COH_SIZED_(coh_adaptive_average_pooling1d_with, coh_adaptive_pooling_options, \
                COH_LAYER_DEFAULTS, "l:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_adaptive_average_pooling2d(...)                                       \
-    COH_LAYER_(coh_adaptive_average_pooling2d_with, coh_adaptive_pooling_options, \
+    COH_SIZED_(coh_adaptive_average_pooling2d_with, coh_adaptive_pooling_options, \
                COH_LAYER_DEFAULTS, "l:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_adaptive_average_pooling3d(...)                                       \
-    COH_LAYER_(coh_adaptive_average_pooling3d_with, coh_adaptive_pooling_options, \
+    COH_SIZED_(coh_adaptive_average_pooling3d_with, coh_adaptive_pooling_options, \
                COH_LAYER_DEFAULTS, "l:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_max_pooling1d(...)                                                  \
-    COH_LAYER_(coh_max_pooling1d_with, coh_pooling_options, COH_LAYER_DEFAULTS, \
+    COH_SIZED_(coh_max_pooling1d_with, coh_pooling_options, COH_LAYER_DEFAULTS, \
                "lle:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_max_pooling2d(...)                                                  \
-    COH_LAYER_(coh_max_pooling2d_with, coh_pooling_options, COH_LAYER_DEFAULTS, \
+    COH_SIZED_(coh_max_pooling2d_with, coh_pooling_options, COH_LAYER_DEFAULTS, \
                "lle:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_max_pooling3d(...)                                                  \
-    COH_LAYER_(coh_max_pooling3d_with, coh_pooling_options, COH_LAYER_DEFAULTS, \
+    COH_SIZED_(coh_max_pooling3d_with, coh_pooling_options, COH_LAYER_DEFAULTS, \
                "lle:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_average_pooling1d(...)                                                  \
-    COH_LAYER_(coh_average_pooling1d_with, coh_pooling_options, COH_LAYER_DEFAULTS, \
+    COH_SIZED_(coh_average_pooling1d_with, coh_pooling_options, COH_LAYER_DEFAULTS, \
                "lle:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_average_pooling2d(...)                                                  \
-    COH_LAYER_(coh_average_pooling2d_with, coh_pooling_options, COH_LAYER_DEFAULTS, \
+    COH_SIZED_(coh_average_pooling2d_with, coh_pooling_options, COH_LAYER_DEFAULTS, \
                "lle:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_average_pooling3d(...)                                                  \
-    COH_LAYER_(coh_average_pooling3d_with, coh_pooling_options, COH_LAYER_DEFAULTS, \
+    COH_SIZED_(coh_average_pooling3d_with, coh_pooling_options, COH_LAYER_DEFAULTS, \
                "lle:" #__VA_ARGS__, __VA_ARGS__)
 #define coh_global_max_pooling1d(...)                                                         \
     COH_LAYER_(coh_global_max_pooling1d_with, coh_global_pooling_options, COH_LAYER_DEFAULTS, \
