@@ -67,10 +67,16 @@ def page_passes(blocks: list[Block], with_python: bool) -> bool:
     names: dict[str, object] = {}
     # Keras has its back end for good in this process, so a page that selects ours is one script.
     script: list[str] = []
+    # Commands that read what that script saves come after it.
+    saved = re.findall(r'keras_cohort\.save\(.*"(.+)"', "".join(block.text for block in blocks))
+    afterwards: list[str] = []
     for block in blocks:
         try:
             check_mark(block)
             if not is_run(block) or (block.language == "python" and not with_python):
+                continue
+            if block.language == "sh" and any(name in block.text for name in saved):
+                afterwards.append(block.text)
                 continue
             print(block, flush=True)
             text = block.text.replace(REAL_DATA, "mnist")
@@ -87,7 +93,11 @@ def page_passes(blocks: list[Block], with_python: bool) -> bool:
             return False
     command = [sys.executable, "-c", "\n".join(script)]
     path = {"PYTHONPATH": f"{Path.cwd()}/build/python:{ROOT}/tests/python/without_tensorflow"}
-    return not script or subprocess.run(command, env=os.environ | path, check=False).returncode == 0
+    if script and subprocess.run(command, env=os.environ | path, check=False).returncode:
+        return False
+    for text in afterwards if script else []:
+        shell(text)
+    return True
 
 
 def write_samples(folder: Path, build: Path) -> None:
