@@ -1,8 +1,10 @@
 /* A model as part of a run's state: its weights, its random state, what it is made of, and the
  * weights that it started from. */
 #include "base/error.h"
+#include "base/index_map.h"
 #include "checkpoint/checkpoints.h"
 #include "checkpoint/lineage.h"
+#include "checkpoint/parts.h"
 #include "checkpoint/writer.h"
 #include "nn/keras/layer_json.h"
 #include "nn/model/topology.h"
@@ -11,6 +13,7 @@
 
 #include <inttypes.h>
 #include <isa-l/crc.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,6 +26,7 @@ typedef struct model_part {
     bool has_joined;
     bool has_start; /* unlike a run that version 0.1 began */
     bool start_was_redrawn;
+    bool follows_twin; /* this process has had the run with another draw of the model */
     weights_digest start;
     json_object *first_writer; /* the machine of that start: see writer.h */
 } model_part;
@@ -171,25 +175,49 @@ static coh_status was_drawn_elsewhere(const model_part *self, bool *was) {
     return COH_OK;
 }
 
-static coh_status check_start(const model_part *self) {
+/* The runs that this process has had, by folder and start. One may displace another. */
+static _Atomic uint64_t joined_runs[256];
+
+static uint64_t run_key(const model_part *self) {
+    const char *path = self->part.owner->folder.path;
+    return hash_bytes(self->start.checksum, path, strlen(path));
+}
+
+static _Atomic uint64_t *joined_run(const model_part *self) {
+    return &joined_runs[run_key(self) % COUNT_OF(joined_runs)];
+}
+
+static coh_status check_start(model_part *self) {
     const weights_digest *remembered = lineage_start(self->part.subject, &self->given);
-    /* What a model draws depends on how many like it came before. A program may make its model
-     * again to resume, or leave out the members of an ensemble that are finished. */
-    const coh_layer *model = coh_as_layer(self->part.subject);
-    bool belongs = (!model->is_loaded && (model->is_redrawn || self->start_was_redrawn)) ||
-                   self->given.checksum == self->start.checksum ||
+    bool belongs = self->given.checksum == self->start.checksum ||
                    (remembered && remembered->checksum == self->start.checksum);
     if (!belongs)
         TRY(was_drawn_elsewhere(self, &belongs));
     if (!belongs)
         TRY(lineage_has_output(self->part.owner->folder.path, &self->start, &self->given,
                                &belongs));
-    return belongs
+    /* What a model draws depends on how many like it came before. A program may make its model
+     * again to resume, or leave out the members of an ensemble that are finished. */
+    const coh_layer *model = coh_as_layer(self->part.subject);
+    const bool is_other_draw = !model->is_loaded && (model->is_redrawn || self->start_was_redrawn);
+    self->follows_twin = !belongs && model->is_redrawn && *joined_run(self) == run_key(self);
+    return belongs || is_other_draw
                ? COH_OK
                : coh_fail(COH_ERROR_ARGUMENT,
                           "its run started from other weights than this %s has, and has not put "
                           "these out either" NEW_FOLDER_HINT,
                           self->part.name);
+}
+
+coh_status checkpoints_refuse_twin(const coh_checkpoints *self, const coh_model *model) {
+    for (size_t i = 0; i < self->parts.count; i++)
+        if (self->parts.items[i]->subject == model &&
+            ((const model_part *)self->parts.items[i])->follows_twin)
+            return coh_fail(COH_ERROR_ARGUMENT,
+                            "its run has ended, and was that of an earlier model of this program "
+                            "with other starting weights; give each member of an ensemble its own "
+                            "folder, or call coh_set_seed before making the same model again");
+    return COH_OK;
 }
 
 static coh_status accept_model(state_part *part, const contents *all) {
@@ -225,6 +253,8 @@ static coh_status start_model(state_part *part) {
         self->has_start = true;
     }
     self->has_joined = self->has_start && !part->owner->options.read_only;
+    if (self->has_joined)
+        *joined_run(self) = run_key(self);
     return self->has_joined ? lineage_join(part->subject, part->owner->folder.path, &self->start)
                             : COH_OK;
 }

@@ -24,4 +24,8 @@ coh_status checkpoints_add_data(coh_checkpoints *self, const char *name, coh_dat
 coh_status contents_add_tally(contents *all, const char *name, const tally *sums);
 coh_status contents_restore_tally(const contents *all, const char *name, tally *sums);
 
+/* For a restore that finds its run ended. Fails if this process has had that run with another draw
+ * of the model, of which this one would become a copy without taking a step. */
+coh_status checkpoints_refuse_twin(const coh_checkpoints *self, const coh_model *model);
+
 #endif

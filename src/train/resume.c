@@ -87,6 +87,8 @@ static coh_status accept_fit(state_part *part, const contents *all) {
     if (!state)
         return error_pending();
     TRY(read_place(run, state));
+    if (run_has_ended(run))
+        TRY(checkpoints_refuse_twin(run->checkpoints, run->model));
     results *running = step_results(run->worker);
     for (size_t i = 0; i < running->count; i++)
         TRY(contents_restore_tally(all, contents_name(part->name, "%s", running->items[i].name),

@@ -66,6 +66,32 @@ TEST(a_later_member_of_an_ensemble_resumes_without_the_earlier_ones) {
     assert_other_weights();
 }
 
+TEST(members_of_an_ensemble_cannot_share_a_folder) {
+    const char *json = coh_model_to_json(coh_sequential(coh_input(2), coh_dense(2)));
+    for (int start = 0; start < 2; start++) {
+        coh_set_seed(coh_seed());
+        assert_ok(fit_member(2, next_member(json), "run"));
+        coh_model *second = next_member(json);
+        const coh_tensor before = coh_read(coh_model_weights(second).items[0]);
+        fit_member(2, second, "run");
+        assert_error(COH_ERROR_ARGUMENT, "each member of an ensemble its own folder");
+        assert_same_bits(coh_model_weights(second).items[0], before);
+    }
+}
+
+TEST(a_model_that_is_made_again_resumes_what_is_left) {
+    const char *json = coh_model_to_json(coh_sequential(coh_input(2), coh_dense(2)));
+    coh_set_seed(coh_seed());
+    coh_model *whole = next_member(json);
+    assert_ok(fit_member(3, whole, "whole"));
+    coh_set_seed(coh_seed());
+    assert_ok(fit_member(1, next_member(json), "run"));
+    coh_model *again = next_member(json);
+    for (int turn = 0; turn < 2; turn++)
+        assert_ok(fit_member(3, again, "run"));
+    assert_same_bits(coh_model_weights(again).items[0], coh_model_weights(whole).items[0]);
+}
+
 TEST(a_program_can_leave_its_starting_weights_out) {
     coh_model *models[2];
     for (int i = 0; i < 2; i++)
@@ -160,6 +186,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(other_starting_weights_are_refused_and_left_alone),
         scratch_test(a_later_member_of_an_ensemble_resumes_without_the_earlier_ones),
+        scratch_test(members_of_an_ensemble_cannot_share_a_folder),
+        scratch_test(a_model_that_is_made_again_resumes_what_is_left),
         scratch_test(a_program_can_leave_its_starting_weights_out),
         scratch_test(another_kind_of_machine_may_round_the_starting_weights),
         scratch_test(a_model_in_memory_goes_on_until_something_else_changes_it),
