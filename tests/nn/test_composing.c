@@ -65,6 +65,48 @@ TEST(inner_weights_are_counted_trained_and_saved) {
     }
 }
 
+static void attending(coh_context *c, const coh_tensor *in, coh_tensor *out, void *user) {
+    (void)user;
+    const coh_tensor h = coh_reshape(in[0], COH_SHAPE(coh_dim(in[0], 0), 2, 1));
+    const coh_tensor mixed = coh_layer_call(c, coh_multi_head_attention(1, 2), h, h);
+    out[0] = coh_layer_call(c, coh_custom_layer(around_new_layer),
+                            coh_reshape(mixed, coh_shape_of(in[0])));
+}
+
+static void count_release(void *count) {
+    ++*(int *)count;
+}
+
+TEST(a_clone_makes_its_own_inner_layers) {
+    int releases = 0;
+    const coh_scope outer = coh_scope_begin(), scope = coh_scope_begin();
+    coh_layer *twice = coh_custom_layer(attending, .user = &releases, .release = count_release);
+    coh_symbol *x = coh_input(2), *y = coh_apply(twice, coh_apply(twice, x));
+    coh_model *model = coh_functional(
+        COH_SYMBOLS(x), COH_SYMBOLS(coh_apply(coh_as_layer(with_head(residual_block(2))), y)));
+    coh_layer_set_trainable(twice, false);
+    coh_model *clone = coh_keep(coh_model_clone(model));
+    assert_no_error();
+    assert_same_weights(clone, model, 0);
+    assert_int_equal(coh_model_trainable_weights(clone).count, 4);
+    coh_layer_set_trainable(coh_as_layer(model), true);
+    coh_layer_set_trainable(coh_as_layer(clone), true);
+    coh_model *untrained = coh_model_clone(clone);
+    train(clone);
+    assert_same_weights(model, untrained, 0);
+    train(model);
+    assert_same_weights(clone, model, 0);
+    coh_scope_end(scope);
+    assert_int_equal(releases, 0);
+    coh_release(clone);
+    coh_scope_end(outer);
+    assert_int_equal(releases, 1);
+    for (int kind = 0; kind < 2; kind++) {
+        assert_null(coh_model_clone(with_head(residual_block(kind))));
+        assert_error(COH_ERROR_UNSUPPORTED, "made outside its callback");
+    }
+}
+
 TEST(a_model_that_fit_would_not_train_must_be_frozen) {
     coh_model *inner = coh_sequential(coh_input(2), coh_dense(2));
     coh_model *model = with_head(coh_custom_layer(around_model, .user = inner));
@@ -133,6 +175,7 @@ int main(void) {
         scratch_test(inner_weights_are_counted_trained_and_saved),
         SCOPED(new_layers_keep_their_weights_from_call_to_call),
         SCOPED(a_model_that_fit_would_not_train_must_be_frozen),
+        SCOPED(a_clone_makes_its_own_inner_layers),
         SCOPED(inner_layers_follow_the_mode),
         SCOPED(mistakes_are_refused),
     };

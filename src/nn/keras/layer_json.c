@@ -1,6 +1,7 @@
 #include "nn/keras/layer_json.h"
 
 #include "base/notice.h"
+#include "nn/layers/custom.h"
 #include "nn/layers/lora.h"
 #include "nn/model/topology.h"
 #include "nn/model/weights.h"
@@ -255,9 +256,9 @@ void layer_map_inner(config *c, const char *key, coh_layer **inner) {
         config_put(c, key, layer_to_json(c->session, *inner, coh_layer_name(*inner)));
 }
 
-coh_model *model_from_json(json_object *json, const char *source, bool is_from_3_16) {
+/* Frees the session. */
+static coh_model *read_outermost(json_session session, json_object *json, const char *source) {
     const error_mark mark = error_mark_now();
-    json_session session = {.is_from_3_16 = is_from_3_16};
     coh_layer *layer = layer_from_json(&session, json);
     if (error_since(mark) == COH_OK && refusals_raise(&session.refused) == COH_OK &&
         !model_of(layer))
@@ -273,16 +274,57 @@ coh_model *model_from_json(json_object *json, const char *source, bool is_from_3
     return model_of(layer);
 }
 
-json_object *model_to_json(const coh_model *model) {
+coh_model *model_from_json(json_object *json, const char *source, bool is_from_3_16) {
+    return read_outermost((json_session){.is_from_3_16 = is_from_3_16}, json, source);
+}
+
+static json_object *write_outermost(json_session *session, const coh_model *model) {
     if (!check_given(model, "the model"))
         return NULL;
-    json_session session = {.writes_traces = true};
     json_object *json =
-        layer_to_json(&session, (coh_layer *)&model->layer, coh_layer_name(&model->layer));
-    if (json)
-        json = json_unless_failed(json, refusals_raise(&session.refused));
+        layer_to_json(session, (coh_layer *)&model->layer, coh_layer_name(&model->layer));
+    return json ? json_unless_failed(json, refusals_raise(&session->refused)) : NULL;
+}
+
+json_object *model_to_json(const coh_model *model) {
+    json_session session = {.writes_traces = true};
+    json_object *json = write_outermost(&session, model);
     json_session_free(&session);
     return json;
+}
+
+/* The reader takes each of them for a shared layer that it has met already. */
+static coh_status hand_over_custom_layers(const json_session *writer, json_session *reader) {
+    for (size_t i = 0; i < writer->shared.count; i++) {
+        const shared_layer *each = &writer->shared.items[i];
+        if (!custom_layer_has_inner(each->layer))
+            continue;
+        coh_layer *again = custom_layer_again(
+            each->layer, json_member_text(json_member(each->written, "config"), "name"));
+        TRY(again ? remember(reader, (shared_layer){again, .id = each->id}) : error_pending());
+        TRY(json_put(each->written, SHARED_ID, json_object_new_int64(each->id)));
+    }
+    return COH_OK;
+}
+
+coh_model *model_through_json(const coh_model *model) {
+    json_session writer = {.writes_traces = true, .is_cloning = true}, reader = {0};
+    json_object *json = write_outermost(&writer, model);
+    coh_model *made = NULL;
+    if (json && hand_over_custom_layers(&writer, &reader) == COH_OK) {
+        /* Parts of what was written are shared with the model, so the reader gets a copy. */
+        const char *text = json_format(json);
+        json_object *copy = text ? json_parse(text, strlen(text)) : NULL;
+        if (copy) {
+            made = read_outermost(reader, copy, "the model");
+            reader = (json_session){0};
+        }
+        json_object_put(copy);
+    }
+    json_object_put(json);
+    json_session_free(&reader);
+    json_session_free(&writer);
+    return made;
 }
 
 const char *coh_model_to_json(const coh_model *model) {

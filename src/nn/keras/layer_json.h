@@ -24,6 +24,7 @@ typedef struct json_session {
     const char *other_policy; /* one that was read and is not float32 */
     bool is_from_3_16;
     bool writes_traces; /* which a description that is only compared does without */
+    bool is_cloning;    /* custom layers with inner layers are made again, and not traced */
 } json_session;
 
 void json_session_free(json_session *session);
@@ -53,5 +54,7 @@ void graph_write(config *c, const coh_model *model);
  * flags are dropped unless `is_from_3_16`. That also decides a layer's `drops_mask`. */
 coh_model *model_from_json(json_object *json, const char *source, bool is_from_3_16);
 json_object *model_to_json(const coh_model *model);
+/* Writes the model and reads it back. Its weights have no values yet, and the scope owns it. */
+coh_model *model_through_json(const coh_model *model);
 
 #endif

@@ -1,4 +1,6 @@
 /* Layers that users write. No file can name one, so they are saved as traced layers. */
+#include "nn/layers/custom.h"
+
 #include "nn/constraint.h"
 #include "nn/keras/layer_json.h"
 #include "nn/mask.h"
@@ -13,7 +15,8 @@ DEFINE_OPTIONS(weight, COH_WEIGHT_DEFAULTS);
 typedef struct custom {
     coh_custom_layer_options given;
     bool owns_user, is_building;
-    coh_spec *inputs; /* that it was built for */
+    coh_spec *inputs;  /* that it was built for */
+    coh_layer *lender; /* in a clone, the layer that will release the user data */
 } custom;
 
 static coh_status prepare_custom(coh_layer *self) {
@@ -51,7 +54,7 @@ static void call_custom(const coh_layer *self, coh_context *context, const coh_t
 }
 
 static void map_custom(coh_layer *self, config *c) {
-    if (c->session->writes_traces)
+    if (c->session->writes_traces && !(c->session->is_cloning && custom_layer_has_inner(self)))
         traced_record_layer(c, self, ((const custom *)self->options)->inputs);
 }
 
@@ -63,6 +66,7 @@ static void release_user(const coh_custom_layer_options *options) {
 static void destroy_custom(coh_layer *self) {
     const custom *options = self->options;
     memory_free(options->inputs);
+    coh_object_release(options->lender);
     if (options->owns_user)
         release_user(&options->given);
 }
@@ -85,6 +89,41 @@ coh_layer *coh_custom_layer_with(const coh_custom_layer_options *given) {
         ((custom *)self->options)->owns_user = true;
     else
         release_user(&options);
+    return self;
+}
+
+bool custom_layer_has_inner(const coh_layer *layer) {
+    return layer->type == &custom_class && layer->sublayers.count > 0;
+}
+
+/* A second layer with the same user data would share those weights, or overwrite their handles. */
+static coh_status check_repeatable(const coh_layer *layer) {
+    const coh_custom_layer_options *options = layer->options;
+    if (layer->type == &custom_class && options->build && options->user)
+        return coh_fail(COH_ERROR_UNSUPPORTED,
+                        "layer '%s' has a build callback, which may keep its parts in the user "
+                        "data; make the model again and use coh_copy_weights",
+                        coh_layer_name(layer));
+    for (size_t i = 0; i < layer->sublayers.count; i++) {
+        const sublayer *inner = &layer->sublayers.items[i];
+        if (layer->type == &custom_class && !inner->layer->inner_key)
+            return coh_fail(COH_ERROR_UNSUPPORTED,
+                            "layer '%s' calls '%s', which was made outside its callback; make the "
+                            "model again and use coh_copy_weights",
+                            coh_layer_name(layer), inner->name);
+        TRY(check_repeatable(inner->layer));
+    }
+    return COH_OK;
+}
+
+coh_layer *custom_layer_again(coh_layer *layer, const char *name) {
+    const custom *from = layer->options;
+    coh_layer *self = check_repeatable(layer) == COH_OK
+                          ? layer_new(&custom_class, &from->given, sizeof from->given, name,
+                                      layer->trainable, layer->activity_regularizer)
+                          : NULL;
+    if (self && from->given.release)
+        ((custom *)self->options)->lender = coh_object_keep(from->lender ? from->lender : layer);
     return self;
 }
 
