@@ -225,6 +225,16 @@ COH_API coh_tensor coh_average_pool_with(coh_tensor x, const coh_window_options 
 
 COH_END_DECLS
 
+/* Guards the value as coh_scalar does, unless a shape in braces hides it behind further commas. */
+#define coh_full(...)                                                                       \
+    COH_FULL_FORM_(__VA_ARGS__, (coh_full), (coh_full), (coh_full), (coh_full), (coh_full), \
+                   (coh_full), (coh_full), (coh_full), (coh_full), (coh_full), (coh_full),  \
+                   COH_FULL_, (coh_full), (coh_full), )                                     \
+    (__VA_ARGS__)
+#define COH_FULL_FORM_(a, b, c, d, e, f, g, h, i, j, k, l, m, n, form, ...) form
+#define COH_FULL_(dtype, shape, value) \
+    coh_full_(dtype, shape, value, #value, COH_UNLESS_CONSTANT_(value), __LINE__)
+
 #ifdef __cplusplus
 extern "C++" {
 template <typename... Axes> inline coh_axes coh_make_axes(bool keep_dims, Axes... axes) {

@@ -130,7 +130,9 @@ COH_API coh_status coh_assign_sub(coh_tensor variable, coh_tensor change);
 
 /* For the macros below. */
 COH_API int64_t coh_extent_read_(int64_t extent, const char *function, int line);
-COH_API double coh_number_(double value, const char *function, int line);
+COH_API double coh_number_(double value, const char *text, const char *function, int line);
+COH_API coh_tensor coh_full_(coh_dtype dtype, coh_shape shape, double value, const char *text,
+                             const char *function, int line);
 
 COH_END_DECLS
 
@@ -138,7 +140,7 @@ COH_END_DECLS
 #define coh_dim(...) coh_extent_read_(coh_dim(__VA_ARGS__), __builtin_FUNCTION(), __LINE__)
 #define coh_size(...) coh_extent_read_(coh_size(__VA_ARGS__), __builtin_FUNCTION(), __LINE__)
 #define coh_scalar(...) \
-    coh_scalar(coh_number_(__VA_ARGS__, COH_UNLESS_CONSTANT_(__VA_ARGS__), __LINE__))
+    coh_scalar(coh_number_(__VA_ARGS__, #__VA_ARGS__, COH_UNLESS_CONSTANT_(__VA_ARGS__), __LINE__))
 #define COH_UNLESS_CONSTANT_(...) (__builtin_constant_p(__VA_ARGS__) ? NULL : __builtin_FUNCTION())
 
 /* COH_SHAPE(2, 3) is a shape. coh_keep(x) lets a tensor or object outlive its scope, until a

@@ -39,15 +39,30 @@ static bool comes_from(const reading *read, double value, const char *function, 
            (read->line == line || value == extent || fabs(value * extent - 1) < 1e-6);
 }
 
-double coh_number_(double value, const char *function, int line) {
-    for (unsigned i = 0; !(value >= 0) && function && i < watch.count && i < REMEMBERED; i++) {
-        if (comes_from(&watch.latest[i], value, function, line)) {
-            coh_fail(COH_ERROR_SHAPE,
-                     "%s, line %d: while a function is traced, the batch's extent from coh_dim or "
-                     "coh_size is only for shapes; use coh_extent or coh_count for the number",
-                     function, line);
-            return NAN;
-        }
-    }
-    return value;
+/* Without a minus sign, such an expression is negative because of a batch axis. */
+static bool has_unsigned(const char *text, const char *word) {
+    for (const char *at = text; at && *at; at++)
+        if (at[0] == '-' && at[1] != '>')
+            return false;
+    return text && strstr(text, word);
+}
+
+bool batch_extent_is_named(const char *text) {
+    return has_unsigned(text, "coh_dim") || has_unsigned(text, "coh_size") ||
+           has_unsigned(text, "dims[0]");
+}
+
+double coh_number_(double value, const char *text, const char *function, int line) {
+    if (value >= 0 || !function || !watch.is_on)
+        return value;
+    bool is_extent = has_unsigned(text, "dims[0]");
+    for (unsigned i = 0; i < watch.count && i < REMEMBERED; i++)
+        is_extent |= comes_from(&watch.latest[i], value, function, line);
+    if (!is_extent)
+        return value;
+    coh_fail(COH_ERROR_SHAPE,
+             "%s, line %d: while a function is traced, the batch's extent from coh_dim, coh_size "
+             "or coh_shape_of is only for shapes; use coh_extent or coh_count for the number",
+             function, line);
+    return NAN;
 }

@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+static volatile double minus_one = -1;
+
 static coh_tensor over_rows(coh_tensor y, coh_tensor p, void *user) {
     const coh_tensor squares = coh_square(coh_sub(y, p));
     const int64_t rows = coh_dim(y, 0);
@@ -15,9 +17,25 @@ static coh_tensor over_rows(coh_tensor y, coh_tensor p, void *user) {
         return coh_mul(squares, coh_scalar(1.0F / (float)rows));
     case 3:
         return coh_div(squares, coh_scalar(sqrt((double)coh_size(y) * 3)));
-    case 4: /* These are right. */
-        return coh_div(squares, coh_cast(coh_extent(y, 0), COH_FLOAT32));
+    case 4:
+        return coh_div(squares, coh_full(COH_FLOAT32, COH_SCALAR_SHAPE, coh_dim(y, 0)));
     case 5:
+        return coh_div(squares, coh_full(COH_FLOAT32, coh_shape_of(y), 2.0 * coh_dim(y, 0)));
+    case 6:
+        return coh_div(squares, coh_full(COH_FLOAT32, COH_SHAPE(1, 1), (double)rows));
+    case 7:
+        return coh_div(squares, coh_scalar(2.0 * coh_shape_of(y).dims[0]));
+    case 8:
+        return coh_div(squares, coh_full(COH_FLOAT32, coh_shape_of(y), coh_shape_of(y).dims[0]));
+    case 9: /* These are right. */
+        return coh_mul(squares, coh_full(COH_FLOAT32, COH_SHAPE(coh_dim(y, 0), 1), minus_one));
+    case 10:
+        return coh_mul(squares, coh_full(COH_FLOAT32, (coh_shape){2, {rows, 1}}, -1));
+    case 11:
+        return coh_mul(squares, coh_scalar(-0.5 * coh_shape_of(coh_range(3)).dims[0]));
+    case 12:
+        return coh_div(squares, coh_cast(coh_extent(y, 0), COH_FLOAT32));
+    case 13:
         return coh_div(squares, coh_scalar((double)coh_size(y) / (double)coh_dim(y, 0)));
     default:
         return coh_mul(coh_reshape(coh_neg(squares), COH_SHAPE(coh_dim(y, 0), 1)), coh_scalar(-1));
@@ -26,7 +44,7 @@ static coh_tensor over_rows(coh_tensor y, coh_tensor p, void *user) {
 
 static void the_batch_extent_cannot_pass_as_a_number(void **state) {
     (void)state;
-    for (int how = 0; how < 7; how++) {
+    for (int how = 0; how < 15; how++) {
         const coh_scope scope = coh_scope_begin();
         coh_model *model = coh_sequential(coh_input(2), coh_dense(1));
         const coh_tensor x = coh_ones(COH_FLOAT32, COH_SHAPE(1, 2));
@@ -36,7 +54,7 @@ static void the_batch_extent_cannot_pass_as_a_number(void **state) {
         assert_no_error();
         coh_compile(model, .optimizer = coh_sgd(), .loss = loss);
         const double traced = coh_logs_get(coh_train_on_batch(model, &x, &y), "loss");
-        if (how < 4)
+        if (how < 9)
             assert_error(COH_ERROR_SHAPE, "over_rows, line", "coh_extent");
         else
             assert_float_equal(traced, eager, 1e-5);

@@ -1,7 +1,19 @@
 #include "graph/op.h"
+#include "tensor/batch_extent.h"
 
-coh_tensor coh_full(coh_dtype dtype, coh_shape shape, double value) {
+coh_tensor(coh_full)(coh_dtype dtype, coh_shape shape, double value) {
     return coh_broadcast_to(op_scalar(dtype, value), shape);
+}
+
+/* A shape may well pass the batch's extent on, and then only the value's own text tells. */
+coh_tensor coh_full_(coh_dtype dtype, coh_shape shape, double value, const char *text,
+                     const char *function, int line) {
+    bool is_mark = value == COH_BATCH;
+    for (int axis = 0; axis < shape.rank && axis < COH_MAX_RANK; axis++)
+        is_mark &= shape.dims[axis] >= 0;
+    if (is_mark || (!(value >= 0) && batch_extent_is_named(text)))
+        value = coh_number_(value, text, function, line);
+    return (coh_full)(dtype, shape, value);
 }
 
 coh_tensor coh_zeros(coh_dtype dtype, coh_shape shape) {
