@@ -28,4 +28,6 @@ function(cohort_strict target)
   target_compile_options(${target} PRIVATE -Wpedantic -Wshadow -Wstrict-prototypes
                          -Wmissing-prototypes -Wformat=2 -Wvla -Wundef
                          $<$<BOOL:${COHORT_WERROR}>:-Werror>)
+  # The option macros expand __FILE__, and what is installed must not name the builder's folders.
+  target_compile_options(${target} PRIVATE "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")
 endfunction()

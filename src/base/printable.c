@@ -89,7 +89,7 @@ static size_t show(char *to, size_t size, const char *text, escaping mode) {
         char shown[8];
         const int length = take_character(&text, mode, shown);
         needed += length;
-        if (needed < size) {
+        if (to && needed < size) {
             memcpy(to + used, shown, length);
             used = needed;
         }

@@ -22,6 +22,6 @@ enum { TEXT_SMALL_READ = 1 << 12 };
 bool text_reader_can_seek(const reader *self);
 /* Goes to text that an earlier pass has read. Checking it again would cost more than parsing the
  * one row that is wanted, so from then on the bytes come as they are. */
-coh_status text_reader_seek(reader *self, uint64_t offset);
+coh_status text_reader_seek(reader *base, uint64_t offset);
 
 #endif

@@ -63,6 +63,7 @@ static bool same_constant(const storage *a, const storage *b) {
 }
 
 static bool node_equal(const node *a, const node *b) {
+    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-*): the bits must be equal */
     return memcmp(&a->op, &b->op, sizeof a->op) == 0 && spec_equal(&a->spec, &b->spec) &&
            a->variable == b->variable && same_constant(a->constant, b->constant) &&
            a->input_count == b->input_count &&

@@ -132,8 +132,9 @@ call_arguments *arguments_from_json(const coh_layer *layer, json_object *json) {
 const argument *arguments_find(const layer_class *type, const call_arguments *arguments,
                                const char *parameter) {
     static const argument none;
-    for (int i = 0; arguments && i < arguments->count; i++)
-        if (strcmp(arguments_names(type)[i], parameter) == 0)
+    const char *const *names = arguments_names(type);
+    for (int i = 0; arguments && i < arguments->count && names[i]; i++)
+        if (strcmp(names[i], parameter) == 0)
             return &arguments->parameters[i];
     return &none;
 }

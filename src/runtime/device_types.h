@@ -41,7 +41,7 @@ void device_type_rehearse_tpu(bool rehearse);
 /* The client of a type that is not native, with at least so many devices. */
 pjrt_client *device_type_open(device_type type, int devices);
 /* A device_group_finder. */
-coh_status device_group_of(int device, const device_group **group);
+coh_status device_group_of(int device, const device_group **found);
 /* How many devices are listed. Opens them. */
 coh_status device_type_count(device_type type, int *count);
 

@@ -28,6 +28,7 @@ static void addresses_lose_their_secrets(void **state) {
 static void control_characters_are_escaped(void **state) {
     (void)state;
     assert_shown("\033]0;x\a\r\n\t\177", "\\u001b]0;x\\u0007\\r\\n\\t\\u007f");
+    /* NOLINTNEXTLINE(misc-misleading-bidirectional): these are what is tested */
     assert_shown("\302\233 \342\200\256 \342\201\246", "\\u009b \\u202e \\u2066");
     assert_shown("\233 \300\233 \355\240\200 \342\202",
                  "\\x9b \\xc0\\x9b \\xed\\xa0\\x80 \\xe2\\x82");

@@ -279,9 +279,10 @@ static void leaves_the_trace(const coh_tensor *inputs, coh_tensor *outputs, void
 TEST(values_can_be_had_while_tracing) {
     const coh_tensor x = coh_scalar(2);
     coh_tensor y;
-    coh_call(coh_trace(leaves_the_trace, 1, 1, &(int){1}), &x, &y);
+    int mistakes[] = {1, 2};
+    coh_call(coh_trace(leaves_the_trace, 1, 1, &mistakes[0]), &x, &y);
     assert_error(COH_ERROR_ARGUMENT, "depends on a variable");
-    coh_call(coh_trace(leaves_the_trace, 1, 1, &(int){2}), &x, &y);
+    coh_call(coh_trace(leaves_the_trace, 1, 1, &mistakes[1]), &x, &y);
     assert_error(COH_ERROR_ARGUMENT, "left out a coh_eager_end");
     int none = 0;
     coh_call(coh_trace(leaves_the_trace, 1, 1, &none), &x, &y);

@@ -9,6 +9,7 @@ static coh_status refuse(void) {
 }
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
+/* NOLINTBEGIN(misc-unused-parameters) */
 
 pjrt_client *pjrt_open(pjrt_platform platform, int devices) {
     refuse();
@@ -53,3 +54,4 @@ void pjrt_executable_free(pjrt_executable *executable) {}
 pjrt_counts pjrt_counts_now(void) {
     return (pjrt_counts){0};
 }
+/* NOLINTEND(misc-unused-parameters) */

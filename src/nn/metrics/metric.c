@@ -45,6 +45,8 @@ const metric_class *metric_class_named(const char *name) {
 }
 
 const char *coh_metric_name_at(int index) {
+    if (index < 0)
+        return NULL;
     for (int i = 0; class_at(i); i++)
         if (!class_at(i)->needs_options && index-- == 0)
             return class_at(i)->name;

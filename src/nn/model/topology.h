@@ -19,7 +19,7 @@ struct coh_symbol {
 };
 
 /* Retains all that it is given, and the scope owns the result. */
-coh_symbol *symbol_apply(coh_layer *layer, coh_symbols inputs, json_object *arguments);
+coh_symbol *symbol_apply(coh_layer *layer, coh_symbols inputs, json_object *json);
 /* The symbol of an input layer. */
 coh_symbol *symbol_for_input(coh_layer *layer);
 

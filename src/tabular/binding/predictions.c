@@ -51,15 +51,15 @@ static void write_title(FILE *stream, const prediction_report *self, const predi
     csv_write_text(stream, title);
 }
 
-static void write_header(FILE *stream, const prediction_report *self, const predicted *outputs) {
+static void write_header(FILE *stream, const prediction_report *self, const predicted *outputs,
+                         int count) {
     const bool is_images = self->table->kind == COH_TABLE_IMAGES;
     fputs(is_images ? "file" : self->file_column >= 0 ? "file,row" : "row", stream);
     if (self->id) {
         fputc(',', stream);
         csv_write_text(stream, self->id);
     }
-    for (const predicted *each = outputs; each < outputs + coh_model_output_count(self->model);
-         each++) {
+    for (const predicted *each = outputs; each < outputs + count; each++) {
         for (int64_t i = 0; i < (each->is_class ? 2 : each->width); i++) {
             char number[24] = "";
             if (each->width > 1)
@@ -160,7 +160,7 @@ coh_status prediction_report_add(prediction_report *self, FILE *stream, const co
     for (int i = 0; i < count; i++)
         TRY(describe_output(self->model, i, outputs[i], &described[i]));
     if (!self->written)
-        write_header(stream, self, described);
+        write_header(stream, self, described, count);
     for (int64_t row = 0; row < coh_dim(outputs[0], 0) && !ferror(stream); row++, self->written++) {
         TRY(IN_SCOPE(write_origin(stream, self)));
         for (int i = 0; i < count; i++)

@@ -291,8 +291,9 @@ static coh_status fill(slot *self, const table_row *row, const row_request *requ
 
 static coh_status decode_rows(const row_request *request, table_row *row) {
     const selection *self = request->dataset->state;
+    const size_t count = self->picks.count;
     tensor *outputs[COH_MAX_COLUMNS];
-    for (size_t i = 0; i < self->picks.count; i++) {
+    for (size_t i = 0; i < count; i++) {
         const coh_spec *spec = &self->picks.items[i].row;
         const coh_shape shape = shape_insert(&spec->shape, 0, request->count);
         if (!(outputs[i] = tensor_new_any(spec->dtype, &shape)))
@@ -301,7 +302,7 @@ static coh_status decode_rows(const row_request *request, table_row *row) {
     }
     for (int64_t index = 0; index < request->count; index++) {
         TRY(table_row_read(row, index));
-        for (size_t i = 0; i < self->picks.count; i++) {
+        for (size_t i = 0; i < count; i++) {
             const pick *each = &self->picks.items[i];
             const int64_t width = shape_count(&each->row.shape);
             char *items =
