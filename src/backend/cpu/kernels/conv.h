@@ -25,7 +25,8 @@ void conv(const kernel_context *context, const conv_problem *problem, conv_pass 
           const void *b, const epilogue *result);
 
 bool winograd_pays(const kernel_context *context, const conv_problem *p);
-/* Those of the method that runs, in any one pass, without its transforms. */
-double conv_multiply_adds(const kernel_context *context, const conv_problem *problem);
+/* Those of the method that runs, without its transforms. */
+double conv_multiply_adds(const kernel_context *context, const conv_problem *problem,
+                          conv_pass pass);
 
 #endif

@@ -96,6 +96,17 @@ SPECIALIZED vec vec_fma(vec a, vec b, vec c) {
 #endif
 }
 
+/* vec_fma for a sum that stays in its register. Left to choose among the instruction's forms, gcc
+ * moves a micro-kernel's sums about and spills some. */
+SPECIALIZED vec vec_add_product(vec a, vec b, vec c) {
+#if defined(__AVX2__)
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    return c;
+#else
+    return vec_fma(a, b, c);
+#endif
+}
+
 /* Each lane of a and b is two bfloat16. Adds both products to c. */
 SPECIALIZED vec vec_add_pairs(vec a, vec b, vec c) {
 #if defined(__AVX512F__)

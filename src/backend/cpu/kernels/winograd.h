@@ -58,42 +58,46 @@ typedef struct tiled {
     int64_t height, width, channels, top, left;
 } tiled;
 
-static inline tiled tiled_input(const kernel_context *context, const conv_problem *p,
-                                reals values) {
+static inline tiled tiled_input(tiling form, const conv_problem *p, reals values) {
     const window_axis *down = &p->window.height, *across = &p->window.width;
-    return (tiled){values,        TILE_OF_INPUT,  tiling_for(context, p), down->input,
-                   across->input, p->in_channels, down->padding,          across->padding};
+    return (tiled){values,        TILE_OF_INPUT,  form,          down->input,
+                   across->input, p->in_channels, down->padding, across->padding};
 }
 
-static inline tiled tiled_output(const kernel_context *context, const conv_problem *p,
-                                 reals values) {
+static inline tiled tiled_output(tiling form, const conv_problem *p, reals values) {
     return (tiled){values,
                    TILE_OF_OUTPUT,
-                   tiling_for(context, p),
+                   form,
                    p->window.height.output,
                    p->window.width.output,
                    .channels = p->out_channels};
 }
 
+/* The tiles of an image, as the windows of a convolution. */
+static inline window tiles_as_windows(const tiled *images) {
+    const int down = step_of(images->kind, images->form.down);
+    const int across = step_of(images->kind, images->form.across);
+    return (window){{images->height, ceil_div(images->height, down),
+                     side_of(images->kind, images->form.down), down, 1, images->top},
+                    {images->width, ceil_div(images->width, across),
+                     side_of(images->kind, images->form.across), across, 1, images->left}};
+}
+
 static inline int64_t tiles_to_cover(const tiled *images) {
-    const int step = step_of(images->kind, images->form);
-    return ceil_div(images->height, step) * ceil_div(images->width, step);
+    const window tiles = tiles_as_windows(images);
+    return tiles.height.output * tiles.width.output;
 }
 
 static inline patch_grid blocks_over(const tiled *images, int64_t count, int64_t block_tiles) {
-    const int step = step_of(images->kind, images->form);
-    return patch_grid_of(count, ceil_div(images->height, step), ceil_div(images->width, step),
-                         block_tiles);
+    const window tiles = tiles_as_windows(images);
+    return patch_grid_of(count, tiles.height.output, tiles.width.output, block_tiles);
 }
 
 /* The pixels under a block, if there is such a block. */
 static inline region region_of_block(const tiled *images, const patch_grid *blocks, int64_t index) {
     if (index >= blocks->count)
         return (region){0};
-    const int side = side_of(images->kind, images->form),
-              step = step_of(images->kind, images->form);
-    const window tiles = {{images->height, blocks->height, side, step, 1, images->top},
-                          {images->width, blocks->width, side, step, 1, images->left}};
+    const window tiles = tiles_as_windows(images);
     const patch box = patch_at(blocks, index);
     return region_under(images->values, images->channels, &tiles, &box);
 }

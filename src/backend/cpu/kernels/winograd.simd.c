@@ -101,9 +101,10 @@ static void emit_line_of_tiles(void *context, int64_t line, int thread) {
     const image_block *block = context;
     const image_job *j = block->job;
     const patch *box = &block->box;
-    const int step = step_of(TILE_OF_OUTPUT, j->to.form);
-    const span columns =
-        span_clip(box->columns.first * step, span_end(box->columns) * step, (span){0, j->to.width});
+    const int step = step_of(TILE_OF_OUTPUT, j->to.form.down);
+    const int across = step_of(TILE_OF_OUTPUT, j->to.form.across);
+    const span columns = span_clip(box->columns.first * across, span_end(box->columns) * across,
+                                   (span){0, j->to.width});
     const band rows = {of_thread(j->band, thread), columns.count, j->to.channels, 0};
     points_to_band(TILE_OF_OUTPUT, j->to.form,
                    points_from(block->results, 0, line * box->columns.count, 0), box->columns.count,
@@ -118,7 +119,8 @@ static void emit_overlapping_tiles(void *context, int64_t image, int thread) {
     const image_block *block = context;
     const image_job *j = block->job;
     const patch *box = &block->box;
-    const int step = step_of(TILE_OF_INPUT, j->to.form), side = side_of(TILE_OF_INPUT, j->to.form);
+    const int step = step_of(TILE_OF_INPUT, j->to.form.down);
+    const int side = side_of(TILE_OF_INPUT, j->to.form.down);
     const band rows = {of_thread(j->band, thread), j->to.width, j->to.channels, -j->to.left};
     const size_t row_floats = (size_t)(rows.width * rows.channels);
     for (int64_t y = 0; y < box->rows.count; y++) {
@@ -258,9 +260,8 @@ static void choose_blocks(image_job *j, int64_t images, int threads) {
         filter_floats > MOST_FILTER_FLOATS || filter_floats > all * FILTER_FLOATS_FOR_A_TILE;
     j->block_threads = j->shares_blocks ? threads : 1;
     /* A block stays in the L2 cache beside a small filter, and repays fetching a large one. */
-    int64_t tiles =
-        filter_floats > MOST_FILTER_FLOATS / 4 ? 80 : (outgrows_l2(filter_floats) ? 36 : 24);
-    tiles = j->shares_blocks ? SHARED_TILES / (j->to.form == TILING_STRIDED ? 2 : 1)
+    int64_t tiles = filter_floats > MOST_FILTER_FLOATS / 4 ? 80 : 16;
+    tiles = j->shares_blocks ? SHARED_TILES / (is_strided(j->to.form) ? 2 : 1)
                              : min64(tiles, ceil_div(all, threads));
     if (j->direction == TRANSPOSED)
         tiles = max64(tiles, tiles_to_cover(covered));
@@ -284,8 +285,9 @@ static size_t run_image_job(const kernel_context *context, const conv_problem *p
     j->results = points_by_row(j->points + !shares, shares ? j->columns : widest);
     j->filter_stride =
         odd_lines(shares ? (int64_t)CHAIN * j->strip_columns : j->depth * j->columns);
-    const int64_t band_width = min64(
-        j->blocks.largest.columns.count * step_of(j->to.kind, j->to.form) + MOST_SIDE, j->to.width);
+    const int64_t band_width =
+        min64(j->blocks.largest.columns.count * step_of(j->to.kind, j->to.form.across) + MOST_SIDE,
+              j->to.width);
 
     arena memory = arena_of(context, j->result);
     j->filter_points =
@@ -306,18 +308,19 @@ static size_t run_image_job(const kernel_context *context, const conv_problem *p
 
 size_t conv_winograd_forward(const kernel_context *context, const conv_problem *problem, reals a,
                              reals b, const epilogue *result) {
-    image_job j = {FORWARD, tiled_input(context, problem, a),
-                   tiled_output(context, problem, (reals){0}), .filter = b.values,
-                   .result = result};
+    const tiling form = tiling_for(context, problem, CONV_FORWARD);
+    image_job j = {FORWARD, tiled_input(form, problem, a), tiled_output(form, problem, (reals){0}),
+                   .filter = b.values, .result = result};
     return run_image_job(context, problem, &j);
 }
 
 size_t conv_winograd_input_grad(const kernel_context *context, const conv_problem *problem, reals a,
                                 reals b, const epilogue *result) {
-    image_job j = {TRANSPOSED, tiled_output(context, problem, a),
-                   tiled_input(context, problem, (reals){0}), .filter = b.values, .result = result};
-    if (j.to.form != TILING_STRIDED && (tiles_to_cover(&j.from) > MOST_OVERLAPPING_TILES ||
-                                        tiles_to_cover(&j.from) >= tiles_to_cover(&j.to))) {
+    const tiling form = tiling_for(context, problem, CONV_INPUT_GRAD);
+    image_job j = {TRANSPOSED, tiled_output(form, problem, a),
+                   tiled_input(form, problem, (reals){0}), .filter = b.values, .result = result};
+    if (!is_strided(j.to.form) && (tiles_to_cover(&j.from) > MOST_OVERLAPPING_TILES ||
+                                   tiles_to_cover(&j.from) >= tiles_to_cover(&j.to))) {
         j.direction = FLIPPED;
         j.from.kind = TILE_OF_INPUT;
         j.to.kind = TILE_OF_OUTPUT;

@@ -103,8 +103,9 @@ size_t conv_winograd_filter_grad(const kernel_context *context, const conv_probl
     enum { MOST_SLICES = 16, MOST_PARTIAL_FLOATS = 5 << 20 };
     const int threads = threads_worth(context->threads, conv_work(problem) / 2);
     const int64_t rows = problem->in_channels, columns = problem->out_channels;
-    filter_job j = {.input = tiled_input(context, problem, a),
-                    .gradient = tiled_output(context, problem, b)};
+    const tiling form = tiling_for(context, problem, CONV_FILTER_GRAD);
+    filter_job j = {.input = tiled_input(form, problem, a),
+                    .gradient = tiled_output(form, problem, b)};
     j.points = points_of(TILE_OF_INPUT, j.input.form);
     j.piece_rows = round_up(8 * (int64_t)STRIP_ROWS, LANES);
     j.strips = ceil_div(columns, STRIP_COLUMNS);

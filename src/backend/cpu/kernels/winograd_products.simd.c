@@ -15,7 +15,8 @@ SPECIALIZED void add_term(tile_sums sums, const float *const *a, int64_t at, con
         const vec left = vec_splat(a[i][at]);
         UNROLLED
         for (int v = 0; v < vectors; v++)
-            sums[i][v] = vec_fma(left, right[v], sums[i][v]);
+            sums[i][v] = vectors > 2 ? vec_add_product(left, right[v], sums[i][v])
+                                     : vec_fma(left, right[v], sums[i][v]);
     }
 }
 

@@ -2,11 +2,12 @@
 #include "backend/cpu/kernels/winograd_transforms.h"
 
 /* Calls a SPECIALIZED function with the tiling as a constant. */
-#define FOR_THIS_TILING(form, function, ...)                \
-    ((form) == TILING_4   ? function(TILING_4, __VA_ARGS__) \
-     : (form) == TILING_6 ? function(TILING_6, __VA_ARGS__) \
-     : (form) == TILING_5 ? function(TILING_5, __VA_ARGS__) \
-                          : function(TILING_STRIDED, __VA_ARGS__))
+#define FOR_THIS_TILING(form, function, ...)                                            \
+    ((form).down != (form).across ? function((tiling){TILING_6, TILING_4}, __VA_ARGS__) \
+     : (form).down == TILING_4    ? function((tiling){TILING_4, TILING_4}, __VA_ARGS__) \
+     : (form).down == TILING_5    ? function((tiling){TILING_5, TILING_5}, __VA_ARGS__) \
+     : (form).down == TILING_6    ? function((tiling){TILING_6, TILING_6}, __VA_ARGS__) \
+                                  : function((tiling){TILING_STRIDED, TILING_STRIDED}, __VA_ARGS__))
 
 /* Only a line is unrolled. Whole tiles, in all their kinds, would be slow to compile. */
 #define ROLLED _Pragma("GCC unroll 1")
@@ -46,30 +47,31 @@ static __attribute__((noinline)) void pad_source(tile_source *tile, int side, bo
 SPECIALIZED void vector_to_points(tiling form, tile_kind kind, bool is_bf16,
                                   const tile_source *from, int64_t channel, float *to,
                                   int64_t stride) {
-    const int side = side_of(kind, form), count = points_across(kind, form);
+    const int height = side_of(kind, form.down), width = side_of(kind, form.across);
+    const int down = line_points(kind, form.down), across = line_points(kind, form.across);
     vec half[MOST_SIDE][MOST_SIDE], in[MOST_SIDE], out[MOST_SIDE];
     int64_t at = channel - from->columns.first * from->stride;
     ROLLED
-    for (int x = 0; x < side; x++, at += from->stride) {
+    for (int x = 0; x < width; x++, at += from->stride) {
         /* Or the compiler would work out every pixel's address ahead, and keep them on the stack.
          */
         __asm__("" : "+r"(at));
         const bool exists = (uint64_t)(x - from->columns.first) < (uint64_t)from->columns.count;
         UNROLLED
-        for (int y = 0; y < side; y++)
+        for (int y = 0; y < height; y++)
             in[y] = __builtin_expect(exists, 1)
                         ? reals_load((reals){from->rows[y], is_bf16}, at, LANES)
                         : (vec){0};
-        line_to_points(kind, form, in, half[x]);
+        line_to_points(kind, form.down, in, half[x]);
     }
     ROLLED
-    for (int y = 0; y < count; y++) {
+    for (int y = 0; y < down; y++) {
         UNROLLED
-        for (int x = 0; x < side; x++)
+        for (int x = 0; x < width; x++)
             in[x] = half[x][y];
-        line_to_points(kind, form, in, out);
+        line_to_points(kind, form.across, in, out);
         UNROLLED
-        for (int x = 0; x < count; x++, to += stride)
+        for (int x = 0; x < across; x++, to += stride)
             vec_store(to, out[x]);
     }
 }
@@ -82,11 +84,12 @@ typedef struct tile_place {
 /* Gives the pixels of a tile, and moves on to the next. */
 SPECIALIZED tile_source take_tile(tiling form, tile_kind kind, bool is_bf16, const tiled *from,
                                   const float *zeros, const patch *box, tile_place *at) {
-    const int side = side_of(kind, form);
+    const int side = side_of(kind, form.down);
     const int64_t channels = from->channels, height = from->height, width = from->width;
-    const int64_t top = (box->rows.first + at->row) * step_of(kind, form) - from->top;
-    const int64_t left = (box->columns.first + at->column) * step_of(kind, form) - from->left;
-    const span inside = span_clip(left, left + side, (span){0, width});
+    const int64_t top = (box->rows.first + at->row) * step_of(kind, form.down) - from->top;
+    const int64_t left =
+        (box->columns.first + at->column) * step_of(kind, form.across) - from->left;
+    const span inside = span_clip(left, left + side_of(kind, form.across), (span){0, width});
     const int64_t start = ((box->images.first + at->image) * height + top) * width + inside.first;
     tile_source source = {.columns = {inside.first - left, inside.count}, .stride = channels};
     UNROLLED
@@ -138,9 +141,9 @@ SPECIALIZED void tiles_to_points_as(tiling form, tile_kind kind, bool is_bf16, c
         for (int64_t c = 0; c < channels; c += LANES, at += to.vector_stride) {
             const bool is_whole = c + LANES <= channels;
             if (is_whole)
-                fetch_tile(side_of(kind, form), is_bf16, &next, c);
+                fetch_tile(side_of(kind, form.down), is_bf16, &next, c);
             else
-                pad_source(&source, side_of(kind, form), is_bf16, c, channels - c, room);
+                pad_source(&source, side_of(kind, form.down), is_bf16, c, channels - c, room);
             vector_to_points(form, kind, is_bf16, &source, is_whole ? c : 0, at, LANES);
         }
     }
@@ -183,27 +186,28 @@ typedef struct tile_target {
 
 SPECIALIZED void vector_from_points(tiling form, tile_kind kind, const float *from,
                                     tile_target to) {
-    const int side = side_of(kind, form), count = points_across(kind, form);
+    const int height = side_of(kind, form.down), width = side_of(kind, form.across);
+    const int down = line_points(kind, form.down), across = line_points(kind, form.across);
     vec half[MOST_SIDE][MOST_SIDE], in[MOST_SIDE], out[MOST_SIDE];
     ROLLED
-    for (int y = 0; y < count; y++) {
+    for (int y = 0; y < down; y++) {
         UNROLLED
-        for (int x = 0; x < count; x++, from += LANES)
+        for (int x = 0; x < across; x++, from += LANES)
             in[x] = vec_load(from);
-        line_from_points(kind, form, in, half[y]);
+        line_from_points(kind, form.across, in, half[y]);
     }
     ROLLED
-    for (int x = 0; x < side; x++) {
+    for (int x = 0; x < width; x++) {
         const int64_t column = x - to.columns.first;
         if ((uint64_t)column >= (uint64_t)to.columns.count)
             continue;
         UNROLLED
-        for (int y = 0; y < count; y++)
+        for (int y = 0; y < down; y++)
             in[y] = half[y][x];
-        line_from_points(kind, form, in, out);
+        line_from_points(kind, form.down, in, out);
         float *at = to.first + column * to.stride;
         UNROLLED
-        for (int y = 0; y < side; y++, at += to.row_stride)
+        for (int y = 0; y < height; y++, at += to.row_stride)
             vec_store(at, to.accumulate ? out[y] + vec_load(at) : out[y]);
     }
 }
@@ -226,15 +230,16 @@ SPECIALIZED void row_from_points(tiling form, tile_kind kind, points from, tile_
                                     false};
         vector_from_points(form, kind, from.values, left < LANES ? padded : to);
         if (left < LANES)
-            store_padded((tile_target[]){to}, side_of(kind, form), left, room);
+            store_padded((tile_target[]){to}, side_of(kind, form.down), left, room);
         from.values += from.vector_stride;
     }
 }
 
 SPECIALIZED void points_to_band_as(tiling form, tile_kind kind, points from, int64_t tiles, band to,
                                    lookahead *ahead) {
-    for (int64_t tile = 0, left = to.left; tile < tiles; tile++, left += step_of(kind, form)) {
-        const span inside = span_clip(left, left + side_of(kind, form), (span){0, to.width});
+    for (int64_t tile = 0, left = to.left; tile < tiles;
+         tile++, left += step_of(kind, form.across)) {
+        const span inside = span_clip(left, left + side_of(kind, form.across), (span){0, to.width});
         const tile_target target = {to.values + inside.first * to.channels,
                                     {inside.first - left, inside.count},
                                     to.channels,

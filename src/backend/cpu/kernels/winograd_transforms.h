@@ -55,7 +55,7 @@ static const scheme EIGHT_POINTS = {3,
 #undef R2
 #undef S2
 
-SPECIALIZED const scheme *scheme_of(tiling form) {
+SPECIALIZED const scheme *scheme_of(line_tiling form) {
     return form == TILING_4 ? &SIX_POINTS : form == TILING_5 ? &SEVEN_POINTS : &EIGHT_POINTS;
 }
 
@@ -149,7 +149,7 @@ SPECIALIZED int place_of(tile_kind kind, int index, bool is_plain) {
     return kind == TILE_OF_OUTPUT ? index : 2 * index + is_plain;
 }
 
-SPECIALIZED void line_to_points(tile_kind kind, tiling form, const vec *x, vec *m) {
+SPECIALIZED void line_to_points(tile_kind kind, line_tiling form, const vec *x, vec *m) {
     if (form != TILING_STRIDED) {
         evaluate(kind, scheme_of(form), side_of(kind, form), x, m);
         return;
@@ -160,11 +160,11 @@ SPECIALIZED void line_to_points(tile_kind kind, tiling form, const vec *x, vec *
         part[i] = x[place_of(kind, i, false)];
     evaluate(kind, &SIX_POINTS, six_points_side(kind), part, m);
     UNROLLED
-    for (int i = 6; i < points_across(kind, form); i++)
+    for (int i = 6; i < line_points(kind, form); i++)
         m[i] = x[place_of(kind, i - 6, true)];
 }
 
-SPECIALIZED void line_from_points(tile_kind kind, tiling form, const vec *m, vec *x) {
+SPECIALIZED void line_from_points(tile_kind kind, line_tiling form, const vec *m, vec *x) {
     if (form != TILING_STRIDED) {
         evaluate_transposed(kind, scheme_of(form), side_of(kind, form), m, x);
         return;
@@ -175,7 +175,7 @@ SPECIALIZED void line_from_points(tile_kind kind, tiling form, const vec *m, vec
     for (int i = 0; i < six_points_side(kind); i++)
         x[place_of(kind, i, false)] = part[i];
     UNROLLED
-    for (int i = 6; i < points_across(kind, form); i++)
+    for (int i = 6; i < line_points(kind, form); i++)
         x[place_of(kind, i - 6, true)] = kind == TILE_OF_OUTPUT ? part[i - 6] + m[i] : m[i];
 }
 

@@ -248,7 +248,7 @@ double call_multiply_adds(const call *c) {
     if (kind < OP_CONV || kind > OP_CONV_FILTER_GRAD)
         return 0;
     const conv_problem problem = conv_problem_of(c);
-    return conv_multiply_adds(&c->context, &problem);
+    return conv_multiply_adds(&c->context, &problem, conv_pass_of(c));
 }
 
 static pool_pass pool_pass_of(const call *c) {
