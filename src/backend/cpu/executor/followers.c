@@ -57,6 +57,7 @@ static void count_pending(const job *j, int thread) {
         tiled_fusion_run_block(j->fusion, j->plan, j->rows, j->memory, own->block, thread, NULL);
 }
 
+/* There are no values if the kernel has stored them. */
 static void take_and_count(void *context, int thread, const float *values, int64_t first,
                            int64_t count) {
     const job *j = context;
@@ -67,11 +68,16 @@ static void take_and_count(void *context, int thread, const float *values, int64
             own->block = at / j->block_elements;
         }
         length = min64(first + count, (own->block + 1) * j->block_elements) - at;
-        epilogue_emit(&j->inner, thread, values + (at - first), at, length);
+        if (values)
+            epilogue_emit(&j->inner, thread, values + (at - first), at, length);
         own->elements += length;
         if (own->elements == elements_in(j, own->block))
             count_pending(j, thread);
     }
+}
+
+static void count_stored(void *context, int thread, int64_t first, int64_t count) {
+    take_and_count(context, thread, NULL, first, count);
 }
 
 /* Lets the kernel prefetch the other arrays that a follower reads. */
@@ -98,7 +104,7 @@ static epilogue counting_epilogue(job *j) {
     epilogue counting = j->inner;
     counting.take = take_and_count;
     counting.context = j;
-    counting.plain.result = NULL;
+    counting.stored = count_stored;
     for (size_t i = 1; i < j->fusion->tasks.count; i++)
         add_arrays(j, plan_node(j->plan, j->fusion->tasks.items[i].kernel), &counting);
     return counting;

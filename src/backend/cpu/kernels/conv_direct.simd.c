@@ -36,7 +36,13 @@ static void forward_patch(void *context, int64_t index, int thread) {
     const int64_t first = patch_first_pixel(&w->grid, &box) * p->out_channels;
     lookahead_begin(&ahead, count * depth);
     lookahead_add(&ahead, region_after_patch(w, index));
-    lookahead_add_epilogue(&ahead, j->result, first, 1, count, 0);
+    plain_store store;
+    const bool stores =
+        p->groups == 1 && epilogue_plain_store(j->result, first, p->out_channels, &store);
+    /* Micro-kernels that store do so at once, so their lines are fetched by the patch before. */
+    const span fetched = span_clip(first + stores * count, first + (stores + 1) * count,
+                                   (span){0, conv_output_pixels(p) * p->out_channels});
+    lookahead_add_epilogue(&ahead, j->result, fetched.first, 1, fetched.count, 0);
     gemm_block part = {.rows = patch_pixels(&box),
                        .columns = p->out_channels,
                        .depth = depth,
@@ -47,6 +53,7 @@ static void forward_patch(void *context, int64_t index, int thread) {
                        .b_is_far = outgrows_l2(p->groups * j->group_floats),
                        .c = output,
                        .c_stride = p->out_channels,
+                       .store = stores ? &store : NULL,
                        .ahead = &ahead,
                        .is_paired = w->kind == WORD_PAIR};
     if (conv_is_depthwise(p)) {
@@ -60,7 +67,10 @@ static void forward_patch(void *context, int64_t index, int thread) {
             part.c += part.columns;
         }
     }
-    epilogue_emit(j->result, thread, output, first, count);
+    if (stores)
+        epilogue_note_stored(j->result, thread, first, 1, count, count);
+    else
+        epilogue_emit(j->result, thread, output, first, count);
 }
 
 size_t conv_direct_forward(const kernel_context *context, const conv_problem *problem, reals a,

@@ -7,8 +7,6 @@
 /* Narrow panels leave registers for more rows, which they need to keep the multipliers busy. */
 enum { NARROW_MR = 8 };
 
-enum { TERMS_FOR_A_FETCH = 2 };
-
 typedef struct addend {
     const float *values;
     int64_t stride;
@@ -25,11 +23,12 @@ typedef struct strip {
     addend addends[REPLICA_TREE_DEPTH + 1 + PLAIN_ADDENDS];
     int addend_count;
     bool rectifies;
+    const float *gate; /* laid out like c */
     float *c;
     int64_t c_stride;
     bool is_paired;
-    /* Lines for the micro-kernel to prefetch among its first terms. In a burst they would fill the
-     * CPU's queue of cache misses, and stall the arithmetic. */
+    /* Lines for the micro-kernel to prefetch, one or three for every two terms. In a burst they
+     * would fill the CPU's queue of cache misses, and stall the arithmetic. */
     line_cursor *fetches;
     int64_t fetch_count;
 } strip;
@@ -56,6 +55,17 @@ SPECIALIZED void tile_finish(const strip *s, tile_sums sums, int64_t first_row, 
         }
     }
     const int64_t stride = s->c_stride;
+    if (s->gate) {
+        const float *row = s->gate + first_row * stride + s->column;
+        UNROLLED
+        for (int i = 0; i < rows; i++, row += stride) {
+            UNROLLED
+            for (int64_t v = 0; v < vectors; v++) {
+                const vec x = vec_load_some(row + v * LANES, v + 1 < vectors ? LANES : last_lanes);
+                sums[i][v] = vec_select(x > 0, sums[i][v], (vec){0});
+            }
+        }
+    }
     float *c = s->c + first_row * stride + s->column;
     UNROLLED
     for (int i = 0; i < rows; i++, c += stride) {
@@ -104,15 +114,20 @@ SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors, 
     const int64_t *at = s->depth_at, *end = at + s->depth, b_stride = s->b_stride;
     if (vectors > 1 && s->fetch_count) {
         line_cursor lines = *s->fetches;
-        const int64_t *stop = at + TERMS_FOR_A_FETCH * s->fetch_count;
-        do {
+        const int64_t thrice = max64(s->fetch_count - s->depth / 2 + 1, 0) / 2;
+        for (const int64_t *stop = at + 2 * thrice; at != stop; at += 2, b += 2 * b_stride) {
             line_cursor_fetch(&lines);
-            UNROLLED
-            for (int i = 0; i < TERMS_FOR_A_FETCH; i++)
-                tile_term(sums, a, at[i], b + i * b_stride, rows, vectors, paired);
-            at += TERMS_FOR_A_FETCH;
-            b += TERMS_FOR_A_FETCH * b_stride;
-        } while (at != stop);
+            line_cursor_fetch(&lines);
+            tile_term(sums, a, at[0], b, rows, vectors, paired);
+            line_cursor_fetch(&lines);
+            tile_term(sums, a, at[1], b + b_stride, rows, vectors, paired);
+        }
+        for (const int64_t *stop = at + 2 * (s->fetch_count - 3 * thrice); at < stop;
+             at += 2, b += 2 * b_stride) {
+            line_cursor_fetch(&lines);
+            tile_term(sums, a, at[0], b, rows, vectors, paired);
+            tile_term(sums, a, at[1], b + b_stride, rows, vectors, paired);
+        }
         s->fetches->line = lines.line;
         s->fetches->left_in_row = lines.left_in_row;
     }
@@ -176,7 +191,7 @@ static void multiply_strip(strip *s, int64_t rows, int64_t width, lookahead *ahe
     microkernel *const *of_height = MICROKERNELS[vectors];
     if (s->is_paired)
         of_height = PAIRED_MICROKERNELS[vectors];
-    const int64_t most_fetches = vectors > 1 ? s->depth / TERMS_FOR_A_FETCH : 0;
+    const int64_t most_fetches = vectors > 1 ? s->depth / 2 * 3 : 0;
     const int64_t least = tiles ? rows / tiles : 0, taller = rows - least * tiles;
     for (int64_t i = 0, row = 0; i < tiles; i++) {
         const int64_t height = least + (i < taller);
@@ -202,6 +217,7 @@ static void route_sums(strip *s, const gemm_block *p, int64_t k) {
         s->addends[s->addend_count++] =
             (addend){store->addends[i].values, store->addends[i].is_bias ? 0 : store->row};
     s->rectifies = store && store->rectifies;
+    s->gate = store ? store->gate : NULL;
     s->c = store ? store->result : p->c - joins * p->stack_stride;
     s->c_stride = store ? store->row : p->c_stride;
 }

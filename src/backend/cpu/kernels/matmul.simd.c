@@ -114,20 +114,6 @@ static void look_at_result(const job *j, const task *t, span rows, bool stores, 
         rows.count ? rows.count : t->later_rows, t->columns.count, n);
 }
 
-/* The epilogue's plain store, from element `first` on. False if it has none that fits these rows.
- */
-static bool plain_store_at(const job *j, int64_t first, int64_t column, plain_store *moved) {
-    const plain_store *whole = &j->result->plain;
-    if (!whole->result || (whole->row && whole->row != j->problem.n))
-        return false;
-    *moved = *whole;
-    moved->result += first;
-    moved->row = j->problem.n;
-    for (int i = 0; i < moved->addend_count; i++)
-        moved->addends[i].values += moved->addends[i].is_bias ? column : first;
-    return true;
-}
-
 static void multiply_chains(const job *j, gemm_block p, int64_t words, const plain_store *store) {
     const int64_t chain = words_for(j->kind, j->chain_depth);
     const int joins = p.joins;
@@ -154,7 +140,7 @@ static void multiply_step(const job *j, const task *t, span step, gemm_block p, 
         p.rows = rows.count;
         p.a = a_of_group(j, t, rows, step);
         plain_store store;
-        const bool stores = emits && plain_store_at(j, first, t->columns.first, &store);
+        const bool stores = emits && epilogue_plain_store(j->result, first, n, &store);
         if (j->streams) {
             lookahead_begin(&ahead, p.rows * p.columns * words);
             look_past_group(j, t, rows, step, &ahead);
@@ -162,7 +148,9 @@ static void multiply_step(const job *j, const task *t, span step, gemm_block p, 
         if (j->streams && emits)
             look_at_result(j, t, rows, stores, &ahead);
         multiply_chains(j, p, words, stores ? &store : NULL);
-        if (emits && !stores)
+        if (stores)
+            epilogue_note_stored(j->result, t->thread, first, p.rows, p.columns, n);
+        else if (emits)
             epilogue_emit_block(j->result, t->thread, p.c - p.joins * p.stack_stride, first, p.rows,
                                 p.columns, n);
         p.c += p.rows * p.c_stride;
@@ -215,8 +203,11 @@ static span slice_at(const job *j, int64_t slice) {
         share = (span){span_end(share), j->problem.shares[i]};
         const int64_t slices = slices_of_share(share.count, j->slice_depth);
         if (slice < slices) {
-            const int64_t first = share.first + slice * j->slice_depth;
-            return span_clip(first, first + j->slice_depth, share);
+            /* Equal slices keep the threads equally busy. Those that are chains are so already. */
+            const int64_t depth = j->slice_depth == j->chain_depth
+                                      ? j->chain_depth
+                                      : even_block(share.count, j->slice_depth, 64);
+            return span_clip(share.first + slice * depth, share.first + (slice + 1) * depth, share);
         }
         slice -= slices;
     }
