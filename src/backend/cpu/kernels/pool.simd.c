@@ -14,6 +14,7 @@ typedef struct job {
     const epilogue *result;
     patch_grid grid;
     per_thread values;
+    bool stores; /* straight into the result */
 } job;
 
 /* A window without its padding, and those to its right that have the same shape. */
@@ -28,6 +29,7 @@ typedef struct site {
     float *to; /* the output pixel, or the first pixel of that part */
     int64_t to_row_stride;
     bool overlapping; /* so a pixel may hold another window's gradient */
+    bool is_gated;    /* a winner that is not positive gets no gradient */
 } site;
 
 static bool is_gradient(pool_pass pass) {
@@ -91,8 +93,10 @@ SPECIALIZED void pool_vector(reals a, reals b, pool_pass pass, const site *s, in
         vec_store_some(to, find_winner(s, a, &b, input, lanes).picked, lanes);
         break;
     case POOL_MAX_GRAD: {
-        const vec_mask winners = find_winner(s, a, NULL, input, lanes).place;
-        spread(s, to, reals_load(b, output, lanes), &winners, lanes);
+        const winner best = find_winner(s, a, NULL, input, lanes);
+        const vec gradient = reals_load(b, output, lanes);
+        spread(s, to, s->is_gated ? vec_select(best.value > 0, gradient, (vec){0}) : gradient,
+               &best.place, lanes);
         break;
     }
     case POOL_AVERAGE:
@@ -162,7 +166,8 @@ SPECIALIZED void pool_patch(const job *j, pool_pass pass, const patch *box, floa
               .row_stride = across.input * channels,
               .below = down.stride * across.input * channels,
               .to_row_stride = box->columns.count * channels,
-              .overlapping = down.stride < down.taps || across.stride < across.taps};
+              .overlapping = down.stride < down.taps || across.stride < across.taps,
+              .is_gated = j->stores && j->result->plain.gate};
     for (int64_t image = box->images.first; image < span_end(box->images); image++) {
         for (int64_t y = rows.first; y < span_end(rows); y++) {
             const span ys = inputs_under(&down, (span){y, 1});
@@ -198,13 +203,27 @@ static bool tiles_exactly(const window_axis *axis) {
            axis->output * axis->stride >= axis->padding + axis->input;
 }
 
+static bool has_gaps_or_overlaps(const job *j) {
+    const window *shape = &j->problem->window;
+    return is_gradient(j->pass) && !(tiles_exactly(&shape->height) && tiles_exactly(&shape->width));
+}
+
+/* A gradient that is stored at once may overwrite `a`, so each window must be by itself. The
+ * gradient of a ReLU before the pooling needs only the winner. */
+static bool can_store(const job *j) {
+    const plain_store *plain = &j->result->plain;
+    return 1 && plain->result && !plain->addend_count && !plain->rectifies &&
+           (!plain->gate || (j->pass == POOL_MAX_GRAD && plain->gate == j->a.values)) &&
+           !has_gaps_or_overlaps(j);
+}
+
 static void run_patch(void *context, int64_t index, int thread) {
     const job *j = context;
     const patch box = patch_at(&j->grid, index);
     const int64_t channels = j->problem->channels, count = patch_pixels(&box) * channels;
-    float *values = of_thread(j->values, thread);
-    if (is_gradient(j->pass) &&
-        !(tiles_exactly(&j->problem->window.height) && tiles_exactly(&j->problem->window.width)))
+    const int64_t first = patch_first_pixel(&j->grid, &box) * channels;
+    float *values = j->stores ? j->result->plain.result + first : of_thread(j->values, thread);
+    if (has_gaps_or_overlaps(j))
         memset(values, 0, (size_t)count * sizeof(float));
     if (j->pass == POOL_MAX)
         pool_patch(j, POOL_MAX, &box, values);
@@ -212,7 +231,10 @@ static void run_patch(void *context, int64_t index, int thread) {
         pool_patch(j, POOL_MAX_GRAD, &box, values);
     else
         pool_patch(j, j->pass, &box, values);
-    epilogue_emit(j->result, thread, values, patch_first_pixel(&j->grid, &box) * channels, count);
+    if (j->stores)
+        epilogue_note_stored(j->result, thread, first, 1, count, count);
+    else
+        epilogue_emit(j->result, thread, values, first, count);
 }
 
 size_t SIMD_NAME(pool)(const kernel_context *context, const pool_problem *problem, pool_pass pass,
@@ -242,6 +264,7 @@ size_t SIMD_NAME(pool)(const kernel_context *context, const pool_problem *proble
     arena memory = arena_of(context, result);
     j.values =
         arena_per_thread(&memory, threads, patch_pixels(&j.grid.largest) * channels, sizeof(float));
+    j.stores = result && can_store(&j);
     if (result)
         parallel_for(threads, j.grid.count, run_patch, &j);
     return memory.used;

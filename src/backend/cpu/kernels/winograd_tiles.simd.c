@@ -12,6 +12,9 @@
 /* Only a line is unrolled. Whole tiles, in all their kinds, would be slow to compile. */
 #define ROLLED _Pragma("GCC unroll 1")
 
+/* The floats by which prefetching runs ahead in a row of points. */
+enum { POINTS_AHEAD = 1024 };
+
 /* Pixel (y, x) of a tile is at rows[y] + x * stride. Only `columns` exist, and rows[y] is the first
  * of those. */
 typedef struct tile_source {
@@ -43,10 +46,10 @@ static __attribute__((noinline)) void pad_source(tile_source *tile, int side, bo
     tile->stride = is_bf16 ? 2 * LANES : LANES;
 }
 
-/* Transforms a vector of channels, from `channel` on. */
+/* Transforms a vector of channels, from `channel` on. It prefetches `ahead` of each point. */
 SPECIALIZED void vector_to_points(tiling form, tile_kind kind, bool is_bf16,
                                   const tile_source *from, int64_t channel, float *to,
-                                  int64_t stride) {
+                                  int64_t stride, int64_t ahead) {
     const int height = side_of(kind, form.down), width = side_of(kind, form.across);
     const int down = line_points(kind, form.down), across = line_points(kind, form.across);
     vec half[MOST_SIDE][MOST_SIDE], in[MOST_SIDE], out[MOST_SIDE];
@@ -71,8 +74,10 @@ SPECIALIZED void vector_to_points(tiling form, tile_kind kind, bool is_bf16,
             in[x] = half[x][y];
         line_to_points(kind, form.across, in, out);
         UNROLLED
-        for (int x = 0; x < across; x++, to += stride)
+        for (int x = 0; x < across; x++, to += stride) {
+            __builtin_prefetch(to + ahead, 1);
             vec_store(to, out[x]);
+        }
     }
 }
 
@@ -144,7 +149,8 @@ SPECIALIZED void tiles_to_points_as(tiling form, tile_kind kind, bool is_bf16, c
                 fetch_tile(side_of(kind, form.down), is_bf16, &next, c);
             else
                 pad_source(&source, side_of(kind, form.down), is_bf16, c, channels - c, room);
-            vector_to_points(form, kind, is_bf16, &source, is_whole ? c : 0, at, LANES);
+            vector_to_points(form, kind, is_bf16, &source, is_whole ? c : 0, at, LANES,
+                             POINTS_AHEAD);
         }
     }
 }
@@ -168,7 +174,7 @@ SPECIALIZED void taps_to_points_as(tiling form, const taps *from, points to) {
             source.rows[y] = from->values + y * TAPS * from->tap_stride + row * from->row_stride;
         for (int64_t c = 0; c < from->columns; c += LANES)
             vector_to_points(form, TILE_OF_FILTER, false, &source, c,
-                             points_from(to, 0, row, c).values, to.point_stride);
+                             points_from(to, 0, row, c).values, to.point_stride, to.row_stride);
     }
 }
 
@@ -192,8 +198,10 @@ SPECIALIZED void vector_from_points(tiling form, tile_kind kind, const float *fr
     ROLLED
     for (int y = 0; y < down; y++) {
         UNROLLED
-        for (int x = 0; x < across; x++, from += LANES)
+        for (int x = 0; x < across; x++, from += LANES) {
+            __builtin_prefetch(from + POINTS_AHEAD);
             in[x] = vec_load(from);
+        }
         line_from_points(kind, form.across, in, half[y]);
     }
     ROLLED
