@@ -175,7 +175,6 @@ size_t conv_direct_filter_grad(const kernel_context *context, const conv_problem
                     .rows = even_block(depth, FILTER_ROWS, MR),
                     .columns =
                         conv_is_depthwise(problem) ? channels : even_block(columns, 256, NR)};
-    j.row_blocks = ceil_div(depth, j.rows);
     j.column_blocks = ceil_div(columns, j.columns);
     const word_kind wanted = word_kind_for(context);
     const bool can_pair_images =
@@ -200,6 +199,13 @@ size_t conv_direct_filter_grad(const kernel_context *context, const conv_problem
                             .shares = &grid->count,
                             .share_count = 1};
     const int64_t slices = ceil_div(grid->count, j.sums.slice_terms);
+    /* Rows decide no bit, so a few tasks are cut until the threads get equally many. */
+    const int64_t strips = slices * j.column_blocks;
+    for (j.row_blocks = ceil_div(depth, j.rows);
+         1 && j.rows > FILTER_ROWS / 4 && strips * j.row_blocks % threads &&
+         strips * j.row_blocks < 8 * (int64_t)threads;
+         j.row_blocks = ceil_div(depth, j.rows))
+        j.rows = even_block(depth, j.rows - MR, MR);
     j.sums.values = arena_take(&memory, slices * j.sums.size, sizeof(float));
     j.packed = arena_per_thread(&memory, threads,
                                 panels_packed_floats(patch_pixels(&grid->largest), j.columns),

@@ -227,14 +227,26 @@ static window_axis reversed(const window_axis *axis) {
                          axis->dilation, window_reach(axis, 1) - 1 - axis->padding};
 }
 
-/* Reverses the taps, and swaps each group's input and output channels. */
-static void flip_filter(float *to, const float *filter, const conv_problem *p) {
+typedef struct flip_job {
+    const conv_problem *problem;
+    const float *filter;
+    float *flipped;
+} flip_job;
+
+/* Reverses the taps, and swaps each group's input and output channels. A few input channels at a
+ * time keep the lines that are read in cache. */
+static void flip_tap(void *context, int64_t tap, int thread) {
+    (void)thread;
+    const flip_job *j = context;
+    const conv_problem *p = j->problem;
     const int64_t ins = p->in_channels / p->groups, outs = p->out_channels / p->groups;
-    for (int64_t tap = conv_taps(p) - 1; tap >= 0; tap--)
-        for (int64_t out = 0; out < outs; out++)
-            for (int64_t group = 0; group < p->groups; group++)
-                for (int64_t in = 0; in < ins; in++)
-                    *to++ = filter[(tap * ins + in) * p->out_channels + group * outs + out];
+    const float *from = j->filter + tap * ins * p->out_channels;
+    float *to = j->flipped + (conv_taps(p) - 1 - tap) * outs * p->in_channels;
+    for (int64_t group = 0; group < p->groups; group++, from += outs, to += ins)
+        for (int64_t first = 0; first < ins; first += LINE_FLOATS)
+            for (int64_t out = 0; out < outs; out++)
+                for (int64_t in = first; in < min64(first + LINE_FLOATS, ins); in++)
+                    to[out * p->in_channels + in] = from[in * p->out_channels + out];
 }
 
 static size_t by_flipping(const kernel_context *context, const conv_problem *problem, reals a,
@@ -248,7 +260,9 @@ static size_t by_flipping(const kernel_context *context, const conv_problem *pro
     kernel_context rest = *context;
     rest.scratch = arena_take(&memory, 0, 1);
     if (flipped)
-        flip_filter(flipped, b.values, problem);
+        parallel_for(
+            threads_worth(context->threads, 16 * conv_depth(problem) * problem->out_channels),
+            conv_taps(problem), flip_tap, &(flip_job){problem, b.values, flipped});
     return memory.used + conv_direct_forward(&rest, &forward, a, (reals){flipped, false}, result);
 }
 

@@ -7,6 +7,10 @@
 /* Narrow panels leave registers for more rows, which they need to keep the multipliers busy. */
 enum { NARROW_MR = 8 };
 
+/* A micro-kernel prefetches a line for every two terms. A shallow product with a busy epilogue
+ * needs more, so the full tile has a second form, which asks for about all that a core can get. */
+enum { TERMS_FOR_A_FETCH = 2, MOST_LINES_IN_A_FETCH = 3 };
+
 typedef struct addend {
     const float *values;
     int64_t stride;
@@ -27,8 +31,8 @@ typedef struct strip {
     float *c;
     int64_t c_stride;
     bool is_paired;
-    /* Lines for the micro-kernel to prefetch, one or three for every two terms. In a burst they
-     * would fill the CPU's queue of cache misses, and stall the arithmetic. */
+    /* Lines for the micro-kernel to prefetch among its first terms. In a burst they would fill the
+     * CPU's queue of cache misses, and stall the arithmetic. */
     line_cursor *fetches;
     int64_t fetch_count;
 } strip;
@@ -98,7 +102,8 @@ SPECIALIZED void tile_term(tile_sums sums, const float *const *a, int64_t at, co
     }
 }
 
-SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors, bool paired) {
+SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors, bool paired,
+                      int lines_in_a_fetch) {
     tile_sums sums;
     const float *a[NARROW_MR];
     UNROLLED
@@ -114,20 +119,17 @@ SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors, 
     const int64_t *at = s->depth_at, *end = at + s->depth, b_stride = s->b_stride;
     if (vectors > 1 && s->fetch_count) {
         line_cursor lines = *s->fetches;
-        const int64_t thrice = max64(s->fetch_count - s->depth / 2 + 1, 0) / 2;
-        for (const int64_t *stop = at + 2 * thrice; at != stop; at += 2, b += 2 * b_stride) {
-            line_cursor_fetch(&lines);
-            line_cursor_fetch(&lines);
-            tile_term(sums, a, at[0], b, rows, vectors, paired);
-            line_cursor_fetch(&lines);
-            tile_term(sums, a, at[1], b + b_stride, rows, vectors, paired);
-        }
-        for (const int64_t *stop = at + 2 * (s->fetch_count - 3 * thrice); at < stop;
-             at += 2, b += 2 * b_stride) {
-            line_cursor_fetch(&lines);
-            tile_term(sums, a, at[0], b, rows, vectors, paired);
-            tile_term(sums, a, at[1], b + b_stride, rows, vectors, paired);
-        }
+        const int64_t *stop = at + TERMS_FOR_A_FETCH * (s->fetch_count / lines_in_a_fetch);
+        do {
+            UNROLLED
+            for (int i = 0; i < lines_in_a_fetch; i++)
+                line_cursor_fetch(&lines);
+            UNROLLED
+            for (int i = 0; i < TERMS_FOR_A_FETCH; i++)
+                tile_term(sums, a, at[i], b + i * b_stride, rows, vectors, paired);
+            at += TERMS_FOR_A_FETCH;
+            b += TERMS_FOR_A_FETCH * b_stride;
+        } while (at != stop);
         s->fetches->line = lines.line;
         s->fetches->left_in_row = lines.left_in_row;
     }
@@ -155,7 +157,7 @@ typedef void microkernel(const strip *s, int64_t first_row);
 #endif
 #define DEFINE_TILE(rows, vectors)                                           \
     static void tile_##rows##x##vectors(const strip *s, int64_t first_row) { \
-        tile(s, first_row, rows, vectors, false);                            \
+        tile(s, first_row, rows, vectors, false, 1);                         \
     }
 #define LIST_TILE(rows, vectors) [vectors][rows] = tile_##rows##x##vectors,
 
@@ -166,7 +168,7 @@ static microkernel *const MICROKERNELS[NR_VECTORS + 1][NARROW_MR + 1] = {TILE_SH
 #if LANES == 16
 #define DEFINE_PAIRED_TILE(rows, vectors)                                      \
     static void paired_##rows##x##vectors(const strip *s, int64_t first_row) { \
-        tile(s, first_row, rows, vectors, true);                               \
+        tile(s, first_row, rows, vectors, true, 1);                            \
     }
 #define LIST_PAIRED_TILE(rows, vectors) [vectors][rows] = paired_##rows##x##vectors,
 
@@ -177,6 +179,14 @@ static microkernel *const PAIRED_MICROKERNELS[NR_VECTORS + 1][NARROW_MR + 1] = {
 #else
 #define PAIRED_MICROKERNELS MICROKERNELS
 #endif
+
+static __attribute__((noinline)) void fetching_tile(const strip *s, int64_t first_row) {
+    line_cursor_fetch_burst(s->fetches, s->fetch_count % MOST_LINES_IN_A_FETCH);
+    if (LANES == 16 && s->is_paired)
+        tile(s, first_row, MR, NR_VECTORS, true, MOST_LINES_IN_A_FETCH);
+    else
+        tile(s, first_row, MR, NR_VECTORS, false, MOST_LINES_IN_A_FETCH);
+}
 
 static void fetch_panel_rows(const strip *s, span rows) {
     for (int64_t k = rows.first; k < span_end(rows); k++)
@@ -191,16 +201,18 @@ static void multiply_strip(strip *s, int64_t rows, int64_t width, lookahead *ahe
     microkernel *const *of_height = MICROKERNELS[vectors];
     if (s->is_paired)
         of_height = PAIRED_MICROKERNELS[vectors];
-    const int64_t most_fetches = vectors > 1 ? s->depth / 2 * 3 : 0;
+    const int64_t fetches = vectors > 1 ? s->depth / TERMS_FOR_A_FETCH : 0;
     const int64_t least = tiles ? rows / tiles : 0, taller = rows - least * tiles;
     for (int64_t i = 0, row = 0; i < tiles; i++) {
         const int64_t height = least + (i < taller);
+        const bool has_forms = height == MR && vectors == NR_VECTORS && fetches > 1;
         if (ahead)
-            s->fetch_count =
-                lookahead_advance(ahead, height * width * s->depth, most_fetches, &s->fetches);
+            s->fetch_count = lookahead_advance(
+                ahead, height * width * s->depth,
+                has_forms ? MOST_LINES_IN_A_FETCH * fetches : fetches, &s->fetches);
         if (s->next_b)
             fetch_panel_rows(s, span_of_block(i, ceil_div(s->depth, tiles), s->depth));
-        of_height[height](s, row);
+        (s->fetch_count > fetches ? fetching_tile : of_height[height])(s, row);
         row += height;
     }
 }

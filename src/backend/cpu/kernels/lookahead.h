@@ -37,15 +37,13 @@ static inline region region_part(region whole, int64_t index, int64_t parts) {
     return region_between(whole, index, index + 1, parts);
 }
 
-enum { MAX_REGIONS = 8, FAR_STRIDE = 2048 /* half a page */ };
+enum { MAX_REGIONS = 8 };
 
 /* Goes through the lines of a region. */
 typedef struct line_cursor {
     const char *line;
     int64_t left_in_row, row_lines, row_gap;
     int64_t left;
-    const char *untouched; /* the first row whose page has not been looked up */
-    int64_t untouched_lines;
 } line_cursor;
 
 /* Prefetches a line and moves on. The caller counts down `left`. */
@@ -75,19 +73,6 @@ static inline void line_cursor_fetch_burst(line_cursor *at, int64_t count) {
     }
 }
 
-/* A prefetch that misses the TLB holds up the arithmetic until its page is found. The CPU can look
- * for several pages at once, so the ends of the next few rows are asked for together. */
-static inline void line_cursor_touch_pages(line_cursor *at) {
-    enum { ROWS = 16 };
-    const int64_t row_bytes = at->row_lines * CACHE_LINE;
-    for (int i = 0; i < ROWS && at->untouched_lines > 0; i++) {
-        __builtin_prefetch(at->untouched, 0, 2);
-        __builtin_prefetch(at->untouched + row_bytes - CACHE_LINE, 0, 2);
-        at->untouched += row_bytes + at->row_gap;
-        at->untouched_lines -= at->row_lines;
-    }
-}
-
 typedef struct lookahead {
     line_cursor regions[MAX_REGIONS]; /* fetched from the last to the first */
     int count;
@@ -112,13 +97,8 @@ static inline void lookahead_add(lookahead *ahead, region wanted) {
     const bool is_aligned = ((uintptr_t)wanted.first | (uintptr_t)wanted.stride) % CACHE_LINE == 0;
     const int64_t row_lines = ceil_div(wanted.length, CACHE_LINE) + !is_aligned;
     ahead->regions[ahead->count++] =
-        (line_cursor){wanted.first,
-                      row_lines,
-                      row_lines,
-                      wanted.stride - row_lines * CACHE_LINE,
-                      wanted.rows * row_lines,
-                      wanted.first,
-                      wanted.stride >= FAR_STRIDE ? wanted.rows * row_lines : 0};
+        (line_cursor){wanted.first, row_lines, row_lines, wanted.stride - row_lines * CACHE_LINE,
+                      wanted.rows * row_lines};
     ahead->lines_for_work += (float)(wanted.rows * row_lines) * ahead->line_share;
 }
 
@@ -145,8 +125,6 @@ static inline int64_t lookahead_advance(lookahead *ahead, int64_t work, int64_t 
     const int64_t count = min64((int64_t)ahead->due, now->left);
     ahead->due -= (float)count;
     now->left -= count;
-    while (now->left < now->untouched_lines)
-        line_cursor_touch_pages(now);
     line_cursor_fetch_burst(now, count - most);
     return min64(count, most);
 }
