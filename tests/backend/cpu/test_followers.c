@@ -59,6 +59,8 @@ static const sizes CASES[] = {{7, 20, 16, 3, 32, false},
                               {5, 46, 3, 2, 24, false},
                               {6, 10, 40, 1, 700, false},
                               {9, 21, 2, 3, 32, true},
+                              {9, 22, 2, 3, 40, true},
+                              {5, 30, 70, 1, 64, false},
                               {1, 6, 4, 3, 5, true}};
 
 TEST(followers_have_the_bits_of_single_ops) {

@@ -50,8 +50,16 @@ typedef struct collector {
     uint8_t *emitted;
     int64_t size;
     int threads;
+    plain_store store;
     atomic_bool strayed;
 } collector;
+
+static float finished(const plain_store *store, float value, int64_t at) {
+    for (int i = 0; i < store->addend_count; i++)
+        value += store->addends[i].values[store->addends[i].is_bias ? at % store->row : at];
+    value = store->rectifies && value < 0 ? 0 : value;
+    return !store->gate || store->gate[at] > 0 ? value : 0;
+}
 
 static void collect(void *context, int thread, const float *values, int64_t first, int64_t count) {
     collector *c = context;
@@ -59,21 +67,28 @@ static void collect(void *context, int thread, const float *values, int64_t firs
         c->strayed = true;
         return;
     }
-    memcpy(c->values + first, values, (size_t)count * sizeof(float));
-    for (int64_t i = first; i < first + count; i++)
+    for (int64_t i = first; i < first + count; i++) {
+        if (values)
+            c->values[i] = finished(&c->store, values[i - first], i);
         c->emitted[i]++;
+    }
 }
 
-static float *run_once(const kernel_call *call, isa set, int threads, int dirt) {
+static void collect_stored(void *context, int thread, int64_t first, int64_t count) {
+    collect(context, thread, NULL, first, count);
+}
+
+static float *run_into(const kernel_call *call, isa set, int threads, int dirt, plain_store store) {
     kernel_context context = {.set = set, .threads = threads, .in_bf16 = is_in_bf16()};
     const size_t bytes = call->run(call, &context, NULL);
     assert_int_equal(posix_memalign(&context.scratch, 64, bytes ? bytes : 1), 0);
     memset(context.scratch, dirt, bytes);
-    collector c = {.values = calloc((size_t)call->size + 1, sizeof(float)),
+    collector c = {.values = store.result ? store.result : calloc((size_t)call->size + 1, sizeof(float)),
                    .emitted = calloc((size_t)call->size + 1, 1),
                    .size = call->size,
-                   .threads = threads};
-    call->run(call, &context, &(epilogue){collect, .context = &c});
+                   .threads = threads,
+                   .store = store};
+    call->run(call, &context, &(epilogue){collect, &c, .plain = store, .stored = collect_stored});
     if (c.strayed)
         fail_msg("%s on %s: a run lies outside the result", call->description, isa_name(set));
     for (int64_t i = 0; i < call->size; i++)
@@ -83,6 +98,31 @@ static float *run_once(const kernel_call *call, isa set, int threads, int dirt) 
     free(c.emitted);
     free(context.scratch);
     return c.values;
+}
+
+static float *run_once(const kernel_call *call, isa set, int threads, int dirt) {
+    return run_into(call, set, threads, dirt, (plain_store){0});
+}
+
+/* The result starts as an addend or a gate, as when it is written over one. */
+static void check_plain_store(const kernel_call *call, isa set, const float *raw) {
+    float *bias = draw_floats(call->row), *other = draw_floats(call->size);
+    float *expected = calloc((size_t)call->size + 1, sizeof(float));
+    plain_store store = {draw_floats(call->size), call->row, .rectifies = !draw(0, 3)};
+    const float *const arrays[] = {store.result, other, NULL, NULL, NULL};
+    if (call->row && draw(0, 1))
+        store.addends[store.addend_count++] = (struct plain_addend){bias, true};
+    const float *addend = arrays[draw(0, 4)];
+    if (addend)
+        store.addends[store.addend_count++] = (struct plain_addend){addend, false};
+    store.gate = arrays[draw(0, 4)];
+    for (int64_t i = 0; i < call->size; i++)
+        expected[i] = finished(&store, raw[i], i);
+    expect_same_bits(call, set, run_into(call, set, (int)draw(1, 3), 0xFF, store), expected);
+    free(store.result);
+    free(expected);
+    free(other);
+    free(bias);
 }
 
 static float *narrowed(const float *values, int64_t count) {
@@ -116,6 +156,7 @@ float *run_kernel(const kernel_call *call, isa set) {
         expect_same_bits(call, set, again, first);
         free(again);
     }
+    check_plain_store(call, set, first);
     if (is_in_bf16() && call->a_count + call->b_count)
         check_narrow_operands(call, set, first);
     return first;

@@ -34,13 +34,14 @@ typedef struct kernel_call {
     /* The elements of an operand that may also be stored in bfloat16, or 0. */
     int64_t a_count, b_count;
     bool a_is_bf16, b_is_bf16;
-    int64_t size; /* of the result */
+    int64_t size, row; /* of the result; without a row it is tried with no bias */
     char description[200];
 } kernel_call;
 
 /* The result, to be freed. Fails unless each element is emitted once, and with the same bits on 1,
  * 2, 3 and 13 threads and whatever the scratch memory held. In mixed precision, operands that are
- * stored in bfloat16 must give those bits too. */
+ * stored in bfloat16 must give those bits too. So must a plain store, whether the kernel does it
+ * or its epilogue. */
 float *run_kernel(const kernel_call *call, isa set);
 
 /* Fails unless every error is within `tolerance` times the largest expected magnitude, or one. */

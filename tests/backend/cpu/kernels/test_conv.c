@@ -1,6 +1,7 @@
 #include "harness.h"
 
 #include "backend/cpu/kernels/conv.h"
+#include "backend/cpu/kernels/winograd_tilings.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,7 +44,8 @@ static kernel_call call_of(const conv_problem *p, conv_pass pass, operands o) {
                         .b_count = pass == CONV_FILTER_GRAD ? size.output : 0,
                         .size = pass == CONV_FORWARD      ? size.output
                                 : pass == CONV_INPUT_GRAD ? size.input
-                                                          : size.filter};
+                                                          : size.filter,
+ .row = pass == CONV_INPUT_GRAD ? p->in_channels : p->out_channels};
     const window_axis *h = &p->window.height, *w = &p->window.width;
     snprintf(call.description, sizeof call.description,
              "pass %d of %dx%dx%dx%d to %d in %d groups, taps %dx%d stride %dx%d dilation %dx%d "
@@ -199,7 +201,7 @@ static void wide_3x3_matches_the_reference(void **state) {
                          .window = {axis_of(4, 3, 1, 1, 1, 1), axis_of(1200, 3, 1, 1, 1, 1)}});
 }
 
-/* Sides that five divides take tiles of five. In mixed precision some take tiles of six. */
+/* Sides that five divides take tiles of five. */
 static void larger_tiles_match_the_reference(void **state) {
     (void)state;
     for (int i = 0; i < 8; i++) {
@@ -212,6 +214,23 @@ static void larger_tiles_match_the_reference(void **state) {
     check((conv_problem){3, 16, 20, 1, .window = square(40, 3, 1, 1)});
     check((conv_problem){3, 70, 33, 1, .window = square(12, 3, 1, 1)});
     check((conv_problem){2, 18, 64, 1, .window = square(25, 3, 1, 0)});
+}
+
+/* The last case has the longest chains of tiles, whose rounding errors are the largest. */
+static void tiles_of_six_match_the_reference(void **state) {
+    (void)state;
+    const window uneven = {axis_of(17, 3, 1, 1, 1, 1), axis_of(24, 3, 1, 1, 0, 1)};
+    const conv_problem cases[] = {{3, 33, 70, 1, .window = square(13, 3, 1, 0)},
+                                  {2, 20, 17, 1, .window = uneven},
+                                  {1, 150, 130, 1, .window = square(12, 3, 1, 1)},
+                                  {9, 80, 64, 1, .window = square(26, 3, 1, 0)}};
+    const kernel_context in_float32 = {0};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const tiling forward = tiling_for(&in_float32, &cases[i], CONV_FORWARD);
+        assert_true(forward.down == TILING_6 && forward.across == TILING_4);
+        assert_int_equal(tiling_for(&in_float32, &cases[i], CONV_FILTER_GRAD).across, TILING_6);
+        check(cases[i]);
+    }
 }
 
 static void strided_3x3_matches_the_reference(void **state) {
@@ -251,6 +270,7 @@ int main(void) {
         cmocka_unit_test(pointwise_matches_the_reference),
         cmocka_unit_test(wide_3x3_matches_the_reference),
         cmocka_unit_test(larger_tiles_match_the_reference),
+        cmocka_unit_test(tiles_of_six_match_the_reference),
         cmocka_unit_test(strided_3x3_matches_the_reference),
         cmocka_unit_test(large_filters_match_the_reference),
         cmocka_unit_test(no_images_give_a_zero_filter_gradient),
