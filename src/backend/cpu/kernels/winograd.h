@@ -14,7 +14,7 @@ enum {
     STRIP_ROWS = VECTOR_REGISTERS == 32 ? 8 : 6,
     STRIP_VECTORS = 2,
     STRIP_COLUMNS = STRIP_VECTORS * LANES,
-    /* A sum over channels goes in chains this long, which are added in order. */
+    /* A sum over channels or tiles goes in chains this long, which are added in order. */
     CHAIN = 64,
 };
 

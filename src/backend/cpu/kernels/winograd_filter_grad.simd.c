@@ -45,26 +45,29 @@ static void sum_piece(void *context, int64_t index, int thread) {
     const int64_t ins = j->input.channels, outs = j->gradient.channels;
     const span rows = span_of_block(index / j->strips, j->piece_rows, ins);
     const span columns = span_of_block(index % j->strips, STRIP_COLUMNS, outs);
-    strip_product product = {.rows = rows.count,
-                             .columns = columns.count,
-                             .depth = patch_pixels(&block->box),
-                             .a = points_from(block->input, 0, 0, rows.first),
-                             .b = points_from(block->gradient, 0, 0, columns.first),
-                             .c = j->piece};
-    product.is_far = outgrows_l2(product.depth * (product.a.row_stride + product.b.row_stride));
+    const int64_t tiles = patch_pixels(&block->box);
+    const int64_t chain = even_block(tiles, CHAIN, 1);
+    strip_product product = {
+        .rows = rows.count,
+        .columns = columns.count,
+        .c = j->piece,
+        .is_far = outgrows_l2(tiles * (block->input.row_stride + block->gradient.row_stride))};
     /* One of the two threads is 0, since either slices or pieces run on the caller alone. */
     product.c.values = of_thread(j->piece_values, block->thread + thread);
     const points piece = product.c;
     for (int64_t point = 0, begun = 0; point < j->points; point++) {
         const int64_t sum = filter_point_of(j->input.form, point);
         product.c = points_from(piece, sum, 0, 0);
-        product.accumulate = sum < begun;
-        begun = max64(begun, sum + 1);
         if (block->ahead)
-            lookahead_fetch(block->ahead, rows.count * columns.count * product.depth);
-        multiply_points_transposed(&product);
-        product.a.values += LANES;
-        product.b.values += LANES;
+            lookahead_fetch(block->ahead, rows.count * columns.count * tiles);
+        for (int64_t tile = 0; tile < tiles; tile += chain) {
+            product.depth = min64(chain, tiles - tile);
+            product.a = points_from(block->input, point, tile, rows.first);
+            product.b = points_from(block->gradient, point, tile, columns.first);
+            product.accumulate = sum < begun || tile > 0;
+            multiply_points_transposed(&product);
+        }
+        begun = max64(begun, sum + 1);
     }
     const taps to = {block->sums + rows.first * outs + columns.first, rows.count, columns.count,
                      ins * outs, outs};

@@ -45,7 +45,7 @@ static kernel_call call_of(const conv_problem *p, conv_pass pass, operands o) {
                         .size = pass == CONV_FORWARD      ? size.output
                                 : pass == CONV_INPUT_GRAD ? size.input
                                                           : size.filter,
- .row = pass == CONV_INPUT_GRAD ? p->in_channels : p->out_channels};
+                        .row = pass == CONV_INPUT_GRAD ? p->in_channels : p->out_channels};
     const window_axis *h = &p->window.height, *w = &p->window.width;
     snprintf(call.description, sizeof call.description,
              "pass %d of %dx%dx%dx%d to %d in %d groups, taps %dx%d stride %dx%d dilation %dx%d "
@@ -97,7 +97,7 @@ static void check_last_images_alone(conv_problem p, conv_pass pass, operands o, 
     free(alone);
 }
 
-static void check(conv_problem p) {
+static void check_within(conv_problem p, double tolerance) {
     const sizes size = sizes_of(&p);
     const operands o = {draw_floats(size.input), draw_floats(size.filter),
                         draw_floats(size.output)};
@@ -110,7 +110,7 @@ static void check(conv_problem p) {
         const kernel_call call = call_of(&p, pass, o);
         for (isa set = 0; next_isa(&set); set++) {
             float *result = run_kernel(&call, set);
-            expect_close(&call, set, result, expected[pass], TOLERANCE);
+            expect_close(&call, set, result, expected[pass], tolerance);
             if (pass != CONV_FILTER_GRAD && p.images > 1)
                 check_last_images_alone(p, pass, o, set, result + call.size);
             free(result);
@@ -120,6 +120,10 @@ static void check(conv_problem p) {
     free(o.input);
     free(o.filter);
     free(o.gradient);
+}
+
+static void check(conv_problem p) {
+    check_within(p, TOLERANCE);
 }
 
 static window_axis draw_axis(void) {
@@ -216,7 +220,8 @@ static void larger_tiles_match_the_reference(void **state) {
     check((conv_problem){2, 18, 64, 1, .window = square(25, 3, 1, 0)});
 }
 
-/* The last case has the longest chains of tiles, whose rounding errors are the largest. */
+/* The last case has the longest chains of tiles, whose rounding errors are the largest. Mixed
+ * precision takes tiles of 6 by 6 in every pass, which doubles the error. */
 static void tiles_of_six_match_the_reference(void **state) {
     (void)state;
     const window uneven = {axis_of(17, 3, 1, 1, 1, 1), axis_of(24, 3, 1, 1, 0, 1)};
@@ -229,7 +234,7 @@ static void tiles_of_six_match_the_reference(void **state) {
         const tiling forward = tiling_for(&in_float32, &cases[i], CONV_FORWARD);
         assert_true(forward.down == TILING_6 && forward.across == TILING_4);
         assert_int_equal(tiling_for(&in_float32, &cases[i], CONV_FILTER_GRAD).across, TILING_6);
-        check(cases[i]);
+        check_within(cases[i], is_in_bf16() ? 2 * TOLERANCE : TOLERANCE);
     }
 }
 
