@@ -5,6 +5,8 @@
 #include "graph/trace.h"
 #include "random_tiled_fusions.h"
 
+#include <math.h>
+
 enum { RESULTS = 4 };
 
 typedef struct sizes {
@@ -55,12 +57,9 @@ static void run(sizes s, coh_strategy *strategy, int threads, bool eager, coh_te
 }
 
 /* Winograd's method, direct convolutions, and products whose results come in strips of columns. */
-static const sizes CASES[] = {{7, 20, 16, 3, 32, false},
-                              {5, 46, 3, 2, 24, false},
-                              {6, 10, 40, 1, 700, false},
-                              {9, 21, 2, 3, 32, true},
-                              {9, 22, 2, 3, 40, true},
-                              {5, 30, 70, 1, 64, false},
+static const sizes CASES[] = {{7, 20, 16, 3, 32, false},  {5, 46, 3, 2, 24, false},
+                              {6, 10, 40, 1, 700, false}, {9, 21, 2, 3, 32, true},
+                              {9, 22, 2, 3, 40, true},    {5, 30, 70, 1, 64, false},
                               {1, 6, 4, 3, 5, true}};
 
 TEST(followers_have_the_bits_of_single_ops) {
@@ -185,6 +184,94 @@ TEST(random_networks_have_the_bits_of_single_ops) {
     }
 }
 
+/* Has ties, both zeros and a few NaNs. */
+static coh_tensor coarse(coh_tensor x) {
+    const coh_tensor whole = coh_cast(coh_cast(coh_mul(x, coh_scalar(3)), COH_INT32), COH_FLOAT32);
+    return coh_where(coh_less(coh_scalar(0.995), x), coh_scalar(NAN),
+                     coh_mul(whole, coh_sin(coh_mul(x, coh_scalar(99)))));
+}
+
+/* A ReLU's gradient, or something that only looks like one. */
+static coh_tensor any_gate(dice *d, coh_tensor y, coh_tensor gate) {
+    const coh_tensor zero = coh_scalar(0), mask = coh_less(zero, gate);
+    switch (roll(d, 0, 13)) {
+    case 0:
+        return coh_where(coh_less(gate, zero), y, zero);
+    case 1:
+        return coh_where(mask, zero, y);
+    case 2:
+        return coh_where(mask, y, coh_scalar(-0.0));
+    case 3:
+        return coh_where(coh_less(coh_scalar(0.5), gate), y, zero);
+    case 4:
+        return coh_add(coh_where(mask, y, zero), gate);
+    case 5:
+        return coh_where(mask, coh_relu(coh_where(mask, y, zero)), zero);
+    case 6:
+        return coh_where(coh_less(zero, y), y, zero);
+    case 7:
+        return coh_relu(coh_where(mask, coh_add(y, gate), zero));
+    case 8:
+        return y;
+    default:
+        return coh_where(mask, y, zero);
+    }
+}
+
+static coh_tensor any_pool_gradient(dice *d, coh_tensor x) {
+    const int height = roll(d, 1, 3), width = roll(d, 1, 3), tiles = roll(d, 0, 3);
+    const int down = tiles ? height : roll(d, 1, 3), across = tiles ? width : roll(d, 1, 3);
+    const int padding = roll(d, 0, 1) ? COH_SAME : COH_VALID, averages = !roll(d, 0, 4);
+    coh_tape *tape = coh_tape_begin();
+    const coh_tensor y = averages ? coh_average_pool(x, .window = {height, width},
+                                                     .strides = {down, across}, .padding = padding)
+                                  : coh_max_pool(x, .window = {height, width},
+                                                 .strides = {down, across}, .padding = padding);
+    coh_tensor gradient;
+    coh_gradients(tape, coh_sum(coh_sin(y), COH_ALL_AXES), &x, 1, &gradient);
+    return gradient;
+}
+
+/* Pooling by single pixels keeps values out of their neighbours' fused loops. */
+static void gated_kernel(const coh_tensor *inputs, coh_tensor *outputs, void *user) {
+    dice d = {*(const uint64_t *)user, 0};
+    const int64_t depth = coh_dim(inputs[0], 3), taps = roll(&d, 1, 3);
+    const coh_tensor gate = coh_max_pool(coarse(inputs[0]), .window = 1);
+    const coh_tensor other = coh_max_pool(coh_cos(coh_mul(inputs[0], coh_scalar(9))), .window = 1);
+    const coh_tensor filter = roll_floats(&d, COH_SHAPE(taps, taps, depth, depth), -1, 1);
+    coh_tensor y = roll(&d, 0, 1) ? any_pool_gradient(&d, gate)
+                                  : coh_conv(inputs[0], filter, .padding = COH_SAME);
+    if (!roll(&d, 0, 3))
+        y = coh_add(y, roll_floats(&d, COH_SHAPE(depth), -1, 1));
+    y = any_gate(&d, y, roll(&d, 0, 2) ? gate : other);
+    outputs[0] = coh_max_pool(y, .window = 1);
+    const coh_tensor summed = roll(&d, 0, 1) ? y : inputs[0];
+    outputs[1] = coh_all_reduce(COH_REDUCE_SUM, coh_sum(summed, COH_AXES(0, 1, 2)));
+}
+
+TEST(gates_have_the_bits_of_single_ops) {
+    for (uint64_t seed = 0; seed < 400; seed++) {
+        const coh_scope scope = coh_scope_begin();
+        dice d = {seed + 1000000, 0};
+        coh_strategy *strategy = coh_mirrored_strategy(.replicas = 1);
+        const coh_shape shape =
+            COH_SHAPE(roll(&d, 1, 5), roll(&d, 3, 40), roll(&d, 3, 40), roll(&d, 1, 70));
+        const coh_tensor images = coh_strategy_split(strategy, roll_floats(&d, shape, -1, 1));
+        coh_tensor results[2][2];
+        coh_set_threads(1 + (int)(seed % 3));
+        for (int eager = 0; eager < 2; eager++)
+            coh_strategy_run(
+                strategy,
+                coh_trace(gated_kernel, .inputs = 1, .outputs = 2, .user = &seed, .eager = eager),
+                &images, results[eager]);
+        assert_no_error();
+        assert_same_bits(coh_strategy_gather(strategy, results[0][0], 0),
+                         coh_strategy_gather(strategy, results[1][0], 0));
+        assert_same_bits(results[0][1], results[1][1]);
+        coh_scope_end(scope);
+    }
+}
+
 static int overwriting_values(const plan *compiled) {
     int count = 0;
     for (int i = 0; i < graph_size(compiled->graph); i++)
@@ -231,6 +318,7 @@ int main(void) {
         SCOPED(threads_change_no_bit_with_replicas_in_either_precision),
         SCOPED(a_follower_leaves_its_leaders_input_alone),
         SCOPED(random_networks_have_the_bits_of_single_ops),
+        SCOPED(gates_have_the_bits_of_single_ops),
         SCOPED(sums_follow_their_convolutions_and_gradients_overwrite)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
