@@ -7,9 +7,9 @@ static bool suits_winograd(const window_axis *axis) {
            window_reach(axis, axis->output) >= axis->padding + axis->input;
 }
 
-/* Larger transforms cost more, and their filter takes more of the cache, so each tiling must save a
- * share of the products beside the smallest. Tiles of 6 by 6 double the rounding error of the
- * others, which in float32 only the filter's gradient can spare. */
+/* Larger transforms cost more, and their filter takes more of the cache, so a point of a larger
+ * tile counts for more. Tiles of 6 by 6 double the rounding error of the others, which in float32
+ * only the filter's gradient can spare. */
 tiling tiling_for(const kernel_context *context, const conv_problem *p, conv_pass pass) {
     const struct {
         tiling form;

@@ -164,6 +164,15 @@ static void filter_block(void *context, int64_t index, int thread) {
     }
 }
 
+/* Rows decide no bit, so a few tasks are cut until the threads get equally many. */
+static int64_t rows_for_threads(int64_t depth, int64_t strips, int64_t threads) {
+    for (int64_t most = FILTER_ROWS;; most -= MR) {
+        const int64_t rows = even_block(depth, most, MR), tasks = strips * ceil_div(depth, rows);
+        if (rows <= FILTER_ROWS / 4 || tasks % threads == 0 || tasks >= 8 * threads)
+            return rows;
+    }
+}
+
 size_t conv_direct_filter_grad(const kernel_context *context, const conv_problem *problem, reals a,
                                reals b, const epilogue *result) {
     enum { MAX_SLICES = 64, PARTIAL_FLOATS = 1 << 20 };
@@ -172,7 +181,6 @@ size_t conv_direct_filter_grad(const kernel_context *context, const conv_problem
     const int64_t columns = conv_is_depthwise(problem) ? channels : channels / problem->groups;
     arena memory = arena_of(context, result);
     filter_job j = {.gradient = b,
-                    .rows = even_block(depth, FILTER_ROWS, MR),
                     .columns =
                         conv_is_depthwise(problem) ? channels : even_block(columns, 256, NR)};
     j.column_blocks = ceil_div(columns, j.columns);
@@ -199,13 +207,8 @@ size_t conv_direct_filter_grad(const kernel_context *context, const conv_problem
                             .shares = &grid->count,
                             .share_count = 1};
     const int64_t slices = ceil_div(grid->count, j.sums.slice_terms);
-    /* Rows decide no bit, so a few tasks are cut until the threads get equally many. */
-    const int64_t strips = slices * j.column_blocks;
-    for (j.row_blocks = ceil_div(depth, j.rows);
-         1 && j.rows > FILTER_ROWS / 4 && strips * j.row_blocks % threads &&
-         strips * j.row_blocks < 8 * (int64_t)threads;
-         j.row_blocks = ceil_div(depth, j.rows))
-        j.rows = even_block(depth, j.rows - MR, MR);
+    j.rows = rows_for_threads(depth, slices * j.column_blocks, threads);
+    j.row_blocks = ceil_div(depth, j.rows);
     j.sums.values = arena_take(&memory, slices * j.sums.size, sizeof(float));
     j.packed = arena_per_thread(&memory, threads,
                                 panels_packed_floats(patch_pixels(&grid->largest), j.columns),

@@ -86,6 +86,32 @@ static inline int64_t hot_rows_for(int64_t columns) {
     return max64(HOT_FLOATS / columns / MR, 8) * MR;
 }
 
+/* A pair read as a float may be a denormal, which arithmetic would flush. */
+SPECIALIZED vec splat_bits(const float *word) {
+    uint32_t bits = 0;
+    __builtin_memcpy(&bits, word, sizeof bits);
+    return (vec)((vec_bits){0} + bits);
+}
+
+/* A micro-kernel's step: adds a[i][at] times the vectors at b to row i of its sums. Only wide tiles
+ * are short of registers. */
+SPECIALIZED void add_term(vec sums[][NR_VECTORS], const float *const *a, int64_t at, const float *b,
+                          int64_t vector_stride, int rows, int vectors, bool paired) {
+    vec right[NR_VECTORS];
+    UNROLLED
+    for (int v = 0; v < vectors; v++)
+        right[v] = vec_load(b + v * vector_stride);
+    UNROLLED
+    for (int i = 0; i < rows; i++) {
+        const vec left = paired ? splat_bits(a[i] + at) : vec_splat(a[i][at]);
+        UNROLLED
+        for (int v = 0; v < vectors; v++)
+            sums[i][v] = paired        ? vec_add_pairs(left, right[v], sums[i][v])
+                         : vectors > 2 ? vec_add_product(left, right[v], sums[i][v])
+                                       : vec_fma(left, right[v], sums[i][v]);
+    }
+}
+
 static inline void fill_offsets(int64_t *table, int64_t count, int64_t step) {
     for (int64_t i = 0; i < count; i++)
         table[i] = i * step;

@@ -2,13 +2,11 @@
 
 #include "backend/cpu/kernels/replica_tree.h"
 
-#include <string.h>
-
 /* Narrow panels leave registers for more rows, which they need to keep the multipliers busy. */
 enum { NARROW_MR = 8 };
 
-/* A micro-kernel prefetches a line for every two terms. A shallow product with a busy epilogue
- * needs more, so the full tile has a second form, which asks for about all that a core can get. */
+/* A micro-kernel prefetches a line for every two terms. That is too few for a shallow product whose
+ * epilogue reads several arrays, so the full tile has a second form that prefetches three. */
 enum { TERMS_FOR_A_FETCH = 2, MOST_LINES_IN_A_FETCH = 3 };
 
 typedef struct addend {
@@ -79,29 +77,6 @@ SPECIALIZED void tile_finish(const strip *s, tile_sums sums, int64_t first_row, 
     }
 }
 
-/* A pair read as a float may be a denormal, which arithmetic would flush. */
-SPECIALIZED vec splat_bits(const float *word) {
-    uint32_t bits = 0;
-    memcpy(&bits, word, sizeof bits);
-    return (vec)((vec_bits){0} + bits);
-}
-
-SPECIALIZED void tile_term(tile_sums sums, const float *const *a, int64_t at, const float *b,
-                           int rows, int vectors, bool paired) {
-    vec right[NR_VECTORS];
-    UNROLLED
-    for (int64_t v = 0; v < vectors; v++)
-        right[v] = vec_load(b + v * LANES);
-    UNROLLED
-    for (int i = 0; i < rows; i++) {
-        const vec left = paired ? splat_bits(a[i] + at) : vec_splat(a[i][at]);
-        UNROLLED
-        for (int v = 0; v < vectors; v++)
-            sums[i][v] = paired ? vec_add_pairs(left, right[v], sums[i][v])
-                                : vec_fma(left, right[v], sums[i][v]);
-    }
-}
-
 SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors, bool paired,
                       int lines_in_a_fetch) {
     tile_sums sums;
@@ -126,7 +101,7 @@ SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors, 
                 line_cursor_fetch(&lines);
             UNROLLED
             for (int i = 0; i < TERMS_FOR_A_FETCH; i++)
-                tile_term(sums, a, at[i], b + i * b_stride, rows, vectors, paired);
+                add_term(sums, a, at[i], b + i * b_stride, LANES, rows, vectors, paired);
             at += TERMS_FOR_A_FETCH;
             b += TERMS_FOR_A_FETCH * b_stride;
         } while (at != stop);
@@ -135,7 +110,7 @@ SPECIALIZED void tile(const strip *s, int64_t first_row, int rows, int vectors, 
     }
 #pragma GCC unroll 4
     for (; at != end; at++, b += b_stride)
-        tile_term(sums, a, *at, b, rows, vectors, paired);
+        add_term(sums, a, *at, b, LANES, rows, vectors, paired);
     if (s->last_lanes == LANES)
         tile_finish(s, sums, first_row, rows, vectors, LANES);
     else

@@ -212,7 +212,7 @@ static bool has_gaps_or_overlaps(const job *j) {
  * gradient of a ReLU before the pooling needs only the winner. */
 static bool can_store(const job *j) {
     const plain_store *plain = &j->result->plain;
-    return 1 && plain->result && !plain->addend_count && !plain->rectifies &&
+    return plain->result && !plain->addend_count && !plain->rectifies &&
            (!plain->gate || (j->pass == POOL_MAX_GRAD && plain->gate == j->a.values)) &&
            !has_gaps_or_overlaps(j);
 }

@@ -99,7 +99,7 @@ SPECIALIZED vec vec_fma(vec a, vec b, vec c) {
 /* vec_fma for a sum that stays in its register. Left to choose among the instruction's forms, gcc
  * moves a micro-kernel's sums about and spills some. */
 SPECIALIZED vec vec_add_product(vec a, vec b, vec c) {
-#if defined(__AVX2__)
+#if defined(__AVX512F__)
     __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
     return c;
 #else

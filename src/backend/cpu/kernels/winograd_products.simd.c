@@ -4,22 +4,6 @@
 
 typedef vec tile_sums[STRIP_ROWS][NR_VECTORS];
 
-SPECIALIZED void add_term(tile_sums sums, const float *const *a, int64_t at, const float *b,
-                          int64_t vector_stride, int rows, int vectors) {
-    vec right[NR_VECTORS];
-    UNROLLED
-    for (int v = 0; v < vectors; v++)
-        right[v] = vec_load(b + v * vector_stride);
-    UNROLLED
-    for (int i = 0; i < rows; i++) {
-        const vec left = vec_splat(a[i][at]);
-        UNROLLED
-        for (int v = 0; v < vectors; v++)
-            sums[i][v] = vectors > 2 ? vec_add_product(left, right[v], sums[i][v])
-                                     : vec_fma(left, right[v], sums[i][v]);
-    }
-}
-
 SPECIALIZED void begin_tile(const strip_product *p, tile_sums sums, int64_t first_row, int rows,
                             int vectors) {
     const float *c = p->c.values + first_row * p->c.row_stride;
@@ -75,13 +59,13 @@ SPECIALIZED void tile(const strip_product *p, int64_t first_row, const float *fe
         }
         UNROLLED
         for (int lane = 0; lane < LANES; lane++, b += (int64_t)vectors * LANES)
-            add_term(sums, a, lane, b, LANES, rows, vectors);
+            add_term(sums, a, lane, b, LANES, rows, vectors, false);
         UNROLLED
         for (int i = 0; i < rows; i++)
             a[i] += p->a.vector_stride;
     }
     for (int64_t lane = 0; lane < (p->depth & (LANES - 1)); lane++, b += (int64_t)vectors * LANES)
-        add_term(sums, a, lane, b, LANES, rows, vectors);
+        add_term(sums, a, lane, b, LANES, rows, vectors, false);
     finish_tile(p, sums, first_row, rows, vectors);
 }
 
@@ -105,7 +89,7 @@ SPECIALIZED void transposed_tile(const strip_product *p, int64_t first_row, cons
         if (vectors > 1)
             __builtin_prefetch(fetch, 0, 2);
         fetch += stride;
-        add_term(sums, a, at, b, p->b.vector_stride, rows, vectors);
+        add_term(sums, a, at, b, p->b.vector_stride, rows, vectors, false);
     }
     finish_tile(p, sums, first_row, rows, vectors);
 }

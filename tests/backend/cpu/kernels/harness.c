@@ -83,7 +83,8 @@ static float *run_into(const kernel_call *call, isa set, int threads, int dirt, 
     const size_t bytes = call->run(call, &context, NULL);
     assert_int_equal(posix_memalign(&context.scratch, 64, bytes ? bytes : 1), 0);
     memset(context.scratch, dirt, bytes);
-    collector c = {.values = store.result ? store.result : calloc((size_t)call->size + 1, sizeof(float)),
+    collector c = {.values =
+                       store.result ? store.result : calloc((size_t)call->size + 1, sizeof(float)),
                    .emitted = calloc((size_t)call->size + 1, 1),
                    .size = call->size,
                    .threads = threads,

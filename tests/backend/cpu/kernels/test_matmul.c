@@ -18,7 +18,8 @@ static size_t run(const kernel_call *call, const kernel_context *context, const 
 }
 
 static kernel_call call_of(const matmul_problem *p, const float *a, const float *b) {
-    kernel_call call = {.run = run, .problem = p, .a = a, .b = b, .size = p->batch * p->m * p->n, .row = p->n};
+    kernel_call call = {
+        .run = run, .problem = p, .a = a, .b = b, .size = p->batch * p->m * p->n, .row = p->n};
     snprintf(call.description, sizeof call.description,
              "%d of m %d n %d k %d, transposed %d %d, %d shares", (int)p->batch, (int)p->m,
              (int)p->n, (int)p->k, p->transpose_a, p->transpose_b, p->share_count);
