@@ -158,7 +158,7 @@ static void run_chunk(void *context, int64_t index, int thread) {
 size_t SIMD_NAME(attention_forward)(const kernel_context *context, const attention_problem *problem,
                                     float *result) {
     const attention_problem *p = problem;
-    arena memory = {result ? context->scratch : NULL, 0};
+    arena memory = {.base = result ? context->scratch : NULL};
     job j = {tiling_of(context, p, &memory), .chunk = CHUNK};
     const tiling *self = &j.tiling;
     /* A chunk is whole tiles, so its size changes no bit. */

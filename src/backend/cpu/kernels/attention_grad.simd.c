@@ -292,7 +292,7 @@ static void lay_out(job *j, arena *memory) {
 size_t SIMD_NAME(attention_backward)(const kernel_context *context,
                                      const attention_problem *problem, float *result) {
     const attention_problem *p = problem;
-    arena memory = {result ? context->scratch : NULL, 0};
+    arena memory = {.base = result ? context->scratch : NULL};
     job j = {tiling_of(context, p, &memory), .chunks = ceil_div(max64(p->queries, p->keys), CHUNK)};
     j.query_chunk = round_up(ceil_div(p->queries, j.chunks), TILE_QUERIES);
     j.key_chunk = round_up(ceil_div(p->keys, j.chunks), TILE_QUERIES);

@@ -10,32 +10,58 @@ static inline bool outgrows_l2(int64_t floats) {
     return floats > 128 * 1024;
 }
 
-/* Hands out consecutive parts of the scratch memory. Without a base it only adds up their sizes,
- * so one function both measures a kernel's need and lays it out. */
-typedef struct arena {
-    char *base;
-    size_t used;
-} arena;
-
-static inline arena arena_of(const kernel_context *context, const epilogue *result) {
-    return (arena){result ? context->scratch : NULL, 0};
-}
-
 /* An array of which each thread has its own. */
 typedef struct per_thread {
     char *base;
     size_t stride;
 } per_thread;
 
-static inline per_thread arena_per_thread(arena *from, int threads, int64_t count, size_t size) {
-    const per_thread part = {from->base ? from->base + from->used : NULL,
-                             (size_t)round_up(count * (int64_t)size, CACHE_LINE)};
-    from->used += part.stride * (size_t)threads;
-    return part;
+/* Hands out parts of the scratch memory. Without a base it only adds up their sizes, so one
+ * function both measures a kernel's need and lays it out. */
+typedef struct arena {
+    char *base;
+    size_t used;
+    /* What is left of the latest slabs, of which each of that many threads has one. */
+    struct {
+        size_t next, end, stride;
+        int threads;
+    } slabs;
+} arena;
+
+static inline arena arena_of(const kernel_context *context, const epilogue *result) {
+    return (arena){.base = result ? context->scratch : NULL};
 }
 
 static inline void *arena_take(arena *from, int64_t count, size_t size) {
-    return arena_per_thread(from, 1, count, size).base;
+    char *first = from->base ? from->base + from->used : NULL;
+    from->used += (size_t)round_up(count * (int64_t)size, CACHE_LINE);
+    return first;
+}
+
+/* The CPU's prefetchers follow a run of rows far past its end, and would keep taking lines from the
+ * next thread. So a thread's arrays lie together in a slab, and wide gaps lie between the slabs. */
+static inline void arena_add_slabs(arena *from, int threads, size_t bytes) {
+    enum { GAP = 256 << 10 };
+    if (threads <= 1)
+        return;
+    from->used += from->slabs.threads ? GAP : 0;
+    from->slabs.threads = threads;
+    from->slabs.stride = (size_t)round_up((int64_t)bytes, CACHE_LINE) + GAP;
+    from->slabs.next = from->used;
+    from->slabs.end = from->used + from->slabs.stride - GAP;
+    from->used += from->slabs.stride * (size_t)threads - GAP;
+}
+
+static inline per_thread arena_per_thread(arena *from, int threads, int64_t count, size_t size) {
+    enum { LEAST_SLAB = 256 << 10 };
+    const size_t bytes = (size_t)round_up(count * (int64_t)size, CACHE_LINE);
+    if (threads <= 1)
+        return (per_thread){arena_take(from, threads * count, size), 0};
+    if (threads != from->slabs.threads || from->slabs.next + bytes > from->slabs.end)
+        arena_add_slabs(from, threads, bytes > LEAST_SLAB ? bytes : LEAST_SLAB);
+    const per_thread part = {from->base ? from->base + from->slabs.next : NULL, from->slabs.stride};
+    from->slabs.next += bytes;
+    return part;
 }
 
 static inline void *of_thread(per_thread part, int thread) {

@@ -273,11 +273,16 @@ static void lay_out(job *j, arena *memory) {
                                             : j->row_at[j->group_rows - 1] + step_words(j);
     const int64_t b_depth = j->b_access == B_IN_PLACE ? 0 : step_words(j);
     const int64_t levels = j->slices ? 0 : 32 - __builtin_clz((unsigned)p->share_count);
-    j->a_copy = arena_per_thread(memory, j->threads, j->copy_a ? a_floats : 0, sizeof(float));
-    j->b_packed = arena_per_thread(memory, j->threads, panels_packed_floats(b_depth, j->columns),
-                                   sizeof(float));
+    const int64_t b_floats = panels_packed_floats(b_depth, j->columns);
+    const int64_t copy_floats = j->copy_a ? a_floats : 0, sums = levels * j->rows * j->columns;
+    /* Some are large, and would each get a slab of their own. */
+    arena_add_slabs(memory, j->threads,
+                    (size_t)(copy_floats + b_floats + sums + 4 * (int64_t)LINE_FLOATS) *
+                        sizeof(float));
+    j->a_copy = arena_per_thread(memory, j->threads, copy_floats, sizeof(float));
+    j->b_packed = arena_per_thread(memory, j->threads, b_floats, sizeof(float));
     j->b_kept = arena_per_thread(memory, j->threads, 1, sizeof(int64_t));
-    j->stack = arena_per_thread(memory, j->threads, levels * j->rows * j->columns, sizeof(float));
+    j->stack = arena_per_thread(memory, j->threads, sums, sizeof(float));
     j->partials = arena_take(memory, j->slices * p->batch * p->m * p->n, sizeof(float));
 }
 

@@ -43,11 +43,8 @@ static inline points points_by_row(int64_t count, int64_t columns) {
                     count * LANES};
 }
 
-/* Floats for each thread, with a gap behind them. The CPU's prefetchers follow a run of rows past
- * its end, and would keep taking lines from the next thread. */
 static inline per_thread floats_per_thread(arena *from, int threads, int64_t count) {
-    enum { GAP = 16 << 10 };
-    return arena_per_thread(from, threads, count + (threads > 1 ? GAP : 0), sizeof(float));
+    return arena_per_thread(from, threads, count, sizeof(float));
 }
 
 /* Images on which tile (y, x) starts at pixel (step * y - top, step * x - left). */

@@ -260,7 +260,9 @@ static void choose_blocks(image_job *j, int64_t images, int threads) {
         filter_floats > MOST_FILTER_FLOATS || filter_floats > all * FILTER_FLOATS_FOR_A_TILE;
     j->block_threads = j->shares_blocks ? threads : 1;
     /* A block stays in the L2 cache beside a small filter, and repays fetching a large one. */
-    int64_t tiles = filter_floats > MOST_FILTER_FLOATS / 4 ? 80 : 16;
+    int64_t tiles = filter_floats > MOST_FILTER_FLOATS / 4 ? 80
+                    : max64(j->depth, j->columns) > 16     ? 16
+                                                           : 32;
     tiles = j->shares_blocks ? SHARED_TILES / (is_strided(j->to.form) ? 2 : 1)
                              : min64(tiles, ceil_div(all, threads));
     if (j->direction == TRANSPOSED)
