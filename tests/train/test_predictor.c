@@ -1,4 +1,5 @@
 /* Predictions on the caller's arrays. */
+#include "base/threads.h"
 #include "train/fixtures.h"
 
 #include <stdatomic.h>
@@ -75,9 +76,18 @@ TEST(any_number_of_rows_gives_the_models_answer) {
     }
 }
 
+static void wait_for_all_threads(void *missing, int64_t block, int thread) {
+    (void)block, (void)thread;
+    for (--*(atomic_int *)missing; *(atomic_int *)missing > 0;)
+        continue;
+}
+
 TEST(it_follows_training_and_allocates_nothing) {
     for (int threads = 1; threads <= 2; threads++) {
         coh_set_threads(threads);
+        /* The sanitizer allocates as a thread starts, which on a busy machine can be late. */
+        atomic_int missing = threads;
+        parallel_for(threads, threads, wait_for_all_threads, &missing);
         coh_model *model = picture_model(2, false);
         const long at_first = allocations;
         coh_predictor *predictor = coh_predictor(model, .max_rows = 100);
