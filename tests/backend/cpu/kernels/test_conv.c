@@ -97,6 +97,7 @@ static void check_last_images_alone(conv_problem p, conv_pass pass, operands o, 
     free(alone);
 }
 
+/* The filter's gradient is always held to TOLERANCE. */
 static void check_within(conv_problem p, double tolerance) {
     const sizes size = sizes_of(&p);
     const operands o = {draw_floats(size.input), draw_floats(size.filter),
@@ -110,7 +111,8 @@ static void check_within(conv_problem p, double tolerance) {
         const kernel_call call = call_of(&p, pass, o);
         for (isa set = 0; next_isa(&set); set++) {
             float *result = run_kernel(&call, set);
-            expect_close(&call, set, result, expected[pass], tolerance);
+            expect_close(&call, set, result, expected[pass],
+                         pass == CONV_FILTER_GRAD ? TOLERANCE : tolerance);
             if (pass != CONV_FILTER_GRAD && p.images > 1)
                 check_last_images_alone(p, pass, o, set, result + call.size);
             free(result);
